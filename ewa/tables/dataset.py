@@ -1,0 +1,83 @@
+"""A table as arrays. Given the schema, each row's values depend on that row alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ewa.tables.dates import read_moments, require_moments
+from ewa.tables.labels import read_labels
+from ewa.tables.messages import TableError, listed, printable, quoted
+from ewa.tables.numbers import is_number, read_numbers, require_numbers
+from ewa.tables.schema import FEATURE_ROLE, Feature, Schema
+from ewa.tables.table import Column, Table, first_row
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    X: np.ndarray  # (n, d), NaN where missing
+    y: np.ndarray  # (n,), NaN where missing; for classification, the index into the schema's classes
+    tasks: np.ndarray | None  # (n,) labels as typed
+    lines: np.ndarray  # (n,) line of each row in the file
+    warnings: list[str]  # those that the schema's own do not include
+
+
+def encode(table: Table, schema: Schema, *, need_target: bool = True) -> Dataset:
+    """Turn a table into arrays, matching its columns to the schema's by name."""
+    schema.check_size(table)
+    columns = [table.column(feature.name, FEATURE_ROLE) for feature in schema.features]
+    target = table.column(schema.target, "the target") if need_target else table.find(schema.target)
+    tasks = None if schema.task is None else _tasks(table, table.column(schema.task, "the task"))
+    y = np.full(len(table), np.nan) if target is None else _target(table, target, schema)
+    X = np.empty((len(table), len(schema.feature_names)))
+    warnings: list[str] = []
+    start = 0
+    for feature, column in zip(schema.features, columns, strict=True):
+        stop = start + len(feature.names)
+        warnings += _fill_block(X[:, start:stop], table, column, feature, schema.markers(table))
+        start = stop
+    unreported = [warning for warning in table.warnings if warning not in schema.warnings]
+    return Dataset(X, y, tasks, table.lines.copy(), unreported + warnings)
+
+
+def _fill_block(out: np.ndarray, table: Table, column: Column, feature: Feature, markers: tuple[str, ...]) -> list[str]:
+    if feature.type == "number":
+        out[:, 0] = require_numbers(table, column, read_numbers(table, column, markers, feature.spelling))
+    elif feature.type == "category":
+        codes, labels = read_labels(column, markers, feature.levels)
+        known = len(feature.levels)
+        out[:] = codes[:, None] == np.arange(known)
+        out[codes < 0] = np.nan
+        if len(labels) > known:
+            place = printable(table.place(column, first_row(codes >= known)))
+            return [f"{place}: the model has not seen {listed(labels[known:])}; such rows are in no category."]
+    else:
+        moments = read_moments(table, column, markers, clock_only=feature.type == "time", saved=feature.spelling)
+        require_moments(table, column, moments, feature.type)
+        out[:] = np.column_stack(moments.features(feature.type))
+    return []
+
+
+def _tasks(table: Table, column: Column) -> np.ndarray:
+    codes, labels = column.distinct()
+    if "" in labels:
+        place = table.place(column, first_row(codes == labels.index("")))
+        raise TableError(f"{place}: the task is empty. Give every row its task, or remove the row.")
+    return np.array(labels, dtype=object)[codes]
+
+
+def _target(table: Table, column: Column, schema: Schema) -> np.ndarray:
+    markers = schema.markers(table)
+    if schema.classes and not all(map(is_number, schema.classes)):
+        codes = read_labels(column, markers, schema.classes, is_target=True)[0]
+    else:
+        numbers = read_numbers(table, column, markers, schema.target_decimal)
+        values = require_numbers(table, column, numbers, is_target=True)
+        if not schema.classes:
+            return values.copy()
+        codes = np.select([np.isnan(values), *(values == float(label) for label in schema.classes)], [-1, 0, 1], 2)
+    if (codes > 1).any():
+        first, second = map(quoted, schema.classes)
+        raise table.refusal(
+            column, first_row(codes > 1), f"is neither of the model's classes, {first} and {second}. Correct it."
+        )
+    return np.where(codes < 0, np.nan, codes)

@@ -1,0 +1,167 @@
+"""Decide the kind of problem and each column's type: the only things that are read ahead."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from ewa.tables.dates import is_clock, is_date, read_moments, require_moments
+from ewa.tables.labels import read_labels
+from ewa.tables.markers import is_missing_value
+from ewa.tables.messages import TableError, listed, quoted
+from ewa.tables.numbers import is_number, read_numbers, require_numbers
+from ewa.tables.schema import Feature, Schema
+from ewa.tables.suspects import suspect_columns
+from ewa.tables.table import CELL_BREAK, Column, Table, first_row, tidy
+
+_PROBE = 500
+_DATE_NAME = re.compile(r"(^|[\W_])(date|datum|fecha)($|[\W_])", re.IGNORECASE)
+_TIME_NAME = re.compile(r"time|hour|zeit|hora|heure", re.IGNORECASE)
+_BAND = re.compile(r"[<>]=? ?\d.*|\d+ ?(\+|-\d+|more).*")
+
+
+def infer_schema(
+    table: Table,
+    *,
+    target: str,
+    task: str | None = None,
+    features: Sequence[str] | None = None,
+    drop: Sequence[str] = (),
+    kind: str = "auto",
+    numeric_only: bool = False,
+) -> Schema:
+    """Choose the features, by default every other column, and their types.
+
+    ``kind="auto"`` classifies a target with exactly two values. ``numeric_only`` leaves out text and dates.
+    """
+    if kind not in ("auto", "regression", "classification"):
+        raise TableError(f"--kind takes auto, regression or classification but got {quoted(kind)}.")
+    target_column = table.column(target, "--target")
+    task_column = None if task is None else table.column(task, "--task")
+    if task_column is target_column:
+        raise TableError(f"{quoted(target_column.name)} is both --target and --task. Choose two different columns.")
+    dropped = {table.column(name, "--drop") for name in drop}
+    if features is None:
+        columns = [column for column in table.data.values() if column not in (target_column, task_column)]
+    else:
+        columns = list(dict.fromkeys(table.column(name, "--features") for name in features))
+        if target_column in columns:
+            raise TableError(f"{quoted(target_column.name)} is the target. Take it out of --features.")
+    classes, y, decimal = _target(table, target_column, kind)
+
+    chosen: list[Feature] = []
+    left_out: dict[str, list[str]] = {}
+    for column in columns:
+        if column in dropped:
+            continue
+        found = _feature(table, column, named=features is not None, numeric_only=numeric_only)
+        if isinstance(found, Feature):
+            chosen.append(found)
+        else:
+            left_out.setdefault(found, []).append(column.name)
+    notes = [f"Left out for {reason}: {listed(names)}." for reason, names in left_out.items()]
+    if not chosen:
+        raise TableError(
+            " ".join([f"{table.name} has no column to predict {quoted(target_column.name)} from.", *notes])
+        )
+    schema = Schema(
+        target=target_column.name,
+        task=task_column.name if task_column else None,
+        kind="classification" if classes else "regression",
+        classes=classes,
+        features=tuple(chosen),
+        missing=table.options.missing,
+        target_decimal=decimal,
+    )
+    schema.check_size(table)
+    schema.warnings.extend([*table.warnings, *notes, *suspect_columns(table, schema, y)])
+    return schema
+
+
+def _target(table: Table, column: Column, kind: str) -> tuple[tuple[str, str] | None, np.ndarray, str | None]:
+    """The classes if there are any, the target as numbers, and its decimal mark."""
+    where = f"{table.name}, column {quoted(column.name)}"
+    numbers = read_numbers(table, column, table.options.missing)
+    if kind != "regression" and numbers.stray.any():
+        codes, labels = read_labels(column, table.options.missing, is_target=True)
+        if len(labels) == 2 and not any(map(is_number, labels)):
+            first, second = sorted(labels, key=str.casefold)
+            return (first, second), np.where(codes < 0, np.nan, codes), None
+        if np.isnan(numbers.values).all():
+            rarest = int(np.argmin(np.bincount(codes[codes >= 0], minlength=1)))
+            raise table.refusal(
+                column,
+                first_row(codes == rarest),
+                f"is not a number, and the target has {len(labels):,} different values ({listed(labels, 4)}). "
+                "A target holds numbers or exactly two labels.",
+            )
+    y = require_numbers(table, column, numbers, is_target=True)
+    values = np.unique(y[~np.isnan(y)])
+    if not len(values):
+        raise TableError(f"{where} has no values, so there is nothing to learn. Choose another --target.")
+    if kind == "classification" and len(values) != 2:
+        raise TableError(f"{where}: classification needs two different values, not {len(values):,}. Change --kind.")
+    if kind == "regression" or len(values) != 2:
+        return None, y, numbers.decimal
+    low, high = (repr(value + 0.0).removesuffix(".0") for value in values.tolist())
+    return (low, high), y, numbers.decimal
+
+
+def _probe(column: Column, markers: tuple[str, ...]) -> list[str]:
+    """Some cells that hold a value, from all along the column."""
+    cells = column.text.split(CELL_BREAK)
+    spread = map(tidy, cells[:: max(1, len(cells) // _PROBE)])
+    found = [cell for cell in spread if not is_missing_value(cell, markers)]
+    if len(found) < 20 < len(cells) // _PROBE:
+        found = [cell for cell in column.distinct()[1] if not is_missing_value(cell, markers)]
+    return (found or [cell for cell in map(tidy, set(cells)) if not is_missing_value(cell, markers)])[: 2 * _PROBE]
+
+
+def _feature(table: Table, column: Column, *, named: bool, numeric_only: bool) -> Feature | str:
+    """The feature that a column gives, or the reason why it gives none."""
+    markers = table.options.missing
+    probe = _probe(column, markers)
+    if not probe:
+        return "having no values"
+    moment = _moment_type(column, probe)
+    if moment is None and any(map(is_number, probe)):
+        numbers = read_numbers(table, column, markers)
+        if not numbers.stray.any() or _is_numeric_with_strays(column, numbers.values, numbers.stray):
+            if np.isnan(require_numbers(table, column, numbers)).all():
+                return "having no values"
+            return Feature(column.name, "number", spelling=numbers.decimal)
+    if numeric_only:
+        if named:
+            raise TableError(f"{table.name}, column {quoted(column.name)} is not numeric. Take it out of --features.")
+        return "not being numeric"
+    if moment is not None:
+        moments = read_moments(table, column, markers, clock_only=moment == "time")
+        require_moments(table, column, moments, moment)
+        has_times = moment == "date" and bool((moments.seconds > 0).any())
+        return Feature(column.name, "datetime" if has_times else moment, spelling=moments.order)
+    codes, levels = read_labels(column, markers)
+    if not named and len(levels) >= max(20, 0.9 * np.count_nonzero(codes >= 0)):
+        return "being text that differs in nearly every row, like an ID"
+    return Feature(column.name, "category", tuple(levels))
+
+
+def _moment_type(column: Column, probe: list[str]) -> str | None:
+    numbered = bool(_DATE_NAME.search(column.name)) and all(is_date(cell, numbered=True) for cell in probe)
+    dates, clocks = sum(map(is_date, probe)), sum(map(is_clock, probe))
+    if numbered:
+        return "date"
+    if 3 * max(dates, clocks) < 2 * len(probe):
+        return None
+    # 10.03.04 is both, so the name breaks a tie.
+    return "time" if clocks > dates or (clocks == dates and _TIME_NAME.search(column.name)) else "date"
+
+
+def _is_numeric_with_strays(column: Column, values: np.ndarray, stray: np.ndarray) -> bool:
+    """Tell numbers with a few faults, which are refused, from labels of which some are digits."""
+    words = {tidy(cell) for cell in column.cells()[stray]}
+    numbers = values[~np.isnan(values)]
+    distinct = len(np.unique(numbers))
+    if distinct <= 12 and any(_BAND.fullmatch(word) for word in words):
+        return False
+    share = len(numbers) / (len(numbers) + stray.sum())
+    return share >= 0.9 or all(map(is_number, words)) or (len(words) <= 3 and (share >= 0.5 or distinct >= 10))

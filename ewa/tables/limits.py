@@ -1,0 +1,7 @@
+"""The sizes past which a table is refused, each checked before the memory is asked for."""
+
+MAX_BYTES = 2 * 1024**3
+MAX_COLUMNS = 20_000
+MAX_LEVELS = 1000
+MAX_FEATURES = 2000
+MAX_CELLS = 250_000_000

@@ -1,0 +1,143 @@
+"""How a table's columns become features. A schema is saved with a model, so that later tables are read alike."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from ewa.tables import limits
+from ewa.tables.dates import PARTS, read_moments
+from ewa.tables.labels import read_labels
+from ewa.tables.messages import TableError, printable, quoted
+from ewa.tables.numbers import read_numbers
+from ewa.tables.table import Table
+
+_VERSION = 1
+FEATURE_ROLE = "a feature of the model"
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One column of the table, which becomes one or more columns of X."""
+
+    name: str
+    type: str  # number, category, date, time or datetime
+    levels: tuple[str, ...] = ()
+    spelling: str | None = None  # a number's decimal mark, or a date's order of day and month
+
+    @property
+    def names(self) -> list[str]:
+        if self.type == "category":
+            return [f"{self.name}={level}" for level in self.levels]
+        return [self.name] if self.type == "number" else [f"{self.name}:{part}" for part in PARTS[self.type]]
+
+    def extended(self, table: Table, markers: tuple[str, ...]) -> "Feature":
+        column = table.column(self.name, FEATURE_ROLE)
+        if self.type == "category":
+            return replace(self, levels=tuple(read_labels(column, markers, self.levels)[1]))
+        if self.type == "number":
+            spelling = read_numbers(table, column, markers, self.spelling).decimal
+        else:
+            spelling = read_moments(table, column, markers, clock_only=self.type == "time", saved=self.spelling).order
+        return replace(self, spelling=spelling or self.spelling)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The target, the task column and the features. Warnings concern one table, and are neither saved nor compared."""
+
+    target: str
+    task: str | None
+    kind: str
+    classes: tuple[str, str] | None
+    features: tuple[Feature, ...]
+    missing: tuple[str, ...] = ()
+    target_decimal: str | None = None
+    warnings: list[str] = field(default_factory=list, compare=False)
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [name for feature in self.features for name in feature.names]
+
+    def describe(self) -> str:
+        """One line on the columns' types."""
+        groups = []
+        for kind, count in Counter(feature.type for feature in self.features).items():
+            if kind == "number":
+                groups.append(f"{count} numeric")
+            else:
+                names = [feature.name for feature in self.features if feature.type == kind]
+                groups.append(f"{count} {kind} ({', '.join(names[:4])}{', ...' if count > 4 else ''})")
+        classes = f" ({' or '.join(self.classes)})" if self.classes else ""
+        width = len(self.feature_names)
+        return printable(
+            f"{self.kind} of {self.target}{classes} on {width} feature{'s' * (width != 1)}; "
+            f"columns: {', '.join(groups) or 'none'}"
+        )
+
+    def markers(self, table: Table) -> tuple[str, ...]:
+        """The saved markers of a missing value, with those given for this table."""
+        return tuple(sorted({*self.missing, *table.options.missing}))
+
+    def extended(self, table: Table) -> "Schema":
+        """The same columns and types, with the category levels that ``table`` adds."""
+        markers = self.markers(table)
+        decimal, target = self.target_decimal, table.find(self.target)
+        if target is not None:
+            decimal = read_numbers(table, target, markers, decimal).decimal or decimal
+        features = tuple(feature.extended(table, markers) for feature in self.features)
+        schema = replace(self, features=features, missing=markers, target_decimal=decimal, warnings=[])
+        schema.check_size(table)
+        return schema
+
+    def check_size(self, table: Table) -> None:
+        for feature in self.features:
+            if len(feature.levels) > limits.MAX_LEVELS:
+                raise TableError(
+                    f"{table.name}, column {quoted(feature.name)} has {len(feature.levels):,} categories; the limit is "
+                    f"{limits.MAX_LEVELS:,}. Leave it out with --drop, or make it the --task column."
+                )
+        width = len(self.feature_names)
+        if width > limits.MAX_FEATURES:
+            raise TableError(
+                f"{table.name} gives {width:,} features, counting one for each category; the limit is "
+                f"{limits.MAX_FEATURES:,}. Choose columns with --features or --drop."
+            )
+        if width * len(table) > limits.MAX_CELLS:
+            raise TableError(
+                f"{table.name} gives {len(table):,} rows of {width:,} features; the limit is {limits.MAX_CELLS:,} "
+                "values. Keep fewer rows, or choose columns with --features or --drop."
+            )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON, which every later version can read."""
+        return {
+            "version": _VERSION,
+            "target": self.target,
+            "task": self.task,
+            "kind": self.kind,
+            "classes": list(self.classes) if self.classes else None,
+            "features": [{**asdict(feature), "levels": list(feature.levels)} for feature in self.features],
+            "missing": list(self.missing),
+            "target_decimal": self.target_decimal,
+        }
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "Schema":
+        try:
+            if saved["version"] > _VERSION:
+                raise TableError("The model's columns were saved by a newer ewa-engine. Upgrade to read it.")
+            features = tuple(
+                Feature(item["name"], item["type"], tuple(item["levels"]), item["spelling"])
+                for item in saved["features"]
+            )
+            for feature in features:
+                if feature.type not in ("number", "category", *PARTS):
+                    raise KeyError(feature.type)
+            classes = (saved["classes"][0], saved["classes"][1]) if saved["classes"] else None
+            missing = tuple(saved["missing"])
+            return cls(
+                saved["target"], saved["task"], saved["kind"], classes, features, missing, saved["target_decimal"]
+            )
+        except (LookupError, TypeError) as error:
+            raise TableError(f"The model's record of its columns is damaged ({error!r}). Train it again.") from None
