@@ -27,6 +27,7 @@ _CLOCK = re.compile(
     r"\s?([ap]m)? ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?$",
     re.IGNORECASE,
 )
+_SERIAL_WITH_TIME = re.compile(r"([2-5]\d{4})[.,](\d+)")
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/](\d\d)|([-/.])(\d\d?)\3(\d\d?))")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
 _NAMED = re.compile(
@@ -61,6 +62,8 @@ def _cycle(turns: np.ndarray) -> list[np.ndarray]:
 
 def _split_clock(cell: str, clock_first: bool) -> tuple[str, float]:
     """The date part of a cell, and its seconds since midnight. 10.03.04 alone is a time only if ``clock_first``."""
+    if (match := _SERIAL_WITH_TIME.fullmatch(cell)) and not clock_first:
+        return match[1], round(float(f"0.{match[2]}") * _DAY)
     match = _CLOCK.search(cell)
     if not match or (match[4] and match.start() == 0 and not clock_first):
         return cell, math.nan

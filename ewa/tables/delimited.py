@@ -89,6 +89,11 @@ def _legacy_encoding(content: bytes) -> str:
     from charset_normalizer import from_bytes
 
     best = from_bytes(sample, cp_isolation=_NON_WESTERN).best()
+    # On a few words the detector takes Cyrillic for a two-byte script, whose bytes are not nearly all this high.
+    high = re.findall(rb"[\x80-\xff]", sample)
+    is_cyrillic = min(high, default=b"") >= b"\xc0" and sum(byte >= b"\xe0" for byte in high) > 0.7 * len(high)
+    if is_cyrillic and (best is None or not best.encoding.startswith("cp125") or len(high) < 100):
+        return "cp1251"
     return best.encoding if best else "latin-1"
 
 

@@ -9,13 +9,13 @@ from ewa.tables.dates import is_clock, is_date, read_moments, require_moments
 from ewa.tables.labels import read_labels
 from ewa.tables.markers import is_missing_value
 from ewa.tables.messages import TableError, listed, quoted
-from ewa.tables.numbers import is_number, read_numbers, require_numbers
+from ewa.tables.numbers import is_number, parse_number, read_numbers, require_numbers
 from ewa.tables.schema import Feature, Schema
 from ewa.tables.suspects import suspect_columns
 from ewa.tables.table import CELL_BREAK, Column, Table, first_row, tidy
 
 _PROBE = 500
-_DATE_NAME = re.compile(r"(^|[\W_])(date|datum|fecha)($|[\W_])", re.IGNORECASE)
+_DATE_NAME = re.compile(r"(^|[\W_])(date|datetime|timestamp|when|datum|fecha)($|[\W_])", re.IGNORECASE)
 _TIME_NAME = re.compile(r"time|hour|zeit|hora|heure", re.IGNORECASE)
 _BAND = re.compile(r"[<>]=? ?\d.*|\d+ ?(\+|-\d+|more).*")
 
@@ -124,7 +124,7 @@ def _feature(table: Table, column: Column, *, named: bool, numeric_only: bool) -
     if not probe:
         return "having no values"
     moment = _moment_type(column, probe)
-    if moment is None and any(map(is_number, probe)):
+    if moment is None and any(map(is_number, probe)) and not _are_numbered_labels(probe):
         numbers = read_numbers(table, column, markers)
         if not numbers.stray.any() or _is_numeric_with_strays(column, numbers.values, numbers.stray):
             if np.isnan(require_numbers(table, column, numbers)).all():
@@ -154,6 +154,12 @@ def _moment_type(column: Column, probe: list[str]) -> str | None:
         return None
     # 10.03.04 is both, so the name breaks a tie.
     return "time" if clocks > dates or (clocks == dates and _TIME_NAME.search(column.name)) else "date"
+
+
+def _are_numbered_labels(probe: list[str]) -> bool:
+    """Tell labels like "1 year" and "2 years", or addresses, from measurements in a few mixed units."""
+    units = {number[1] for cell in probe if (number := parse_number(cell, ".") or parse_number(cell, ","))}
+    return "" not in units and len(units) > (1 if len(set(probe)) <= 12 else 3)
 
 
 def _is_numeric_with_strays(column: Column, values: np.ndarray, stray: np.ndarray) -> bool:

@@ -120,8 +120,8 @@ class _Store:
         if len(cells) < self.named or "".join(cells[width:]).strip():
             advice = "Put cells that hold the separator in quotes" if len(cells) > width else "Add the missing cells"
             raise TableError(
-                f"{self.name}, line {line} has {len(cells)} cells, but the header on line {self.header_line} "
-                f"has {self.named}. {advice}, or remove the line."
+                f"{self.name}, line {line} has {len(cells)} cell{'s' * (len(cells) > 1)}, "
+                f"but the header on line {self.header_line} has {self.named}. {advice}, or remove the line."
             )
         cells[:] = cells[:width] + [""] * (width - len(cells))
         return True
@@ -165,6 +165,8 @@ def _find_header(head: list[Row]) -> tuple[int, set[int]]:
         if 2 * len(_filled(cells)) > len(used) or (len(cells) == 2 == len(typical) and cells[1].strip())
     ]
     start = wide[0]
+    if start and _values(rows[start]) == _filled(rows[start]) and len(_words(rows[start - 1])) > 1:
+        return start - 1, numeric  # a header narrower than its rows, which are then refused by line
     for index in wide[1:30]:
         current, candidate = rows[start], rows[index]
         if not numeric or (numeric & _values(candidate) and len(candidate) >= len(typical)):
@@ -184,17 +186,18 @@ def _find_header(head: list[Row]) -> tuple[int, set[int]]:
 
 def _is_units(cells: list[str], numeric: set[int]) -> bool:
     """Words over the numbers. A single one may be a stray word in a real row, unless nothing stands beside it."""
+    if all(re.fullmatch(r"[-=]+", cell.strip()) for cell in cells):
+        return True
     words = _words(cells)
     return bool(words & numeric) and not _values(cells) and (len(words & numeric) > 1 or words <= numeric != words)
 
 
 def _footer_length(rows: list[Row], width: int) -> int:
     """How many of the last rows are notes: lone texts that lack the separators or stand below a gap."""
-    count = 0
-    for (previous, _), (line, cells) in zip(rows[-2::-1], rows[::-1], strict=False):
+    for count in range(1, len(rows)):
+        previous, (line, cells) = rows[-count - 1][0], rows[-count]
         if width < 2 or _filled(cells) != {0} or _words(cells) != {0}:
             break
-        count += 1
         if len(cells) == 1 or line > previous + 1 or re.match(r"(source|note)s?:", cells[0], re.IGNORECASE):
             return count
     return 0
