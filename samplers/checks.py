@@ -1,0 +1,74 @@
+"""Checks of arguments, and the limits past which the engine refuses before it allocates."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from samplers.kernels.threads import available_cores
+
+MAX_DIM = 1_000_000
+MAX_PARTICLES = 1_000_000
+MAX_NUMBERS = 2_000_000_000  # in one array of draws: 16 GB
+
+Seed = int | np.random.Generator | None
+
+
+def as_count(name: str, value: Any, low: int = 1, high: int = MAX_NUMBERS) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if not low <= int(value) <= high:
+        raise ValueError(f"{name} must be at least {low} and at most the limit of {high:,}, not {value}")
+    return int(value)
+
+
+def as_positive(name: str, value: Any, *, zero: bool = False) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not (math.isfinite(value) and (float(value) > 0 or (zero and value == 0))):
+        raise ValueError(f"{name} must be finite and {'at least' if zero else 'above'} 0, not {value}")
+    return float(value)
+
+
+def as_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def as_array(name: str, value: Any, shape: tuple[int | None, ...]) -> np.ndarray:
+    """A private, contiguous, finite, non-empty float64 copy. None in `shape` stands for any length."""
+    try:
+        if np.iscomplexobj(value):
+            raise TypeError("complex numbers are not supported")
+        array = np.array(value, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold real numbers: {error}") from None
+    fits = array.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, array.shape, strict=True))
+    if not fits or not array.size:
+        wanted = ", ".join("any" if n is None else str(n) for n in shape)
+        raise ValueError(f"{name} must have the shape ({wanted}) and not be empty; it has the shape {array.shape}")
+    if not np.isfinite(array).all():
+        position = tuple(int(k) for k in np.argwhere(~np.isfinite(array))[0])
+        place = f"{name}{list(position)}" if position else name
+        raise ValueError(f"{place} is {str(array[position]).replace('nan', 'NaN')}; every value must be finite")
+    return array
+
+
+def as_generator(rng: Seed) -> np.random.Generator:
+    if isinstance(rng, np.random.Generator):
+        return rng
+    if rng is None or (isinstance(rng, Integral) and int(rng) >= 0):
+        return np.random.default_rng(rng)
+    raise TypeError(f"rng must be None, a non-negative int or a numpy.random.Generator, not {rng!r}")
+
+
+def as_threads(threads: int | None) -> int:
+    return available_cores() if threads is None else as_count("threads", threads, 1, 256)
+
+
+def check_room(what: str, *sizes: int) -> None:
+    if math.prod(sizes) > MAX_NUMBERS:
+        raise ValueError(f"{what} would hold {math.prod(sizes):,} numbers, past the limit of {MAX_NUMBERS:,}")

@@ -1,0 +1,120 @@
+"""Elementary functions on lanes, to the precision of their type. Numba ships no vector exp or log."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from samplers.kernels.jit import inline, specialise
+from samplers.kernels.lanes import Lanes, nearest_integer, polynomial, reinterpret, where
+
+_LOG_2_HIGH = 0.693359375  # few bits, so that an exponent times it is exact
+_LOG_2_LOW = -2.121944400546905827679e-4
+
+
+def _format(x: Any) -> tuple[bool, int, int]:
+    """Whether the lanes are float64, their mantissa's bits, and their exponent's bias."""
+    return (True, 52, 1023) if x.dtype.bitwidth == 64 else (False, 23, 127)
+
+
+@inline
+def maximum(a: Lanes, b: Lanes) -> Lanes:
+    return where(a > b, a, b)
+
+
+@inline
+def minimum(a: Lanes, b: Lanes) -> Lanes:
+    return where(a < b, a, b)
+
+
+def exp(x: Lanes) -> Lanes:
+    """e^x for x below the overflow threshold. Results under the smallest normal number become 0."""
+    raise TypeError("exp runs in kernels only")
+
+
+@specialise(exp)
+def _exp(x: Any) -> Any:
+    double, mantissa, bias = _format(x)
+    series = tuple(1 / math.factorial(k) for k in range(14 if double else 7))
+    lowest, magic = -bias * math.log(2), float(2**mantissa + bias)
+
+    def body(x: Lanes) -> Lanes:
+        x = maximum(lowest, x)
+        power = nearest_integer(x * (1 / math.log(2)))
+        rest = x - power * _LOG_2_HIGH - power * _LOG_2_LOW
+        return polynomial(rest, series) * reinterpret(reinterpret(power + magic) << mantissa)
+
+    return body
+
+
+def _half_power_series() -> tuple[float, ...]:
+    fit = np.polynomial.Chebyshev.interpolate(np.exp2, 4, domain=[-0.5, 0.5])
+    return tuple(round(float(c), 9) for c in fit.convert(kind=np.polynomial.Polynomial).coef)
+
+
+_POWER_SERIES = _half_power_series()
+
+
+@inline
+def rough_exp2(x: Lanes) -> Lanes:
+    """2^x in float32 lanes, to a relative 1e-5, for -100 <= x <= 100 and clamped below: enough for a weight."""
+    x = maximum(x, -100.0)
+    shifted = x + 12582912.0  # 1.5 * 2^23 leaves the nearest integer in the low bits
+    return reinterpret(
+        reinterpret(polynomial(x - (shifted - 12582912.0), _POWER_SERIES)) + (reinterpret(shifted) << 23)
+    )
+
+
+def log(x: Lanes) -> Lanes:
+    """The natural logarithm of positive, normal, finite numbers."""
+    raise TypeError("log runs in kernels only")
+
+
+@specialise(log)
+def _log(x: Any) -> Any:
+    double, mantissa, bias = _format(x)
+    series = tuple(2 / (2 * k + 1) for k in range(10 if double else 5))
+    real, whole = (np.float64, np.int64) if double else (np.float32, np.int32)
+    root_half, one, big = (int(real(value).view(whole)) for value in (math.sqrt(0.5), 1.0, 2.0**mantissa))
+    fraction, offset = (1 << mantissa) - 1, float(2**mantissa + bias)
+
+    def body(x: Lanes) -> Lanes:
+        # x = 2^power * m with m in [sqrt(1/2), sqrt(2)), and log m = 2 atanh((m - 1)/(m + 1)).
+        bits = reinterpret(x) + (one - root_half)
+        power = reinterpret((bits >> mantissa) | big) - offset
+        m = reinterpret((bits & fraction) + root_half)
+        ratio = (m - 1.0) / (m + 1.0)
+        return power * math.log(2) + ratio * polynomial(ratio * ratio, series)
+
+    return body
+
+
+def sin_cos_pi(x: Lanes) -> tuple[Lanes, Lanes]:
+    """sin(pi x) and cos(pi x) for x in [-1, 1]."""
+    raise TypeError("sin_cos_pi runs in kernels only")
+
+
+@specialise(sin_cos_pi)
+def _sin_cos_pi(x: Any) -> Any:
+    terms = range(11 if _format(x)[0] else 7)
+    sine = tuple((-1) ** k / math.factorial(2 * k + 1) for k in terms)
+    cosine = tuple((-1) ** k / math.factorial(2 * k) for k in terms)
+
+    def body(x: Lanes) -> tuple[Lanes, Lanes]:
+        half = x * (math.pi / 2)
+        s, c = half * polynomial(half * half, sine), polynomial(half * half, cosine)
+        return 2.0 * s * c, c * c - s * s
+
+    return body
+
+
+@inline
+def softplus(x: Lanes) -> Lanes:
+    """log(1 + e^x)."""
+    return maximum(x, 0.0) + log(1.0 + exp(-abs(x)))
+
+
+@inline
+def sigmoid(x: Lanes) -> Lanes:
+    small = exp(-abs(x))
+    return where(x > 0.0, 1.0, small) / (1.0 + small)

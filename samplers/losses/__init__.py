@@ -1,0 +1,1 @@
+"""Losses: of one prediction, of a parameter, and as the samplers evaluate them."""

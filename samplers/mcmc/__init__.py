@@ -1,0 +1,1 @@
+"""Markov chains: choosing a method, warming it up, and running it."""

@@ -1,0 +1,1 @@
+"""Markov moves. Each leaves its target exactly invariant."""

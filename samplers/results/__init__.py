@@ -1,0 +1,1 @@
+"""What the samplers return, and how far it can be trusted."""

@@ -1,0 +1,157 @@
+"""Online EWA over the weights of a linear model, one row at a time.
+
+While the weights of the particles hold up, a row only reweights them, and a vector kernel runs through such rows in
+float32. A row that would collapse the weights goes through the tempering loop instead.
+"""
+
+import copy
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samplers.kernels.jit import inline, kernel
+from samplers.kernels.lanes import LANES, full, scratch, total, view
+from samplers.kernels.maths import rough_exp2
+from samplers.losses.energy import Energy, make_term
+from samplers.losses.linear import EmpiricalRisk, in_blocks
+from samplers.losses.pointwise import Formula, Loss, loss_value
+from samplers.priors.laws import Prior
+from samplers.smc.tempering import Change, from_prior, temper
+from samplers.smc.weights import ESS_SHARE
+
+PAIR = 2 * LANES  # the kernel takes two vectors of particles at a time
+_CHUNK = 32  # rows that a pair of vectors runs through while it sits in registers
+
+
+class _Scan(NamedTuple):
+    size: tuple[int, ...]  # its length is the dimension, which the kernel is compiled for
+    formula: Formula
+    rate: float
+    blocks: np.ndarray  # the particles, (blocks, dim, LANES) float32
+    powers: np.ndarray  # log2 of their weights, float32
+    totals: np.ndarray  # the log evidence that `powers` leave out; the present log evidence
+
+
+@inline
+def _pass(scan: _Scan, features: np.ndarray, y: np.ndarray, powers: np.ndarray, sums: Any) -> None:
+    """Write the powers after these rows. sums[3 i ...] are the weights' sum and squares before row i, and its forecast."""
+    dim, rate = len(scan.size), scan.rate / math.log(2.0)
+    for k in range(3 * len(y) + 2):
+        sums[k] = 0.0
+    one, two = scratch(powers, scan.size, 1), scratch(powers, scan.size, 1)
+    for k in range(0, len(scan.blocks), 2):
+        for j in range(dim):
+            one[j], two[j] = view(scan.blocks[k], 0)[j], view(scan.blocks[k + 1], 0)[j]
+        p, q = view(scan.powers, 0)[k], view(scan.powers, 0)[k + 1]
+        for i in range(len(y) + 1):
+            v, w = rough_exp2(p), rough_exp2(q)
+            sums[3 * i], sums[3 * i + 1] = sums[3 * i] + (v + w), sums[3 * i + 1] + v * v + w * w
+            if i < len(y):
+                g, h = features[i, 0] * one[0], features[i, 0] * two[0]
+                for j in range(1, dim):
+                    g, h = g + features[i, j] * one[j], h + features[i, j] * two[j]
+                sums[3 * i + 2] = sums[3 * i + 2] + v * g + w * h
+                label = full(g, y[i])
+                p, q = p - rate * loss_value(scan.formula, g, label), q - rate * loss_value(scan.formula, h, label)
+        view(powers, 0)[k], view(powers, 0)[k + 1] = p, q
+
+
+@kernel
+def _scan(scan: _Scan, features: np.ndarray, y: np.ndarray, predictions: np.ndarray) -> int:
+    """Predict and learn rows up to the first that needs tempering, which is predicted only. Returns the rows learned."""
+    count, powers, done = len(scan.powers), np.empty_like(scan.powers), 0
+    sums = scratch(powers, 3, 33)
+    while done < len(y):
+        rows = min(_CHUNK, len(y) - done)
+        _pass(scan, features[done : done + rows], y[done : done + rows], powers, sums)
+        good, mass, collapsed = 0, np.float64(total(sums[0])), False
+        while good < rows and not collapsed and (good == 0 or mass > 2.0**-20):
+            predictions[done + good] = total(sums[3 * good + 2]) / mass
+            after, squares = np.float64(total(sums[3 * good + 3])), np.float64(total(sums[3 * good + 4]))
+            collapsed = not (after > 2.0**-45 and after * after >= ESS_SHARE * count * squares)
+            if not collapsed:
+                good, mass = good + 1, after
+        if good < rows:
+            _pass(scan, features[done : done + good], y[done : done + good], powers, sums)
+        scan.totals[1] = scan.totals[0] + math.log(mass / count)
+        lift = 0.0 if mass > 2.0**-20 else np.floor(math.log2(count / mass))  # keeps the weights within float32
+        scan.totals[0] -= lift * math.log(2.0)
+        for k in range(count):
+            scan.powers[k] = powers[k] + lift
+        done += good
+        if collapsed:
+            break
+    return done
+
+
+class OnlineLinear:
+    """Particles for exp(-rate * sum_i loss(features_i . x, y_i)) * prior, under a symmetric prior.
+
+    They start in mirrored pairs, which makes the prior's mean exact. The state depends on the rows alone, and not on
+    how they were cut into calls. `learn` replaces arrays and changes none, so a shallow copy is a snapshot.
+    """
+
+    def __init__(self, prior: Prior, loss: Loss, rate: float, particles: int, rng: np.random.Generator) -> None:
+        self._prior, self._loss, self._rate = prior, loss, rate
+        self._particles = from_prior(prior, -(-particles // PAIR) * PAIR, rng)
+        self._particles.points[1::2] = -self._particles.points[::2]
+        self._features, self._y = np.empty((0, prior.dim)), np.empty(0)
+        self._scan = self._new_scan()
+
+    @property
+    def log_evidence(self) -> float:
+        return self._particles.log_evidence if self._scan is None else float(self._scan.totals[1])
+
+    def predict(self, features: np.ndarray) -> float:
+        """The posterior mean of features . x."""
+        if self._scan is None:
+            return float(np.exp(self._particles.log_weights) @ self._particles.points @ features)
+        return float(copy.copy(self)._run(features[None], np.ones(1))[0][0])
+
+    def learn(self, features: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The rows' predictions, each made before its y."""
+        work, seen, predictions, done = copy.copy(self), len(self._y), np.empty(len(y)), 0
+        work._features, work._y = np.concatenate([self._features, features]), np.concatenate([self._y, y])
+        while done < len(y):
+            predictions[done:], learned = work._run(features[done:], y[done:])
+            done += learned
+            if done < len(y):
+                work._temper_row(seen + done)
+                done += 1
+        self.__dict__ = work.__dict__
+        return predictions
+
+    def _run(self, features: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, int]:
+        predictions = np.zeros(len(y))
+        if self._scan is None:
+            predictions[0] = self.predict(features[0])
+            return predictions, 0
+        self._scan = self._scan._replace(powers=self._scan.powers.copy(), totals=self._scan.totals.copy())
+        return predictions, _scan(self._scan, features.astype(np.float32), y.astype(np.float32), predictions)
+
+    def _energy(self, start: int, stop: int) -> Energy:
+        if start == stop:
+            return Energy()
+        risk = EmpiricalRisk(self._features[start:stop], self._y[start:stop], self._loss)
+        return Energy(make_term(self._prior, risk, self._rate * (stop - start)))
+
+    def _temper_row(self, row: int) -> None:
+        particles, change = self._particles, Change(self._energy(0, row), self._energy(row, row + 1))
+        if self._scan is not None:
+            powers = self._scan.powers.astype(np.float64)
+            log_weights = math.log(2) * powers - math.log(np.exp2(powers).sum())
+            energy = change.old.evaluate_many(particles.points)
+            particles = particles._replace(log_weights=log_weights, energy=energy, log_evidence=self.log_evidence)
+        self._particles, _ = temper(
+            self._prior._geometry, particles, change.new.evaluate_many(particles.points), change
+        )
+        self._scan = self._new_scan()
+
+    def _new_scan(self) -> _Scan | None:
+        if self._loss.formula is None:
+            return None
+        points, log_weights, _, log_evidence, *_ = self._particles
+        powers = ((log_weights + math.log(len(points))) / math.log(2)).astype(np.float32)
+        size, blocks = (0,) * self._prior.dim, in_blocks(points, np.float32)
+        return _Scan(size, self._loss.formula, self._rate, blocks, powers, np.full(2, log_evidence))

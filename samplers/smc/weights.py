@@ -1,0 +1,80 @@
+"""Log weights: how far a change of target can go, the reweighting itself, and resampling."""
+
+import math
+
+import numpy as np
+
+from samplers.kernels.jit import inline, kernel
+from samplers.kernels.lanes import LANES, full, total, view
+from samplers.kernels.maths import exp
+from samplers.kernels.random import uniform
+
+ESS_SHARE = 0.5  # of the particles: a stage of tempering ends when the ESS falls to this
+
+
+@inline
+def _weigh(log_weights: np.ndarray, change: np.ndarray, step: float) -> tuple[float, float]:
+    """The log of the sum of exp(log_weights - step * change), and their effective sample size."""
+    top = -math.inf
+    for i in range(len(change)):
+        top = max(top, log_weights[i] - step * change[i])
+    sums, squares = full(change, 0.0), full(change, 0.0)
+    for k in range(len(change) // LANES):
+        weight = exp(view(log_weights, 0)[k] - step * view(change, 0)[k] - top)
+        sums, squares = sums + weight, squares + weight * weight
+    mass, square = total(sums), total(squares)
+    for i in range(len(change) // LANES * LANES, len(change)):
+        single = math.exp(log_weights[i] - step * change[i] - top)
+        mass, square = mass + single, square + single * single
+    return top + math.log(mass), mass * mass / square
+
+
+@kernel
+def reweight(log_weights: np.ndarray, change: np.ndarray, room: float) -> tuple[float, float, float]:
+    """Multiply the weights by exp(-step * change), for the longest step up to `room` that keeps the ESS's share.
+
+    The weights stay normalised. A change of +inf removes a particle, even at step 0. Returns the step, the log of
+    the factor by which the evidence grows, and the ESS, which is 0 if no particle is left.
+    """
+    lowest, highest = math.inf, -math.inf
+    for i in range(len(change)):
+        if change[i] < math.inf and log_weights[i] > -math.inf:
+            lowest, highest = min(lowest, change[i]), max(highest, change[i])
+        else:
+            log_weights[i] = -math.inf
+    if lowest == math.inf:
+        return 0.0, -math.inf, 0.0
+    excess = np.empty(len(change))
+    for i in range(len(change)):
+        excess[i] = change[i] - lowest if log_weights[i] > -math.inf else 0.0
+    wanted, step = ESS_SHARE * len(change), room
+    log_mass, ess = _weigh(log_weights, excess, step)
+    if ess < wanted:
+        # Bisection on the logarithm, since the step may be 1e-300.
+        low, high = min(room, 1e-9 / max(highest - lowest, 1e-300)), room
+        if _weigh(log_weights, excess, low)[1] < wanted:
+            low = high = 0.0
+        while high > 1.002 * low:
+            step = math.sqrt(low) * math.sqrt(high)
+            low, high = (step, high) if _weigh(log_weights, excess, step)[1] >= wanted else (low, step)
+        step = high
+        log_mass, ess = _weigh(log_weights, excess, step)
+    for i in range(len(change)):
+        log_weights[i] -= step * excess[i] + log_mass
+    return step, log_mass - step * lowest, ess
+
+
+@kernel
+def resample(weights: np.ndarray, count: int, stream: np.ndarray) -> np.ndarray:
+    """Systematic resampling: `count` positions, in order. A weight of 0 is never chosen."""
+    chosen, last, mass = np.empty(count, np.int64), 0, 0.0
+    for i in range(len(weights)):
+        mass += weights[i]
+        last = i if weights[i] > 0.0 else last
+    i, reached, offset = 0, weights[0], uniform(stream)
+    for k in range(count):
+        while reached < (k + offset) / count * mass and i < last:
+            i += 1
+            reached += weights[i]
+        chosen[k] = i
+    return chosen
