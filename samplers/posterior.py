@@ -145,7 +145,9 @@ class GibbsPosterior:
         """All cores by default, but one for a loss that may hold the GIL or not be thread-safe."""
         terms = self._term.loss.terms if isinstance(self._term.loss, Energy) else (self._term,)
         safe = all(
-            term.loss.value_type is not None if isinstance(term.loss, FunctionLoss) else hasattr(term.loss, "cost")
+            term.loss.native is not None
+            if isinstance(term.loss, FunctionLoss)
+            else getattr(term.loss, "cost", None) is not None
             for term in terms
         )
         return as_threads(threads) if safe or threads is not None else 1

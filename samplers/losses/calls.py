@@ -6,19 +6,20 @@ a `FunctionType`, so it is compiled once for a signature, whichever function fil
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from numba.core import types
+from numba.core import cgutils, types
 from numba.core.registry import cpu_target
-from numba.extending import is_jitted, overload
+from numba.experimental.function_type import FunctionModel
+from numba.extending import NativeValue, is_jitted, overload, register_model, unbox
 
 from samplers.kernels.jit import kernel
 from samplers.kernels.linalg import copy_into
 
-POINT = types.float64[::1]
+_POINT, _POINTS = types.float64[::1], types.float64[:, ::1]
 
 
 class Context(NamedTuple):
@@ -91,14 +92,35 @@ def _compiled_gradient(function: Any, context: Any, point: Any, out: Any) -> Any
     return body
 
 
+class _AddressType(types.FunctionType):
+    """A first-class function that is passed as its address. Numba's own looks the address up on each call, in 70 us."""
+
+
+register_model(_AddressType)(FunctionModel)
+
+
+@unbox(_AddressType)
+def _unbox_address(kind: Any, address: Any, c: Any) -> Any:
+    function = cgutils.create_struct_proxy(kind)(c.context, c.builder)
+    function.jit_addr = c.pyapi.long_as_voidptr(address)  # the convention that lets exceptions through
+    return NativeValue(function._getvalue())
+
+
+class Compiled(NamedTuple):
+    kind: Any
+    address: int | None
+
+
 @lru_cache(maxsize=256)
-def function_type(function: Any, *arguments: Any) -> Any:
-    """The first-class type of a Numba function on these arguments, or None if only Python can call it so."""
+def compiled(function: Any, *arguments: Any) -> Compiled | None:
+    """A Numba function on these argument types, or None if only Python can call it so."""
     cpu_target.target_context.refresh()
-    signature = cpu_target.typing_context.resolve_function_type(numba.typeof(function), arguments, {})
-    if signature is None or any(isinstance(kind, types.Omitted) for kind in signature.args):
+    found = cpu_target.typing_context.resolve_function_type(numba.typeof(function), arguments, {})
+    result = None if found is None else function.overloads.get(tuple(found.args))
+    if result is None or result.objectmode or len(found.args) != len(arguments):
         return None
-    return types.FunctionType(types.unliteral(signature.return_type)(*signature.args))
+    kind = _AddressType(types.unliteral(found.return_type)(*found.args))
+    return Compiled(kind, result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
 
 @lru_cache(maxsize=256)
@@ -117,25 +139,36 @@ class FunctionLoss:
 
     def __init__(self, function: Any, data: Any = None, gradient: Any = None) -> None:
         self.function, self.data, self.gradient = function, data, gradient
-        self.value_type = self._typed(function, types.Number | types.Boolean, "the loss must return one number")
-        if self.value_type is not None:
-            self.context_type = numba.typeof(Context(1.0, data, np.empty(1)))
+        self.native = self._typed(function, types.Number | types.Boolean, "the loss must return one number")
+        self.cost: float | None = None
 
-    def _typed(self, function: Any, returns: Any, demand: str) -> Any:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FunctionLoss, (self.function, self.data, self.gradient)  # an address means nothing elsewhere
+
+    @cached_property
+    def context_type(self) -> Any:
+        return numba.typeof(Context(1.0, self.data, np.empty(1)))
+
+    @cached_property
+    def _loop(self) -> Callable[..., None]:
+        assert self.native is not None
+        return entry_point(_evaluate, self.native.kind, self.context_type, _POINTS, _POINT)
+
+    def _typed(self, function: Any, returns: Any, demand: str) -> Compiled | None:
         if not is_jitted(function):
             return None
         try:
-            arguments = (POINT,) if self.data is None else (POINT, numba.typeof(self.data))
+            arguments = (_POINT,) if self.data is None else (_POINT, numba.typeof(self.data))
         except ValueError:
             raise TypeError("a Numba loss takes as data an array, a number, or a tuple of them") from None
         if function.py_func.__code__.co_argcount > len(arguments) + len(function.py_func.__defaults__ or ()):
             raise TypeError(f"{function.__name__} takes more than x: pass its second argument as data=")
-        kind = function_type(function, *arguments)
-        if kind is not None and not isinstance(kind.signature.return_type, returns):
-            raise TypeError(f"{demand}, but {function.__name__} returns {kind.signature.return_type}")
-        return kind
+        native = compiled(function, *arguments)
+        if native is not None and not isinstance(native.kind.signature.return_type, returns):
+            raise TypeError(f"{demand}, but {function.__name__} returns {native.kind.signature.return_type}")
+        return native
 
-    def gradient_type(self) -> Any:
+    def native_gradient(self) -> Compiled | None:
         return self._typed(self.gradient, types.Array, "the gradient must return an array")
 
     def gradient_at(self, point: np.ndarray) -> np.ndarray:
@@ -146,7 +179,7 @@ class FunctionLoss:
 
     def evaluate_many(self, points: np.ndarray) -> np.ndarray:
         out = np.empty(len(points))
-        if self.value_type is None:
+        if self.native is None:
             for i, x in enumerate(points.copy()):
                 value = _call(self.function, self.data, x)
                 try:
@@ -155,9 +188,8 @@ class FunctionLoss:
                     raise TypeError(f"the loss must return one number, not {value!r}") from None
             return out
         context = Context(1.0, self.data, np.empty(points.shape[1]))
-        loop = entry_point(_evaluate, self.value_type, self.context_type, types.float64[:, ::1], POINT)
         try:
-            loop(self.function, context, points, out)
+            self._loop(self.native.address, context, points, out)
         except BadValue:
             raise bad_loss(context.point) from None
         return out

@@ -110,11 +110,11 @@ def term_energy(term: Term, points: np.ndarray, threads: int) -> np.ndarray:
 def _spread(loss: Any, points: np.ndarray, threads: int) -> np.ndarray:
     """The losses, in pieces that fill the threads and leave room for Ctrl-C."""
     cost = getattr(loss, "cost", None)
-    if cost is None and isinstance(loss, FunctionLoss) and loss.value_type is not None and len(points) > 1:
-        loss.evaluate_many(points[:1])  # the first call may compile
+    if cost is None and isinstance(loss, FunctionLoss) and loss.native is not None and len(points) > 1:
+        loss.evaluate_many(points[:0])  # the first call may compile
         start = time.perf_counter()
         loss.evaluate_many(points[:LANES])
-        cost = loss.cost = (time.perf_counter() - start) / len(points[:LANES])  # type: ignore[attr-defined]
+        cost = loss.cost = (time.perf_counter() - start) / len(points[:LANES])
     if cost is None or cost * len(points) < _WORTH_A_THREAD:
         return loss.evaluate_many(points)
     size = min(-(-len(points) // threads), 1 + int(_LONGEST_CALL / cost))

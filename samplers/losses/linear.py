@@ -163,6 +163,9 @@ class _ArrayRisk(FunctionLoss):
     def __init__(self, whole: EmpiricalRisk) -> None:
         super().__init__(whole, None, whole._gradient)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ArrayRisk, (self.function,)
+
     def evaluate_many(self, points: np.ndarray) -> np.ndarray:
         X, y, loss = self.function.X, self.function.y, self.function.loss
         pieces = np.array_split(points, 1 + len(points) * len(y) // 2**20)

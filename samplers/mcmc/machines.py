@@ -14,13 +14,14 @@ from samplers.kernels.random import new_stream
 from samplers.kernels.threads import stopping
 from samplers.losses.calls import (
     BadValue,
+    Compiled,
     Context,
     FunctionLoss,
     bad_loss,
+    compiled,
     energies,
     energy_gradient,
     entry_point,
-    function_type,
 )
 from samplers.losses.energy import Energy, Term
 from samplers.losses.linear import QuadraticLoss
@@ -98,13 +99,13 @@ class MachineChains(Chains):
     def _loop(self, context: Context, chain: Chain, trace: Trace) -> Callable[..., None]:
         turn = {"metropolis": metropolis_turn, "slice": slice_turn, "hmc": hmc_turn}[self.name]
         function = self.function
-        if function is not None and function.value_type is not None:
-            gradient, kind = (function.gradient, function.gradient_type()) if self.name == "hmc" else (None, numba.none)
-            if kind is not None:
-                state = [numba.typeof(part) for part in (self.target, chain, trace)]
-                kinds = (function_type(turn, *state), function.value_type, kind, function.context_type)
+        if function is not None and function.native is not None:
+            state = [numba.typeof(part) for part in (self.target, chain, trace)]
+            gradient = function.native_gradient() if self.name == "hmc" else Compiled(numba.none, None)
+            if gradient is not None:
+                kinds, addresses = zip(compiled(turn, *state), function.native, gradient, strict=True)
                 return partial(
-                    entry_point(_drive, *kinds, *state, numba.int64), turn, function.function, gradient, context
+                    entry_point(_drive, *kinds, function.context_type, *state, numba.int64), *addresses, context
                 )
         return partial(_drive.py_func, turn, Energy(self.term).evaluate_many, self._gradient, context)
 

@@ -42,7 +42,7 @@ def make_chains(
     if method in ("auto", "emcee"):
         # A vector loss is only fast on many points at once, which Metropolis alone asks for.
         few = dim <= (MAX_SMC_DIM if function else 200) and (start.fitted or not function)
-        pick = "hmc" if has_gradient and (dim > 30 or not few) else "metropolis" if few else "slice"
+        pick = "hmc" if has_gradient and (dim > 30 or not start.bell_shaped) else "metropolis" if few else "slice"
     machine = MachineChains(pick if method in ("auto", "emcee") else method, prior, term, start, rng)
     if method != "emcee":
         return machine

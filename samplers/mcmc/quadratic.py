@@ -62,7 +62,8 @@ def _run_lanes(
             twice += view(block, 0)[j] * (view(gradient, 0)[j] - bowl.b[j])
         view(room, 0)[2 * dim] = 0.5 * twice
         for lane in range(LANES):
-            if (row := lane * steps + step) < len(values):
+            row = lane * steps + step
+            if row < len(values):
                 energy[row] = room[2 * dim, lane]
                 for j in range(dim):
                     values[row, j] = block[j, lane]

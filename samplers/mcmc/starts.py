@@ -21,6 +21,7 @@ class Start(NamedTuple):
     energy: np.ndarray
     shape: Shape
     fitted: bool  # whether the points already follow the target, and the shape fits it
+    bell_shaped: bool = False  # whether Metropolis could take long steps
 
 
 def find_start(
@@ -46,7 +47,7 @@ def find_start(
     shape = fit_shape(geometry, particles.points, cloud.weights, ess, term.symmetric, particles.shape, smc._draws)
     pool = np.unique(resample(cloud.weights, len(cloud.weights), smc._draws))
     chosen = pool[_spread_out(cloud.values[pool], count)]
-    return Start(particles.points[chosen], particles.energy[chosen], shape, True)
+    return Start(particles.points[chosen], particles.energy[chosen], shape, True, particles.step > 0.5)
 
 
 def checked_init(prior: Prior, init: ArrayLike, count: int) -> np.ndarray:

@@ -119,9 +119,7 @@ def _frozen(term: Term) -> Term:
     """The term with its own copy of the user's data."""
     if not isinstance(term.loss, FunctionLoss) or term.loss.data is None:
         return term
-    loss = copy.copy(term.loss)
-    loss.data = copy.deepcopy(loss.data)
-    return term._replace(loss=loss)
+    return term._replace(loss=FunctionLoss(term.loss.function, copy.deepcopy(term.loss.data), term.loss.gradient))
 
 
 def smc_state(smc: SMC) -> dict[str, Any]:
@@ -140,3 +138,8 @@ def restore_smc(smc: SMC, state: dict[str, Any], losses: list[Any]) -> None:
 def smc_losses(smc: SMC) -> list[Any]:
     """The losses that make up the present target, after merging."""
     return [term.loss for term in smc._energy.terms]
+
+
+def smc_particles(smc: SMC) -> tuple[np.ndarray, np.ndarray]:
+    """The points, not folded and not copied, and their log weights."""
+    return smc._particles.points, smc._particles.log_weights

@@ -21,6 +21,7 @@ from samplers.smc.tempering import Change, from_prior, temper
 from samplers.smc.weights import ESS_SHARE
 
 PAIR = 2 * LANES  # the kernel takes two vectors of particles at a time
+_MAX_MOVES = 12  # a mean needs distinct particles more than independent ones, and later rows move them again
 _CHUNK = 32  # rows that a pair of vectors runs through while it sits in registers
 
 
@@ -137,7 +138,10 @@ class OnlineLinear:
         return Energy(make_term(self._prior, risk, self._rate * (stop - start)))
 
     def _temper_row(self, row: int) -> None:
-        particles, change = self._particles, Change(self._energy(0, row), self._energy(row, row + 1))
+        particles, change = (
+            self._particles,
+            Change(self._energy(0, row), self._energy(row, row + 1), max_moves=_MAX_MOVES),
+        )
         if self._scan is not None:
             powers = self._scan.powers.astype(np.float64)
             log_weights = math.log(2) * powers - math.log(np.exp2(powers).sum())

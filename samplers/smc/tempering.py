@@ -24,7 +24,9 @@ from samplers.priors.laws import Prior
 from samplers.smc.weights import ESS_SHARE, resample, reweight
 
 MAX_STAGES = 2000
-_FORGOTTEN = 0.1  # the correlation with their starts at which particles have moved enough
+# The correlation with their starts at which particles have moved enough. The proposal is fitted to those starts, so
+# what is left of them biases the log evidence upwards.
+_FORGOTTEN = 0.05
 
 
 class Particles(NamedTuple):
@@ -183,7 +185,7 @@ def _move_limit(dim: int) -> int:
 def _has_mixed(start: np.ndarray, start_energy: np.ndarray, walkers: Walkers, moves: int) -> bool:
     if moves < 2 or memory(start, walkers.white) > _FORGOTTEN:
         return False
-    return memory(start_energy.reshape(-1, 1), walkers.energy.reshape(-1, 1)) < 3 * _FORGOTTEN
+    return memory(start_energy.reshape(-1, 1), walkers.energy.reshape(-1, 1)) < 0.25
 
 
 @lean_kernel

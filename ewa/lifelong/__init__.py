@@ -1,0 +1,1 @@
+"""Algorithm 1 (EWA-LL), and its theory."""

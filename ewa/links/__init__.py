@@ -1,0 +1,1 @@
+"""Dictionaries of link functions, and the learners that fit one task's link."""

@@ -1,0 +1,28 @@
+"""A simulated stream of single-index tasks."""
+
+import numpy as np
+
+from ewa.links.dictionaries import Chebyshev
+from samplers import L1Sphere
+from samplers.toolkit import Seed, as_count, as_generator, as_positive
+
+
+def simulate(
+    tasks: int, rows: int, features: int, *, noise: float = 0.3, rng: Seed = None
+) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+    """The true theta, uniform on the l1 sphere, and a list of tasks (X, y).
+
+    x is uniform on [-1, 1]^features, and y = sum_j beta_j T_{j-1}(theta . x) + N(0, noise^2), where each task draws
+    beta_j from N(0, 1/j^2) for j = 1 .. 8.
+
+    >>> theta, tasks = simulate(tasks=5, rows=20, features=3, rng=0)
+    >>> len(tasks), tasks[0][0].shape
+    (5, (20, 3))
+    """
+    generator, noise = as_generator(rng), as_positive("noise", noise, zero=True)
+    theta, dictionary, stream = L1Sphere(features).sample(rng=generator), Chebyshev(8), []
+    for _ in range(as_count("tasks", tasks)):
+        X = generator.uniform(-1, 1, (as_count("rows", rows), features))
+        link = generator.normal(size=8) / np.arange(1, 9)
+        stream.append((X, dictionary(X @ theta) @ link + noise * generator.normal(size=rows)))
+    return theta, stream
