@@ -11,3 +11,10 @@ class TaskResult:
 
     predictions: np.ndarray
     loss: float
+
+
+def row_losses(predictions: np.ndarray, y: np.ndarray, log_loss: bool) -> np.ndarray:
+    """Squared errors, or the log losses of probabilities against a 0/1 target."""
+    if not log_loss:
+        return (predictions - y) ** 2
+    return -np.log(np.maximum(1 - np.abs(predictions - y), 1e-12))

@@ -38,8 +38,8 @@ def as_choice(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
-def as_array(name: str, value: Any, shape: tuple[int | None, ...]) -> np.ndarray:
-    """A private, contiguous, finite, non-empty float64 copy. None in `shape` stands for any length."""
+def as_array(name: str, value: Any, shape: tuple[int | None, ...], *, missing: bool = False) -> np.ndarray:
+    """A private, contiguous, finite, non-empty float64 copy. None in `shape` is any length; `missing` allows NaN."""
     try:
         if np.iscomplexobj(value):
             raise TypeError("complex numbers are not supported")
@@ -50,8 +50,8 @@ def as_array(name: str, value: Any, shape: tuple[int | None, ...]) -> np.ndarray
     if not fits or not array.size:
         wanted = ", ".join("any" if n is None else str(n) for n in shape)
         raise ValueError(f"{name} must have the shape ({wanted}) and not be empty; it has the shape {array.shape}")
-    if not np.isfinite(array).all():
-        position = tuple(int(k) for k in np.argwhere(~np.isfinite(array))[0])
+    if not (fine := ~np.isinf(array) if missing else np.isfinite(array)).all():
+        position = tuple(int(k) for k in np.argwhere(~fine)[0])
         place = f"{name}{list(position)}" if position else name
         raise ValueError(f"{place} is {str(array[position]).replace('nan', 'NaN')}; every value must be finite")
     return array

@@ -3,13 +3,14 @@
 import math
 import os
 import re
-import uuid
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
 import numpy as np
+
+from ewa.storage.atomic import atomic_file
 
 from ewa.tables.messages import printable
 
@@ -36,22 +37,11 @@ def write_csv(path_or_text_stream: str | Path | TextIO, columns: Mapping[str, Se
     if not isinstance(path_or_text_stream, str | os.PathLike):
         _write(path_or_text_stream, columns)
         return
-    path = Path(path_or_text_stream)
-    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
-        with path.open("w", encoding="utf-8", newline="") as stream:
-            _write(stream, columns)
-        return
-    path = path.resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("x", encoding="utf-8", newline="") as stream:
-            _write(stream, columns)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with atomic_file(path_or_text_stream, text=True) as stream:
+        _write(stream, columns)
 
 
-def _write(stream: TextIO, columns: Mapping[str, Sequence[Any] | np.ndarray]) -> None:
+def _write(stream: IO[str], columns: Mapping[str, Sequence[Any] | np.ndarray]) -> None:
     on_terminal = stream.isatty()
 
     def emit(lines: list[str]) -> None:

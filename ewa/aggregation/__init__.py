@@ -1,0 +1,1 @@
+"""EWA over a finite set of forecasts."""

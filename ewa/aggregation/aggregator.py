@@ -1,0 +1,140 @@
+"""The public face of the hedges."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import minimize
+
+from ewa.aggregation.hedge import FADING, LOG, SQUARED, Hedges, combine_forecasts, new_hedges
+from ewa.results import row_losses
+from samplers.toolkit import as_array, as_choice, as_positive
+
+VARIANTS = [(linear, share) for linear in (False, True) for share in (FADING, 0.01)]
+
+
+@dataclass(frozen=True, eq=False)
+class Aggregate:
+    """`predictions` (n,), each made before its y, and the `weights` (n, K) that made them.
+
+    Losses are means over the rows that have a y and a forecast. In the comparisons, an expert is charged the
+    aggregate's prediction where its own is missing.
+    """
+
+    predictions: np.ndarray
+    weights: np.ndarray
+    _forecasts: np.ndarray = field(repr=False)
+    _y: np.ndarray = field(repr=False)
+    _log_loss: bool = field(repr=False)
+
+    @property
+    def loss(self) -> float:
+        return self._mean_loss(self.predictions)
+
+    @property
+    def average_loss(self) -> float:
+        """The loss of the plain average of the forecasts that are there."""
+        there = np.isfinite(self._forecasts)
+        return self._mean_loss(np.where(there, self._forecasts, 0).sum(axis=1) / np.maximum(there.sum(axis=1), 1))
+
+    @property
+    def expert_losses(self) -> np.ndarray:
+        return np.array([self._mean_loss(column) for column in self._filled.T])
+
+    @property
+    def best_expert(self) -> int:
+        return int(np.where(np.isfinite(self._forecasts).any(axis=0), self.expert_losses, np.inf).argmin())
+
+    @cached_property
+    def best_mixture(self) -> np.ndarray:
+        """The fixed weights with the least loss in hindsight."""
+        count, unit = self._filled.shape[1], self.expert_losses.min()
+        start = np.eye(count)[self.best_expert]
+        if not unit > 0:
+            return start
+        forecasts, y = self._filled[self._scored], self._y[self._scored]
+        errors = forecasts - y[:, None]  # weights sum to 1, so a large level cancels here
+
+        def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            error = errors @ weights
+            slope = np.sign(error) / np.maximum(1 - np.abs(error), 1e-12) if self._log_loss else 2 * error
+            return row_losses(y + error, y, self._log_loss).mean() / unit, slope @ errors / (len(y) * unit)
+
+        simplex = {"type": "eq", "fun": lambda w: w.sum() - 1, "jac": np.ones_like}
+        found = minimize(objective, start, jac=True, bounds=[(0, 1)] * count, constraints=simplex, tol=1e-12).x
+        return np.maximum(found, 0) / np.maximum(found, 0).sum()
+
+    @property
+    def best_mixture_loss(self) -> float:
+        return self._mean_loss(self._filled @ self.best_mixture)
+
+    @cached_property
+    def _filled(self) -> np.ndarray:
+        return np.where(np.isnan(self._forecasts), self.predictions[:, None], self._forecasts)
+
+    @cached_property
+    def _scored(self) -> np.ndarray:
+        return np.isfinite(self.predictions) & np.isfinite(self._y)
+
+    def _mean_loss(self, predictions: np.ndarray) -> float:
+        losses = row_losses(predictions[self._scored], self._y[self._scored], self._log_loss)
+        return float(losses.mean()) if len(losses) else np.nan
+
+
+class Aggregator:
+    """EWA over a finite set of forecasts. NaN marks a missing forecast, or a y that is not to be learned.
+
+    `loss` is "squared", or "log" for probabilities of a 0/1 target. By default the rate and the fixed share are tuned
+    online. A `rate` gives the textbook weights exp(-rate * summed loss), and a `share` fixes the part of the weight
+    that is spread evenly after each row.
+
+    >>> y = np.arange(50.0)
+    >>> result = Aggregator().run(np.column_stack([y + 0.1, y + 5]), y)
+    >>> result.best_expert, bool(result.weights[-1, 0] > 0.9)
+    (0, True)
+    """
+
+    def __init__(self, *, loss: str = "squared", rate: float | None = None, share: float | None = None) -> None:
+        self.loss = as_choice("loss", loss, ("squared", "log"))
+        self.rate = None if rate is None else as_positive("rate", rate)
+        self.share = None if share is None else as_positive("share", share, zero=True)
+        if (self.share or 0) > 1:
+            raise ValueError(f"share must lie between 0 and 1, not {share}")
+        self._hedges: Hedges | None = None
+        self._count: int | None = None
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The weights for the next row, if every forecast is there."""
+        if self._hedges is None or self._count is None:
+            raise ValueError("there are no weights before the first row")
+        return combine_forecasts(self._hedges, np.zeros((1, self._count)))[1][0]
+
+    def run(self, forecasts: ArrayLike, y: ArrayLike) -> Aggregate:
+        """Predict and learn the rows of forecasts (n, K) in order, going on from any earlier rows."""
+        table, hedges = self._checked(forecasts)
+        y = as_array("y", y, (len(table),), missing=True)
+        if self.loss == "log" and (wrong := np.flatnonzero((y != 0) & (y != 1) & ~np.isnan(y))).size:
+            raise ValueError(f"the log loss takes the labels 0 and 1, but y[{wrong[0]}] is {y[wrong[0]]:g}")
+        self._hedges, self._count = hedges, table.shape[1]
+        return Aggregate(*combine_forecasts(hedges, table, y), table, y, self.loss == "log")
+
+    def predict_one(self, forecasts: ArrayLike) -> float:
+        table, hedges = self._checked([forecasts])
+        return float(combine_forecasts(hedges, table)[0][0])
+
+    def learn_one(self, forecasts: ArrayLike, y: float) -> None:
+        self.run([forecasts], [y])
+
+    def _checked(self, forecasts: ArrayLike) -> tuple[np.ndarray, Hedges]:
+        table = as_array("forecasts", forecasts, (None, self._count), missing=True)
+        if self.loss == "log" and ((table < 0) | (table > 1)).any():
+            raise ValueError("under the log loss every forecast must be a probability, between 0 and 1")
+        if self._hedges is not None:
+            return table, self._hedges
+        if self.rate is not None:
+            variants = [(False, self.share or 0.0)]
+        else:
+            variants = VARIANTS if self.share is None else [(False, self.share), (True, self.share)]
+        return table, new_hedges(table.shape[1], LOG if self.loss == "log" else SQUARED, variants, self.rate or 0.0)

@@ -1,0 +1,121 @@
+"""Exponential weights whose rate tunes itself: AdaHedge (de Rooij, van Erven, Grunwald and Koolen 2014).
+
+The rate is log K over the summed gap between the weights' mean loss and their mix loss, so it has no unit. Several
+hedges run side by side, and one more weighs them. A hedge on the forecasts' own losses finds the best forecast; one on
+the loss's gradient finds the best mixture. A fixed share returns some weight to every forecast after each row, so that
+the best one may change. A missing forecast is charged the hedge's own loss.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from samplers.toolkit import inline, kernel
+
+SQUARED, LOG = 0, 1
+FADING = -1.0  # stands for the share 1/(rows + 1)
+
+
+class Hedges(NamedTuple):
+    """Row h of each array is one hedge; the last row is the one that weighs the others."""
+
+    loss: int
+    rate: float  # a fixed rate, or 0 to tune it
+    linear: np.ndarray  # whether the hedge sees the gradient
+    shares: np.ndarray
+    regrets: np.ndarray  # weights are proportional to exp(-rate * regrets)
+    gaps: np.ndarray
+    rows: np.ndarray  # (1,)
+
+
+def new_hedges(count: int, loss: int, variants: list[tuple[bool, float]], rate: float = 0.0) -> Hedges:
+    """`variants` lists each hedge's (linear, share)."""
+    linear, shares = (np.array(column) for column in zip(*variants, (False, FADING), strict=True))
+    regrets = np.zeros((len(shares), max(count, len(variants))))
+    return Hedges(loss, rate, linear, shares.astype(float), regrets, np.zeros(len(shares)), np.zeros(1))
+
+
+@inline
+def _loss(kind: int, forecast: float, y: float) -> tuple[float, float]:
+    """The loss and its slope."""
+    if kind == SQUARED:
+        return (forecast - y) ** 2, 2.0 * (forecast - y)
+    given = max(forecast if y > 0.5 else 1.0 - forecast, 1e-12)
+    return -math.log(given), (-1.0 if y > 0.5 else 1.0) / given
+
+
+@inline
+def _rate(hedges: Hedges, h: int, count: int) -> float:
+    return hedges.rate if hedges.rate > 0.0 else math.log(max(count, 2)) / max(hedges.gaps[h], 1e-300)
+
+
+@inline
+def _weigh(hedges: Hedges, h: int, forecasts: np.ndarray, weights: np.ndarray) -> float:
+    """Write hedge h's weights on the forecasts that are there, and return its forecast."""
+    regrets, rate = hedges.regrets[h], _rate(hedges, h, len(forecasts))
+    least, anchor, mass, offset = math.inf, math.nan, 0.0, 0.0
+    for k in range(len(forecasts)):
+        if not math.isnan(forecasts[k]) and regrets[k] < least:
+            least, anchor = regrets[k], forecasts[k]
+    for k in range(len(forecasts)):
+        weights[k] = 0.0 if math.isnan(forecasts[k]) else math.exp(-rate * (regrets[k] - least))
+        mass += weights[k]
+    for k in range(len(forecasts)):
+        if weights[k] > 0.0:
+            weights[k] /= mass
+            offset += weights[k] * (forecasts[k] - anchor)
+    return anchor + offset  # exact where the forecasts agree
+
+
+@inline
+def _learn(hedges: Hedges, h: int, forecasts: np.ndarray, weights: np.ndarray, own: float, y: float, room: np.ndarray) -> None:
+    count, regrets = len(forecasts), hedges.regrets[h]
+    (own_loss, slope), rate = _loss(hedges.loss, own, y), _rate(hedges, h, count)
+    least, mass = math.inf, 0.0
+    for k in range(count):
+        if math.isnan(forecasts[k]):
+            room[k] = 0.0
+        else:
+            room[k] = slope * (forecasts[k] - own) if hedges.linear[h] else _loss(hedges.loss, forecasts[k], y)[0] - own_loss
+        least = min(least, room[k]) if weights[k] > 0.0 else least
+    for k in range(count):
+        mass += weights[k] * math.exp(-rate * (room[k] - least)) if weights[k] > 0.0 else 0.0
+    hedges.gaps[h] += max(math.log(mass) / rate - least, 0.0)
+    rate, least, mass = _rate(hedges, h, count), math.inf, 0.0
+    for k in range(count):
+        regrets[k] += room[k]
+        least = min(least, regrets[k])
+    for k in range(count):
+        regrets[k] -= least
+        mass += math.exp(-rate * regrets[k])
+    share = 1.0 / (hedges.rows[0] + 2.0) if hedges.shares[h] == FADING else hedges.shares[h]
+    for k in range(count if share > 0.0 else 0):
+        regrets[k] = -math.log((1.0 - share) * math.exp(-rate * regrets[k]) / mass + share / count) / rate
+
+
+@kernel
+def run_hedges(hedges: Hedges, forecasts: np.ndarray, y: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> None:
+    """Write each row's prediction and weights, then learn its y unless that is NaN. With no forecast, predict NaN."""
+    top, count = len(hedges.gaps) - 1, forecasts.shape[1]
+    lower, own, upper, room = np.empty((top, count)), np.empty(top), np.empty(top), np.empty(max(top, count))
+    for i in range(len(y)):
+        for h in range(top):
+            own[h] = _weigh(hedges, h, forecasts[i], lower[h])
+        predictions[i] = _weigh(hedges, top, own, upper)
+        for k in range(count):
+            weights[i, k] = 0.0
+            for h in range(top):
+                weights[i, k] += upper[h] * lower[h, k]
+        if not (math.isnan(y[i]) or math.isnan(predictions[i])):
+            for h in range(top):
+                _learn(hedges, h, forecasts[i], lower[h], own[h], y[i], room)
+            _learn(hedges, top, own, upper, predictions[i], y[i], room)
+            hedges.rows[0] += 1.0
+
+
+def combine_forecasts(hedges: Hedges, forecasts: np.ndarray, y: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The predictions (n,) and weights (n, K). With no y, nothing is learned."""
+    predictions, weights = np.empty(len(forecasts)), np.empty(forecasts.shape)
+    run_hedges(hedges, forecasts, np.full(len(forecasts), np.nan) if y is None else y, predictions, weights)
+    return predictions, weights

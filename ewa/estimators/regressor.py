@@ -1,0 +1,61 @@
+"""Continual regression with no settings."""
+
+from collections.abc import Hashable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+
+from ewa.estimators.base import SingleIndexModel
+from ewa.estimators.inputs import checked_numbers
+from samplers.toolkit import as_positive
+
+
+class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
+    """Regression on grouped rows that arrive over time. It learns its scaling, noise and structure from past rows.
+
+    `structure="single"` pins the plain single-index model; "auto" lets EWA weigh it against richer ones. `half_life`,
+    in rows, turns forgetting on. `n_jobs` threads, or a `dask.distributed` client, move the `particles`.
+
+    >>> import ewa
+    >>> theta, tasks = ewa.simulate(tasks=10, rows=60, features=3, rng=0)
+    >>> model = SingleIndexRegressor(random_state=0)
+    >>> losses = [model.learn_task(X, y, task=k).loss for k, (X, y) in enumerate(tasks)]
+    >>> bool(np.abs(np.abs(model.index_) - np.abs(theta)).max() < 0.1)
+    True
+    """
+
+    _binary = False
+
+    def partial_fit(self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None) -> Self:
+        """Learn more rows, in order."""
+        self._learn_table(X, y, tasks)
+        return self
+
+    def predict(self, X: ArrayLike, *, tasks: ArrayLike | None = None) -> np.ndarray:
+        """A task never seen gets what all tasks have in common."""
+        return self._forecast(X, tasks).predictions
+
+    def predict_one(self, x: Any, *, task: Hashable = None) -> float:
+        """One row's prediction; 0 before anything is learned."""
+        return self._forecast_one(x, task, 0.0)
+
+    def predict_interval(self, X: ArrayLike, *, tasks: ArrayLike | None = None, level: float = 0.9) -> np.ndarray:
+        """(n, 2) ends of intervals whose width is tuned online to hold this share of new y."""
+        if as_positive("level", level) >= 1:
+            raise ValueError(f"level must lie between 0 and 1, not {level}")
+        predictions, half_widths = self._forecast(X, tasks, level)
+        return np.column_stack([predictions - half_widths, predictions + half_widths])
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None, *, tasks: ArrayLike | None = None) -> float:
+        """R^2."""
+        return float(r2_score(y, self.predict(X, tasks=tasks), sample_weight=sample_weight))
+
+    def _coded(self, y: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        try:
+            numbers = y.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"y must hold numbers ({error}); for labels use SingleIndexClassifier") from None
+        return checked_numbers("y", numbers), {}
