@@ -44,8 +44,8 @@ def diagnose(arviz: Any, draws: "Draws") -> Diagnosis:
     if (frozen := np.flatnonzero(still.all(axis=1) if draws._sparse else still.any(axis=1))).size:
         ess[still.all(axis=0)] = 0.0
         problems.append(
-            f"Chain {', '.join(map(str, frozen))} never moved (frozen). Check that the loss is finite around the start, "
-            "lower the rate, or try method='slice'."
+            f"Chain {', '.join(map(str, frozen))} never moved (frozen). Check that the loss is finite around the "
+            "start, lower the rate, or try method='slice'."
         )
     judged = np.isfinite(ess) & ~np.isnan(rhat)
     if draws._sparse:

@@ -13,13 +13,14 @@ from samplers.losses.energy import Energy, Term, make_term, term_energy
 from samplers.moves.shape import Shape
 from samplers.priors.laws import Prior, as_prior
 from samplers.results.cloud import Cloud
-from samplers.smc.tempering import Change, Particles, Stage, from_prior, temper
+from samplers.smc.tempering import Change, Particles, Stage, from_prior, safe_advance, temper
 from samplers.smc.weights import resample
 
 if TYPE_CHECKING:
     from samplers.posterior import GibbsPosterior
 
 _FAR = 12.0  # a change in energy with this spread takes about as many stages as starting from the prior
+_MUCH_WIDER = 0.2  # each stage towards a wider law misses a little of its tails, so many such stages are avoided
 
 
 class SMC:
@@ -85,7 +86,7 @@ class SMC:
     def retarget(self, posterior: "GibbsPosterior") -> None:
         """Temper from the present target to `posterior`, which has the same prior.
 
-        It starts from the prior instead when the new target is far away, or may allow points that the old one forbids.
+        It starts from the prior instead if the new target is far away or much wider, or may allow forbidden points.
         """
         if getattr(posterior, "prior", None) != self.prior:
             raise ValueError(f"retarget needs a GibbsPosterior with the same prior, {self.prior!r}")
@@ -94,7 +95,8 @@ class SMC:
         if old.terms:
             alive = np.isfinite(first) & np.isfinite(particles.log_weights)
             first[alive] -= particles.energy[alive]
-            if particles.met_forbidden or not alive.any() or first[alive].std() > _FAR:
+            far = not alive.any() or first[alive].std() > _FAR or safe_advance(first[alive]) < _MUCH_WIDER
+            if far or particles.met_forbidden:
                 rng = np.random.default_rng(particles.stream.ravel())
                 old, particles = Energy(), from_prior(self.prior, len(first), rng)
                 first = new.evaluate_many(particles.points, self._threads)

@@ -36,7 +36,7 @@ class _Scan(NamedTuple):
 
 @inline
 def _pass(scan: _Scan, features: np.ndarray, y: np.ndarray, powers: np.ndarray, sums: Any) -> None:
-    """Write the powers after these rows. sums[3 i ...] are the weights' sum and squares before row i, and its forecast."""
+    """Write the powers after these rows. sums[3 i:] has the weights' sum and squares at row i, and its forecast."""
     dim, rate = len(scan.size), scan.rate / math.log(2.0)
     for k in range(3 * len(y) + 2):
         sums[k] = 0.0
@@ -60,7 +60,7 @@ def _pass(scan: _Scan, features: np.ndarray, y: np.ndarray, powers: np.ndarray, 
 
 @kernel
 def _scan(scan: _Scan, features: np.ndarray, y: np.ndarray, predictions: np.ndarray) -> int:
-    """Predict and learn rows up to the first that needs tempering, which is predicted only. Returns the rows learned."""
+    """Predict and learn rows up to the first that needs tempering, which is only predicted. Returns their count."""
     count, powers, done = len(scan.powers), np.empty_like(scan.powers), 0
     sums = scratch(powers, 3, 33)
     while done < len(y):

@@ -27,6 +27,7 @@ MAX_STAGES = 2000
 # The correlation with their starts at which particles have moved enough. The proposal is fitted to those starts, so
 # what is left of them biases the log evidence upwards.
 _FORGOTTEN = 0.05
+_WIDENING = 1.0  # the most that a stage towards a wider law adds to a log weight
 
 
 class Particles(NamedTuple):
@@ -98,11 +99,12 @@ def temper(
     while level < 1.0:
         met_forbidden = met_forbidden or bool(difference.max() == np.inf)
         room = 1.0 - level
-        advance, log_factor, ess = reweight(log_weights, difference, room)
+        reach = min(room, safe_advance(difference)) if change.replaces and change.old.terms else room
+        advance, log_factor, ess = reweight(log_weights, difference, reach)
         level, log_evidence, moves = 1.0 if advance == room else level + advance, log_evidence + log_factor, 0
         if ess == 0:
             raise ValueError(
-                f"the loss is +inf at all {len(points)} particles: use more particles, a smaller prior, or MCMC with init"
+                f"the loss is +inf at all {len(points)} particles: use more, a smaller prior, or MCMC with init"
             )
         if len(stages) == MAX_STAGES:
             raise ValueError(
@@ -128,6 +130,19 @@ def temper(
             log_weights[:] = -math.log(len(points))
         stages.append(Stage(level, ess, moves))
     return Particles(points, log_weights, base + difference, log_evidence, shape, step, stream, met_forbidden), stages
+
+
+def safe_advance(difference: np.ndarray) -> float:
+    """Towards a wider law, the largest weights lie where no particle is, and the ESS does not show it.
+
+    The change in energy then has a long lower tail, which limits the step instead.
+    """
+    centred = difference[np.isfinite(difference)]
+    centred = centred - centred.mean() if len(centred) else centred
+    if not len(centred) or not centred.min() < 0:
+        return math.inf
+    scaled = centred / np.abs(centred).max()
+    return -_WIDENING / centred.min() if np.mean(scaled**3) < -0.6 * np.mean(scaled**2) ** 1.5 else math.inf
 
 
 def _tempered(base: np.ndarray, difference: np.ndarray, level: float) -> np.ndarray:

@@ -5,7 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from ewa.tables import TableError, encode, infer_schema, limits, read_table
+from ewa import limits
+from ewa.tables import TableError, encode, infer_schema, read_table
 
 CLEAN = """shop,day,colour,price,visits,sales
 Köln,2024-01-05,red,1234.5,3,10.25

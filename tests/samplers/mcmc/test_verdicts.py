@@ -1,0 +1,45 @@
+"""What `diagnose` says of real runs."""
+
+import numba
+import numpy as np
+import pytest
+
+from samplers import GibbsPosterior, L1Ball, MixingWarning, QuadraticLoss, SparseL1Sphere
+
+
+@numba.njit
+def two_wells(x):
+    return min((x[0] - 0.6) ** 2, (x[0] + 0.6) ** 2) + x[1] ** 2
+
+
+@pytest.mark.parametrize("method", ["auto", "metropolis", "hmc"])
+def test_the_defaults_converge_on_an_easy_target(method):
+    posterior = GibbsPosterior(L1Ball(5), QuadraticLoss(np.eye(5) + 0.5, np.linspace(-0.3, 0.5, 5)), 100.0)
+    assert posterior.sample(method=method, rng=0).diagnose().problems == []
+
+
+@pytest.mark.filterwarnings("ignore::samplers.MixingWarning")
+def test_ensembles_in_separate_modes_are_compared_with_each_other():
+    posterior, init = GibbsPosterior(L1Ball(2), two_wells, 1e4), [[0.6, 0], [0.6, 0], [-0.6, 0], [-0.6, 0]]
+    draws = posterior.sample(256, method="emcee", init=init, rng=0)
+    shares = (draws.values[..., 0] > 0).mean(axis=1)
+    assert not draws.diagnose().converged or np.ptp(shares) < 0.2
+
+
+@pytest.mark.filterwarnings("ignore::samplers.MixingWarning")
+@pytest.mark.parametrize("method", ["metropolis", "slice", "emcee"])
+def test_two_modes_are_weighed_or_reported(method):
+    draws = GibbsPosterior(L1Ball(2), two_wells, 1e4).sample(method=method, rng=0)
+    assert not draws.diagnose().converged or (draws.values[..., 0] > 0).mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_chain_that_cannot_move():
+    posterior = GibbsPosterior(L1Ball(2), numba.njit(lambda x: 0.0 if x[0] == 0.25 and x[1] == 0.25 else np.inf))
+    with pytest.warns(MixingWarning):
+        draws = posterior.sample(100, method="metropolis", init=[0.25, 0.25], rng=0)
+    assert "never moved" in draws.diagnose().problems[0]
+
+
+def test_unused_coordinates_of_a_sparse_index_are_no_problem():
+    posterior = GibbsPosterior(SparseL1Sphere(10), QuadraticLoss(np.eye(10), [0.6, -0.4] + [0] * 8), 500.0)
+    assert posterior.sample(rng=0).diagnose().problems == []

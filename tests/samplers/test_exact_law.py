@@ -1,0 +1,182 @@
+"""One test of the law, for every method, prior and kind of loss.
+
+The reference is importance sampling from the prior, in NumPy. The tolerance is five Monte Carlo standard errors, and a
+sampler whose error is large fails too.
+"""
+
+from functools import cache
+from itertools import islice, product
+
+import numba
+import numpy as np
+import pytest
+
+from samplers import (
+    EmpiricalRisk,
+    Gaussian,
+    GibbsPosterior,
+    L1Sphere,
+    Loss,
+    QuadraticLoss,
+    SparseL1Sphere,
+    WeightedL1Ball,
+)
+from tests import naive
+
+PRIORS = {
+    "ball": WeightedL1Ball([1.0, 2.0, 0.5], 1.5),
+    "sphere": L1Sphere(3, 1.5),
+    "gaussian": Gaussian([0.2, -0.1, 0.0], [0.3, 0.6, 1.0]),
+    "sparse": SparseL1Sphere(3),
+}
+X = np.array([[1.0, 0.5, 0.0], [0.0, 1.0, -0.5], [0.7, 0.0, 0.6], [1.0, -1.0, 0.2]])
+Y, QUANTILE, RATE = np.array([0.8, 0.1, 0.5, 0.3]), 0.85, 8.0
+A, B = X.T @ X / 4, Y @ X / 4
+SADDLE = A - 0.3 * np.diag([0.0, 3.0, 0.0])
+
+
+def pinball(prediction, y):
+    return naive.LOSSES["pinball"](prediction, y, QUANTILE)
+
+
+def skewed(points):
+    return pinball(points @ X.T, Y).mean(axis=-1)
+
+
+def loss_of_data(x, data):
+    total = 0.0
+    for i in range(4):
+        error = data[1][i] - data[0][i, 0] * x[0] - data[0][i, 1] * x[1] - data[0][i, 2] * x[2]
+        total += max(QUANTILE * error, (QUANTILE - 1) * error)
+    return total / 4
+
+
+def gradient_of_data(x, data):
+    gradient = np.zeros(3)
+    for i in range(4):
+        error = data[1][i] - data[0][i, 0] * x[0] - data[0][i, 1] * x[1] - data[0][i, 2] * x[2]
+        for j in range(3):
+            gradient[j] += ((error < 0) - QUANTILE) * data[0][i, j] / 4
+    return gradient
+
+
+jitted_loss, jitted_gradient = numba.njit(loss_of_data), numba.njit(gradient_of_data)
+
+
+class Batch:
+    evaluate_many = staticmethod(skewed)
+
+
+# Each kind of loss: its arguments, and the same loss in NumPy.
+LOSSES = {
+    "python": ({"loss": lambda x: jitted_loss(x, (X, Y)), "gradient": lambda x: jitted_gradient(x, (X, Y))}, skewed),
+    "numba": (
+        {
+            "loss": numba.njit(lambda x: jitted_loss(x, (X, Y))),
+            "gradient": numba.njit(lambda x: jitted_gradient(x, (X, Y))),
+        },
+        skewed,
+    ),
+    "numba-data": ({"loss": jitted_loss, "gradient": jitted_gradient, "data": (X, Y)}, skewed),
+    "risk": ({"loss": EmpiricalRisk(X, Y, Loss("pinball", QUANTILE))}, skewed),
+    "own-risk": ({"loss": EmpiricalRisk(X, Y, pinball)}, skewed),
+    "batch": ({"loss": Batch()}, skewed),
+    "quadratic": ({"loss": QuadraticLoss(A, B)}, lambda x: (x @ A * x).sum(axis=-1) / 2 - x @ B),
+    "saddle": ({"loss": QuadraticLoss(SADDLE, B)}, lambda x: (x @ SADDLE * x).sum(axis=-1) / 2 - x @ B),
+}
+SLOW = ("python", "own-risk", "batch")  # the moves cannot tell these from the rest, so one prior is enough
+
+
+def suits(method, prior, loss):
+    if prior == "sparse" and method in ("slice", "hmc", "emcee"):
+        return False
+    if loss == "saddle":
+        return prior == "ball"
+    return (method, loss) != ("hmc", "batch") and (loss not in SLOW or prior == "ball" or method in ("auto", "smc"))
+
+
+def statistics(x):
+    a, b, c = np.moveaxis(x, -1, 0)
+    return np.stack([a, b, c, a * a, b * b, c * c, a * b, b * c, abs(x) @ [1, 2, 0.5], (x != 0).sum(axis=-1)], axis=-1)
+
+
+@cache
+def reference(prior, twin):
+    """The statistics' means, errors and spreads, then the log evidence and its error."""
+    x = naive.prior_draws(PRIORS[prior], 500_000, np.random.default_rng(0))
+    (weights, log_evidence), values = naive.gibbs(RATE * twin(x)), statistics(x)
+    squares = (values - (mean := weights @ values)) ** 2
+    return mean, np.sqrt(weights**2 @ squares), np.sqrt(weights @ squares), log_evidence, np.sqrt(weights @ weights)
+
+
+def assert_law(replicates, prior, loss):
+    mean, error, spread, *_ = reference(prior, LOSSES[loss][1])
+    naive.assert_mean(replicates, mean, error + 1e-9, largest_error=0.06 * spread + 1e-8)
+
+
+def posterior_of(prior, loss):
+    return GibbsPosterior(PRIORS[prior], rate=RATE, **LOSSES[loss][0])
+
+
+def cases(*methods):
+    return [case for case in product(methods, PRIORS, LOSSES) if suits(*case)]
+
+
+@pytest.mark.parametrize(("method", "prior", "loss"), cases("auto", "metropolis", "slice", "hmc", "emcee"))
+def test_chains(method, prior, loss):
+    length = 512 if loss in SLOW else 1024 if method == "emcee" else 8192
+    draws = posterior_of(prior, loss).sample(length, method=method, rng=1, threads=1)
+    assert_law(naive.batch_means(statistics(draws.values)), prior, loss)
+    assert PRIORS[prior].contains(draws.values).all()
+    np.testing.assert_allclose(draws.energy, RATE * LOSSES[loss][1](draws.values), atol=1e-9)
+
+
+@pytest.mark.parametrize(("method", "prior", "loss"), cases("smc"))
+def test_particles(method, prior, loss):
+    posterior, particles = posterior_of(prior, loss), 256 if loss in SLOW else 1024
+    clouds = [posterior.sample_smc(particles, rng=seed, threads=1) for seed in range(24)]
+    assert_law([cloud.weights @ statistics(cloud.values) for cloud in clouds], prior, loss)
+    *_, log_evidence, error = reference(prior, LOSSES[loss][1])
+    naive.assert_mean([np.exp(cloud.log_evidence - log_evidence) for cloud in clouds], 1, error, largest_error=0.05)
+
+
+@pytest.mark.parametrize(("prior", "loss"), list(product(PRIORS, ["numba", "quadratic"])))
+def test_stream(prior, loss):
+    x = np.array(list(islice(posterior_of(prior, loss).stream(1), 16_000)))
+    assert_law(naive.batch_means(statistics(x[None]), 32), prior, loss)
+
+
+def test_quadratic_losses_take_their_own_paths():
+    assert posterior_of("gaussian", "quadratic").sample(8).method == "exact"
+    assert posterior_of("ball", "quadratic").sample(8).method == "slice"
+
+
+def test_the_test_fails_a_biased_move(monkeypatch):
+    import emcee
+
+    class Biased(emcee.moves.DEMove):
+        """With a Hastings factor that a symmetric proposal must not have."""
+
+        def get_proposal(self, old, others, random):
+            new, factors = super().get_proposal(old, others, random)
+            return new, factors + np.log(abs(new).sum(axis=1) / abs(old).sum(axis=1))
+
+    monkeypatch.setattr(emcee.moves, "DEMove", Biased)
+    with pytest.raises(AssertionError, match="biased"):
+        test_chains("emcee", "ball", "numba")
+
+
+def test_the_test_fails_frozen_chains():
+    x = posterior_of("ball", "numba").sample(1, chains=32, rng=1).values
+    with pytest.raises(AssertionError, match="too noisy"):
+        assert_law(statistics(x[:, 0]), "ball", "numba")
+
+
+@pytest.mark.parametrize(
+    ("method", "prior", "loss", "message"),
+    [(method, "sparse", "numba", "use 'metropolis'") for method in ("slice", "hmc", "emcee")]
+    + [("hmc", "ball", "batch", "needs a gradient"), ("nuts", "ball", "numba", "method must be one of")],
+)
+def test_an_unsuitable_method_says_so(method, prior, loss, message):
+    with pytest.raises(ValueError, match=message):
+        posterior_of(prior, loss).sample(method=method)
