@@ -3,8 +3,9 @@
 Names load on first use, so that the command line starts at once.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ewa.lazy import lazy_names
 
 if TYPE_CHECKING:
     from ewa.aggregation.aggregator import Aggregator
@@ -45,14 +46,7 @@ _HOMES = {
     "simulate": "simulation",
 }
 
-
-def __getattr__(name: str) -> Any:
-    if name in ("plots", "theory"):
-        return import_module(f"ewa.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'ewa' has no attribute {name!r}")
-    globals()[name] = value = getattr(import_module(f"ewa.{_HOMES[name]}"), name)
-    return value
+__getattr__ = lazy_names(__name__, _HOMES, ("plots", "theory"))
 
 
 def __dir__() -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class Spread:
             reached = np.cumsum(rows[sent:])
             ends = sent + 1 + np.searchsorted(reached, reached[-1] * np.arange(1, len(workers) + 1) / len(workers))
             bounds = np.unique([sent, *np.minimum(ends, len(rows))]).tolist()
-            self._pieces += [(first, end, None) for first, end in zip(bounds, bounds[1:], strict=False)]
+            self._pieces += [(first, end, None) for first, end in pairwise(bounds)]
         for k, (first, end, future) in enumerate(self._pieces):
             if end <= len(rows) and (future is None or future.status != "finished"):  # new, or lost with its worker
                 place = [workers[k % len(workers)]]

@@ -1,4 +1,4 @@
-"""The sizes past which a table is refused, each checked before the memory is asked for."""
+"""The sizes past which a table or an estimator's input is refused, each checked before the memory is asked for."""
 
 MAX_BYTES = 2 * 1024**3
 MAX_COLUMNS = 20_000

@@ -69,7 +69,9 @@ def _weigh(hedges: Hedges, h: int, forecasts: np.ndarray, weights: np.ndarray) -
 
 
 @inline
-def _learn(hedges: Hedges, h: int, forecasts: np.ndarray, weights: np.ndarray, own: float, y: float, room: np.ndarray) -> None:
+def _learn(
+    hedges: Hedges, h: int, forecasts: np.ndarray, weights: np.ndarray, own: float, y: float, room: np.ndarray
+) -> None:
     count, regrets = len(forecasts), hedges.regrets[h]
     (own_loss, slope), rate = _loss(hedges.loss, own, y), _rate(hedges, h, count)
     least, mass = math.inf, 0.0
@@ -77,7 +79,9 @@ def _learn(hedges: Hedges, h: int, forecasts: np.ndarray, weights: np.ndarray, o
         if math.isnan(forecasts[k]):
             room[k] = 0.0
         else:
-            room[k] = slope * (forecasts[k] - own) if hedges.linear[h] else _loss(hedges.loss, forecasts[k], y)[0] - own_loss
+            room[k] = (
+                slope * (forecasts[k] - own) if hedges.linear[h] else _loss(hedges.loss, forecasts[k], y)[0] - own_loss
+            )
         least = min(least, room[k]) if weights[k] > 0.0 else least
     for k in range(count):
         mass += weights[k] * math.exp(-rate * (room[k] - least)) if weights[k] > 0.0 else 0.0
@@ -95,7 +99,9 @@ def _learn(hedges: Hedges, h: int, forecasts: np.ndarray, weights: np.ndarray, o
 
 
 @kernel
-def run_hedges(hedges: Hedges, forecasts: np.ndarray, y: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> None:
+def run_hedges(
+    hedges: Hedges, forecasts: np.ndarray, y: np.ndarray, predictions: np.ndarray, weights: np.ndarray
+) -> None:
     """Write each row's prediction and weights, then learn its y unless that is NaN. With no forecast, predict NaN."""
     top, count = len(hedges.gaps) - 1, forecasts.shape[1]
     lower, own, upper, room = np.empty((top, count)), np.empty(top), np.empty(top), np.empty(max(top, count))
@@ -114,7 +120,9 @@ def run_hedges(hedges: Hedges, forecasts: np.ndarray, y: np.ndarray, predictions
             hedges.rows[0] += 1.0
 
 
-def combine_forecasts(hedges: Hedges, forecasts: np.ndarray, y: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def combine_forecasts(
+    hedges: Hedges, forecasts: np.ndarray, y: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The predictions (n,) and weights (n, K). With no y, nothing is learned."""
     predictions, weights = np.empty(len(forecasts)), np.empty(forecasts.shape)
     run_hedges(hedges, forecasts, np.full(len(forecasts), np.nan) if y is None else y, predictions, weights)

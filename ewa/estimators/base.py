@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ewa.estimators.inputs import MAX_FEATURES, as_label, as_labels, by_name, checked_numbers, named_row
+from ewa.estimators.inputs import as_label, as_labels, by_name, checked_numbers, named_row
+from ewa.limits import MAX_FEATURES
 from ewa.model import readout
 from ewa.model.engine import Engine, Forecasts
 from ewa.model.sampled import Resources
@@ -30,6 +31,7 @@ class SingleIndexModel(TransformerMixin, BaseEstimator):
     """
 
     _binary: ClassVar[bool]
+    _run: dict[str, Any]  # set by `ewa run`, and saved with the model
     # With scikit-learn's metadata routing on, `tasks` reaches every method without being asked for.
     __metadata_request__fit: ClassVar = {"tasks": True}
     __metadata_request__partial_fit: ClassVar = {"tasks": True}
@@ -64,7 +66,7 @@ class SingleIndexModel(TransformerMixin, BaseEstimator):
         if task is None and self.__sklearn_is_fitted__() and None in self._engine.history.codes:
             message = "learn_task without a label goes on with the one unnamed task; pass task= to keep tasks apart"
             warnings.warn(message, stacklevel=2)
-        coded, predictions = self._learn_table(X, y, as_label(task), one_task=True)
+        coded, (predictions, _) = self._learn_table(X, y, as_label(task), one_task=True)
         return TaskResult(self._oriented(predictions), float(row_losses(predictions, coded, self._binary).mean()))
 
     def learn_one(self, x: Any, y: Any, *, task: Hashable = None) -> None:
@@ -151,6 +153,10 @@ class SingleIndexModel(TransformerMixin, BaseEstimator):
     def _oriented(self, predictions: np.ndarray) -> np.ndarray:
         return predictions
 
+    def _links(self, labels: Iterable[Hashable], points: int = 60) -> Iterator[readout.Link]:
+        for link in readout.read_links(self._fitted(), labels, points):
+            yield link._replace(**{part: self._oriented(getattr(link, part)) for part in ("mean", "low", "high", "y")})
+
     def _fitted(self) -> Engine:
         check_is_fitted(self)
         return self._engine
@@ -180,7 +186,7 @@ class SingleIndexModel(TransformerMixin, BaseEstimator):
         row, label = self._row(x)[0], as_label(task)
         return float(self._engine.predict(row, [label]).predictions[0]) if self.__sklearn_is_fitted__() else default
 
-    def _learn_table(self, X: Any, y: Any, tasks: Any, *, one_task: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    def _learn_table(self, X: Any, y: Any, tasks: Any, *, one_task: bool = False) -> tuple[np.ndarray, Forecasts]:
         probe = copy.copy(self)  # scikit-learn's check records the columns, and a later check may still fail
         X = by_name(X, getattr(self, "feature_names_in_", None))
         if np.ndim(y) == 1 and np.asarray(y).dtype.kind == "f":
@@ -191,12 +197,12 @@ class SingleIndexModel(TransformerMixin, BaseEstimator):
         return self._learn(checked_numbers("X", X, names), y, labels, names)
 
     def _learn(self, X: np.ndarray, y: np.ndarray, labels: list[Hashable], names: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Returns y as coded, and its predictions."""
+        """Returns y as coded, and its forecasts."""
         (coded, attributes), resources = self._coded(y), self._resources()
         if not self.__sklearn_is_fitted__():
             self._start(X.shape[1], names)
         vars(self).update(attributes)
-        return coded, self._engine.learn(X, coded, labels, resources).predictions
+        return coded, self._engine.learn(X, coded, labels, resources)
 
     def _start(self, features: int, names: Any) -> None:
         single = as_choice("structure", self.structure, ("auto", "single")) == "single"

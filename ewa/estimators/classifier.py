@@ -90,6 +90,6 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
         return (y != labels[0]).astype(np.float64), {"classes_": classes, "_labels": labels}
 
     def _oriented(self, predictions: np.ndarray) -> np.ndarray:
-        """From the probability of not being the first label seen, that of `classes_[1]`. A lone label 1 counts as it."""
+        """Turn probabilities of not being the first label seen into those of `classes_[1]`, or of a lone 1."""
         first = self._labels[0]
         return 1 - predictions if first == (self.classes_[1] if len(self.classes_) == 2 else 1) else predictions

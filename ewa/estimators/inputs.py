@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-MAX_FEATURES = 2000
 _LARGEST = 1e150  # beyond it, squares overflow
 
 

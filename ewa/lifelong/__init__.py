@@ -1,1 +1,1 @@
-"""Algorithm 1 (EWA-LL), and its theory."""
+"""Algorithm 1 (EWA-LL)."""

@@ -97,14 +97,19 @@ class Engine:
     def refresh(self, resources: Resources, *, final: bool = False) -> None:
         span = self.half_life or np.inf
         challenge = self.seen - self.challenged >= min(max(self.challenged, 16), max(2 * span, 64))
-        resample = final or challenge or len(self.history) <= 4096 or self.seen - self.resampled > min(self.seen / 4, span)
+        resample = (
+            final or challenge or len(self.history) <= 4096 or self.seen - self.resampled > min(self.seen / 4, span)
+        )
         with one_blas_thread():
             self._forget()
             self.scaling = fit_scaling(self.history.X.values, self.history.y.values, self._row_weights(), self.binary)
             rng = np.random.default_rng([self.seed, self.seen])
             Refresh(self.past(), self.structures, self.samples, resources, rng, resample, challenge).run(self.names)
         self.refreshed = self.seen
-        self.resampled, self.challenged = (self.seen if resample else self.resampled), (self.seen if challenge else self.challenged)
+        self.resampled, self.challenged = (
+            (self.seen if resample else self.resampled),
+            (self.seen if challenge else self.challenged),
+        )
 
     def _next_refresh(self) -> int:
         gap = self.refreshed // (8 if self.refreshed < 50_000 else 3)
@@ -115,7 +120,9 @@ class Engine:
         standardised = self._standardised(y)
         moments = {name: structure.learn(self.history, standardised) for name, structure in self.structures.items()}
         predictions, deviations, _ = self._mix(moments, y)
-        half_widths = deviations * intervals.multiple(self.multiples, 0.9) if not self.scaling.y_scale else np.empty(len(y))
+        half_widths = (
+            deviations * intervals.multiple(self.multiples, 0.9) if not self.scaling.y_scale else np.empty(len(y))
+        )
         if self.scaling.y_scale:
             intervals.track(self.multiples, y - predictions, deviations, half_widths)
         self.seen += len(y)

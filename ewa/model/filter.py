@@ -45,7 +45,9 @@ def state_width(local: int, features: int) -> int:
 @kernel
 def _room(design: Design, features: int) -> _Room:
     width = state_width(len(design.local), features)
-    return _Room(np.zeros(len(design.columns)), np.zeros(features), np.zeros(width), np.zeros((len(design.local), width)))
+    return _Room(
+        np.zeros(len(design.columns)), np.zeros(features), np.zeros(width), np.zeros((len(design.local), width))
+    )
 
 
 @inline
@@ -81,7 +83,9 @@ def _write(state: np.ndarray, line: np.ndarray, last: int, response: float, vari
 
 
 @lean_kernel
-def _rebuild(design: Design, rows: Rows, sites: np.ndarray, task: int, count: int, room: _Room, state: np.ndarray) -> None:
+def _rebuild(
+    design: Design, rows: Rows, sites: np.ndarray, task: int, count: int, room: _Room, state: np.ndarray
+) -> None:
     """The state after a task's first `count` rows."""
     _reset(design, state)
     i = rows.tasks[task, FIRST] if count else 0
@@ -224,7 +228,12 @@ def deviations(design: Design, model: Filter, rows: Rows) -> Deviations:
     local, size, tasks = len(design.local), len(model.mean), len(rows.tasks)
     room, deviation = _room(design, size), np.empty(local)
     found = Deviations(
-        np.empty((tasks, local)), np.empty(len(rows.X)), np.zeros(local), np.zeros(local), np.zeros(tasks), np.zeros(tasks)
+        np.empty((tasks, local)),
+        np.empty(len(rows.X)),
+        np.zeros(local),
+        np.zeros(local),
+        np.zeros(tasks),
+        np.zeros(tasks),
     )
     for task in range(tasks):
         count, scale = rows.tasks[task, COUNT], _task_scale(model, task)

@@ -60,7 +60,9 @@ def _sum_tasks(thetas: np.ndarray, data: Any, ridge: np.ndarray, noise: float, o
 
 
 @lean_kernel
-def _finish(statistics: np.ndarray, tasks: int, local: np.ndarray, common: np.ndarray, noise: float, out: np.ndarray) -> None:
+def _finish(
+    statistics: np.ndarray, tasks: int, local: np.ndarray, common: np.ndarray, noise: float, out: np.ndarray
+) -> None:
     gram, vector = scratch(out, _SIZE, _SIZE), scratch(out, _SIZE, 1)
     for block in range(len(statistics)):
         sums = view(statistics[block], 0)
@@ -111,7 +113,10 @@ class IndexLoss:
         rounding = 6e-8 * (weights @ y**2 / len(y) + weights.mean() * (local + common).sum()) * math.sqrt(RUN * len(y))
         dtype = np.float32 if rounding < 0.05 * noise else np.float64
         X = scaling.standardised(past.history.X.values)[:, scaling.indexed].astype(dtype)[order]
-        counts, covariance = past.history.tasks.values[:, COUNT].copy(), scaling.covariance[np.ix_(*[scaling.indexed] * 2)]
+        counts, covariance = (
+            past.history.tasks.values[:, COUNT].copy(),
+            scaling.covariance[np.ix_(*[scaling.indexed] * 2)],
+        )
         data = (np.ascontiguousarray(X), y.astype(dtype), weights.astype(dtype), counts)
         return cls(*data, covariance, noise / local, noise / common, noise, None if client is None else Spread(client))
 

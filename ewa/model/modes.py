@@ -26,7 +26,9 @@ def improve(structure: Structure, past: Past, coefficients: np.ndarray, free: np
     gram, log_det = kernels.common_system(structure.design, structure.filter, past.history.rows, coefficients)
     before = structure.integrate(gram, log_det)[2] + index_penalty(structure)
     used = np.concatenate([np.arange(size), *(size + k * dim + free for k in range(count))])
-    precision = gram[np.ix_(used, used)] + np.diag(np.concatenate([ridge, np.full(count * len(free), 0.5 * dim * noise)]))
+    precision = gram[np.ix_(used, used)] + np.diag(
+        np.concatenate([ridge, np.full(count * len(free), 0.5 * dim * noise)])
+    )
     pull = -gram[used, -1]
     pull[size:] -= 0.5 * dim * noise * thetas[:, free].ravel()
     for k, normal in enumerate((thetas @ past.scaling.covariance)[:, free]):  # hold each index's variance

@@ -1,6 +1,6 @@
 """Reading the single index and its links off an engine, and making room in one for new features."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from ewa.blas import one_blas_thread
 from ewa.growing import Growing
 from ewa.model.design import Design
 from ewa.model.engine import Engine
-from ewa.model.history import TASK, History
+from ewa.model.history import COUNT, TASK, History
 from ewa.model.index_loss import IndexLoss
 from ewa.model.sampled import index_prior
 from samplers import GibbsPosterior
@@ -82,24 +82,30 @@ class Link(NamedTuple):
     y: np.ndarray
 
 
-def read_link(engine: Engine, label: Hashable) -> Link:
-    """The link of a remembered task under the single-index structure. For a 0/1 target it is a probability."""
+def read_links(engine: Engine, labels: Iterable[Hashable], points: int = 60) -> Iterator[Link]:
+    """The links of remembered tasks under the single-index structure. For a 0/1 target they are probabilities."""
     structure, scaling, history = engine.structures[shown_structure(engine)], engine.scaling, engine.history
-    rows = np.flatnonzero(history.links.values[:, TASK] == history.codes[label])
-    theta, shown = structure.design.thetas[0], read_index(engine).weights[scaling.columns]
-    index, sign = scaling.standardised(history.X.values[rows]) @ theta, -1.0 if theta @ shown < 0 else 1.0
-    # The task alone, with its index as its only feature.
-    alone, one = History.empty(1), np.ones(1)
-    alone.append(index[:, None], history.y.values[rows], [0] * len(rows))
+    theta, shown, one = structure.design.thetas[0], read_index(engine).weights[scaling.columns], np.ones(1)
+    sign, order = -1.0 if theta @ shown < 0 else 1.0, np.argsort(history.links.values[:, TASK], kind="stable")
+    bounds = np.append(0, np.cumsum(history.tasks.values[:, COUNT]))
     design = Design(np.zeros(1, np.int64), -np.inf * one, np.inf * one, 0 * one, one, one[None], *structure.design[-2:])
-    sites, nothing = Growing(structure.sites.values[rows]), Growing(np.empty((0, 0, 0)))
-    view = replace(structure, design=design, sites=sites, states=nothing, binary=False)
-    view.rebuild_states(alone)
-    grid = np.linspace(min(index.min(), -1.0), max(index.max(), 1.0), 60)
-    mean, variance = view.predict(alone, grid[:, None], np.zeros(len(grid), np.int64)).T
-    band = mean + 1.645 * np.sqrt(np.maximum(variance - structure.noise, 0)) * np.array([[0], [-1], [1]])
-    band = expit(band) if engine.binary else scaling.y_centre + scaling.y_scale * band
-    return Link(sign * grid, *band, sign * index, history.y.values[rows])
+    for label in labels:
+        if label not in history.codes:
+            raise ValueError(f"the model remembers no task {label!r}")
+        rows = order[bounds[history.codes[label]] : bounds[history.codes[label] + 1]]
+        index = scaling.standardised(history.X.values[rows]) @ theta
+        # The task alone, with its index as its only feature.
+        alone = History.empty(1)
+        alone.append(index[:, None], history.y.values[rows], [0] * len(rows))
+        sites, nothing = Growing(structure.sites.values[rows]), Growing(np.empty((0, 0, 0)))
+        fresh = Growing(np.zeros((1, 2)))
+        view = replace(structure, design=design, sites=sites, states=nothing, misfits=fresh, binary=False)
+        view.rebuild_states(alone)
+        grid = np.linspace(min(index.min(), -1.0), max(index.max(), 1.0), points)
+        mean, variance = view.predict(alone, grid[:, None], np.zeros(len(grid), np.int64)).T
+        band = mean + 1.645 * np.sqrt(np.maximum(variance - structure.noise, 0)) * np.array([[0], [-1], [1]])
+        mean, low, high = expit(band) if engine.binary else scaling.y_centre + scaling.y_scale * band
+        yield Link(sign * grid, mean, low, high, sign * index, history.y.values[rows])
 
 
 def widen(engine: Engine, places: np.ndarray, features: int) -> None:

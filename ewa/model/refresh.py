@@ -28,7 +28,7 @@ class Refresh:
     challenge: bool  # whether to try new starting points against the present indices
 
     def run(self, names: list[str]) -> None:
-        past, rows, dim = self.past, self.past.weights.sum(), len(self.past.scaling.indexed)
+        rows, dim = self.past.weights.sum(), len(self.past.scaling.indexed)
         for structure in self.structures.values():
             self._set_sites(structure)
         fits: dict[str, Deviations] = {}
@@ -105,7 +105,10 @@ class Refresh:
         if len(contenders) > 1 and contenders[0][0].binary:
             # Deviances of a 0/1 target only compare on the same sites, so they are compared on the first's.
             results = [self._climb(structure, free, rounds) for structure, rounds in contenders]
-            results = [(self._deviance_on(one, contenders[0][0]), r[1]) for (one, _), r in zip(contenders, results, strict=True)]
+            results = [
+                (self._deviance_on(one, contenders[0][0]), r[1])
+                for (one, _), r in zip(contenders, results, strict=True)
+            ]
         else:
             results = [self._climb(structure, free, rounds) for structure, rounds in contenders]
         best = min(range(len(results)), key=lambda k: results[k][0])

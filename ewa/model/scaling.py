@@ -37,7 +37,9 @@ def fit_scaling(X: np.ndarray, y: np.ndarray, weights: np.ndarray, binary: bool)
     columns = np.flatnonzero(_varies(least, most))
     least, most, values = least[columns], most[columns], np.ascontiguousarray(X[:, columns])
     tail = min(max(0.01, 1.01 / len(X)), 0.25) if len(X) >= 20 else 0.0
-    bottom, top = np.quantile(values[:: 1 + len(X) // _SAMPLE], [tail, 1 - tail], axis=0) if len(columns) else (least, most)
+    bottom, top = (
+        np.quantile(values[:: 1 + len(X) // _SAMPLE], [tail, 1 - tail], axis=0) if len(columns) else (least, most)
+    )
     bulk = np.where(_varies(bottom, top), top - bottom, most - least)
     low, high = np.maximum(least - (most - least), bottom - 4 * bulk), np.minimum(most + (most - least), top + 4 * bulk)
     two_valued = ((values == least) | (values == most)).all(axis=0)

@@ -105,7 +105,9 @@ class Structure:
         self.index_deviance = deviance
         if self.dof < math.inf:
             scales = self._scales()
-            deviance += float((self.misfits.values[:, 1] + self.dof) @ np.log(scales) + self.dof * (1 / scales - 1).sum())
+            deviance += float(
+                (self.misfits.values[:, 1] + self.dof) @ np.log(scales) + self.dof * (1 / scales - 1).sum()
+            )
         return deviance + (0.0 if self.binary else past.weights.sum() * math.log(self.noise))
 
     def integrate(self, gram: np.ndarray, log_det: float) -> tuple[np.ndarray, np.ndarray, float]:

@@ -56,7 +56,9 @@ class Variances:
 
     def learn(self, sloped: np.ndarray, squares: np.ndarray, determined: np.ndarray) -> None:
         (places, groups), ratios, count = self._layout(sloped), squares / self.values(sloped), len(self.groups)
-        step = log_step(np.bincount(groups, ratios, count), np.bincount(groups, determined, count), self.groups, _GROUP_PULL)
+        step = log_step(
+            np.bincount(groups, ratios, count), np.bincount(groups, determined, count), self.groups, _GROUP_PULL
+        )
         self.groups += step
         self.members[places] += log_step(ratios * np.exp(-step[groups]), determined, self.members[places], _MEMBER_PULL)
 
@@ -64,5 +66,7 @@ class Variances:
 def best_dof(misfits: np.ndarray, rows: np.ndarray) -> float:
     """The likeliest degrees of freedom of an inverse-gamma law of the tasks' noise scales, centred on 1."""
     half = _DOFS[:, None] / 2
-    terms = half * np.log(half) - gammaln(half) + gammaln(half + rows / 2) - (half + rows / 2) * np.log(half + misfits / 2)
+    terms = (
+        half * np.log(half) - gammaln(half) + gammaln(half + rows / 2) - (half + rows / 2) * np.log(half + misfits / 2)
+    )
     return float(_DOFS[(terms.sum(axis=1) - 0.5 * np.log(_DOFS)).argmax()])

@@ -1,4 +1,4 @@
-"""The file format: a zip archive of `model.json` and NumPy arrays, with no pickle. docs/saved-models.md describes it."""
+"""The file format: a zip archive of `model.json` and NumPy arrays, with no pickle. See docs/saved-models.md."""
 
 import dataclasses
 import datetime
@@ -104,12 +104,18 @@ def read_model(path: str | Path, builders: dict[str, Callable[[Any], Any]], reco
                         f"{FORMAT}. Upgrade to open it"
                     )
                 if (kind := manifest["kind"]) not in builders:
-                    raise ModelFileError(f"{path} holds a {kind}: open it with {'dcml_bridge' if kind == 'DCML' else 'ewa'}.load")
-                return builders[kind](_decode(manifest["state"], archive, {record.__name__: record for record in records}))
+                    raise ModelFileError(
+                        f"{path} holds a {kind}: open it with {'dcml_bridge' if kind == 'DCML' else 'ewa'}.load"
+                    )
+                return builders[kind](
+                    _decode(manifest["state"], archive, {record.__name__: record for record in records})
+                )
         except (ModelFileError, MemoryError):
             raise
         except Exception as error:  # zipfile, JSON and NumPy each fail in their own ways
-            raise ModelFileError(f"{path} is damaged, or is not a saved model ({type(error).__name__}: {error})") from error
+            raise ModelFileError(
+                f"{path} is damaged, or is not a saved model ({type(error).__name__}: {error})"
+            ) from error
 
 
 class OwnParts:
@@ -133,5 +139,7 @@ class OwnParts:
         parts = given if isinstance(given, dict) else {0: given}
         if parts.get(number) is None:
             how = f"{role}=..." if number == 0 else f"{role}={{0: ..., {number}: ...}}, numbered in order of first use"
-            raise ModelFileError(f"this model used your own {role} ({reference['name']}), which is not stored: pass {how} to load")
+            raise ModelFileError(
+                f"this model used your own {role} ({reference['name']}), which is not stored: pass {how} to load"
+            )
         return parts[number]

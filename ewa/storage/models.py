@@ -48,7 +48,9 @@ def save(model: Any, path: str | Path) -> None:
     write_model(path, "SingleIndexClassifier" if model._binary else "SingleIndexRegressor", state, _RECORDS)
 
 
-def load(path: str | Path, *, loss: Any = None, dictionary: Any = None, within_task: Any = None, client: Any = None) -> Any:
+def load(
+    path: str | Path, *, loss: Any = None, dictionary: Any = None, within_task: Any = None, client: Any = None
+) -> Any:
     """Open a saved estimator or `EWALL`. It goes on with the same bits as if it had never been saved.
 
     Your own `loss`, `dictionary` or `within_task` learner is not stored: give it again. Nor is a Dask `client`.
@@ -103,7 +105,9 @@ def _learner_state(learner: Any, parts: OwnParts) -> dict[str, Any]:
     return {
         "kind": kind,
         "settings": {name: getattr(learner, name) for name in _LEARNERS[kind][1]},
-        "dictionary": parts.refer("dictionary", dictionary.source) if own else [type(dictionary).__name__, dictionary.size],
+        "dictionary": parts.refer("dictionary", dictionary.source)
+        if own
+        else [type(dictionary).__name__, dictionary.size],
         "loss": [loss.name, loss.parameter] if loss.formula else parts.refer("loss", loss._function),
     }
 

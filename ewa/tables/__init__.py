@@ -1,9 +1,9 @@
 """Tables as people save them, turned into arrays: ``read_table``, ``infer_schema``, ``encode``, ``fill_from_past``."""
 
+from ewa.limits import MAX_FEATURES
 from ewa.tables.dataset import Dataset, encode
 from ewa.tables.filling import Filled, fill_from_past
 from ewa.tables.inference import infer_schema
-from ewa.tables.limits import MAX_FEATURES
 from ewa.tables.messages import TableError, printable
 from ewa.tables.reading import read_table
 from ewa.tables.schema import Schema

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ewa.tables import limits
+from ewa import limits
 from ewa.tables.layout import Row, assemble, build_table, check_shape
 from ewa.tables.messages import TableError, listed, printable, quoted
 from ewa.tables.table import CELL_BREAK, Table

@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 import numpy as np
 
-from ewa.tables import limits
+from ewa import limits
 from ewa.tables.dates import is_date
 from ewa.tables.markers import is_missing_value
 from ewa.tables.messages import TableError, printable, quoted

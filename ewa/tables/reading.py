@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from ewa.tables import limits
+from ewa import limits
 from ewa.tables.binary import read_parquet, read_xlsx
 from ewa.tables.delimited import read_delimited
 from ewa.tables.messages import TableError, quoted

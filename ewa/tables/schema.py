@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ewa.tables import limits
+from ewa import limits
 from ewa.tables.dates import PARTS, read_moments
 from ewa.tables.labels import read_labels
 from ewa.tables.messages import TableError, printable, quoted

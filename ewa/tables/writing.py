@@ -11,7 +11,6 @@ from typing import IO, Any, TextIO
 import numpy as np
 
 from ewa.storage.atomic import atomic_file
-
 from ewa.tables.messages import printable
 
 _BLOCK = 50_000

@@ -1,0 +1,53 @@
+"""`ewa aggregate`."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ewa.aggregation.aggregator import Aggregator
+from ewa.cli.inputs import new_schema
+from ewa.cli.shell import make_folder, print_json, say, warn
+from ewa.tables import Table, encode, printable, write_csv
+
+
+def aggregate_table(
+    table: Table,
+    target: str,
+    features: list[str] | None,
+    drop: list[str] | None,
+    aggregator: Aggregator,
+    out: Path | None,
+    as_json: bool,
+) -> None:
+    kind = "classification" if aggregator.loss == "log" else "regression"
+    schema = new_schema(table, features, drop, target=target, kind=kind, numeric_only=True)
+    dataset, names = encode(table, schema), schema.feature_names
+    warn(*dataset.warnings)
+    result = aggregator.run(dataset.X, dataset.y)
+    if out is not None:
+        rows = {"row": np.arange(len(dataset.y))}
+        write_csv(make_folder(out) / "predictions.csv", rows | {"y": dataset.y, "prediction": result.predictions})
+        write_csv(out / "weights.csv", dict(zip(names, result.weights.T, strict=True)))
+        say(f"Wrote predictions.csv and weights.csv in {out}")
+    losses = {
+        "loss": result.loss,
+        "average_loss": result.average_loss,
+        "best_expert_loss": float(result.expert_losses[result.best_expert]),
+        "best_mixture_loss": result.best_mixture_loss,
+    }
+    table_of_experts = np.column_stack([aggregator.weights, result.best_mixture, result.expert_losses])
+    if as_json:
+        keys = ("weight", "best_mixture", "loss")
+        experts = {
+            name: dict(zip(keys, row.tolist(), strict=True)) for name, row in zip(names, table_of_experts, strict=True)
+        }
+        print_json({"rows": len(dataset.y), **losses, "best_expert": names[result.best_expert], "experts": experts})
+        return
+    best = printable(names[result.best_expert])
+    print(f"Mean {'log loss' if aggregator.loss == 'log' else 'squared error'} over {len(dataset.y):,} rows:")
+    labels = ("the aggregate", "the plain average", f"the best expert in hindsight, {best}", "the best fixed mixture")
+    for label, loss in zip(labels, losses.values(), strict=True):
+        print(f"  {loss:<12.5g}{label}")
+    print(f"  {'weight now':<12}{'in mixture':<12}{'loss':<12}expert")
+    for name, (weight, share, loss) in zip(names, table_of_experts, strict=True):
+        print(f"  {weight:<12.3f}{share:<12.3f}{loss:<12.5g}{printable(name)}")

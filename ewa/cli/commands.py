@@ -1,0 +1,125 @@
+"""The commands' arguments. The work is in a module for each."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ewa.cli import options as o
+from ewa.cli.shell import connected, new_app, working
+
+app = new_app("Continual single-index learning on tables. Start with: ewa demo")
+Model = Annotated[Path, Argument(help="A model.ewa file.", show_default=False)]
+
+
+@app.command()
+def demo(out: o.Out = Path("ewa-demo"), seed: o.Seed = 0) -> None:
+    """Simulate a table of shops, and do `ewa run` on it."""
+    with working():
+        from ewa.cli.demo import run_demo
+
+        run_demo(out or Path("ewa-demo"), seed)
+
+
+@app.command()
+def run(
+    table: o.Table,
+    target: o.Target,
+    task: Annotated[str | None, Option(help="The column that names each row's task.", metavar="COL")] = None,
+    features: o.Features = None,
+    drop: o.Drop = None,
+    kind: o.Kind = "auto",
+    order: Annotated[str, Option(help="Learn in file order, or task after task.", metavar="file|tasks")] = "file",
+    structure: Annotated[str, Option(help="single pins the single-index model.", metavar="auto|single")] = "auto",
+    half_life: Annotated[float | None, Option(help="Forget rows at this pace.", metavar="ROWS")] = None,
+    out: Annotated[Path | None, Option(help="For predictions.csv, model.ewa and report.html.", metavar="DIR")] = None,
+    seed: o.Seed = 0,
+    resume: Annotated[bool, Option("--resume", help="Go on from the model in --out.")] = False,
+    as_json: o.Json = False,
+    scheduler: o.Scheduler = None,
+    missing: o.Missing = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Predict each row of a table before its y, then learn it."""
+    with working():
+        from ewa.tables import read_table
+
+        cells = read_table(table, missing=missing or (), decimal=decimal, dates=dates, encoding=encoding, sheet=sheet)
+        from ewa.cli.run import Request, run_table
+
+        request = Request(target, task, features, drop, kind, order, structure, half_life, seed)
+        with connected(scheduler) as client:
+            run_table(cells, request, out, resume=resume, as_json=as_json, client=client)
+
+
+@app.command()
+def predict(
+    model: Model,
+    table: o.Table,
+    task: Annotated[str | None, Option(help="The task column; by default the model's.", metavar="COL")] = None,
+    level: Annotated[float, Option(help="The share of y that the intervals should hold.")] = 0.9,
+    out: Annotated[Path | None, Option(help="A .csv file, or a folder; by default, standard output.")] = None,
+    missing: o.Missing = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Predict a table's rows with a saved model, without learning them."""
+    with working():
+        from ewa.cli.predict import predict_table
+        from ewa.tables import read_table
+
+        cells = read_table(table, missing=missing or (), decimal=decimal, dates=dates, encoding=encoding, sheet=sheet)
+        predict_table(model, cells, task, level, out)
+
+
+@app.command()
+def diagnose(
+    model: Model,
+    out: Annotated[
+        Path | None, Option(help="For the plots and the NetCDF file; by default the model's folder.")
+    ] = None,
+    draws: Annotated[int, Option(help="Draws a chain.", min=8)] = 1000,
+    chains: Annotated[int, Option(help="Independent chains.", min=2)] = 4,
+    seed: o.Seed = 0,
+    as_json: o.Json = False,
+    scheduler: o.Scheduler = None,
+) -> None:
+    """Run chains on the index's posterior, and say whether they mix."""
+    with working(), connected(scheduler) as client:
+        from ewa.cli.diagnose import diagnose_model
+
+        diagnose_model(model, out or model.parent, as_json, draws=draws, chains=chains, rng=seed, client=client)
+
+
+@app.command()
+def aggregate(
+    table: o.Table,
+    target: o.Target,
+    features: Annotated[
+        list[str] | None, Option(help="The forecasts; by default all numeric columns.", metavar="A,B")
+    ] = None,
+    drop: o.Drop = None,
+    loss: Annotated[str, Option(help="log takes probabilities of a 0/1 target.", metavar="squared|log")] = "squared",
+    rate: Annotated[float | None, Option(help="A fixed rate; by default it is tuned online.")] = None,
+    share: Annotated[float | None, Option(help="A fixed share; by default it is tuned online.")] = None,
+    out: Annotated[Path | None, Option(help="For predictions.csv and weights.csv.", metavar="DIR")] = None,
+    as_json: o.Json = False,
+    missing: o.Missing = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Combine columns of forecasts with exponential weights."""
+    with working():
+        from ewa import Aggregator
+        from ewa.cli.aggregate import aggregate_table
+        from ewa.tables import read_table
+
+        cells = read_table(table, missing=missing or (), decimal=decimal, dates=dates, encoding=encoding, sheet=sheet)
+        aggregate_table(cells, target, features, drop, Aggregator(loss=loss, rate=rate, share=share), out, as_json)

@@ -1,0 +1,28 @@
+"""The options of every command that reads a table."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+_READING = "Reading the table"
+
+Table = Annotated[str, Argument(help="CSV, TSV, Parquet or xlsx; - is standard input.", show_default=False)]
+Target = Annotated[str, Option(help="The column to predict.", metavar="COL", show_default=False)]
+Features = Annotated[list[str] | None, Option(help="The columns to use; by default all others.", metavar="A,B")]
+Drop = Annotated[list[str] | None, Option(help="Columns to leave out.", metavar="A,B")]
+Kind = Annotated[
+    str, Option(help="auto classifies a target with two values.", metavar="auto|regression|classification")
+]
+Out = Annotated[Path | None, Option(help="The folder to write into.", metavar="DIR")]
+Seed = Annotated[int, Option(help="The random seed.", min=0, metavar="N")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Scheduler = Annotated[str | None, Option(help="A Dask scheduler, whose workers share the work.", metavar="ADDRESS")]
+Missing = Annotated[
+    list[str] | None,
+    Option(help="A further marker of a missing value, such as -200. Repeatable.", rich_help_panel=_READING),
+]
+Decimal = Annotated[str | None, Option(help="The decimal mark.", metavar=".|,", rich_help_panel=_READING)]
+Dates = Annotated[str | None, Option(help="The order in 01/02/2024.", metavar="dmy|mdy", rich_help_panel=_READING)]
+Encoding = Annotated[str | None, Option(help="The encoding of a text file.", rich_help_panel=_READING)]
+Sheet = Annotated[str | None, Option(help="The sheet of a workbook.", rich_help_panel=_READING)]

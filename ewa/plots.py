@@ -1,0 +1,134 @@
+"""The report's pictures as Matplotlib functions. Each draws on `ax`, or on a new figure, and returns the axes."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from ewa.model.readout import read_index, shown_structure
+from ewa.scores import Record
+from ewa.tables.messages import printable
+from samplers.toolkit import as_array
+
+__all__ = ["calibration", "coverage", "index", "learning_curve", "link", "sampler_health"]
+
+_COLOURS = ("#1f6fb2", "#c8451d", "#8a8a8a")
+_MOST_FEATURES, _MOST_POINTS = 25, 2000
+
+
+def learning_curve(
+    y: ArrayLike,
+    predictions: ArrayLike,
+    tasks: ArrayLike | None = None,
+    *,
+    log_loss: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """The mean loss so far of predictions that were each made before their y, beside running means of y."""
+    ax, y = _axes(ax), as_array("y", y, (None,), missing=True)
+    labels = None if tasks is None else np.asarray(tasks, dtype=object)
+    losses = Record(y, as_array("predictions", predictions, y.shape), labels, None, log_loss).learned().losses()
+    if tasks is None:
+        del losses["running task mean"]
+    for (name, values), colour in zip(losses.items(), _COLOURS, strict=False):
+        _plot_running_mean(ax, values, color=colour, label=name)
+    if any(values.any() for values in losses.values()):
+        ax.set_yscale("log")
+    ax.set(xlabel="rows learned", ylabel=f"mean {'log loss' if log_loss else 'squared error'} so far")
+    ax.legend(frameon=False)
+    return ax
+
+
+def coverage(y: ArrayLike, intervals: ArrayLike, *, level: float = 0.9, ax: Axes | None = None) -> Axes:
+    """The share of y so far that fell inside their intervals (n, 2)."""
+    ax, y = _axes(ax), as_array("y", y, (None,))
+    lower, upper = as_array("intervals", intervals, (len(y), 2)).T
+    _plot_running_mean(ax, (lower <= y) & (y <= upper), color=_COLOURS[0], label="measured")
+    ax.axhline(level, color=_COLOURS[2], linestyle="--", label=f"promised, {level:.0%}")
+    ax.set(
+        xlabel="rows learned",
+        ylabel="share inside the interval so far",
+        ylim=(min(ax.get_ylim()[0], level - 0.1), 1.01),
+    )
+    ax.legend(frameon=False)
+    return ax
+
+
+def calibration(y: ArrayLike, predictions: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """The mean y in each tenth of the predictions or probabilities, with two standard errors."""
+    ax, y = _axes(ax), as_array("y", y, (None,))
+    predictions = as_array("predictions", predictions, y.shape)
+    groups = np.array_split(np.argsort(predictions, kind="stable"), min(10, len(y)))
+    said, seen, error = np.array([(predictions[g].mean(), y[g].mean(), y[g].std() / len(g) ** 0.5) for g in groups]).T
+    ax.plot(said[[0, -1]], said[[0, -1]], color=_COLOURS[2], linestyle="--", label="perfect")
+    ax.errorbar(said, seen, 2 * error, fmt="o", color=_COLOURS[0], markersize=4, label="tenths of the rows")
+    ax.set(xlabel="mean prediction", ylabel="mean y")
+    ax.legend(frameon=False)
+    return ax
+
+
+def index(model: Any, *, ax: Axes | None = None) -> Axes:
+    """A fitted estimator's largest index weights, with 90% posterior intervals."""
+    ax, (weights, _, low, high), names = _axes(ax), read_index(model._fitted()), model._names()
+    order = np.argsort(-np.abs(weights), kind="stable")[:_MOST_FEATURES]
+    places = np.arange(len(order))
+    ax.axvline(0, color=_COLOURS[2], linewidth=0.8)
+    ax.hlines(places, low[order], high[order], color=_COLOURS[0], linewidth=2)
+    ax.plot(weights[order], places, "o", color=_COLOURS[0], markersize=4)
+    ax.set_yticks(places, [_label(names[j]) for j in order], parse_math=False)
+    rest = f" ({len(order)} largest of {len(weights)})" if len(order) < len(weights) else ""
+    ax.set(xlabel=f"weight on the standardised feature{rest}", ylim=(len(order) - 0.5, -0.5))
+    return ax
+
+
+def link(model: Any, task: Hashable = None, *, ax: Axes | None = None) -> Axes:
+    """One task's link, its 90% band and its rows."""
+    (curve,) = model._links([task])
+    ax, shown = _axes(ax), slice(None, None, 1 + len(curve.y) // _MOST_POINTS)
+    ax.plot(curve.index[shown], curve.y[shown], ".", color=_COLOURS[2], markersize=3, alpha=0.6)
+    ax.fill_between(curve.grid, curve.low, curve.high, color=_COLOURS[0], alpha=0.25, linewidth=0)
+    ax.plot(curve.grid, curve.mean, color=_COLOURS[0])
+    ax.set(xlabel="index, in standard deviations", ylabel="probability" if model._binary else "y")
+    ax.set_title("" if task is None else _label(task), parse_math=False)
+    return ax
+
+
+def sampler_health(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The particles on the index's two largest weights. A healthy cloud has many distinct points of similar size."""
+    ax, engine = _axes(ax), model._fitted()
+    if (sample := engine.samples.get(shown_structure(engine))) is None:
+        ax.text(0.5, 0.5, "With one varying feature or none,\nthere is no index to sample.", ha="center", va="center")
+        ax.set_axis_off()
+        return ax
+    cloud, names = sample.cloud, model._names()
+    first, second = np.argsort(-np.abs(cloud.mean()), kind="stable")[:2]
+    sizes, count = 14 * len(cloud.weights) * cloud.weights, len(cloud.weights)
+    ax.scatter(cloud.values[:, first], cloud.values[:, second], sizes, _COLOURS[0], alpha=0.5, linewidths=0)
+    ax.set_xlabel(_label(names[sample.features[first]]), parse_math=False)
+    ax.set_ylabel(_label(names[sample.features[second]]), parse_math=False)
+    distinct, ess = len(np.unique(cloud.values.round(12), axis=0)), 1 / (cloud.weights**2).sum()
+    ax.set_title(f"{count} particles: {distinct} distinct, effective size {ess:.0f}", fontsize="medium")
+    ax.locator_params(nbins=5)
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _label(name: Any) -> str:
+    text = printable(str(name))
+    return text if len(text) <= 32 else f"{text[:18]}...{text[-11:]}"
+
+
+def _plot_running_mean(ax: Axes, values: np.ndarray, **style: Any) -> None:
+    """The first hundredth is left out: its swings would flatten the rest."""
+    shown = np.unique(np.linspace(len(values) // 100, len(values) - 1, min(len(values), 400)).astype(int))
+    ax.plot(shown + 1, np.cumsum(values)[shown] / (shown + 1), **style)

@@ -1,0 +1,81 @@
+"""The theorems' rates, and a bound on the mean regret a row. docs/methods.md says how it departs from the paper's."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ewa.links.ball import BallEWA
+from ewa.links.recursive import OnlineGradient
+from samplers import L1Sphere, SparseL1Sphere
+from samplers.toolkit import Prior, as_count, as_positive, as_prior
+
+
+class Rates(NamedTuple):
+    eta: float
+    zeta: float
+
+
+def paper_rates(C: float, T: int, n: int, S: int) -> Rates:
+    """eta = 2/(C sqrt T) and zeta = sqrt(8 S/(C^2 n)): a loss in [0, C], T tasks of n rows, and S functions.
+
+    >>> paper_rates(C=2.0, T=100, n=16, S=2)
+    Rates(eta=0.1, zeta=0.5)
+    """
+    C, T, n, S = as_positive("C", C), as_count("T", T), as_count("n", n), as_count("S", S)
+    return Rates(2 / (C * math.sqrt(T)), math.sqrt(8 * S / n) / C)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """On the regret `within_task`, and on the compound regret, `total`. No regret can pass the loss's own bound `C`."""
+
+    within_task: float
+    total: float
+    C: float
+
+    @property
+    def vacuous(self) -> bool:
+        return self.total >= self.C
+
+    def __str__(self) -> str:
+        verdict = f"says nothing, since no loss passes C = {self.C:.3g}" if self.vacuous else f"C = {self.C:.3g}"
+        return f"regret <= {self.total:.3g}, of which {self.within_task:.3g} within a task ({verdict})"
+
+
+def regret_bound(
+    prior: Prior, within_task: Any, *, eta: float, tasks: int, rows: int, max_y: float = 1.0, max_x: float = 1.0
+) -> Bound:
+    """For `EWALL` with `BallEWA` or `OnlineGradient`. It holds in expectation, and leaves out Monte Carlo error.
+
+    >>> import ewa, samplers
+    >>> eta, zeta = paper_rates(C=9.0, T=1000, n=100, S=8)
+    >>> links = ewa.BallEWA(ewa.Chebyshev(8), radius=2.0, zeta=zeta)
+    >>> regret_bound(samplers.L1Ball(10), links, eta=eta, tasks=1000, rows=100).vacuous
+    True
+    """
+    if not isinstance(within_task, BallEWA | OnlineGradient):
+        raise ValueError("the bound needs links in a ball: within_task must be a BallEWA or an OnlineGradient")
+    if isinstance(as_prior(prior), SparseL1Sphere) or not hasattr(prior, "radius"):
+        raise ValueError(f"the bound needs a uniform prior on a ball or a sphere, not {prior!r}")
+    eta, T, n = as_positive("eta", eta), as_count("tasks", tasks), as_count("rows", rows)
+    dictionary, R, d = within_task.dictionary, within_task.radius, prior.dim
+    heights = np.abs(dictionary(np.linspace(-1, 1, 4001))).max(axis=0)
+    reach = R * float((heights / np.arange(1, dictionary.size + 1)).max())
+    C, L1 = within_task.loss.bound(reach, max_y), within_task.loss.lipschitz(reach, max_y)
+    if isinstance(within_task, BallEWA):
+        W = within_task.zeta * C**2 / 8 + _psi(dictionary.size, 2 * L1 * reach, within_task.zeta * n)
+    else:
+        W = R**2 / (2 * within_task.step * n) + within_task.step * L1**2 * float(heights @ heights) / 2
+    M = as_positive("max_x", max_x) * float((prior._geometry.radius / prior._geometry.weights).max())
+    A = 2 * L1 * R * dictionary.lipschitz() * M
+    finding = (
+        d * math.log(2) / (eta * T) + _psi(d - 1, A, eta * T) if isinstance(prior, L1Sphere) else _psi(d, A, eta * T)
+    )
+    return Bound(W, W + eta * C**2 / 8 + finding, C)
+
+
+def _psi(k: int, A: float, tau: float) -> float:
+    """The least of A s + k log(1/s)/tau over s in (0, 1]: the price of shrinking a k-dimensional prior by s."""
+    return 0.0 if k == 0 else k / tau * (1 + math.log(A * tau / k)) if A * tau > k else A

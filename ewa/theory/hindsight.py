@@ -1,0 +1,158 @@
+"""The best index and links in hindsight, with each link in {sum_j j |beta_j| <= radius}."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import minimize
+
+from ewa.links.dictionaries import as_dictionary, check_index
+from samplers import L1Sphere
+from samplers.toolkit import Prior, Seed, as_array, as_loss, as_positive, as_prior
+
+TaskList = Sequence[tuple[ArrayLike, ArrayLike]]
+_SCREENED, _REFINED = 24, 2
+
+
+class Hindsight(NamedTuple):
+    """`loss` is the mean over tasks of the mean loss of `links` (tasks, S) on the index `theta`."""
+
+    loss: float
+    theta: np.ndarray
+    links: np.ndarray
+
+
+def best_in_hindsight(
+    tasks: TaskList,
+    prior: Prior,
+    dictionary: Any,
+    *,
+    radius: float,
+    loss: Any = "squared",
+    starts: ArrayLike | None = None,
+    rng: Seed = 0,
+) -> Hindsight:
+    """The links are a convex problem, but theta is not: it is searched from `starts`, or from draws of the prior.
+
+    A missed optimum makes a regret look smaller than it is, so give the true index or the learner's where you can.
+    """
+    problem = _Problem(tasks, as_prior(prior).dim, dictionary, radius, loss)
+    if not hasattr(prior, "radius"):
+        raise ValueError(f"the index needs a bounded prior, not {prior!r}")
+    reach, dim = prior._geometry.radius / prior._geometry.weights, prior.dim
+    check_index(np.abs(problem.X).max(axis=(0, 1)) * reach)
+    points = (
+        prior.sample(_SCREENED, rng=rng) if starts is None else as_array("starts", np.atleast_2d(starts), (None, dim))
+    )
+    if not np.all(prior.contains(points)):
+        raise ValueError(f"every start must lie in {prior!r}")
+    found = sorted((problem.fit(theta, None, 60) for theta in points), key=lambda one: one.loss)[:_REFINED]
+
+    def objective(v: np.ndarray) -> tuple[float, np.ndarray]:
+        """theta = reach * v/|v|_1. In a ball, v has one more coordinate, which takes up the slack."""
+        norm = np.abs(v).sum()
+        found.append(problem.fit(reach * v[:dim] / norm, found[-1].links, 150))
+        slope = np.append(reach * problem.slope(found[-1]), np.zeros(len(v) - dim))
+        return found[-1].loss, (slope - np.sign(v) * (slope @ v) / norm) / norm
+
+    for start in list(found):
+        v = start.theta / reach
+        v = v if isinstance(prior, L1Sphere) else np.append(v, max(1 - np.abs(v).sum(), 1e-3))
+        found[:] = [min(found, key=lambda one: one.loss), start]
+        minimize(objective, v, jac=True, method="L-BFGS-B", options={"maxfun": 40, "ftol": 1e-7})
+    best = min(found, key=lambda one: one.loss)
+    return min(best, problem.fit(best.theta, best.links, 1500), key=lambda one: one.loss)
+
+
+def compound_regret(
+    losses: ArrayLike, tasks: TaskList, prior: Prior, dictionary: Any, *, radius: float, **search: Any
+) -> float:
+    """The mean of a learner's `losses`, one for each task, less the best in hindsight. `search` is passed on to it."""
+    mean = float(as_array("losses", losses, (len(tasks),)).mean())
+    return mean - best_in_hindsight(tasks, prior, dictionary, radius=radius, **search).loss
+
+
+def within_task_regret(
+    predictions: ArrayLike, z: ArrayLike, y: ArrayLike, dictionary: Any, *, radius: float, loss: Any = "squared"
+) -> float:
+    """The predictions' mean loss, less that of the best link on z.
+
+    >>> from ewa import Chebyshev
+    >>> round(within_task_regret([0.0, 0.0], [0.0, 0.0], [2.0, 2.0], Chebyshev(1), radius=1.0), 6)
+    3.0
+    """
+    z = as_array("z", z, (None,))
+    check_index(z)
+    problem = _Problem([(z[:, None], y)], 1, dictionary, radius, loss)
+    suffered = problem.loss(as_array("predictions", predictions, z.shape), problem.y[0]).mean()
+    return float(suffered) - problem.fit(np.ones(1), None, 3000).loss
+
+
+class _Problem:
+    """All tasks at once, padded to one length with rows of no weight."""
+
+    def __init__(self, tasks: TaskList, dim: int, dictionary: Any, radius: float, loss: Any) -> None:
+        self.dictionary, self.radius, self.loss = (
+            as_dictionary(dictionary),
+            as_positive("radius", radius),
+            as_loss(loss),
+        )
+        if not len(tasks):
+            raise ValueError("there must be at least one task")
+        arrays = [as_array("X", X, (None, dim)) for X, _ in tasks]
+        shape = (len(tasks), max(map(len, arrays)))
+        self.X, self.y, self.weights = np.zeros((*shape, dim)), np.ones(shape), np.zeros(shape)
+        for t, (X, (_, y)) in enumerate(zip(arrays, tasks, strict=True)):
+            self.X[t, : len(X)], self.y[t, : len(X)], self.weights[t, : len(X)] = (
+                X,
+                as_array("y", y, (len(X),)),
+                1 / len(X),
+            )
+        self.loss.check_labels(self.y.ravel())
+
+    def fit(self, theta: np.ndarray, links: np.ndarray | None, steps: int) -> Hindsight:
+        """Accelerated projected gradient descent. A loss with corners is smoothed, less and less."""
+        phi = self.dictionary(self.X @ theta)
+        gram = np.swapaxes(phi, 1, 2) @ (self.weights[..., None] * phi)
+        links, steepest = np.zeros(gram.shape[:2]) if links is None else links, np.linalg.eigvalsh(gram)[:, -1:] + 1e-12
+        if self.loss.name == "squared":
+            pull = np.vecdot(phi, (self.weights * self.y)[..., None], axis=1)
+            links = self._descend(links, lambda b: (np.vecdot(gram, b[:, None]) - pull) / steepest, steps)
+        else:
+            slope = self.loss.lipschitz(self.radius * np.abs(phi).max(), np.abs(self.y).max()) + 1e-12
+            for width in self.radius * np.array([0.1, 0.02, 0.004]):
+
+                def step(b: np.ndarray, width: float = width) -> np.ndarray:
+                    slopes = self.weights * self._slopes(np.vecdot(phi, b[:, None]), width)
+                    return (slopes[:, None] @ phi)[:, 0] * width / (slope * steepest)
+
+                links = self._descend(links, step, steps // 3)
+        losses = self.weights * self.loss(np.vecdot(phi, links[:, None]), self.y)
+        return Hindsight(float(losses.sum()) / len(links), theta, links)
+
+    def slope(self, fit: Hindsight) -> np.ndarray:
+        """The loss's gradient in theta. The links are at their best, so they may be held fixed."""
+        z = self.X @ fit.theta
+        low, high = np.maximum(z - 1e-5, -1), np.minimum(z + 1e-5, 1)
+        below, above = (np.vecdot(self.dictionary(end), fit.links[:, None]) for end in (low, high))
+        slopes = self.weights * self._slopes((below + above) / 2, 0.004 * self.radius) * (above - below) / (high - low)
+        return np.tensordot(slopes, self.X, 2) / len(self.X)
+
+    def _slopes(self, predictions: np.ndarray, width: float) -> np.ndarray:
+        return (self.loss(predictions + width, self.y) - self.loss(predictions - width, self.y)) / (2 * width)
+
+    def _descend(self, links: np.ndarray, step: Callable[[np.ndarray], np.ndarray], steps: int) -> np.ndarray:
+        ahead = links
+        for k in range(steps):
+            links, last = self._projected(ahead - step(ahead)), links
+            ahead = links + k / (k + 3) * (links - last)
+        return links
+
+    def _projected(self, links: np.ndarray) -> np.ndarray:
+        """Soft thresholding, at the largest level that the k leading coordinates would need, over k."""
+        weights, sizes = np.arange(1.0, links.shape[1] + 1), np.abs(links)
+        order = np.argsort(-sizes / weights, axis=1)
+        excess = np.take_along_axis(sizes * weights, order, 1).cumsum(axis=1) - self.radius
+        level = np.maximum((excess / (weights[order] ** 2).cumsum(axis=1)).max(axis=1, keepdims=True), 0)
+        return np.sign(links) * np.maximum(sizes - level * weights, 0)
