@@ -1,0 +1,4 @@
+from dcml_bridge.cli import main
+
+if __name__ == "__main__":
+    main()

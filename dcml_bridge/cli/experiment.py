@@ -1,0 +1,55 @@
+"""Run an experiment, and write its table and plots."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dcml_bridge.experiments import setups
+from dcml_bridge.experiments.pictures import plot_against_p, plot_run
+from dcml_bridge.experiments.runs import Trace
+from ewa.blas import one_blas_thread
+from ewa.cli.shell import make_folder, print_json, say
+from ewa.tables import write_csv
+from samplers.toolkit import as_choice, progress_bar
+
+
+def run_experiment(
+    setup: setups.Setup,
+    ps: list[float],
+    tasks: int,
+    methods: list[str] | None,
+    seed: int,
+    out: Path | None,
+    as_json: bool,
+) -> None:
+    chosen = [as_choice("--method", method, setups.METHODS) for method in dict.fromkeys(methods or setups.METHODS)]
+    if out is not None:
+        make_folder(out)
+    with progress_bar(True, "Learning", len(set(ps)) * len(chosen) * tasks) as report, one_blas_thread():
+        results = {p: {m: setups.run_method(setup, m, tasks, p, seed, report) for m in chosen} for p in sorted(set(ps))}
+    rows = [_row(p, method, traces) for p, traces in results.items() for method in traces]
+    columns = {key: [row.get(key) for row in rows] for key in {key: None for row in rows for key in row}}
+    if out is not None:
+        write_csv(out / "results.csv", columns)
+        for p, traces in results.items():
+            plot_run(out / f"run_p{p:g}.png", traces, setup.measure, f"p = {p:g}")
+        plot_against_p(out / "loss_against_p.png", results, setup.measure)
+        say(f"Wrote results.csv and plots in {out}")
+    if as_json:
+        print_json({"measure": setup.measure, "tasks": tasks, "results": rows})
+        return
+    print(f"Mean {setup.measure} over {tasks:,} tasks")
+    for cells in (list(columns), *zip(*columns.values(), strict=True)):
+        shown = (f"{cell:.4g}" if isinstance(cell, float) else "" if cell is None else str(cell) for cell in cells)
+        print("".join(f"{text:<15}" for text in shown).rstrip())
+
+
+def _row(p: float, method: str, traces: dict[str, Trace]) -> dict[str, Any]:
+    trace = traces[method]
+    row: dict[str, Any] = {"p": p, "method": method, "loss": float(trace.losses.mean())}
+    if "alone" in traces and traces["alone"].losses.any():
+        row["share_of_alone"] = row["loss"] / float(traces["alone"].losses.mean())
+    row["hops"] = None if trace.hops is None else int(trace.hops.sum())
+    names = [str(name) for name in np.unique(trace.environments) if name]
+    return row | {name: float(trace.losses[trace.environments == name].mean()) for name in names}

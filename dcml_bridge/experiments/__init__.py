@@ -1,0 +1,1 @@
+"""The streams of tasks on which DCML is tried, and runs over them."""

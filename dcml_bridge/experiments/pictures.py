@@ -1,0 +1,49 @@
+"""Plots of runs."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from dcml_bridge.experiments.runs import Trace
+
+_SHOWN = 200  # tasks in the close views
+
+
+def plot_run(path: Path, traces: dict[str, Trace], measure: str, title: str = "") -> None:
+    """The running loss; then phi's path, beta and the hops over the first tasks."""
+    figure = Figure(figsize=(11, 7.5), layout="constrained")
+    (running, moving), (betas, hops) = figure.subplots(2, 2)
+    first = next(iter(traces.values()))
+    rows = {"true changes": (first.changes, "0.3")} if first.changes.any() else {}
+    for k, (name, trace) in enumerate(traces.items()):
+        style = {"color": f"C{k}", "linewidth": 2.0 if name == "default" else 1.0}
+        count = np.arange(1, len(trace.losses) + 1)
+        running.plot(
+            count[len(count) // 100 :], (trace.losses.cumsum() / count)[len(count) // 100 :], label=name, **style
+        )
+        if trace.path is not None and trace.betas is not None and trace.hops is not None:
+            moving.plot(*trace.path[:_SHOWN].T, ".-", color=f"C{k}", linewidth=0.7, markersize=3)
+            betas.plot(trace.betas[:_SHOWN], **style)
+            rows[name] = (trace.hops, f"C{k}")
+    for k, (flags, colour) in enumerate(rows.values()):
+        hops.vlines(np.flatnonzero(flags[:_SHOWN]), k - 0.35, k + 0.35, color=colour, linewidth=1)
+    shown = min(_SHOWN, len(first.losses))
+    running.set(title="Running mean loss", xlabel="task", ylabel=measure)
+    moving.set(title=f"phi's path over {shown} tasks, in two dimensions")
+    betas.set(title="beta (for the default, the strength)", xlabel="task", yscale="log")
+    hops.set(title="Hops", xlabel="task", xlim=(-1, shown), ylim=(max(len(rows), 1) - 0.5, -0.5))
+    hops.set_yticks(range(len(rows)), list(rows))
+    figure.legend(loc="outside lower center", ncols=len(traces), frameon=False)
+    figure.suptitle(title, parse_math=False)
+    figure.savefig(path, dpi=100)
+
+
+def plot_against_p(path: Path, results: dict[float, dict[str, Trace]], measure: str) -> None:
+    figure, ps = Figure(figsize=(6.5, 4.2), layout="constrained"), sorted(results)
+    axes = figure.subplots()
+    for name in results[ps[0]]:
+        axes.plot(ps, [results[p][name].losses.mean() for p in ps], "o-", markersize=4, label=name)
+    axes.set(xlabel="p, the chance of a change before each task", ylabel=f"mean {measure}")
+    figure.legend(loc="outside right upper", frameon=False)
+    figure.savefig(path, dpi=100)

@@ -1,0 +1,1 @@
+"""Base learners: each fits the weights of a linear model to one task, pulled towards phi."""
