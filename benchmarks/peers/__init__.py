@@ -1,0 +1,1 @@
+"""The same jobs done by other libraries, each with its best settings."""
