@@ -87,7 +87,7 @@ def link(model: Any, task: Hashable = None, *, ax: Axes | None = None) -> Axes:
     """One task's link, its 90% band and its rows."""
     (curve,) = model._links([task])
     ax, shown = _axes(ax), slice(None, None, 1 + len(curve.y) // _MOST_POINTS)
-    ax.plot(curve.index[shown], curve.y[shown], ".", color=_COLOURS[2], markersize=3, alpha=0.6)
+    ax.plot(curve.indices[shown], curve.y[shown], ".", color=_COLOURS[2], markersize=3, alpha=0.6)
     ax.fill_between(curve.grid, curve.low, curve.high, color=_COLOURS[0], alpha=0.25, linewidth=0)
     ax.plot(curve.grid, curve.mean, color=_COLOURS[0])
     ax.set(xlabel="index, in standard deviations", ylabel="probability" if model._binary else "y")

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 ROOT = Path(__file__).parent.parent
+DATA = Path(os.environ.get("EWA_DATA", ROOT.parent / "shared" / "data"))
 
 # No deadline, since a first example may compile a kernel.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -31,5 +32,30 @@ def run_python():
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.strip()
+
+    return run
+
+
+@pytest.fixture
+def public_data():
+    """The folder of public tables and images, which is not part of the repository."""
+    if not DATA.is_dir():
+        pytest.skip("the public data is absent: set EWA_DATA to its folder")
+    return DATA
+
+
+@pytest.fixture
+def command():
+    """Run `ewa` or `dcml` in this process, and check its exit status."""
+    from typer.testing import CliRunner
+
+    import dcml_bridge.cli
+    import ewa.cli
+
+    def run(program, *arguments, status=0, stdin=None):
+        app = {"ewa": ewa.cli.app, "dcml": dcml_bridge.cli.app}[program]
+        result = CliRunner().invoke(app, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+        assert result.exit_code == status, result.stdout + result.stderr
+        return result
 
     return run

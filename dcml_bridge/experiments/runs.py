@@ -43,7 +43,7 @@ def follow(
     rows, view = [], None
     for episode in episodes:
         if isinstance(method, DCML):
-            step, phi = method.learn_task(episode.X, episode.y), np.ravel(method.phi)
+            step, phi = method.learn_task(episode.X, episode.y), np.asarray(method.phi).ravel()
             view = plane(len(phi)) if view is None else view
             weights, state = step.weights, [phi @ view, step.beta, step.hopped]
         else:

@@ -121,11 +121,11 @@ class Aggregator:
         return Aggregate(*combine_forecasts(hedges, table, y), table, y, self.loss == "log")
 
     def predict_one(self, forecasts: ArrayLike) -> float:
-        table, hedges = self._checked([forecasts])
+        table, hedges = self._checked(np.asarray(forecasts)[None])
         return float(combine_forecasts(hedges, table)[0][0])
 
     def learn_one(self, forecasts: ArrayLike, y: float) -> None:
-        self.run([forecasts], [y])
+        self.run(np.asarray(forecasts)[None], [y])
 
     def _checked(self, forecasts: ArrayLike) -> tuple[np.ndarray, Hedges]:
         table = as_array("forecasts", forecasts, (None, self._count), missing=True)

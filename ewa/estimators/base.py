@@ -196,12 +196,12 @@ class SingleIndexModel(TransformerMixin, BaseEstimator):
         labels = [tasks] * len(X) if one_task else as_labels(tasks, len(X))
         return self._learn(checked_numbers("X", X, names), y, labels, names)
 
-    def _learn(self, X: np.ndarray, y: np.ndarray, labels: list[Hashable], names: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _learn(self, X: np.ndarray, y: np.ndarray, labels: list[Hashable], names: Any) -> tuple[np.ndarray, Forecasts]:
         """Returns y as coded, and its forecasts."""
         (coded, attributes), resources = self._coded(y), self._resources()
         if not self.__sklearn_is_fitted__():
             self._start(X.shape[1], names)
-        vars(self).update(attributes)
+        self.__dict__.update(attributes)
         return coded, self._engine.learn(X, coded, labels, resources)
 
     def _start(self, features: int, names: Any) -> None:

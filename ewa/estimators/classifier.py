@@ -37,7 +37,7 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
         if classes is not None:
             work.classes_ = self._with_classes(np.asarray(classes))
         work._learn_table(X, y, tasks)
-        vars(self).update(vars(work), client=self.client)
+        self.__dict__.update(vars(work), client=self.client)
         return self
 
     def predict_proba(self, X: ArrayLike, *, tasks: ArrayLike | None = None) -> np.ndarray:

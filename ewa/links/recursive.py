@@ -106,6 +106,7 @@ class GaussianEWA(_Recursive):
         if self.scale.min() <= 0:
             raise ValueError(f"scale[{self.scale.argmin()}] is {self.scale.min()}; each must be above 0")
         self._has_mix_loss = self.loss.name == "squared"
+        assert self.loss.formula is not None
         self._rule = (KalmanRule if self._has_mix_loss else LaplaceRule)(self.loss.formula, self.scale**2, self.zeta)
         self._start = np.concatenate([np.zeros(size), np.diag(self.scale**2).ravel()])
         self._ridge, self._variance = 1 / (2 * self.zeta * self.scale**2), float((self.scale**2).sum())

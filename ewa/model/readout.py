@@ -78,7 +78,7 @@ class Link(NamedTuple):
     mean: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    index: np.ndarray
+    indices: np.ndarray
     y: np.ndarray
 
 

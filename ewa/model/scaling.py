@@ -73,7 +73,8 @@ def _centre(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _independent(covariance: np.ndarray) -> np.ndarray:
-    factor, kept = np.zeros(covariance.shape), []
+    factor = np.zeros((len(covariance), len(covariance)))
+    kept: list[int] = []
     for j in range(len(covariance)):
         left = covariance[j] - factor[: len(kept), j] @ factor[: len(kept)]
         if left[j] > _COLLINEAR * covariance[j, j]:

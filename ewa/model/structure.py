@@ -106,7 +106,7 @@ class Structure:
         if self.dof < math.inf:
             scales = self._scales()
             deviance += float(
-                (self.misfits.values[:, 1] + self.dof) @ np.log(scales) + self.dof * (1 / scales - 1).sum()
+                (self.misfits.values[:, 1] + self.dof) @ np.log(scales) + self.dof * np.sum(1 / scales - 1)
             )
         return deviance + (0.0 if self.binary else past.weights.sum() * math.log(self.noise))
 

@@ -12,7 +12,7 @@ _GROUP_PULL, _MEMBER_PULL, NOISE_PULL = 0.3, 1.0, 0.2
 _DOFS = np.array([3.0, 5, 8, 15, 30, 60, 150, 1000])
 
 
-def log_step(ratio_sum: np.ndarray, determined: np.ndarray, offset: np.ndarray, pull: float) -> np.ndarray:
+def log_step(ratio_sum: np.ndarray, determined: np.ndarray | float, offset: np.ndarray, pull: float) -> np.ndarray:
     """The change s of a log variance that solves ratio_sum exp(-s) - determined = pull (offset + s).
 
     `ratio_sum` is the squared coefficients over their present variance, `determined` how many of them the data fix,

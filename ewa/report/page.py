@@ -98,6 +98,6 @@ def _paths(link: Link, dots: int) -> dict[str, Any]:
     return {
         "band": "M" + "L".join(points(link.grid, link.low) + points(link.grid, link.high)[::-1]) + "Z",
         "line": "M" + "L".join(points(link.grid, link.mean)),
-        "dots": "".join(f"M{point}h0" for point in points(link.index[shown], link.y[shown])),
-        "ranges": f"index {left:.1f} to {right:.1f}, y {bottom:.4g} to {top:.4g}",
+        "dots": "".join(f"M{point}h0" for point in points(link.indices[shown], link.y[shown])),
+        "ranges": f"index {left:.1f} to {right:.1f}, y {bottom:.3g} to {top:.3g}",
     }

@@ -117,7 +117,7 @@ class _Problem:
         gram = np.swapaxes(phi, 1, 2) @ (self.weights[..., None] * phi)
         links, steepest = np.zeros(gram.shape[:2]) if links is None else links, np.linalg.eigvalsh(gram)[:, -1:] + 1e-12
         if self.loss.name == "squared":
-            pull = np.vecdot(phi, (self.weights * self.y)[..., None], axis=1)
+            pull = ((self.weights * self.y)[:, None] @ phi)[:, 0]
             links = self._descend(links, lambda b: (np.vecdot(gram, b[:, None]) - pull) / steepest, steps)
         else:
             slope = self.loss.lipschitz(self.radius * np.abs(phi).max(), np.abs(self.y).max()) + 1e-12

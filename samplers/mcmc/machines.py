@@ -103,7 +103,9 @@ class MachineChains(Chains):
             state = [numba.typeof(part) for part in (self.target, chain, trace)]
             gradient = function.native_gradient() if self.name == "hmc" else Compiled(numba.none, None)
             if gradient is not None:
-                kinds, addresses = zip(compiled(turn, *state), function.native, gradient, strict=True)
+                move = compiled(turn, *state)
+                assert move is not None
+                kinds, addresses = zip(move, function.native, gradient, strict=True)
                 return partial(
                     entry_point(_drive, *kinds, function.context_type, *state, numba.int64), *addresses, context
                 )

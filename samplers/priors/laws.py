@@ -63,7 +63,8 @@ class Prior:
         return bool(inside) if points.ndim == 1 else inside
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Prior) and all(map(np.array_equal, self._geometry, other._geometry))
+        same: Any = np.array_equal
+        return isinstance(other, Prior) and all(map(same, self._geometry, other._geometry))
 
     def __hash__(self) -> int:
         return hash((self._geometry.kind, self.dim))

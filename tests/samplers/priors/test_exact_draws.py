@@ -72,7 +72,8 @@ def test_every_way_to_draw_gives_the_law(prior, way):
 @every_prior
 def test_out_and_shapes(prior):
     room = np.full((20, 3), 9.0)
-    assert prior.sample(rng=0, out=(out := room[:17])) is out
+    out = room[:17]
+    assert prior.sample(rng=0, out=out) is out
     np.testing.assert_array_equal(out, prior.sample(17, rng=0))
     assert (room[17:] == 9).all()
     assert prior.sample().shape == (3,) and prior.sample(0).shape == (0, 3)

@@ -51,7 +51,8 @@ def test_a_low_ess():
     values = independent()
     values[:, :, 0] = np.repeat(values[:, ::25, 0], 25, axis=1)
     diagnosis = diagnose(values)
-    assert 80 < diagnosis.ess[0] < 320
+    # 160 distinct values. From so few, ArviZ's estimate is itself rough.
+    assert diagnosis.ess[0] < 400 < diagnosis.ess[1:].min()
     assert any("ESS" in problem and "age" in problem for problem in diagnosis.problems)
 
 

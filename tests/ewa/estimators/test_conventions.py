@@ -1,0 +1,135 @@
+"""scikit-learn's conventions, and the properties of an online learner."""
+
+import multiprocessing
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from ewa import SingleIndexClassifier, SingleIndexRegressor
+
+both = pytest.mark.parametrize("kind", [SingleIndexRegressor, SingleIndexClassifier])
+
+
+def table(kind=SingleIndexRegressor, rows=150):
+    rng = np.random.default_rng(0)
+    X, tasks = rng.normal(size=(rows, 3)).astype(np.float32).astype(float), rng.integers(3, size=rows)
+    y = 3 * tasks + np.tanh(X @ [1, -0.5, 0]) + 0.2 * rng.normal(size=rows)
+    return X, y if kind is SingleIndexRegressor else np.where(y - 3 * tasks > 0, "up", "down"), tasks
+
+
+def answers(model, X, tasks):
+    return getattr(model, "predict_proba", model.predict)(X, tasks=tasks)
+
+
+@parametrize_with_checks([SingleIndexRegressor(particles=32), SingleIndexClassifier(particles=32)])
+def test_scikit_learn(estimator, check):
+    check(estimator)
+
+
+def test_tasks_are_routed_through_pipelines_and_cross_validation():
+    X, y, tasks = table()
+    pipeline = make_pipeline(StandardScaler(), SingleIndexRegressor(random_state=0))
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert cross_val_score(pipeline, X, y, cv=KFold(2), params={"tasks": tasks}).min() > 0.95
+        assert np.abs(pipeline.fit(X, y, tasks=tasks).predict(X, tasks=tasks) - y).mean() < 0.3
+
+
+@both
+@pytest.mark.parametrize("half_life", [None, 10.0])
+def test_the_cutting_of_rows_and_predicting_change_nothing(kind, half_life):
+    X, y, tasks = table(kind)
+    whole, by_row, by_piece = (kind(random_state=0, half_life=half_life, n_jobs=n) for n in (1, 1, 2))
+    whole.partial_fit(X, y, tasks=tasks)
+    for x, target, task in zip(X, y, tasks, strict=True):
+        by_row.predict_one(x, task=task)
+        by_row.predict_one(x, task="never seen")
+        by_row.learn_one(x, target, task=task)
+    for rows in np.split(np.arange(len(y)), np.flatnonzero(np.diff(tasks)) + 1):
+        by_piece.learn_task(X[rows], y[rows], task=tasks[rows[0]])
+        by_piece.summary()
+    for twin in (by_row, by_piece, pickle.loads(pickle.dumps(whole))):
+        np.testing.assert_array_equal(answers(twin, X, tasks), answers(whole, X, tasks))
+        np.testing.assert_array_equal(twin.index_, whole.index_)
+
+
+@both
+@pytest.mark.parametrize("row", [0, 1, 17, 90])
+def test_no_prediction_depends_on_its_own_or_a_later_y(kind, row):
+    X, y, _ = table(kind)
+    other = np.concatenate([y[:row], y[row:] * -1e3 if kind is SingleIndexRegressor else np.where(y[row:] == "up", "down", "up")])
+    first, second = (kind(random_state=0).learn_task(X, targets).predictions for targets in (y, other))
+    np.testing.assert_array_equal(first[: row + 1], second[: row + 1])
+    assert (first[row + 1 :] != second[row + 1 :]).any()
+
+
+def test_the_layout_of_the_input_does_not_matter():
+    X, y, _ = table(rows=60)
+    X = np.round(10 * X)
+    frozen, expected = X.copy(), SingleIndexRegressor(random_state=0).fit(X, y).predict(X)
+    frozen.flags.writeable = False
+    for form in (frozen, np.asfortranarray(X), np.repeat(X, 2, axis=1)[:, ::2], X.astype(np.float32), X.astype(int)):
+        np.testing.assert_array_equal(SingleIndexRegressor(random_state=0).fit(form, y).predict(form), expected)
+        np.testing.assert_array_equal(form, X)
+
+
+def test_columns_are_matched_by_name():
+    X, y, _ = table(rows=60)
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    model = SingleIndexRegressor(random_state=0).fit(frame, y)
+    np.testing.assert_array_equal(model.predict(frame[["c", "a", "b"]]), model.predict(frame))
+    assert model.predict_one({"c": X[0, 2], "b": X[0, 1], "a": X[0, 0]}) == model.predict(frame)[0]
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict(frame.rename(columns={"a": "z"}))
+
+
+@both
+def test_a_bad_row_is_named_and_nothing_is_learned(kind):
+    X, y, tasks = table(kind)
+    model = kind(random_state=0).fit(X, y, tasks=tasks)
+    before, bad = pickle.dumps(model), X.copy()
+    bad[149, 1] = np.nan
+    for learn in (model.partial_fit, model.fit):
+        with pytest.raises(ValueError, match="NaN in row 149, column 1"):
+            learn(bad, y, tasks=tasks)
+        with pytest.raises(ValueError, match="label is missing"):
+            learn(X, y, tasks=np.append(tasks[1:], np.nan))
+        with pytest.raises(ValueError, match=r"binary|numbers"):
+            learn(X, np.append(y[1:], "sideways"))
+    assert pickle.dumps(model) == before
+
+
+def test_seeds():
+    X, y, _ = table(rows=40)
+    before = np.random.get_state()[1].copy()
+    indices = [SingleIndexRegressor(random_state=seed).fit(X, y).index_.tobytes() for seed in (0, 0, 1, None, None)]
+    assert indices[0] == indices[1] and len(set(indices)) == 4
+    np.testing.assert_array_equal(np.random.get_state()[1], before)
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_forks_and_threads_give_the_serial_result():
+    X, y, _ = table()
+    models = [SingleIndexRegressor(random_state=seed, n_jobs=2) for seed in (0, 1)]
+    serial = [sklearn.clone(model).fit(X, y).index_ for model in models]
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        forked = pool.starmap_async(SingleIndexRegressor.fit, [(model, X, y) for model in models]).get(300)
+    with ThreadPoolExecutor(2) as pool:
+        threaded = list(pool.map(lambda model: model.fit(X, y), models))
+    for fitted in (forked, threaded):
+        np.testing.assert_array_equal([model.index_ for model in fitted], serial)
+
+
+def test_limits_are_refused_at_once():
+    with pytest.raises(ValueError, match="limit of 2,000"):
+        SingleIndexRegressor().fit(np.zeros((1, 2001)), [0.0])
+    with pytest.raises(ValueError, match="particles"):
+        SingleIndexRegressor(particles=10**9).fit([[0.0]], [0.0])

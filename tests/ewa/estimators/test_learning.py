@@ -1,0 +1,125 @@
+"""What the estimators learn, on streams whose truth is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import ewa
+from ewa import SingleIndexClassifier, SingleIndexRegressor
+
+THETA = np.array([0.6, -0.3, 0.1, 0.0])
+
+
+def curve(rows, seed=0, theta=THETA):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, len(theta)))
+    return X, np.sin(2 * X @ theta) + 0.2 * rng.normal(size=rows)
+
+
+def late_error(X, y, **settings):
+    predictions = SingleIndexRegressor(random_state=0, **settings).learn_task(X, y).predictions
+    return np.mean((predictions - y)[len(y) // 2 :] ** 2)
+
+
+@pytest.mark.parametrize(
+    ("x_scale", "y_scale", "y_shift"), [(1, 1e6, 0), (1, 1, 1e9), ([1e9, 1, 1, 1], 1, 0), (1e-12, 1e-12, 0)]
+)
+def test_units_do_not_matter(x_scale, y_scale, y_shift):
+    X, y = curve(300)
+    assert late_error(X * x_scale, y * y_scale + y_shift) / y_scale**2 == pytest.approx(late_error(X, y), rel=0.03)
+    assert late_error(X, y) < 0.055
+
+
+def test_constant_columns():
+    X, y = curve(400)
+    model = SingleIndexRegressor(random_state=0).fit(np.column_stack([X, np.full(400, 7.0)]), y)
+    assert model.index_[4] == 0
+    plain = SingleIndexRegressor(random_state=0).fit(X, y)
+    np.testing.assert_array_equal(model.predict(np.column_stack([X, np.zeros(400)])), plain.predict(X))
+    X[:100, 3] = 5.0
+    assert late_error(X, y) < 0.06
+
+
+def test_one_row_one_feature_and_a_constant_target():
+    assert SingleIndexRegressor().fit([[1.0]], [3.0]).predict([[5.0]]).tolist() == [3.0]
+    assert SingleIndexRegressor().fit(curve(30)[0], np.full(30, 2.5)).predict(curve(2, 1)[0]).tolist() == [2.5, 2.5]
+    assert late_error(*curve(300, theta=np.ones(1))) < 0.06
+    assert SingleIndexClassifier().fit([[1.0]], ["a"]).predict([[0.0]]).tolist() == ["a"]
+
+
+def test_the_index_and_its_uncertainty_are_honest():
+    scores = []
+    for seed in range(8):
+        theta, tasks = ewa.simulate(12, 60, 4, rng=seed)
+        X, y = map(np.concatenate, zip(*tasks, strict=True))
+        model = SingleIndexRegressor(structure="single", random_state=0).fit(X, y, tasks=np.arange(720) // 60)
+        truth = theta * X.std(axis=0) / np.abs(theta * X.std(axis=0)).sum()
+        scores += list((model.index_ - truth * np.sign(truth @ model.index_)) / model.index_std_)
+    assert 0.6 < np.sqrt(np.mean(np.square(scores))) < 1.5
+    assert model.structure_weights_ == {"single": 1.0}
+    draws = model.index_posterior().sample(rng=0)
+    assert draws.diagnose().converged
+    assert np.all(np.abs(draws.values.mean(axis=(0, 1)) - model.index_) < model.index_std_)
+
+
+@pytest.mark.parametrize(("shops", "days"), [(300, 12), (2000, 1)])
+def test_interleaved_and_tiny_tasks(shops, days):
+    X, y = curve(shops * days)
+    tasks, levels = np.tile(np.arange(shops), days), np.random.default_rng(1).normal(0, 0.5, shops)
+    model = SingleIndexRegressor(random_state=0).fit(X, y + levels[tasks], tasks=tasks)
+    X, y = curve(shops, seed=2)
+    assert np.mean((model.predict(X, tasks=np.arange(shops)) - y - levels) ** 2) < (0.055 if days > 1 else 0.3)
+    assert np.mean((model.predict(X, tasks="never seen") - y) ** 2) < 0.055
+
+
+def test_the_weight_goes_to_the_structure_that_fits():
+    X, y = curve(1500)
+    weights = SingleIndexRegressor(random_state=0).fit(X, y + np.abs(X[:, 3])).structure_weights_
+    assert weights["multi"] + weights["multi_noise"] > 0.7
+
+
+def test_forgetting_recovers_from_a_change_of_index_and_caps_the_memory():
+    (X, y), (X2, y2) = curve(2000), curve(800, 1, THETA[::-1])
+    forgetful, plain = (SingleIndexRegressor(half_life=h, random_state=0) for h in (100, None))
+    for model in (forgetful, plain):
+        model.partial_fit(np.vstack([X, X2]), np.append(y, y2))
+    assert np.abs(forgetful.index_ - THETA[::-1]).max() < 0.08 and np.abs(plain.index_ - THETA[::-1]).max() > 0.25
+    assert len(forgetful._engine.history) <= 900
+
+
+@pytest.mark.parametrize("level", [0.5, 0.9])
+def test_intervals_hold_their_level_under_heavy_tails(level):
+    (X, y), noise = curve(6000), np.random.default_rng(1).standard_t(2.5, 6000)
+    y += 0.3 * noise
+    lower, upper = SingleIndexRegressor(random_state=0).fit(X[:3000], y[:3000]).predict_interval(X[3000:], level=level).T
+    assert np.mean((lower <= y[3000:]) & (y[3000:] <= upper)) == pytest.approx(level, abs=0.05)
+
+
+@pytest.mark.parametrize("labels", [("no", "yes"), (-1, 1), (False, True), (7.0, 3.0)])
+def test_probabilities_for_any_two_labels(labels):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 3))
+    chance = expit(X @ [2.0, -1.0, 0.0])
+    model = SingleIndexClassifier(random_state=0).fit(X, np.array(labels)[(rng.random(1000) < chance).astype(int)])
+    assert np.abs(model.predict_proba(X)[:, model.classes_.tolist().index(labels[1])] - chance).mean() < 0.04
+
+
+def test_a_sparse_index_among_many_features():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (1100, 50))
+    z = (X[:, 0] + X[:, 1]) / 2
+    y = 2 * z**2 + z + 0.2 * rng.normal(size=1100)
+    model = SingleIndexRegressor(random_state=0).fit(X[:100], y[:100])
+    assert np.mean((model.predict(X[100:]) - y[100:]) ** 2) < 0.06
+    assert model.inclusion_[:2].min() > 0.9 and model.inclusion_[2:].mean() < 0.05
+
+
+@pytest.mark.parametrize(("name", "limit"), [("parkinsons", 0.020), ("landmine", 0.207), ("bike_hourly", 0.100)])
+def test_public_tables(public_data, command, tmp_path, name, limit):
+    command("ewa", "run", public_data / "tables" / f"{name}.csv", "--task", "task", "--target", "y", "--out", tmp_path)
+    rows = pd.read_csv(tmp_path / "predictions.csv")
+    errors = rows.prediction - rows.y
+    losses = -np.log(1 - errors.abs()) if name == "landmine" else errors**2 / rows.y.var(ddof=0)
+    assert losses[1:].groupby(rows.task).mean().mean() <= limit
+    assert name == "landmine" or 0.87 <= rows.y.between(rows.lower, rows.upper).mean() <= 0.93

@@ -1,0 +1,84 @@
+"""On worker processes of a real cluster on loopback."""
+
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import ewa
+from ewa import EWALL, Chebyshev, GaussianEWA, SingleIndexRegressor
+from samplers import GibbsPosterior, L1Ball, L1Sphere, QuadraticLoss
+
+distributed = pytest.importorskip("distributed")
+TASKS = ewa.simulate(24, 40, 3, rng=0)[1]
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, cluster.get_client() as client:
+        yield client
+
+
+def learner(client=None):
+    links = GaussianEWA(Chebyshev(2), scale=1.0, zeta=5.0)
+    return EWALL(L1Sphere(3), links, eta=200.0, task_loss="mix", rng=0, client=client)
+
+
+def assert_agree(ours, alone):
+    assert np.all(np.abs(ours.mean() - alone.mean()) < 0.5 * alone.std())
+    np.testing.assert_allclose(ours.std(), alone.std(), rtol=0.3)
+
+
+def pieces_held(client):
+    return [len(keys) for keys in client.has_what().values()]
+
+
+def test_ewall_agrees_with_one_machine_and_survives_the_loss_of_a_worker(client):
+    spread, alone = learner(client), learner()
+    for k, task in enumerate(TASKS):
+        if k == 8:
+            spread.posterior.loss.evaluate_many(alone.cloud.values)
+            assert min(pieces_held(client)) > 0
+            os.kill(next(iter(client.run(os.getpid).values())), signal.SIGKILL)
+        spread.learn_task(*task)
+        alone.learn_task(*task)
+    assert_agree(spread.cloud, alone.cloud)
+    points = alone.cloud.values
+    np.testing.assert_allclose(*(one.posterior.loss.evaluate_many(points) for one in (spread, alone)), rtol=1e-12)
+
+
+def test_a_worker_lost_in_the_middle_of_moves(client):
+    client.wait_for_workers(2, 120)
+    spread = learner(client)
+    for task in TASKS[:6]:
+        spread.learn_task(*task)
+    loss, points = spread.posterior.loss, spread.cloud.values
+    killer = threading.Timer(0.2, os.kill, (next(iter(client.run(os.getpid).values())), signal.SIGKILL))
+    killer.start()
+    while killer.is_alive():
+        np.testing.assert_allclose(loss.evaluate_many(points), loss.statistics(points), rtol=1e-12)
+    np.testing.assert_allclose(loss.evaluate_many(points), loss.statistics(points), rtol=1e-12)
+
+
+def test_the_estimator_and_the_command(client, command, tmp_path):
+    client.wait_for_workers(2, 120)
+    X, y = (np.concatenate(part) for part in zip(*TASKS[:2], strict=True))
+    spread, alone = (
+        SingleIndexRegressor(structure="single", random_state=0, client=c).fit(X, y, tasks=np.arange(80) // 40)
+        for c in (client, None)
+    )
+    assert_agree(*(model._engine.samples["single"].cloud for model in (spread, alone)))
+    assert sum(pieces_held(client)) > 0
+    spread.save(tmp_path / "model.ewa")
+    result = command("ewa", "diagnose", tmp_path / "model.ewa", "--scheduler", client.scheduler.address)
+    assert "ESS" in result.stdout
+
+
+def test_chains_give_the_same_bits_on_workers(client):
+    posterior = GibbsPosterior(L1Ball(2), QuadraticLoss(np.eye(2), [0.3, 0.1]), 9.0)
+    for method in ("auto", "metropolis"):
+        here, there = (posterior.sample(200, method=method, rng=0, client=c).values for c in (None, client))
+        np.testing.assert_array_equal(here, there)
