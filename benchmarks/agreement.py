@@ -44,6 +44,8 @@ def of_chains(values: np.ndarray) -> tuple[Estimate, float]:
         import arviz
 
     series = np.moveaxis(values.astype(np.float64), 2, 0)
-    errors = [float(np.squeeze(arviz.mcse(x, method=method))) for method in ("mean", "sd") for x in series]
+    # A spread's error is that of the mean of (x - mean)^2/(2 sd).
+    halves = [(x - x.mean()) ** 2 / (2 * x.std()) for x in series]
+    errors = [float(np.squeeze(arviz.mcse(x, method="mean"))) for x in [*series, *halves]]
     estimate = Estimate(np.append(series.mean(axis=(1, 2)), series.std(axis=(1, 2))), np.array(errors))
     return estimate, min(float(arviz.ess(x, method="bulk")) for x in series)

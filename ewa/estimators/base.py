@@ -31,6 +31,7 @@ class SingleIndexModel(TransformerMixin, BaseEstimator):
     """
 
     _binary: ClassVar[bool]
+    _engine: Engine
     _run: dict[str, Any]  # set by `ewa run`, and saved with the model
     # With scikit-learn's metadata routing on, `tasks` reaches every method without being asked for.
     __metadata_request__fit: ClassVar = {"tasks": True}
@@ -143,6 +144,11 @@ class SingleIndexModel(TransformerMixin, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "client": None}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self.__sklearn_is_fitted__():  # joblib may hand over read-only memory maps, which kernels cannot write
+            self._engine = copy.deepcopy(self._engine)
+
     def _check_fit_target(self, y: Any) -> None:
         """A hook for refusals that only `fit` can make."""
 
@@ -189,8 +195,8 @@ class SingleIndexModel(TransformerMixin, BaseEstimator):
     def _learn_table(self, X: Any, y: Any, tasks: Any, *, one_task: bool = False) -> tuple[np.ndarray, Forecasts]:
         probe = copy.copy(self)  # scikit-learn's check records the columns, and a later check may still fail
         X = by_name(X, getattr(self, "feature_names_in_", None))
-        if np.ndim(y) == 1 and np.asarray(y).dtype.kind == "f":
-            checked_numbers("y", np.asarray(y))
+        if (target := np.asarray(y)).ndim == 1 and target.dtype.kind == "f":
+            checked_numbers("y", target)
         X, y = validate_data(probe, X, y, reset=not self.__sklearn_is_fitted__(), ensure_all_finite=False)
         names = getattr(probe, "feature_names_in_", None)
         labels = [tasks] * len(X) if one_task else as_labels(tasks, len(X))
@@ -210,7 +216,7 @@ class SingleIndexModel(TransformerMixin, BaseEstimator):
         as_count("the number of features", features, 1, MAX_FEATURES)
         state = self.random_state
         seed = as_generator(state.randint(2**31) if isinstance(state, np.random.RandomState) else state).integers(2**62)
-        self._engine: Engine = Engine.start(features, self._binary, single, half_life, int(seed))
+        self._engine = Engine.start(features, self._binary, single, half_life, int(seed))
         self.n_features_in_ = features
         if names is not None:
             self.feature_names_in_ = np.array(names, dtype=object)

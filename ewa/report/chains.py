@@ -21,10 +21,11 @@ def write_chains(folder: Path, draws: Draws) -> list[Path]:
 
     arviz, paths = import_arviz(), [folder / name for name in ("trace.png", "rank.png", "posterior.nc")]
     shown = np.argsort(-np.abs(draws.values).mean(axis=(0, 1)), kind="stable")[:_MOST_COORDINATES]
-    names = tuple(printable(draws.names[j]) for j in shown)
+    # Escaped, since Matplotlib reads a wrapped title as mathematics even when told not to.
+    names = tuple(printable(draws.names[j]).replace("$", r"\$") for j in shown)
     data = replace(draws, values=draws.values[:, :, shown], names=names).to_arviz()
     options: dict[str, Any] = {"compact": False} if arviz.__version__.startswith("0.") else {}
-    with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
+    with matplotlib.rc_context({"text.parse_math": True}), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of missing glyphs and of constant coordinates
         for path, draw in zip(
             paths, (lambda: arviz.plot_trace(data, **options), lambda: arviz.plot_rank(data)), strict=False

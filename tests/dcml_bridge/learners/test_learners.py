@@ -18,7 +18,9 @@ RISKS = {
 
 
 def gradient(risk, w):
-    return np.reshape([(risk(w + h) - risk(w - h)) / 2e-6 for h in 1e-6 * np.eye(w.size).reshape(-1, *w.shape)], w.shape)
+    return np.reshape(
+        [(risk(w + h) - risk(w - h)) / 2e-6 for h in 1e-6 * np.eye(w.size).reshape(-1, *w.shape)], w.shape
+    )
 
 
 @pytest.mark.parametrize("rows", [12, 1])
@@ -26,8 +28,12 @@ def test_gibbs_is_the_closed_form_gaussian(rows):
     A, y, strength, rate = X[:rows], Y[:rows], 2.0, 5.0
     covariance = np.linalg.inv(2 * rate / rows * A.T @ A + rate / strength * np.eye(2))
     mean = covariance @ (2 * rate / rows * y @ A + rate / strength * PHI)
-    naive.assert_mean([GibbsLearner().learn(A, y, PHI, strength, rate=rate, rng=k) for k in range(30)], mean, largest_error=0.005)
-    errors = np.array([GibbsLearner(output="draw").learn(A, y, PHI, strength, rate=rate, rng=k) for k in range(2000)]) - mean
+    naive.assert_mean(
+        [GibbsLearner().learn(A, y, PHI, strength, rate=rate, rng=k) for k in range(30)], mean, largest_error=0.005
+    )
+    errors = (
+        np.array([GibbsLearner(output="draw").learn(A, y, PHI, strength, rate=rate, rng=k) for k in range(2000)]) - mean
+    )
     naive.assert_mean(errors, 0)
     naive.assert_mean(errors[:, :, None] * errors[:, None], covariance, largest_error=0.02)
 
@@ -38,7 +44,9 @@ def test_gibbs_against_quadrature(loss):
     grid = np.stack(np.meshgrid(line, line), axis=-1).reshape(-1, 2)
     # Two softmax classes whose weights differ by w are the logistic model, with twice the prior variance on w.
     variance, y = 1.5 * (2 if loss == "softmax" else 1), np.sign(Y)
-    weights, _ = naive.gibbs(6 * np.logaddexp(0, -y * (grid @ X.T)).mean(axis=1) + ((grid - PHI) ** 2).sum(axis=1) / (2 * variance))
+    weights, _ = naive.gibbs(
+        6 * np.logaddexp(0, -y * (grid @ X.T)).mean(axis=1) + ((grid - PHI) ** 2).sum(axis=1) / (2 * variance)
+    )
     learner, phi, read = GibbsLearner("logistic"), PHI, lambda w: w
     if loss == "own":
         learner = GibbsLearner(naive.LOSSES["logistic"], gradient=lambda p, y: -y * expit(-y * p), draws=200)

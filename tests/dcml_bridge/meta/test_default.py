@@ -18,7 +18,9 @@ class Ridge:
 
 def share_of_alone(base, p, tasks=2000, unit=1.0):
     episodes = [e._replace(y=unit * e.y, truth=unit * e.truth) for e in streams.few_shot(tasks, p, 0)]
-    ours, alone = (runs.follow(m, episodes, runs.distance).losses.mean() for m in (DCML(base, rng=0), runs.least_squares))
+    ours, alone = (
+        runs.follow(m, episodes, runs.distance).losses.mean() for m in (DCML(base, rng=0), runs.least_squares)
+    )
     return ours / alone
 
 
@@ -100,7 +102,12 @@ def test_a_bad_task_is_refused_and_changes_nothing(rule):
     meta, (X, y, *_) = METAS[rule](GibbsLearner()), next(streams.few_shot(1, 0, 0))
     meta.learn_task(X, y)
     before = pickle.dumps(meta)
-    for task, cause in (((X, y * np.nan), "NaN"), ((X * np.nan, y), "NaN"), ((X[:, 1:], y), "shape"), ((X, y[1:]), "shape")):
+    for task, cause in (
+        ((X, y * np.nan), "NaN"),
+        ((X * np.nan, y), "NaN"),
+        ((X[:, 1:], y), "shape"),
+        ((X, y[1:]), "shape"),
+    ):
         with pytest.raises(ValueError, match=cause):
             meta.learn_task(*task)
     assert pickle.dumps(meta) == before
@@ -117,7 +124,10 @@ def test_a_saved_meta_learner_goes_on_with_the_same_bits(tmp_path, rule, base):
 
 
 def test_your_own_parts_are_asked_for(tmp_path):
-    for base, parts in ((Ridge(), {"base": Ridge()}), (RLMLearner(np.hypot, gradient=np.add), {"loss": np.hypot, "gradient": np.add})):
+    for base, parts in (
+        (Ridge(), {"base": Ridge()}),
+        (RLMLearner(np.hypot, gradient=np.add), {"loss": np.hypot, "gradient": np.add}),
+    ):
         DCML(base).save(tmp_path / "m")
         for role in parts:
             with pytest.raises(ValueError, match=f"pass {role}="):

@@ -18,7 +18,9 @@ def run(meta, episodes):
 
 @pytest.mark.parametrize("learner", [GibbsLearner(), RLMLearner(), SGDLearner(), SGLDLearner()], ids=type)
 def test_the_update_is_a_gradient_step_on_the_cost(learner):
-    meta = DCML.from_paper(learner, **CONSTANTS, rho=0.2, gamma0=0.05, detector=[3], phi=[[-4.0, -4.0]], beta=5.0, rng=0)
+    meta = DCML.from_paper(
+        learner, **CONSTANTS, rho=0.2, gamma0=0.05, detector=[3], phi=[[-4.0, -4.0]], beta=5.0, rng=0
+    )
     rates = [0.05, 0.05 / 2**0.5, 0.05 / 3**0.5, 0.2, 0.05 / 2**0.5]
     for t, (episode, gamma) in enumerate(zip(streams.synthetic(5, 0.5, 0), rates, strict=True)):
         u, step = np.append(meta.beta, meta.phi), meta.learn_task(episode.X, episode.y)
@@ -47,7 +49,9 @@ def test_regret_is_under_the_bound(detector):
     detector = Boundaries(starts) if detector == "true" else detector
     steps = run(DCML.from_paper(RLMLearner(), **CONSTANTS, rho=2.0, gamma0=1.0, detector=detector), episodes)
     found, best = theory.dynamic_regret(steps, starts), 0.0
-    for slot, variance in zip(np.split(np.array([step.weights for step in steps]), starts), found.variances, strict=True):
+    for slot, variance in zip(
+        np.split(np.array([step.weights for step in steps]), starts), found.variances, strict=True
+    ):
         costs = [sum(cost(RLMLearner(), beta, slot.mean(axis=0), w) for w in slot) for beta in np.linspace(1, 8, 300)]
         best += min(costs)
         assert variance == pytest.approx(slot.var(axis=0).sum())
@@ -77,12 +81,22 @@ def test_excess_risk():
     assert theory.average_excess_risk(steps, [step.weights + 2 for step in steps], np.eye(10) / 10) == pytest.approx(4)
 
 
-@pytest.mark.parametrize("unit", [1.0, 1e6])
-def test_detectors(unit):
-    weights = unit * (np.repeat([[0, 0], [8, 8], [0, 8]], 40, axis=0) + np.random.default_rng(0).normal(size=(120, 2)))
-    for detector, expected in ((BOCPD(0.02), [40, 80]), (Window(50), [50, 100]), (Boundaries([7, 3]), [3, 7])):
-        state, found = None, []
-        for t, w in enumerate(weights):
-            changed, state = detector.detect(state, t, w)
-            found += [t] * changed
-        assert found == expected
+def changes(detector, seed=0, unit=1.0):
+    weights = np.repeat([[0, 0], [8, 8], [0, 8]], 40, axis=0) + np.random.default_rng(seed).normal(size=(120, 2))
+    state, found = None, []
+    for t, w in enumerate(unit * weights):
+        changed, state = detector.detect(state, t, w)
+        found += [t] * changed
+    return found
+
+
+def test_fixed_detectors():
+    assert changes(Window(50)) == [50, 100]
+    assert changes(Boundaries([7, 3])) == [3, 7]
+
+
+def test_bocpd_finds_each_change_at_once_with_rare_false_alarms_in_any_units():
+    runs = [changes(BOCPD(0.02), seed) for seed in range(20)]
+    assert all({40, 80} <= set(found) for found in runs)
+    assert sum(len(found) - 2 for found in runs) < 0.01 * 20 * 120
+    assert changes(BOCPD(0.02), unit=1e6) == runs[0]

@@ -30,7 +30,9 @@ def test_rows_units_and_later_targets():
         by_row.learn_one(row, target)
     np.testing.assert_array_equal(found, Aggregator().run(forecasts, y).predictions)
     np.testing.assert_allclose(Aggregator().run(1e6 * forecasts, 1e6 * y).predictions / 1e6, found, atol=1e-8)
-    np.testing.assert_array_equal(Aggregator().run(forecasts, np.where(np.arange(300) < 100, y, 9)).predictions[:101], found[:101])
+    np.testing.assert_array_equal(
+        Aggregator().run(forecasts, np.where(np.arange(300) < 100, y, 9)).predictions[:101], found[:101]
+    )
 
 
 def test_the_comparisons_in_hindsight():

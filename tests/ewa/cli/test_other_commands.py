@@ -14,7 +14,9 @@ def test_predict_matches_columns_by_name_and_learns_nothing(run, command, shops,
     before, new = path.read_bytes(), shops[["b", "shop", "a"]][:4].assign(shop=["1", "01", "NA", "new"])
     result = command("ewa", "predict", path, "-", "--level", 0.5, stdin=new.to_csv(index=False))
     found = pd.read_csv(io.StringIO(result.stdout))
-    np.testing.assert_allclose(found[["lower", "upper"]], ewa.load(path).predict_interval(new[["a", "b"]], tasks=new.shop, level=0.5))
+    np.testing.assert_allclose(
+        found[["lower", "upper"]], ewa.load(path).predict_interval(new[["a", "b"]], tasks=new.shop, level=0.5)
+    )
     assert "'new'" in result.stderr and path.read_bytes() == before
     assert "no column 'b'" in command("ewa", "predict", path, "-", stdin="a,shop\n1,1\n", status=2).stderr
 
@@ -45,7 +47,9 @@ def test_diagnose(run, command, shops, tmp_path):
 
 def test_aggregate(command, tmp_path):
     table = "week,y,good,bad\n" + "".join(f"w{k},{k},{k + 0.5 if k != 7 else ''},{k - 4}\n" for k in range(30))
-    printed = json.loads(command("ewa", "aggregate", "-", "--target", "y", "--json", "--out", tmp_path, stdin=table).stdout)
+    printed = json.loads(
+        command("ewa", "aggregate", "-", "--target", "y", "--json", "--out", tmp_path, stdin=table).stdout
+    )
     assert printed["best_expert"] == "good" and printed["loss"] < printed["average_loss"]
     assert pd.read_csv(tmp_path / "weights.csv").loc[7].tolist() == [0, 1]
     assert pd.read_csv(tmp_path / "predictions.csv").prediction[7] == 3

@@ -34,7 +34,9 @@ def test_a_later_row_changes_no_earlier_prediction(run, shops):
 
 def test_order_tasks(run, shops):
     grouped = pd.concat([shops[shops.shop == name] for name in ("NA", "01", "1")])
-    np.testing.assert_array_equal(run(shops, "--order", "tasks").rows.prediction[grouped.index], run(grouped).rows.prediction)
+    np.testing.assert_array_equal(
+        run(shops, "--order", "tasks").rows.prediction[grouped.index], run(grouped).rows.prediction
+    )
 
 
 def test_rows_without_a_target_are_predicted_but_not_learned(run, shops):
@@ -82,7 +84,11 @@ def test_resuming_after_an_interruption(run, shops, monkeypatch):
 def test_resuming_refuses_other_rows_and_options(run, shops, tmp_path):
     run(shops[:40])
     before = (tmp_path / "out" / "model.ewa").read_bytes()
-    for changed in (shops[:39], shops[1:], *(shops.assign(**{c: shops[c].shift(-1).ffill()}) for c in ("y", "a", "shop"))):
+    for changed in (
+        shops[:39],
+        shops[1:],
+        *(shops.assign(**{c: shops[c].shift(-1).ffill()}) for c in ("y", "a", "shop")),
+    ):
         assert "earlier rows were changed" in run(changed, "--resume", status=2).stderr
     assert "--seed 0, not 1" in run(shops, "--resume", "--seed", 1, status=2).stderr
     assert (tmp_path / "out" / "model.ewa").read_bytes() == before

@@ -64,7 +64,9 @@ def test_the_cutting_of_rows_and_predicting_change_nothing(kind, half_life):
 @pytest.mark.parametrize("row", [0, 1, 17, 90])
 def test_no_prediction_depends_on_its_own_or_a_later_y(kind, row):
     X, y, _ = table(kind)
-    other = np.concatenate([y[:row], y[row:] * -1e3 if kind is SingleIndexRegressor else np.where(y[row:] == "up", "down", "up")])
+    other = np.concatenate(
+        [y[:row], y[row:] * -1e3 if kind is SingleIndexRegressor else np.where(y[row:] == "up", "down", "up")]
+    )
     first, second = (kind(random_state=0).learn_task(X, targets).predictions for targets in (y, other))
     np.testing.assert_array_equal(first[: row + 1], second[: row + 1])
     assert (first[row + 1 :] != second[row + 1 :]).any()

@@ -92,7 +92,9 @@ def test_forgetting_recovers_from_a_change_of_index_and_caps_the_memory():
 def test_intervals_hold_their_level_under_heavy_tails(level):
     (X, y), noise = curve(6000), np.random.default_rng(1).standard_t(2.5, 6000)
     y += 0.3 * noise
-    lower, upper = SingleIndexRegressor(random_state=0).fit(X[:3000], y[:3000]).predict_interval(X[3000:], level=level).T
+    lower, upper = (
+        SingleIndexRegressor(random_state=0).fit(X[:3000], y[:3000]).predict_interval(X[3000:], level=level).T
+    )
     assert np.mean((lower <= y[3000:]) & (y[3000:] <= upper)) == pytest.approx(level, abs=0.05)
 
 

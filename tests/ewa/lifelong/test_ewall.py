@@ -34,7 +34,9 @@ def test_pi_t_against_quadrature_after_each_task(prior, kind):
         weights, log_evidence = naive.gibbs(energy)
         for learner in learners:
             learner.learn_task(X, y)
-        found = [[*moments(c.values, c.weights), np.exp(c.log_evidence - log_evidence)] for c in (k.cloud for k in learners)]
+        found = [
+            [*moments(c.values, c.weights), np.exp(c.log_evidence - log_evidence)] for c in (k.cloud for k in learners)
+        ]
         naive.assert_mean(found, [*moments(grid, weights), 1], 1e-4, largest_error=np.array([0.005] * 3 + [0.03]))
     draws = learners[0].posterior.sample(rng=0)
     assert draws.diagnose().converged

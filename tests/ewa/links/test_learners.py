@@ -24,7 +24,9 @@ def task(rows, seed=0):
 @pytest.mark.parametrize("loss", ["squared", "absolute"])
 def test_algorithm_2_against_quadrature(loss, zeta):
     z, y = task(60)
-    expected, _ = naive.ewa_on_points(naive.ball_grid([1, 2], 2.0, 500), naive.chebyshev(z, 2), y, naive.LOSSES[loss], zeta)
+    expected, _ = naive.ewa_on_points(
+        naive.ball_grid([1, 2], 2.0, 500), naive.chebyshev(z, 2), y, naive.LOSSES[loss], zeta
+    )
     for seed in range(3):
         found = BallEWA(Chebyshev(2), radius=2.0, zeta=zeta, loss=loss).run(z, y, rng=seed)
         assert np.sqrt(np.mean((found - expected) ** 2)) < 0.03
@@ -43,7 +45,9 @@ def test_algorithm_2_against_a_long_chain(loss, zeta):
 
 def test_a_loss_and_a_dictionary_in_plain_python():
     z, y = task(15)
-    expected, _ = naive.ewa_on_points(naive.ball_grid([1, 2], 2.0, 300), naive.chebyshev(z, 2), y, naive.LOSSES["huber"], 1)
+    expected, _ = naive.ewa_on_points(
+        naive.ball_grid([1, 2], 2.0, 300), naive.chebyshev(z, 2), y, naive.LOSSES["huber"], 1
+    )
     own = BallEWA([lambda z: 1, lambda z: z], radius=2.0, zeta=1.0, loss=naive.LOSSES["huber"])
     assert np.sqrt(np.mean((own.run(z, y, rng=0) - expected) ** 2)) < 0.03
 
@@ -60,7 +64,9 @@ def test_row_by_row_equals_a_run_and_sees_no_later_y(learner):
 
 
 @every_learner
-@pytest.mark.parametrize(("z", "y", "cause"), [(1.5, 0, r"\[-1, 1\]"), (np.nan, 0, "NaN"), (0, np.nan, "NaN"), ([0, 0], 0, "shape")])
+@pytest.mark.parametrize(
+    ("z", "y", "cause"), [(1.5, 0, r"\[-1, 1\]"), (np.nan, 0, "NaN"), (0, np.nan, "NaN"), ([0, 0], 0, "shape")]
+)
 def test_a_bad_row_is_refused_and_changes_nothing(learner, z, y, cause):
     state = learner.start(0)
     state.update(0.5, 1.0)

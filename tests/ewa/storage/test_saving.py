@@ -21,7 +21,9 @@ MODELS = {
     "classifier": lambda: SingleIndexClassifier(random_state=0),
     "mix": lambda: EWALL(L1Sphere(3), LINKS, eta=150.0, task_loss="mix", predict="average", rng=0),
     "sparse": lambda: EWALL(SparseL1Sphere(3), OnlineGradient(Chebyshev(2), radius=3, step=0.1), eta=150.0, rng=0),
-    "ball": lambda: EWALL(L1Ball(3), BallEWA(Chebyshev(2), radius=3, zeta=0.1, particles=32), eta=9.0, particles=16, rng=0),
+    "ball": lambda: EWALL(
+        L1Ball(3), BallEWA(Chebyshev(2), radius=3, zeta=0.1, particles=32), eta=9.0, particles=16, rng=0
+    ),
 }
 
 
@@ -30,7 +32,9 @@ def learn(model, first, end):
     found = []
     for k, (X, y) in list(enumerate(TASKS))[first:end]:
         label = {} if isinstance(model, EWALL) else {"task": ("shop", k % 4)}
-        found += model.learn_task(X, y > y.mean() if isinstance(model, SingleIndexClassifier) else y, **label).predictions.tolist()
+        found += model.learn_task(
+            X, y > y.mean() if isinstance(model, SingleIndexClassifier) else y, **label
+        ).predictions.tolist()
     return found
 
 
