@@ -28,7 +28,7 @@ from samplers.toolkit import (
     view,
 )
 
-RUN = 128  # rows, a multiple of 4
+RUN = 128  # rows, a multiple of 8
 SQUASH = 4.0
 
 
@@ -40,14 +40,16 @@ def squash(index: Any) -> Any:
 
 @inline
 def _indices(theta: np.ndarray, X: np.ndarray, first: int, last: int, out: LaneArray) -> None:
-    """out[i - first] = theta . X[i]. Four rows share each load of theta, and hide each other's latency."""
-    columns = view(theta, 0)
-    for i in range(first, last, 4):
-        p, q, r, s = X[i], X[min(i + 1, last - 1)], X[min(i + 2, last - 1)], X[min(i + 3, last - 1)]
-        a = b = c = d = full(theta, 0.0)
-        for j in range(len(p)):
-            a, b, c, d = a + p[j] * columns[j], b + q[j] * columns[j], c + r[j] * columns[j], d + s[j] * columns[j]
-        out[i - first], out[i - first + 1], out[i - first + 2], out[i - first + 3] = a, b, c, d
+    """out[i - first] = theta . X[i]. Eight rows share each load of theta, and hide each other's latency."""
+    columns, sums = view(theta, 0), scratch(theta, 8, 1)
+    for i in range(first, last, 8):
+        for k in range(8):
+            sums[k] = 0.0
+        for j in range(X.shape[1]):
+            for k in range(8):
+                sums[k] = sums[k] + X[np.uint64(min(i + k, last - 1)), j] * columns[j]
+        for k in range(8):
+            out[i - first + k] = sums[k]
 
 
 @inline

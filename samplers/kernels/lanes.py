@@ -269,6 +269,19 @@ overload(operator.setitem, jit_options={"forceinline": True})(
 )
 
 
+@intrinsic
+def store_strided(_: Any, array: Any, stride: Any, value: Any) -> Any:
+    """Write lane k to the lane array's flat position k * stride."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = builder.bitcast(values[0], values[2].type.element.as_pointer())
+        for lane in range(LANES):
+            place = builder.gep(first, [builder.mul(values[1], values[1].type(lane))])
+            builder.store(builder.extract_element(values[2], _INT32(lane)), place)
+
+    return types.void(array, types.intp, LanesType(array.dtype)), generate
+
+
 def _masked(builder: Any, action: str, pointer: Any, count: Any, value: Any) -> Any:
     """LLVM's masked load or store of the first `count` float64 lanes."""
     positions = ir.Constant(ir.VectorType(count.type, LANES), list(range(LANES)))

@@ -74,6 +74,7 @@ def log(x: Lanes) -> Lanes:
 def _log(x: Any) -> Any:
     double, mantissa, bias = _format(x)
     series = tuple(2 / (2 * k + 1) for k in range(10 if double else 5))
+    even, odd = series[::2], series[1::2]
     real, whole = (np.float64, np.int64) if double else (np.float32, np.int32)
     root_half, one, big = (int(real(value).view(whole)) for value in (math.sqrt(0.5), 1.0, 2.0**mantissa))
     fraction, offset = (1 << mantissa) - 1, float(2**mantissa + bias)
@@ -84,7 +85,9 @@ def _log(x: Any) -> Any:
         power = reinterpret((bits >> mantissa) | big) - offset
         m = reinterpret((bits & fraction) + root_half)
         ratio = (m - 1.0) / (m + 1.0)
-        return power * math.log(2) + ratio * polynomial(ratio * ratio, series)
+        square = ratio * ratio  # odd and even terms make two short chains, which the CPU overlaps
+        fourth = square * square
+        return power * math.log(2) + ratio * (polynomial(fourth, even) + square * polynomial(fourth, odd))
 
     return body
 

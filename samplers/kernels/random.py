@@ -15,10 +15,14 @@ _ONE = 0x3FF0000000000000  # the bits of 1.0
 _U = np.uint64
 
 
+def seed_words(rng: np.random.Generator) -> np.ndarray:
+    return rng.bit_generator.random_raw(8)
+
+
 def new_stream(rng: np.random.Generator) -> np.ndarray:
     """A stream seeded from the caller's generator."""
     stream = np.empty((4, LANES), np.uint64)
-    seed_stream(rng.bit_generator.random_raw(8), stream)
+    seed_stream(seed_words(rng), stream)
     return stream
 
 

@@ -26,9 +26,16 @@ class Rows(NamedTuple):
 
 def in_blocks(rows: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     """(n, d) as (blocks, d, LANES), padded with zeros, so that each row has a lane."""
-    padded = np.zeros((-(-len(rows) // LANES) * LANES, rows.shape[1]), dtype)
-    padded[: len(rows)] = rows
-    return np.ascontiguousarray(padded.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1))
+    blocks = np.zeros((-(-len(rows) // LANES), rows.shape[1], LANES), dtype)
+    _into_lanes(np.require(rows, np.float64, "CW"), blocks)
+    return blocks
+
+
+@lean_kernel
+def _into_lanes(rows: np.ndarray, blocks: np.ndarray) -> None:
+    for i in range(len(rows)):
+        for j in range(rows.shape[1]):
+            blocks[i // LANES, j, i % LANES] = rows[i, j]
 
 
 @inline

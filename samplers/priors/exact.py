@@ -1,5 +1,5 @@
 """Exact draws. With independent Laplace g and an exponential e, R g/(|g|_1 + e) is uniform on the l1 ball, and
-R g/|g|_1 on its sphere.
+R g/|g|_1 on its sphere. So are the gaps between sorted uniforms on [0, R], with fair signs.
 """
 
 import math
@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samplers.kernels.jit import inline, kernel
-from samplers.kernels.lanes import LANES, LaneArray, full, load_first, scratch, store_first, total, view
-from samplers.kernels.random import below, fill_normal, laplaces, uniform
+from samplers.kernels.jit import inline, kernel, lean_kernel
+from samplers.kernels.lanes import LANES, LaneArray, full, load_first, reinterpret, scratch, store_first, store_strided, total, view
+from samplers.kernels.maths import maximum, minimum
+from samplers.kernels.random import below, fill_normal, laplaces, next_bits, seed_stream, uniform, uniforms
 from samplers.priors.geometry import BALL, GAUSSIAN, SPARSE, SPARSITY, Geometry
+
+_SHORT = 16  # coordinates
 
 
 class Source(NamedTuple):
@@ -50,13 +53,47 @@ def draw(source: Source, out: np.ndarray) -> None:
         for i in range(len(rows)):
             _draw_sparse(source.stream, rows[i])
     else:
-        stored, state = view(source.stream, 0), scratch(source.stream, 4, 1)
-        for k in range(4):
-            state[k] = stored[k]
-        for first in range(0, len(rows), LANES):
+        _draw_uniform(source, rows)
+
+
+@kernel
+def draw_seeded(
+    kind: int, radius: float, centre: np.ndarray, stretch: np.ndarray, words: np.ndarray, out: np.ndarray
+) -> None:
+    """`draw` from a new source. Numba takes microseconds to unpack a `Source`, which is more than one draw costs."""
+    source = Source(Geometry(kind, radius, 1.0 / stretch, centre), np.empty((4, LANES), np.uint64), stretch, np.ones(LANES))
+    seed_stream(words, source.stream)
+    draw(source, out)
+
+
+@lean_kernel
+def _draw_uniform(source: Source, rows: np.ndarray) -> None:
+    stored, state = view(source.stream, 0), scratch(source.stream, 4, 1)
+    for k in range(4):
+        state[k] = stored[k]
+    for first in range(0, len(rows), LANES):
+        if rows.shape[1] <= _SHORT and first + LANES <= len(rows):
+            _draw_short_rows(source, state, rows[first : first + LANES])
+        else:
             _draw_block(source, state, rows[first : first + LANES])
-        for k in range(4):
-            stored[k] = state[k]
+    for k in range(4):
+        stored[k] = state[k]
+
+
+@inline
+def _draw_short_rows(source: Source, state: LaneArray, rows: np.ndarray) -> None:
+    """LANES rows, one in each lane. Sorting so few uniforms is faster than taking their logarithms."""
+    dim, cuts = rows.shape[1], scratch(rows, _SHORT, 1)
+    for j in range(dim):
+        cut = uniforms(state) if j < dim - 1 or source.geometry.kind == BALL else full(rows, 1.0)
+        for k in range(j):
+            cuts[k], cut = minimum(cuts[k], cut), maximum(cuts[k], cut)
+        cuts[j] = cut
+    signs, last = next_bits(state), full(rows, 0.0)
+    for j in range(dim):
+        length = (cuts[j] - last) * (source.geometry.radius * source.stretch[j])
+        store_strided(view(rows, j), dim, reinterpret(reinterpret(length) | (signs << 63)))
+        signs, last = signs >> 1, cuts[j]
 
 
 @inline

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from samplers.checks import MAX_DIM, Seed, as_array, as_count, as_generator, as_positive, check_room
 from samplers.kernels.lanes import LANES
-from samplers.kernels.random import new_stream
-from samplers.priors.exact import Source, draw
+from samplers.kernels.random import new_stream, seed_words
+from samplers.priors.exact import Source, draw, draw_seeded
 from samplers.priors.geometry import BALL, GAUSSIAN, SPARSE, SPHERE, Geometry
 
 _ROUNDING = 1e-12
@@ -27,13 +27,16 @@ class Prior:
 
     def sample(self, size: int | None = None, *, rng: Seed = None, out: np.ndarray | None = None) -> np.ndarray:
         """Exact draws, float64, of shape (size, dim), or (dim,) with no size. `out` is filled and returned."""
-        shape = (self.dim,) if size is None else (as_count("size", size, 0), self.dim)
-        if out is None:
+        shape: tuple[int, ...] = (self.dim,)
+        if size is not None:
+            shape = (as_count("size", size, 0), self.dim)
             check_room("the draws", *shape)
+        if out is None:
             out = np.empty(shape)
         else:
             check_out(out, (len(out), self.dim) if size is None and np.ndim(out) == 2 else shape)
-        draw(self.source(rng), out.reshape(-1, self.dim))
+        (kind, radius, _, centre), words = self._geometry, seed_words(as_generator(rng))
+        draw_seeded(kind, radius, centre, self._stretch, words, out.reshape(-1, self.dim))
         return out
 
     def stream(self, rng: Seed = None) -> Iterator[np.ndarray]:

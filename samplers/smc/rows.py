@@ -18,10 +18,10 @@ from samplers.losses.linear import EmpiricalRisk, in_blocks
 from samplers.losses.pointwise import Formula, Loss, loss_value
 from samplers.priors.laws import Prior
 from samplers.smc.tempering import Change, from_prior, temper
-from samplers.smc.weights import ESS_SHARE
 
 PAIR = 2 * LANES  # the kernel takes two vectors of particles at a time
 _MAX_MOVES = 12  # a mean needs distinct particles more than independent ones, and later rows move them again
+_COLLAPSED = 0.25  # the share of the particles under which the ESS sends a row through tempering
 _CHUNK = 32  # rows that a pair of vectors runs through while it sits in registers
 
 
@@ -70,7 +70,7 @@ def _scan(scan: _Scan, features: np.ndarray, y: np.ndarray, predictions: np.ndar
         while good < rows and not collapsed and (good == 0 or mass > 2.0**-20):
             predictions[done + good] = total(sums[3 * good + 2]) / mass
             after, squares = np.float64(total(sums[3 * good + 3])), np.float64(total(sums[3 * good + 4]))
-            collapsed = not (after > 2.0**-45 and after * after >= ESS_SHARE * count * squares)
+            collapsed = not (after > 2.0**-45 and after * after >= _COLLAPSED * count * squares)
             if not collapsed:
                 good, mass = good + 1, after
         if good < rows:

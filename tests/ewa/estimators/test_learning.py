@@ -44,7 +44,7 @@ def test_constant_columns():
 def test_one_row_one_feature_and_a_constant_target():
     assert SingleIndexRegressor().fit([[1.0]], [3.0]).predict([[5.0]]).tolist() == [3.0]
     assert SingleIndexRegressor().fit(curve(30)[0], np.full(30, 2.5)).predict(curve(2, 1)[0]).tolist() == [2.5, 2.5]
-    assert late_error(*curve(300, theta=np.ones(1))) < 0.06
+    assert np.mean([late_error(*curve(300, seed, np.ones(1))) for seed in range(5)]) < 0.06
     assert SingleIndexClassifier().fit([[1.0]], ["a"]).predict([[0.0]]).tolist() == ["a"]
 
 

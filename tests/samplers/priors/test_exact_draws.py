@@ -27,7 +27,7 @@ def one_at_a_time(source, out):
         samplers.draw(source, out[i])
 
 
-@pytest.mark.parametrize("dim", [1, 2, 16, 17, 100])
+@pytest.mark.parametrize("dim", [1, 2, 10, 16, 17, 32, 100])
 def test_weighted_ball(dim):
     weights = np.linspace(0.5, 4, dim)
     x = WeightedL1Ball(weights, 3.0).sample(20_001, rng=0) * weights / 3.0
@@ -37,7 +37,7 @@ def test_weighted_ball(dim):
     assert abs(signs.T @ signs / len(x) - np.eye(dim + 1)).max() < 5 / np.sqrt(len(x))
 
 
-@pytest.mark.parametrize("dim", [2, 17])
+@pytest.mark.parametrize("dim", [2, 10, 33])
 def test_sphere(dim):
     x = L1Sphere(dim, 3.0).sample(20_000, rng=0) / 3.0
     np.testing.assert_allclose(abs(x).sum(axis=1), 1, rtol=1e-14)
