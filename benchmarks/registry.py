@@ -27,4 +27,8 @@ WORKLOADS = {
     "H": Workload("logistic", "user_loss"),
     "rounds": Workload("rounds", "online_rounds"),
     "ball": Workload("ball", "ball_learner"),
+    "tables": Workload("tables", "public_tables"),
+    "million": Workload("tables", "million_rows"),
+    "dask": Workload("cluster", "moves", cores=2),
+    "dcml": Workload("meta", "long_stream"),
 }

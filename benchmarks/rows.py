@@ -37,7 +37,7 @@ class Row:
     unit: str
     our_costs: list[float]
     peer_costs: list[float]
-    gap: float  # the largest difference between the sides' answers, in standard errors
+    gap: float | None  # the largest difference between the sides' answers, in standard errors, where they share one
     target: Target = NO_TARGET
     compilation: dict[str, float] = field(default_factory=dict)  # seconds, for each side
     note: str = ""
@@ -53,7 +53,7 @@ class Row:
 
     @property
     def agrees(self) -> bool:
-        return self.gap <= AGREEMENT_LIMIT
+        return self.gap is None or self.gap <= AGREEMENT_LIMIT
 
     @property
     def verdict(self) -> str:

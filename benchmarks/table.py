@@ -42,6 +42,6 @@ def _cells(row: Row) -> tuple[str, ...]:
         f"{number(row.ratio)}x",
         f"{number(min(row.ratios))}-{number(max(row.ratios))}" if len(row.ratios) > 1 else "one run",
         *("" if bound is None else f"{'<=' * at_most}{bound:g}x" for bound in (must, aim)),
-        f"{row.gap:.1f}",
+        "" if row.gap is None else f"{row.gap:.1f}",
         row.verdict,
     )

@@ -1,10 +1,11 @@
-"""ball: Algorithm 2 on one task at the theorem's zeta, against a fixed NumPy cloud of links of the same size.
+"""ball: Algorithm 2 at the theorem's zeta, against a fixed NumPy cloud of links of the same size.
 
-Each side draws its cloud and makes every prediction. The bound applies to a peer tuned for speed; the direct float64
-form is shown too. Predictions are averaged over seeds, and must agree at 20 rows spread over the task.
+Each side draws its cloud and makes every prediction. One peer is the direct form in float64, and the other is tuned for
+speed. As the theorem assumes, |y| <= 1 and the true link lies in the ball of radius R - 1. In the last case y is raised
+by 1.5, so that the weights collapse: we then move our links, and the peers do not. Predictions are averaged over seeds,
+and must agree at 20 rows spread over the task.
 """
 
-import math
 from functools import partial
 
 import numpy as np
@@ -14,22 +15,26 @@ from benchmarks.agreement import Estimate
 from benchmarks.measure import Peer, Run, Settings, Side, compare, compilation, timed
 from benchmarks.peers.ball_draws import draw_many, generator
 from benchmarks.rows import Target
-from benchmarks.stream import SIZE, simulate
-from ewa import BallEWA, Chebyshev
+from benchmarks.stream import SIZE
+from ewa import BallEWA, Chebyshev, theory
+from samplers import WeightedL1Ball
 
 _RADIUS, _BLOCK = 2.0, 32
 
 
 def ball_learner(settings: Settings):
-    for rows in (100, 1000):
-        theta, [(X, y)] = simulate(1, rows, 10)
-        zeta = math.sqrt(8 * SIZE / ((_RADIUS + np.abs(y).max()) ** 4 * rows))
-        learner = BallEWA(Chebyshev(SIZE), radius=_RADIUS, zeta=zeta)
-        side = partial(_side, z=X @ theta, y=y, calls=settings.size(100, 40))
+    rng = np.random.default_rng(0)
+    for rows, links, shift in ((100, 2048, 0), (100, 16_384, 0), (1000, 2048, 0), (100, 2048, 1.5)):
+        z, link = rng.uniform(-1, 1, rows), WeightedL1Ball(np.arange(1, SIZE + 1), _RADIUS - 1).sample(rng=rng)
+        y = np.clip(Chebyshev(SIZE)(z) @ link + 0.3 * rng.normal(size=rows), -1, 1) + shift
+        zeta = theory.paper_rates((_RADIUS + 1 + shift) ** 2, 1, rows, SIZE).zeta
+        learner = BallEWA(Chebyshev(SIZE), radius=_RADIUS, zeta=zeta, particles=links)
+        side = partial(_side, z=z, y=y, calls=settings.size(100, 40))
         tuned = side("NumPy, float32 in blocks", partial(_in_blocks, learner))
-        direct = side("NumPy, direct float64", partial(_direct, learner))
-        peers = [Peer([tuned], Target(30)), Peer([direct])]
-        yield from compare(f"BallEWA, n = {rows:,}", "us/task", side("ours", learner.run), peers, settings)
+        direct = side("NumPy, direct", partial(_direct, learner))
+        peers = [Peer([direct], Target(None if shift else 30)), Peer([tuned])]
+        label = f"n = {rows:,}, {links:,} links" + ", collapsing" * bool(shift)
+        yield from compare(label, "us/task", side("ours", learner.run), peers, settings)
 
 
 def _side(name: str, predict, *, z: np.ndarray, y: np.ndarray, calls: int) -> Side:

@@ -52,9 +52,11 @@ def _usage(tasks: int, rows: int, seed: int) -> Usage:
 
 
 def threads(settings: Settings):
-    short, long = simulate(settings.size(100, 20), 100, 10), simulate(settings.size(1000, 100), 100, 10)
+    short = simulate(settings.size(100, 20), 100, 10)
     posterior, counts = learn(short, 0)[0].posterior, {"ours": 2, "one thread": 1}
     sampling = [our_side(posterior, settings, threads=n, axis=short.theta, name=name) for name, n in counts.items()]
-    learning = [learning_side(long, n, name) for name, n in counts.items()]
-    for label, unit, (two, one) in (("D on two threads", UNIT, sampling), ("E on two threads", "s", learning)):
-        yield from compare(label, unit, two, [Peer([one], Target(1.6, 1.9))], settings)
+    yield from compare("D on two threads", UNIT, sampling[0], [Peer(sampling[1:], Target(1.6, 1.9))], settings)
+    for label, rows, target in (("E on two threads", 100, Target(1.6, 1.9)), ("E, 10x the rows", 1000, Target())):
+        stream = simulate(settings.size(1000, 100), rows, 10)
+        two, one = (learning_side(stream, n, name) for name, n in counts.items())
+        yield from compare(label, "s", two, [Peer([one], target)], settings)

@@ -8,7 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from samplers.kernels.jit import inline, kernel, lean_kernel
-from samplers.kernels.lanes import LANES, LaneArray, full, load_first, reinterpret, scratch, store_first, store_strided, total, view
+from samplers.kernels.lanes import (
+    LANES,
+    LaneArray,
+    full,
+    load_first,
+    reinterpret,
+    scratch,
+    store_first,
+    store_strided,
+    total,
+    view,
+)
 from samplers.kernels.maths import maximum, minimum
 from samplers.kernels.random import below, fill_normal, laplaces, next_bits, seed_stream, uniform, uniforms
 from samplers.priors.geometry import BALL, GAUSSIAN, SPARSE, SPARSITY, Geometry
@@ -61,7 +72,9 @@ def draw_seeded(
     kind: int, radius: float, centre: np.ndarray, stretch: np.ndarray, words: np.ndarray, out: np.ndarray
 ) -> None:
     """`draw` from a new source. Numba takes microseconds to unpack a `Source`, which is more than one draw costs."""
-    source = Source(Geometry(kind, radius, 1.0 / stretch, centre), np.empty((4, LANES), np.uint64), stretch, np.ones(LANES))
+    source = Source(
+        Geometry(kind, radius, 1.0 / stretch, centre), np.empty((4, LANES), np.uint64), stretch, np.ones(LANES)
+    )
     seed_stream(words, source.stream)
     draw(source, out)
 

@@ -1,0 +1,32 @@
+"""A study's tables and figures."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from matplotlib.figure import Figure
+
+from benchmarks.plot import IMAGE
+
+
+@contextmanager
+def panels(name: str, count: int) -> Iterator[list]:
+    """Axes side by side, which are saved under this name."""
+    figure = Figure(figsize=(1.5 + 4.5 * count, 4.2), layout="constrained")
+    row = figure.subplots(1, count, squeeze=False)[0]
+    yield row
+    for axes in row:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="0.93")
+    figure.savefig(IMAGE.with_name(f"{name}.png"), dpi=110)
+
+
+def curves(axes, x_name: str, y_name: str, points: dict[float, dict[str, float]], references=()) -> None:
+    """Print and draw each series of `points` against x, on log scales. The `references` are dashed."""
+    names = list(next(iter(points.values())))
+    print(f"\n| {x_name} | {' | '.join(names)} |")
+    for x, values in points.items():
+        print(f"| {x:,} | {' | '.join(f'{value:.3g}' for value in values.values())} |")
+    for name in names:
+        axes.loglog(list(points), [values[name] for values in points.values()], "--" if name in references else "o-")
+    axes.set(xlabel=x_name, ylabel=y_name)
+    axes.legend(names, fontsize=8, framealpha=0.8, edgecolor="none")
