@@ -17,6 +17,8 @@ def panels(name: str, count: int) -> Iterator[list]:
     for axes in row:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="0.93")
+    keys = row[0].get_legend_handles_labels()
+    figure.legend(*keys, loc="outside lower center", ncols=2 if count == 1 else 5, frameon=False)
     figure.savefig(IMAGE.with_name(f"{name}.png"), dpi=110)
 
 
@@ -27,6 +29,6 @@ def curves(axes, x_name: str, y_name: str, points: dict[float, dict[str, float]]
     for x, values in points.items():
         print(f"| {x:,} | {' | '.join(f'{value:.3g}' for value in values.values())} |")
     for name in names:
-        axes.loglog(list(points), [values[name] for values in points.values()], "--" if name in references else "o-")
+        style = "--" if name in references else "o-"
+        axes.loglog(list(points), [values[name] for values in points.values()], style, label=name)
     axes.set(xlabel=x_name, ylabel=y_name)
-    axes.legend(names, fontsize=8, framealpha=0.8, edgecolor="none")

@@ -34,7 +34,6 @@ def run() -> None:
             axes.semilogx(cost, loss, "o", label=name)
         axes.axhline(0.09, color="0.5", linestyle="--", label="the noise")
         axes.set(xlabel="microseconds a task", ylabel="mean loss", ylim=(0, None))
-        axes.legend(fontsize=8, edgecolor="none")
 
 
 def _loss(learner, stream: Stream) -> float:

@@ -27,7 +27,7 @@ class Rows(NamedTuple):
 def in_blocks(rows: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     """(n, d) as (blocks, d, LANES), padded with zeros, so that each row has a lane."""
     blocks = np.zeros((-(-len(rows) // LANES), rows.shape[1], LANES), dtype)
-    _into_lanes(np.require(rows, np.float64, "CW"), blocks)
+    _into_lanes(np.ascontiguousarray(rows, np.float64), blocks)
     return blocks
 
 

@@ -20,7 +20,7 @@ def run(command, tmp_path):
         arguments = ("--task", "shop", "--target", "y", "--out", tmp_path / out, *options)
         result = command("ewa", "run", tmp_path / "table.csv", *arguments, status=status)
         if not status:
-            exact = {"dtype": {"task": str}, "keep_default_na": False, "na_values": "", "float_precision": "round_trip"}
+            exact = {"dtype": {"task": str}, "keep_default_na": False, "na_values": ""}
             result.rows = pd.read_csv(tmp_path / out / "predictions.csv", **exact)
         return result
 
