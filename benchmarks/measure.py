@@ -30,7 +30,6 @@ class Side(NamedTuple):
     name: str
     run: Callable[[int], Run]  # given a seed
     compilation: float = 0.0  # seconds
-    once: bool = False  # too slow to repeat
 
 
 class Peer(NamedTuple):
@@ -56,11 +55,10 @@ def compare(label: str, unit: str, ours: Side, peers: list[Peer], settings: Sett
     runs = {side: [] for side in sides}
     for repeat in range(settings.repeats):
         for k, side in enumerate(sides):
-            if repeat == 0 or not side.once:
-                runs[side].append(side.run(1 + repeat * len(sides) + k))
+            runs[side].append(side.run(1 + repeat * len(sides) + k))
 
     def row(side: Side, target: Target) -> Row:
-        pairs = list(zip(runs[ours], runs[side], strict=False))
+        pairs = list(zip(runs[ours], runs[side], strict=True))
         costs = [[float(run.cost) for run in column] for column in zip(*pairs, strict=True)]
         largest = max(gap(mine.estimate, theirs.estimate) for mine, theirs in pairs)
         seconds = {each.name: each.compilation for each in (ours, side) if each.compilation}

@@ -1,7 +1,7 @@
 """E: learn 1,000 tasks of 100 rows with 256 particles.
 
-The peer is the same SMC with the task loss and the averaged predictions in NumPy; it is slow, and runs once. The mean
-loss is then set against that of the same within-task learner given the true index, which the posterior must cover.
+The peer is the same SMC with the task loss and the averaged predictions in NumPy. The mean loss is then set against
+that of the same within-task learner given the true index, which the posterior must cover.
 """
 
 import numpy as np
@@ -21,7 +21,7 @@ def learning(settings: Settings):
         return learning_run(stream, seconds, cloud, loss)
 
     ours, small = learning_side(stream), simulate(3, 100, 10)
-    numpy = Side("SMC with a NumPy loss", run_numpy, compilation(lambda: single_index.learn(small, 0)), once=True)
+    numpy = Side("SMC with a NumPy loss", run_numpy, compilation(lambda: single_index.learn(small, 0)))
     yield from compare("learn the stream", "s", ours, [Peer([numpy], Target(15, 50))], settings)
     for dim in (10, 50):
         yield _loss_row(simulate(tasks, 100, dim), settings.repeats)

@@ -4,7 +4,8 @@ With G = Phi'Phi, b = Phi'y and the ridge D = V^-1/(2 zeta), the mix loss of a t
 
     n L = y'y - b'(G + D)^-1 b + log det(I + D^-1 G)/(2 zeta).
 
-Rows are summed at the lanes' precision in short runs; the runs, the factorisation and the tasks are in float64.
+Rows are summed at the lanes' precision in short runs; runs and tasks are summed in float64. A task of one run is also
+factorised at the lanes' precision, since its sums are no more exact than that.
 """
 
 import math
@@ -72,6 +73,7 @@ def chebyshev_system(
         last = min(first + RUN, len(y))
         _indices(theta, X, first, last, z)
         for i in range(first, last):
+            target = y[np.uint64(i)]
             if weights is None:
                 fill_chebyshev(size, z[i - first], 1.0, phi)
                 top = phi[S - 1]
@@ -79,7 +81,7 @@ def chebyshev_system(
                 fill_chebyshev(size, squash(z[i - first]), weights[i], phi)
                 top = phi[S - 1] * (1.0 / weights[i])
             for j in range(S):
-                sums[j], sums[2 * S + j] = sums[j] + phi[j], sums[2 * S + j] + y[i] * phi[j]
+                sums[j], sums[2 * S + j] = sums[j] + phi[j], sums[2 * S + j] + target * phi[j]
                 if j:
                     sums[S + j] = sums[S + j] + top * phi[j]
         for j in range(S):
@@ -128,43 +130,67 @@ def _system_for(basis: Any, theta: Any, X: Any, y: Any, gram: Any, vector: Any) 
 
 
 @inline
+def _pivot(S: int, j: int, ridge: np.ndarray, gram: LaneArray, vector: LaneArray) -> Lanes:
+    """Finish column j, if there is one, from the earlier ones, which keep L E above the diagonal. Returns E_j/D_j."""
+    if j >= S:
+        return full(gram, 1.0)
+    for i in range(j, S):
+        entry = gram[i * S + j]
+        for k in range(j):
+            entry -= gram[i * S + k] * gram[k * S + j]
+        gram[j * S + i] = entry
+    pivot = maximum(gram[j * S + j], 0.0) + ridge[j]  # rounding may not take a pivot under its prior's share
+    gram[j * S + j] = inverse = 1.0 / pivot
+    for i in range(j + 1, S):
+        gram[i * S + j] = gram[j * S + i] * inverse
+        vector[i] = vector[i] - gram[i * S + j] * vector[j]
+    return pivot * (1.0 / ridge[j])
+
+
+@inline
+def _four_pivots(S: int, j: int, D: np.ndarray, G: LaneArray, b: LaneArray) -> Lanes:
+    """Written out, since LLVM would not unroll a loop over columns, and so not those inside it either."""
+    return _pivot(S, j, D, G, b) * _pivot(S, j + 1, D, G, b) * _pivot(S, j + 2, D, G, b) * _pivot(S, j + 3, D, G, b)
+
+
+@inline
 def eliminate(size: Any, ridge: np.ndarray, gram: LaneArray, vector: LaneArray) -> tuple[Lanes, Lanes]:
     """Factor G + D = L E L'. Returns b'(G + D)^-1 b and log det(I + D^-1 G).
 
     Afterwards `gram` holds L under its diagonal and 1/E on it, and `vector` holds L^-1 b.
     """
-    S = len(size)
-    explained, log_det, product = full(gram, 0.0), full(gram, 0.0), full(gram, 1.0)
+    S, explained, log_det = len(size), full(gram, 0.0), full(gram, 0.0)
+    for j in range(0, S, 8):
+        log_det += log(_four_pivots(S, j, ridge, gram, vector)) + log(_four_pivots(S, j + 4, ridge, gram, vector))
     for j in range(S):
-        pivot = maximum(gram[j * S + j], 0.0) + ridge[j]  # rounding may not take a pivot under its prior's share
-        gram[j * S + j] = inverse = 1.0 / pivot
-        explained += vector[j] * vector[j] * inverse
-        product *= pivot * (1.0 / ridge[j])
-        if j % 8 == 7 or j == S - 1:
-            log_det, product = log_det + log(product), full(gram, 1.0)
-        for i in range(S - 1, -1, -1):
-            if i > j:
-                factor = gram[i * S + j] * inverse
-                vector[i] = vector[i] - factor * vector[j]
-                for k in range(S):
-                    if j < k <= i:
-                        gram[i * S + k] = gram[i * S + k] - factor * gram[k * S + j]
-                gram[i * S + j] = factor
+        explained += vector[j] * vector[j] * gram[j * S + j]
     return explained, log_det
+
+
+@inline
+def _fit(
+    basis: Any, ridge: np.ndarray, theta: np.ndarray, X: np.ndarray, y: np.ndarray, shift: float, like: Any
+) -> Any:
+    """What `eliminate` returns for one task, computed at the precision of `like`."""
+    gram, vector = scratch(like, basis.size, basis.size), scratch(like, basis.size, 1)
+    _system(basis, theta, X, y, gram, vector)
+    # y was shifted, which is exact if the constant's prior mean is shifted too.
+    vector[0] = vector[0] - ridge[0] * shift
+    return eliminate(basis.size, ridge, gram, vector)
 
 
 @lean_kernel
 def mix_losses(basis: Any, ridge: np.ndarray, zeta: float, thetas: np.ndarray, tasks: Any, out: np.ndarray) -> None:
     """out = sum over tasks of weight * n L."""
-    gram, vector = scratch(out, basis.size, basis.size), scratch(out, basis.size, 1)
     for block in range(len(thetas)):
         energy, first = full(out, 0.0), 0
         for task in tasks.table:
-            last = first + task.rows
-            _system(basis, thetas[block], tasks.X[first:last], tasks.y[first:last], gram, vector)
-            # y was shifted, which is exact if the constant's prior mean is shifted too.
-            vector[0] = vector[0] - ridge[0] * task.shift
-            explained, log_det = eliminate(basis.size, ridge, gram, vector)
+            X, y = tasks.X[first : first + task.rows], tasks.y[first : first + task.rows]
+            if task.rows <= RUN:
+                narrow = _fit(basis, ridge, thetas[block], X, y, task.shift, thetas)
+                explained, log_det = convert(narrow[0], out), convert(narrow[1], out)
+            else:
+                explained, log_det = _fit(basis, ridge, thetas[block], X, y, task.shift, out)
             energy += task.weight * (task.squares + ridge[0] * task.shift**2 - explained + log_det * (0.5 / zeta))
-            first = last
+            first += task.rows
         view(out, 0)[block] = energy

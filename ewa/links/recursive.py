@@ -110,7 +110,8 @@ class GaussianEWA(_Recursive):
         self._rule = (KalmanRule if self._has_mix_loss else LaplaceRule)(self.loss.formula, self.scale**2, self.zeta)
         self._start = np.concatenate([np.zeros(size), np.diag(self.scale**2).ravel()])
         self._ridge, self._variance = 1 / (2 * self.zeta * self.scale**2), float((self.scale**2).sum())
-        self._well_conditioned = self.zeta * self._variance < 300 and 1e-12 < self._variance < 1e12
+        in_range = 1e-12 < self._variance < 1e12 and self._ridge.max() < 1e12
+        self._well_conditioned = in_range and self.zeta * self._variance < 300
 
     def _kernel(self, blocks: np.ndarray, tasks: Tasks, mix: bool, out: np.ndarray) -> None:
         if mix:
@@ -127,9 +128,9 @@ class GaussianEWA(_Recursive):
             return shift, math.inf
         # Where y is far outside the prior, the coefficients that the rounding multiplies are as large as y.
         size = float(y @ y) / n + self._variance
-        return shift, _EPSILON * size * (
-            2 * math.sqrt(n * min(n, RUN)) if mix else n * (1 + self.zeta * self._variance / 10)
-        )
+        if mix:
+            return shift, 2 * _EPSILON * (size * math.sqrt(n * min(n, RUN)) + self._ridge[0] * shift**2)
+        return shift, _EPSILON * size * n * (1 + self.zeta * self._variance / 10)
 
     def _key(self) -> tuple[Any, ...]:
         return GaussianEWA, self.dictionary._key(), loss_key(self.loss), self.scale.tobytes(), self.zeta
