@@ -2,10 +2,11 @@
 
 import argparse
 
-from benchmarks.studies import base_learners, regret, sharing, sparse, within_task
+from benchmarks.studies import base_learners, demo, regret, sharing, sparse, within_task
 
 STUDIES = {
-    module.__name__.rpartition(".")[2]: module.run for module in (regret, within_task, sharing, sparse, base_learners)
+    module.__name__.rpartition(".")[2]: module.run
+    for module in (regret, within_task, sharing, sparse, base_learners, demo)
 }
 
 

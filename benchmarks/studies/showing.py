@@ -9,16 +9,16 @@ from benchmarks.plot import IMAGE
 
 
 @contextmanager
-def panels(name: str, count: int) -> Iterator[list]:
+def panels(name: str, count: int, height: float = 4.2) -> Iterator[list]:
     """Axes side by side, which are saved under this name."""
-    figure = Figure(figsize=(1.5 + 4.5 * count, 4.2), layout="constrained")
+    figure = Figure(figsize=(1.5 + 4.5 * count, height), layout="constrained")
     row = figure.subplots(1, count, squeeze=False)[0]
     yield row
     for axes in row:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="0.93")
-    keys = row[0].get_legend_handles_labels()
-    figure.legend(*keys, loc="outside lower center", ncols=2 if count == 1 else 5, frameon=False)
+    if (keys := row[0].get_legend_handles_labels())[0]:
+        figure.legend(*keys, loc="outside lower center", ncols=2 if count == 1 else 5, frameon=False)
     figure.savefig(IMAGE.with_name(f"{name}.png"), dpi=110)
 
 
