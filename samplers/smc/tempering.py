@@ -27,6 +27,8 @@ MAX_STAGES = 2000
 # The correlation with their starts at which particles have moved enough. The proposal is fitted to those starts, so
 # what is left of them biases the log evidence upwards.
 _FORGOTTEN = 0.05
+_SHORT = 0.4  # every other walk is this much shorter
+_QUICK = 10  # moves; particles that need more lag behind the target, and are held to a stricter test
 _WIDENING = 1.0  # the most that a stage towards a wider law adds to a log weight
 
 
@@ -164,15 +166,17 @@ def _move(
     asked, slots, start = empty_walkers(count, dim), np.empty(count, np.int64), walkers.white.copy()
     start_energy, met_forbidden = walkers.energy.copy(), False
     sparse = target.geometry.kind == SPARSE
-    for move in range(1, 1 + (change.max_moves or _move_limit(dim))):
-        inside = propose(target, walkers, asked, slots, step, stream)
+    # A support changes too rarely for a correlation to say when it has mixed, so sparse moves run to a lower limit.
+    for move in range(1, 1 + (change.max_moves or _move_limit(dim) * (1 if sparse else 3))):
+        # In a corner of the support, a step that suits most particles strands those nearest the corner.
+        short = step < JUMP and move % 2 == 0
+        inside = propose(target, walkers, asked, slots, _SHORT * step if short else step, stream)
         new_base, new_difference = change.energies(asked.points[:inside], level)
         asked.energy[:inside] = _tempered(new_base, new_difference, level)
         met_forbidden = met_forbidden or bool((asked.energy[:inside] == np.inf).any())
         step = tuned_step(step, accept_each(target, walkers, asked, slots, stream) / count)
         taken = slots >= 0
         base[taken], difference[taken] = new_base[slots[taken]], new_difference[slots[taken]]
-        # A support changes too rarely for a correlation to say when it has mixed.
         if not sparse and _has_mixed(start, start_energy, walkers, move):
             break
     return step, move, met_forbidden
@@ -200,7 +204,7 @@ def _move_limit(dim: int) -> int:
 def _has_mixed(start: np.ndarray, start_energy: np.ndarray, walkers: Walkers, moves: int) -> bool:
     if moves < 2 or memory(start, walkers.white) > _FORGOTTEN:
         return False
-    return memory(start_energy.reshape(-1, 1), walkers.energy.reshape(-1, 1)) < 0.25
+    return memory(start_energy.reshape(-1, 1), walkers.energy.reshape(-1, 1)) < (0.25 if moves <= _QUICK else 0.0)
 
 
 @lean_kernel
