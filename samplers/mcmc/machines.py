@@ -29,13 +29,14 @@ from samplers.mcmc.chains import Chains, Report
 from samplers.mcmc.starts import Start
 from samplers.moves.hmc import hmc_turn
 from samplers.moves.metropolis import metropolis_turn
-from samplers.moves.shape import fit_shape
+from samplers.moves.shape import Shape, fit_shape
 from samplers.moves.slice import slice_turn
 from samplers.moves.state import DONE, GRADIENT, REGISTERS, Chain, Target, Trace, empty_walkers, start_walkers
 from samplers.priors.geometry import SPARSE
 from samplers.priors.laws import Prior
 
 _MOST_JUMPS = 256
+_FAR = 50.0  # times a typical squared distance from a shape's centre
 
 
 def as_function(term: Term) -> FunctionLoss | None:
@@ -64,6 +65,7 @@ class MachineChains(Chains):
         super().__init__(prior, term)
         self.name, self.target, self.stream = name, Target(prior._geometry, start.shape), new_stream(rng)
         self.function, dim, sparse = as_function(term), prior.dim, prior._geometry.kind == SPARSE
+        self.start = start
         self.max_thin = {"metropolis": min(60 + 15 * dim, 2000), "slice": 2 + 300 // (dim + 20), "hmc": 8}[name]
         if name == "metropolis":
             self.window, self.thin = max(250, min(25 * dim, 1000)), 10 + dim if sparse else 1 if start.fitted else dim
@@ -119,6 +121,8 @@ class MachineChains(Chains):
         geometry, points = self.target.geometry, np.ascontiguousarray(values).reshape(-1, self.prior.dim)
         weights = np.full(len(points), 1 / len(points))
         shape = fit_shape(geometry, points, weights, effective, self.term.symmetric, self.target.shape, self.stream)
+        if (lost := self._lost_starts(shape, energy)).any():
+            shape = self.target.shape
         rescaled = float(np.median(np.abs(self.target.shape.factor).max(axis=0) / np.abs(shape.factor).max(axis=0)))
         self.target = Target(geometry, shape)
         made, taken = (sum(chain.registers[name][0] for chain in self.states) for name in ("jumps_made", "jumps_taken"))
@@ -130,5 +134,22 @@ class MachineChains(Chains):
             for name in ("turn", "adapted", "jumps_made", "jumps_taken"):
                 registers[name] = 0
             registers["step"] = np.minimum(registers["step"] * max(rescaled, 1.0), 0.99)
-            walker = start_walkers(self.target, chain.walker.points, chain.walker.energy, chain.stream)
-            self.states[k] = chain._replace(walker=walker)
+            at = (
+                (self.start.points[[k]], self.start.energy[[k]])
+                if lost[k]
+                else (chain.walker.points, chain.walker.energy)
+            )
+            self.states[k] = chain._replace(walker=start_walkers(self.target, *at, chain.stream))
+
+    def _lost_starts(self, shape: Shape, energy: np.ndarray) -> np.ndarray:
+        """Which chains started in a mode that every chain has left.
+
+        Chains that rarely change mode can all meet in one by chance. A shape fitted there would keep them in it, and
+        no diagnosis could tell.
+        """
+        start, geometry = self.start, self.target.geometry
+        if not start.fitted or geometry.kind == SPARSE:
+            return np.zeros(len(self.states), bool)
+        white = start_walkers(Target(geometry, shape), start.points, start.energy, self.stream.copy()).white
+        far = (white**2).sum(axis=1) > _FAR * (self.prior.dim + 4)
+        return far & (start.energy < energy.max() + 5.0)  # a start that is merely poor is no mode

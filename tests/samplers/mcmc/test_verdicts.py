@@ -33,6 +33,14 @@ def test_two_modes_are_weighed_or_reported(method):
     assert not draws.diagnose().converged or (draws.values[..., 0] > 0).mean() == pytest.approx(0.5, abs=0.1)
 
 
+@pytest.mark.filterwarnings("ignore::samplers.MixingWarning")
+@pytest.mark.parametrize("rate", [1e5, 1e6])
+def test_the_warm_up_does_not_lose_a_mode(rate):
+    for seed in range(12):
+        draws = GibbsPosterior(L1Ball(2), two_wells, rate).sample(rng=seed)
+        assert draws.values[..., 0].min() < 0 < draws.values[..., 0].max() or not draws.diagnose().converged
+
+
 def test_a_chain_that_cannot_move():
     posterior = GibbsPosterior(L1Ball(2), numba.njit(lambda x: 0.0 if x[0] == 0.25 and x[1] == 0.25 else np.inf))
     with pytest.warns(MixingWarning):
