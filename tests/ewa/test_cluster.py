@@ -66,6 +66,7 @@ def test_a_worker_lost_in_the_middle_of_moves(client):
     np.testing.assert_allclose(loss.evaluate_many(points), loss.statistics(points), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_the_estimator_and_the_command(client, command, tmp_path):
     client.wait_for_workers(2, 120)
     X, y = (np.concatenate(part) for part in zip(*TASKS[:2], strict=True))

@@ -124,6 +124,7 @@ PUBLISHED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_the_first_rows_of_files_as_published(command, public_data, tmp_path, name):
     (tmp_path / name).write_bytes(b"".join((public_data / "as-published" / name).read_bytes().splitlines(True)[:400]))

@@ -117,6 +117,7 @@ def test_a_sparse_index_among_many_features():
     assert model.inclusion_[:2].min() > 0.9 and model.inclusion_[2:].mean() < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "limit"), [("parkinsons", 0.020), ("landmine", 0.207), ("bike_hourly", 0.100)])
 def test_public_tables(public_data, command, tmp_path, name, limit):
     command("ewa", "run", public_data / "tables" / f"{name}.csv", "--task", "task", "--target", "y", "--out", tmp_path)
