@@ -24,6 +24,7 @@ def share_of_alone(base, p, tasks=2000, unit=1.0):
     return ours / alone
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("p", "limit"), [(0.0, 0.20), (0.05, 0.35), (0.2, 0.60)])
 def test_the_few_shot_stream(p, limit):
     assert share_of_alone(GibbsLearner(), p) <= limit
@@ -83,6 +84,7 @@ def test_awkward_tasks():
     np.testing.assert_allclose(meta.learn_task(X, X @ [3, -2]).weights, [3, -2], atol=0.1)
 
 
+@pytest.mark.slow
 def test_images(public_data):
     setup = setups.images("rlm", public_data / "images")
     ours, alone = (setups.run_method(setup, method, 600, 0.2, 0, lambda _: None) for method in ("default", "alone"))

@@ -66,6 +66,7 @@ def test_resuming_with_appended_rows_and_a_new_category(run, shops, classify):
     assert resumed.stdout == unbroken.stdout == run(shops, "--resume").stdout and "after row 47" in resumed.stderr
 
 
+@pytest.mark.slow
 def test_resuming_after_an_interruption(run, shops, monkeypatch):
     def save_and_stop(*arguments):
         save(*arguments)

@@ -22,6 +22,7 @@ def late_error(X, y, **settings):
     return np.mean((predictions - y)[len(y) // 2 :] ** 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("x_scale", "y_scale", "y_shift"), [(1, 1e6, 0), (1, 1, 1e9), ([1e9, 1, 1, 1], 1, 0), (1e-12, 1e-12, 0)]
 )
@@ -31,6 +32,7 @@ def test_units_do_not_matter(x_scale, y_scale, y_shift):
     assert late_error(X, y) < 0.055
 
 
+@pytest.mark.slow
 def test_constant_columns():
     X, y = curve(400)
     model = SingleIndexRegressor(random_state=0).fit(np.column_stack([X, np.full(400, 7.0)]), y)
@@ -48,6 +50,7 @@ def test_one_row_one_feature_and_a_constant_target():
     assert SingleIndexClassifier().fit([[1.0]], ["a"]).predict([[0.0]]).tolist() == ["a"]
 
 
+@pytest.mark.slow
 def test_the_index_and_its_uncertainty_are_honest():
     scores = []
     for seed in range(8):
@@ -63,6 +66,7 @@ def test_the_index_and_its_uncertainty_are_honest():
     assert np.all(np.abs(draws.values.mean(axis=(0, 1)) - model.index_) < model.index_std_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shops", "days"), [(300, 12), (2000, 1)])
 def test_interleaved_and_tiny_tasks(shops, days):
     X, y = curve(shops * days)
@@ -79,6 +83,7 @@ def test_the_weight_goes_to_the_structure_that_fits():
     assert weights["multi"] + weights["multi_noise"] > 0.7
 
 
+@pytest.mark.slow
 def test_forgetting_recovers_from_a_change_of_index_and_caps_the_memory():
     (X, y), (X2, y2) = curve(2000), curve(800, 1, THETA[::-1])
     forgetful, plain = (SingleIndexRegressor(half_life=h, random_state=0) for h in (100, None))
@@ -88,6 +93,7 @@ def test_forgetting_recovers_from_a_change_of_index_and_caps_the_memory():
     assert len(forgetful._engine.history) <= 900
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [0.5, 0.9])
 def test_intervals_hold_their_level_under_heavy_tails(level):
     (X, y), noise = curve(6000), np.random.default_rng(1).standard_t(2.5, 6000)
@@ -107,6 +113,7 @@ def test_probabilities_for_any_two_labels(labels):
     assert np.abs(model.predict_proba(X)[:, model.classes_.tolist().index(labels[1])] - chance).mean() < 0.04
 
 
+@pytest.mark.slow
 def test_a_sparse_index_among_many_features():
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (1100, 50))

@@ -45,6 +45,7 @@ def saved(tmp_path):
     return model, tmp_path / "model.ewa"
 
 
+@pytest.mark.slow
 def test_a_new_process_goes_on_with_the_same_bits(tmp_path, run_python):
     expected = {}
     for name, make in MODELS.items():

@@ -23,6 +23,7 @@ def test_the_bound_at_usual_sizes_says_nothing():
         theory.regret_bound(L1Ball(2), GaussianEWA(Chebyshev(2), scale=1, zeta=1), eta=1, tasks=1, rows=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared", "absolute", "hinge"])
 @pytest.mark.parametrize("prior", [L1Sphere(2), L1Ball(2)], ids=repr)
 def test_the_best_in_hindsight_against_a_grid(prior, loss):

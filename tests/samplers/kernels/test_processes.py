@@ -70,6 +70,7 @@ def test_forked_children_and_threads_give_the_serial_result(run_python):
     assert run_python("-c", FORKS).split() == ["True", "True"]
 
 
+@pytest.mark.slow
 def test_works_where_no_cache_can_be_written(run_python, tmp_path):
     # Files stand where the folders would go, which stops even a user whom permissions do not bind.
     package = shutil.copytree(
@@ -90,6 +91,7 @@ def has_avx2():
     return platform.machine() in ("x86_64", "AMD64") and binding.get_host_cpu_features().get("avx2")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not has_avx2(), reason="needs a CPU with AVX2")
 def test_kernels_without_avx512(run_python):
     tests = [

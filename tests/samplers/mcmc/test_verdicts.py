@@ -33,6 +33,7 @@ def test_two_modes_are_weighed_or_reported(method):
     assert not draws.diagnose().converged or (draws.values[..., 0] > 0).mean() == pytest.approx(0.5, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::samplers.MixingWarning")
 @pytest.mark.parametrize("rate", [1e5, 1e6])
 def test_the_warm_up_does_not_lose_a_mode(rate):
