@@ -202,7 +202,8 @@ def _move_limit(dim: int) -> int:
 
 
 def _has_mixed(start: np.ndarray, start_energy: np.ndarray, walkers: Walkers, moves: int) -> bool:
-    if moves < 2 or memory(start, walkers.white) > _FORGOTTEN:
+    """Past the usual limit, only the energy's memory keeps the particles moving."""
+    if moves < 2 or (moves < _move_limit(start.shape[1]) and memory(start, walkers.white) > _FORGOTTEN):
         return False
     return memory(start_energy.reshape(-1, 1), walkers.energy.reshape(-1, 1)) < (0.25 if moves <= _QUICK else 0.0)
 
