@@ -35,10 +35,11 @@ class BallEWA(WithinTask):
         self._symmetric = self.dictionary.symmetric
 
     def _bank(self, thetas: np.ndarray, seed: int, *, rough: bool = False, mix: bool = False) -> Bank:
-        if self._symmetric:  # a random cloud is not its own mirror image, so theta and -theta must share one sign
+        # A random cloud is not its own mirror image, so theta and -theta must share one sign.
+        if self._symmetric and not thetas[:, 0].min() > 0:
             thetas = thetas * np.sign(thetas[np.arange(len(thetas)), (thetas != 0).argmax(axis=1)])[:, None]
-        first = OnlineLinear(self._prior, self.loss, self.zeta, self.particles, np.random.default_rng(seed))
-        return _CloudBank(self, thetas, [copy.copy(first) for _ in thetas])
+        first = OnlineLinear(self._prior, self.loss, self.zeta, self.particles, seed)
+        return _CloudBank(self, thetas, [first] * len(thetas))
 
     def _row_cost(self, mix: bool) -> float | None:
         return (

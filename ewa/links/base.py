@@ -42,7 +42,7 @@ class Bank:
 
 def project(X: np.ndarray, theta: np.ndarray) -> np.ndarray:
     """X @ theta in [-1, 1], with bits that do not depend on how many rows come together."""
-    return np.clip((X * theta).sum(axis=-1), -1.0, 1.0)
+    return np.minimum(np.maximum((X * theta).sum(axis=-1), -1.0), 1.0)
 
 
 class WithinTask:

@@ -6,6 +6,7 @@ float32. A row that would collapse the weights goes through the tempering loop i
 
 import copy
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +14,14 @@ import numpy as np
 from samplers.kernels.jit import inline, kernel
 from samplers.kernels.lanes import LANES, full, scratch, total, view
 from samplers.kernels.maths import rough_exp2
+from samplers.kernels.random import seed_stream
 from samplers.losses.energy import Energy, make_term
 from samplers.losses.linear import EmpiricalRisk, in_blocks
 from samplers.losses.pointwise import Formula, Loss, loss_value
+from samplers.priors.exact import Source, draw
+from samplers.priors.geometry import Geometry
 from samplers.priors.laws import Prior
-from samplers.smc.tempering import Change, from_prior, temper
+from samplers.smc.tempering import Change, Particles, at_prior, temper
 
 PAIR = 2 * LANES  # the kernel takes two vectors of particles at a time
 _MAX_MOVES = 12  # a mean needs distinct particles more than independent ones, and later rows move them again
@@ -86,6 +90,23 @@ def _scan(scan: _Scan, features: np.ndarray, y: np.ndarray, predictions: np.ndar
     return done
 
 
+@kernel
+def _draw_pairs(geometry: Geometry, seed: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """count/2 exact draws; their blocks, each followed by its mirror image; and the stream that drew them."""
+    dim, words, stream = len(geometry.weights), np.zeros(8, np.uint64), np.empty((4, LANES), np.uint64)
+    half, blocks = np.empty((count // 2, dim)), np.empty((count // LANES, dim, LANES), np.float32)
+    for k in range(4):
+        words[2 * k] = seed
+    seed_stream(words, stream)
+    draw(Source(geometry, stream, 1.0 / geometry.weights, np.ones(LANES)), half)
+    for k in range(count // PAIR):
+        for j in range(dim):
+            for lane in range(LANES):
+                value = half[k * LANES + lane, j]
+                blocks[2 * k, j, lane], blocks[2 * k + 1, j, lane] = value, -value
+    return half, blocks, stream
+
+
 class OnlineLinear:
     """Particles for exp(-rate * sum_i loss(features_i . x, y_i)) * prior, under a symmetric prior.
 
@@ -93,12 +114,17 @@ class OnlineLinear:
     how they were cut into calls. `learn` replaces arrays and changes none, so a shallow copy is a snapshot.
     """
 
-    def __init__(self, prior: Prior, loss: Loss, rate: float, particles: int, rng: np.random.Generator) -> None:
-        self._prior, self._loss, self._rate = prior, loss, rate
-        self._particles = from_prior(prior, -(-particles // PAIR) * PAIR, rng)
-        self._particles.points[1::2] = -self._particles.points[::2]
+    def __init__(self, prior: Prior, loss: Loss, rate: float, particles: int, seed: int) -> None:
+        self._prior, self._loss, self._rate, count = prior, loss, rate, -(-particles // PAIR) * PAIR
+        self._half, blocks, self._stream = _draw_pairs(prior._geometry, seed, count)
         self._features, self._y = np.empty((0, prior.dim)), np.empty(0)
-        self._scan = self._new_scan()
+        self._scan = self._new_scan(blocks, np.zeros(count, np.float32), 0.0)
+
+    @cached_property
+    def _particles(self) -> Particles:
+        """In float64 and in the order of the blocks. Most tasks are never tempered, and do not need them."""
+        half = self._half.reshape(-1, LANES, self._prior.dim)
+        return at_prior(self._prior, np.hstack([half, -half]).reshape(-1, self._prior.dim), self._stream)
 
     @property
     def log_evidence(self) -> float:
@@ -150,12 +176,12 @@ class OnlineLinear:
         self._particles, _ = temper(
             self._prior._geometry, particles, change.new.evaluate_many(particles.points), change
         )
-        self._scan = self._new_scan()
-
-    def _new_scan(self) -> _Scan | None:
-        if self._loss.formula is None:
-            return None
         points, log_weights, _, log_evidence, *_ = self._particles
         powers = ((log_weights + math.log(len(points))) / math.log(2)).astype(np.float32)
-        size, blocks = (0,) * self._prior.dim, in_blocks(points, np.float32)
-        return _Scan(size, self._loss.formula, self._rate, blocks, powers, np.full(2, log_evidence))
+        self._scan = self._new_scan(in_blocks(points, np.float32), powers, log_evidence)
+
+    def _new_scan(self, blocks: np.ndarray, powers: np.ndarray, log_evidence: float) -> _Scan | None:
+        if self._loss.formula is None:
+            return None
+        totals = np.array([log_evidence, log_evidence])
+        return _Scan((0,) * self._prior.dim, self._loss.formula, self._rate, blocks, powers, totals)

@@ -12,7 +12,7 @@ import numpy as np
 
 from samplers.kernels.jit import lean_kernel
 from samplers.kernels.lanes import LANES
-from samplers.kernels.random import uniform
+from samplers.kernels.random import new_stream, uniform
 from samplers.losses.energy import Energy
 from samplers.losses.linear import QuadraticLoss, in_blocks
 from samplers.moves.metropolis import JUMP, accept_each, memory, propose, tuned_step
@@ -84,11 +84,13 @@ class Change(NamedTuple):
 
 
 def from_prior(prior: Prior, count: int, rng: np.random.Generator) -> Particles:
-    source = prior.source(rng)
-    points, log_weights = prior.sample(count, rng=rng), np.full(count, -math.log(count))
-    return Particles(
-        points, log_weights, np.zeros(count), 0.0, prior_shape(source.geometry), JUMP, source.stream, False
-    )
+    stream = new_stream(rng)
+    return at_prior(prior, prior.sample(count, rng=rng), stream)
+
+
+def at_prior(prior: Prior, points: np.ndarray, stream: np.ndarray) -> Particles:
+    log_weights = np.full(len(points), -math.log(len(points)))
+    return Particles(points, log_weights, np.zeros(len(points)), 0.0, prior_shape(prior._geometry), JUMP, stream, False)
 
 
 def temper(

@@ -14,7 +14,7 @@ FEATURES, LABELS = RNG.uniform(-1, 1, (150, 2)), RNG.choice([-1.0, 1.0], 150)
 
 
 def start(name, rate):
-    return OnlineLinear(WeightedL1Ball([1, 2]), Loss(name), rate, 200, np.random.default_rng(0))
+    return OnlineLinear(WeightedL1Ball([1, 2]), Loss(name), rate, 200, 0)
 
 
 @pytest.mark.parametrize("name", naive.LOSSES)
