@@ -91,12 +91,13 @@ def memory(first: np.ndarray, second: np.ndarray) -> float:
     count, dim = first.shape
     correlation, columns = 0.0, 0
     for j in range(dim):
-        mean, square, moved = 0.0, 0.0, 0.0
+        a = b = aa = bb = ab = 0.0
         for i in range(count):
-            shifted = second[i, j] - second[0, j]
-            mean, square, moved = mean + shifted, square + shifted**2, moved + (second[i, j] - first[i, j]) ** 2
-        if square > 0.0:
-            correlation, columns = correlation + 1.0 - 0.5 * moved / (square - mean**2 / count), columns + 1
+            u, v = first[i, j] - first[0, j], second[i, j] - second[0, j]
+            a, b, aa, bb, ab = a + u, b + v, aa + u * u, bb + v * v, ab + u * v
+        if bb > 0.0:  # copies of one start have no correlation to measure, and count as unmixed
+            correlation += (count * ab - a * b) / ((count * aa - a * a) * (count * bb - b * b)) ** 0.5 if aa else 1.0
+            columns += 1
     return correlation / columns if columns else 0.0
 
 

@@ -26,7 +26,7 @@ from samplers.smc.weights import ESS_SHARE, resample, reweight
 MAX_STAGES = 2000
 # The correlation with their starts at which particles have moved enough. The proposal is fitted to those starts, so
 # what is left of them biases the log evidence upwards.
-_FORGOTTEN = 0.05
+_FORGOTTEN = 0.03
 _SHORT = 0.4  # every other walk is this much shorter
 _QUICK = 10  # moves; particles that need more lag behind the target, and are held to a stricter test
 _WIDENING = 1.0  # the most that a stage towards a wider law adds to a log weight

@@ -124,7 +124,9 @@ def cases(*methods):
 
 @pytest.mark.parametrize(("method", "prior", "loss"), cases("auto", "metropolis", "slice", "hmc", "emcee"))
 def test_chains(method, prior, loss):
-    length = 2048 if loss == "batch" else 512 if loss in SLOW else 1024 if method == "emcee" else 8192
+    length = 1024 if method == "emcee" else 8192
+    if loss in SLOW:
+        length = 2048 if method in ("auto", "metropolis") else 512
     draws = posterior_of(prior, loss).sample(length, method=method, rng=1, threads=1)
     assert_law(naive.batch_means(statistics(draws.values)), prior, loss)
     assert PRIORS[prior].contains(draws.values).all()
