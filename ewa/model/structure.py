@@ -125,8 +125,10 @@ class Structure:
     def lay_out(self, past: Past) -> None:
         scaling, form = past.scaling, FORMS[self.name]
         slopes = scaling.relevance if form.slopes else scaling.relevance[:0]
-        local = self.local.values(scaling.columns[slopes[:MAX_TASK_SLOPES]]) / self.noise
-        self.design = Design(*scaling[:5], self.thetas(scaling), slopes, local)
+        local = self.local.values(scaling.columns[slopes[:MAX_TASK_SLOPES]])
+        # A few tasks cannot show that levels differ little, and a new task at another level would be learned slowly.
+        local[0] = max(local[0], self.common.defaults[0] / max(len(past.history.codes), 1) ** 2)
+        self.design = Design(*scaling[:5], self.thetas(scaling), slopes, local / self.noise)
         self._make_room(past.history)
 
     def rebuild_states(self, history: History) -> None:

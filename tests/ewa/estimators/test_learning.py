@@ -133,3 +133,11 @@ def test_public_tables(public_data, command, tmp_path, name, limit):
     losses = -np.log(1 - errors.abs()) if name == "landmine" else errors**2 / rows.y.var(ddof=0)
     assert losses[1:].groupby(rows.task).mean().mean() <= limit
     assert name == "landmine" or 0.87 <= rows.y.between(rows.lower, rows.upper).mean() <= 0.93
+
+
+def test_a_new_level_is_learned_quickly_after_two_tasks_that_shared_one():
+    rng, model = np.random.default_rng(0), SingleIndexRegressor()
+    for task in "first", "second":
+        model.learn_task(rng.normal(size=(500, 1)), rng.normal(size=500), task=task)
+    third = model.learn_task(rng.normal(size=(10, 1)), rng.normal(10, size=10), task="third")
+    assert third.predictions[5:].mean() > 5
