@@ -68,15 +68,18 @@ def draw(source: Source, out: np.ndarray) -> None:
 
 
 @kernel
+def seeded_source(geometry: Geometry, stretch: np.ndarray, words: np.ndarray) -> Source:
+    source = Source(geometry, np.empty((4, LANES), np.uint64), stretch, np.ones(LANES))
+    seed_stream(words, source.stream)
+    return source
+
+
+@kernel
 def draw_seeded(
     kind: int, radius: float, centre: np.ndarray, stretch: np.ndarray, words: np.ndarray, out: np.ndarray
 ) -> None:
     """`draw` from a new source. Numba takes microseconds to unpack a `Source`, which is more than one draw costs."""
-    source = Source(
-        Geometry(kind, radius, 1.0 / stretch, centre), np.empty((4, LANES), np.uint64), stretch, np.ones(LANES)
-    )
-    seed_stream(words, source.stream)
-    draw(source, out)
+    draw(seeded_source(Geometry(kind, radius, 1.0 / stretch, centre), stretch, words), out)
 
 
 @lean_kernel

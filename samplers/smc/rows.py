@@ -14,11 +14,10 @@ import numpy as np
 from samplers.kernels.jit import inline, kernel
 from samplers.kernels.lanes import LANES, full, scratch, total, view
 from samplers.kernels.maths import rough_exp2
-from samplers.kernels.random import seed_stream
 from samplers.losses.energy import Energy, make_term
 from samplers.losses.linear import EmpiricalRisk, in_blocks
 from samplers.losses.pointwise import Formula, Loss, loss_value
-from samplers.priors.exact import Source, draw
+from samplers.priors.exact import draw, seeded_source
 from samplers.priors.geometry import Geometry
 from samplers.priors.laws import Prior
 from samplers.smc.tempering import Change, Particles, at_prior, temper
@@ -93,18 +92,18 @@ def _scan(scan: _Scan, features: np.ndarray, y: np.ndarray, predictions: np.ndar
 @kernel
 def _draw_pairs(geometry: Geometry, seed: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """count/2 exact draws; their blocks, each followed by its mirror image; and the stream that drew them."""
-    dim, words, stream = len(geometry.weights), np.zeros(8, np.uint64), np.empty((4, LANES), np.uint64)
+    dim, words = len(geometry.weights), np.zeros(8, np.uint64)
     half, blocks = np.empty((count // 2, dim)), np.empty((count // LANES, dim, LANES), np.float32)
     for k in range(4):
         words[2 * k] = seed
-    seed_stream(words, stream)
-    draw(Source(geometry, stream, 1.0 / geometry.weights, np.ones(LANES)), half)
+    source = seeded_source(geometry, 1.0 / geometry.weights, words)
+    draw(source, half)
     for k in range(count // PAIR):
         for j in range(dim):
             for lane in range(LANES):
                 value = half[k * LANES + lane, j]
                 blocks[2 * k, j, lane], blocks[2 * k + 1, j, lane] = value, -value
-    return half, blocks, stream
+    return half, blocks, source.stream
 
 
 class OnlineLinear:
@@ -118,7 +117,9 @@ class OnlineLinear:
         self._prior, self._loss, self._rate, count = prior, loss, rate, -(-particles // PAIR) * PAIR
         self._half, blocks, self._stream = _draw_pairs(prior._geometry, seed, count)
         self._features, self._y = np.empty((0, prior.dim)), np.empty(0)
-        self._scan = self._new_scan(blocks, np.zeros(count, np.float32), 0.0)
+        self._scan: _Scan | None = None
+        if loss.formula is not None:
+            self._scan = _Scan((0,) * prior.dim, loss.formula, rate, blocks, np.zeros(count, np.float32), np.zeros(2))
 
     @cached_property
     def _particles(self) -> Particles:
@@ -176,12 +177,8 @@ class OnlineLinear:
         self._particles, _ = temper(
             self._prior._geometry, particles, change.new.evaluate_many(particles.points), change
         )
-        points, log_weights, _, log_evidence, *_ = self._particles
-        powers = ((log_weights + math.log(len(points))) / math.log(2)).astype(np.float32)
-        self._scan = self._new_scan(in_blocks(points, np.float32), powers, log_evidence)
-
-    def _new_scan(self, blocks: np.ndarray, powers: np.ndarray, log_evidence: float) -> _Scan | None:
-        if self._loss.formula is None:
-            return None
-        totals = np.array([log_evidence, log_evidence])
-        return _Scan((0,) * self._prior.dim, self._loss.formula, self._rate, blocks, powers, totals)
+        if self._scan is not None:
+            points, log_weights, _, log_evidence, *_ = self._particles
+            powers = ((log_weights + math.log(len(points))) / math.log(2)).astype(np.float32)
+            blocks, totals = in_blocks(points, np.float32), np.full(2, log_evidence)
+            self._scan = self._scan._replace(blocks=blocks, powers=powers, totals=totals)
