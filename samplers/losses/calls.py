@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 from numba.core import cgutils, types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.experimental.function_type import FunctionModel
 from numba.extending import NativeValue, is_jitted, overload, register_model, unbox
@@ -112,6 +113,7 @@ class Compiled(NamedTuple):
 
 
 @lru_cache(maxsize=256)
+@global_compiler_lock  # each chain's thread asks, and Numba's contexts are not thread-safe
 def compiled(function: Any, *arguments: Any) -> Compiled | None:
     """A Numba function on these argument types, or None if only Python can call it so."""
     cpu_target.target_context.refresh()

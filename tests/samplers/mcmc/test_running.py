@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 from samplers import GibbsPosterior, L1Ball, QuadraticLoss
+from samplers.losses.calls import compiled
 
 POSTERIOR = GibbsPosterior(L1Ball(3), QuadraticLoss(np.eye(3), [0.5, 0.0, -0.2]), 20.0)
 METHODS = ["auto", "metropolis", "hmc", "emcee"]
@@ -72,6 +74,18 @@ def test_an_exception_in_the_last_chain_reaches_the_caller(loss):
     posterior, init = GibbsPosterior(L1Ball(2, 1.0), loss), [[0, 0], [0, 0], [0, 0], [0.9, 0]]
     with pytest.raises(KeyError, match="the user's own"):
         posterior.sample(init=init, method="slice", threads=2, rng=0)
+
+
+def test_threads_may_all_look_up_the_compiled_loop_at_once():
+    posterior, interval = GibbsPosterior(L1Ball(1), numba.njit(lambda x: 0.0)), sys.getswitchinterval()
+    expected = posterior.sample(64, method="metropolis", rng=0, threads=1).values
+    sys.setswitchinterval(1e-6)
+    try:
+        for _ in range(100):
+            compiled.cache_clear()
+            np.testing.assert_array_equal(posterior.sample(64, method="metropolis", rng=0, threads=2).values, expected)
+    finally:
+        sys.setswitchinterval(interval)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends itself SIGINT")
