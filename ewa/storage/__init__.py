@@ -1,1 +1,1 @@
-"""Saved models: atomic writes, the file format, and what each model puts in it."""
+"""Saved models, as plain states in an archive. Nothing here imports a model class: each model makes its own state."""

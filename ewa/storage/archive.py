@@ -1,145 +1,117 @@
-"""The file format: a zip archive of `model.json` and NumPy arrays, with no pickle. See docs/saved-models.md."""
+"""Format 2: a zip archive of `model.json` and NumPy arrays, with no pickle. docs/saved-models.md describes it.
 
-import dataclasses
-import datetime
-import io
+A *state* is a tree of dicts with text keys, lists, numbers, text, None, arrays and labels.
+"""
+
 import json
 import math
+import os
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ewa.growing import Growing
+from ewa.storage import format_1
+from ewa.storage.arrays import read_array
 from ewa.storage.atomic import atomic_file
+from ewa.storage.errors import ModelFileError
+from ewa.storage.labels import LABEL_TYPES
 
-FORMAT = 1
+FORMAT = 2
 _MANIFEST = "model.json"
 
-
-class ModelFileError(ValueError):
-    """A file that is no model, is damaged, is newer than this program, or needs a part that was not given."""
+State = dict[str, Any]
 
 
-def _fields(record: Any) -> dict[str, Any]:
-    if not dataclasses.is_dataclass(record):
-        return dict(record._asdict())
-    return {f.name: getattr(record, f.name) for f in dataclasses.fields(record) if f.metadata.get("saved", True)}
-
-
-def _encode(value: Any, arrays: list[np.ndarray], records: tuple[type, ...]) -> Any:
-    def each(values: Iterable[Any]) -> list[Any]:
-        return [_encode(item, arrays, records) for item in values]
-
-    if isinstance(value, np.datetime64):
-        return {"datetime64": str(value)}
-    value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"float": repr(value)}
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, Growing):
-        return {"growing": _encode(value.values, arrays, records)}
-    if isinstance(value, np.ndarray):
-        if value.dtype == object:
-            return {"objects": each(value.tolist())}
-        arrays.append(value)
-        return {"array": len(arrays) - 1}
-    if type(value) in records:
-        fields = _fields(value)
-        return {"record": [type(value).__name__, dict(zip(fields, each(fields.values()), strict=True))]}
-    if isinstance(value, dict):
-        return {"dict": [each(value), each(value.values())]}
-    if isinstance(value, list | tuple):
-        return each(value) if isinstance(value, list) else {"tuple": each(value)}
-    if isinstance(value, datetime.date):
-        return {"datetime" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
-    raise TypeError(f"cannot save {value!r}: a label must be text, a number, a date or a tuple of them")
-
-
-def _decode(node: Any, archive: zipfile.ZipFile, records: dict[str, type]) -> Any:
-    def inner(item: Any) -> Any:
-        return _decode(item, archive, records)
-
-    if not isinstance(node, dict):
-        return [inner(item) for item in node] if isinstance(node, list) else node
-    ((tag, body),) = node.items()
-    readers: dict[str, Callable[[Any], Any]] = {
-        "float": float,
-        "date": datetime.date.fromisoformat,
-        "datetime": datetime.datetime.fromisoformat,
-        "datetime64": np.datetime64,
-        "tuple": lambda items: tuple(inner(items)),
-        "dict": lambda pair: dict(zip(*inner(pair), strict=True)),
-        "objects": lambda items: np.fromiter(inner(items), dtype=object, count=len(items)),
-        "growing": lambda array: Growing(inner(array)),
-        "array": lambda number: np.load(io.BytesIO(archive.read(f"{number}.npy")), allow_pickle=False),
-        "record": lambda pair: records[pair[0]](**{name: inner(item) for name, item in pair[1].items()}),
-    }
-    return readers[tag](body)
-
-
-def write_model(path: str | Path, kind: str, state: Any, records: tuple[type, ...] = ()) -> None:
-    """`records` lists the dataclasses and named tuples that `state` may hold. Their field names are the format."""
+def write_model(path: str | Path, kind: str, state: State) -> None:
+    """`kind` names the class that can be built from the state."""
     arrays: list[np.ndarray] = []
-    manifest = {"program": "ewa-engine", "format": FORMAT, "kind": kind, "state": _encode(state, arrays, records)}
+    manifest = {"program": "ewa-engine", "format": FORMAT, "kind": kind, "state": _encode(state, arrays)}
     with atomic_file(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, allow_nan=False))
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
-                np.save(member, np.ascontiguousarray(array), allow_pickle=False)
+                np.save(member, np.asarray(array, order="C"), allow_pickle=False)
 
 
-def read_model(path: str | Path, builders: dict[str, Callable[[Any], Any]], records: tuple[type, ...] = ()) -> Any:
-    """The model that its kind's builder makes of the saved state."""
+def read_model(path: str | Path, builders: Mapping[str, Callable[[State], Any]]) -> Any:
+    """The model that its kind's builder makes of the saved state. Whatever a builder cannot use counts as damage."""
     with Path(path).open("rb") as stream:
         try:
             with zipfile.ZipFile(stream) as archive:
                 manifest = json.loads(archive.read(_MANIFEST))
-                if manifest["format"] > FORMAT:
-                    raise ModelFileError(
-                        f"{path} has format {manifest['format']}, and is newer than this ewa-engine, which reads up to "
-                        f"{FORMAT}. Upgrade to open it"
-                    )
-                if (kind := manifest["kind"]) not in builders:
-                    raise ModelFileError(
-                        f"{path} holds a {kind}: open it with {'dcml_bridge' if kind == 'DCML' else 'ewa'}.load"
-                    )
-                return builders[kind](
-                    _decode(manifest["state"], archive, {record.__name__: record for record in records})
-                )
+                _check_manifest(path, manifest, builders)
+                file_size = os.fstat(stream.fileno()).st_size
+
+                def array(name: str) -> np.ndarray:
+                    return read_array(archive, name, file_size)
+
+                if manifest["format"] == 1:
+                    state = format_1.read_state(manifest, array)
+                else:
+                    state = _decode(manifest["state"], array)
+            return builders[manifest["kind"]](state)
         except (ModelFileError, MemoryError):
             raise
         except Exception as error:  # zipfile, JSON and NumPy each fail in their own ways
-            raise ModelFileError(
-                f"{path} is damaged, or is not a saved model ({type(error).__name__}: {error})"
-            ) from error
+            cause = f"{type(error).__name__}: {error}"
+            raise ModelFileError(f"{path} is damaged, or is not a saved model ({cause})") from error
 
 
-class OwnParts:
-    """The user's own objects, which a file only numbers, in order of first use, and which `load` is given again."""
+def _check_manifest(path: str | Path, manifest: dict[str, Any], builders: Mapping[str, Any]) -> None:
+    if manifest["format"] > FORMAT:
+        raise ModelFileError(
+            f"{path} has format {manifest['format']}, and is newer than this ewa-engine, which reads up to "
+            f"{FORMAT}. Upgrade to open it"
+        )
+    if manifest["kind"] not in builders:
+        package = "dcml_bridge" if manifest["kind"] == "DCML" else "ewa"
+        raise ModelFileError(f"{path} holds a {manifest['kind']}: open it with {package}.load")
 
-    def __init__(self, **given: Any) -> None:
-        self._parts = {role: part for role, part in given.items() if part is not None}
-        self._numbered: dict[str, list[Any]] = {}
 
-    def refer(self, role: str, part: Any) -> dict[str, Any]:
-        seen = self._numbered.setdefault(role, [])
-        if not any(part is other for other in seen):
-            seen.append(part)
-        number = next(k for k, other in enumerate(seen) if other is part)
-        return {"own": role, "number": number, "name": getattr(part, "__name__", type(part).__name__)}
+def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+    """The value as JSON. Its arrays are appended to `arrays`."""
+    if isinstance(value, np.generic) and not isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": repr(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list):
+        return [_encode(item, arrays) for item in value]
+    if isinstance(value, dict):
+        if odd := [key for key in value if not isinstance(key, str) or key.startswith("$")]:
+            raise TypeError(f"cannot save the key {odd[0]!r}: a key must be text that does not start with $")
+        return {key: _encode(item, arrays) for key, item in value.items()}
+    if isinstance(value, np.ndarray):
+        if value.dtype == object:
+            return {"$objects": _encode(value.tolist(), arrays)}
+        arrays.append(value)
+        return {"$array": {"member": f"{len(arrays) - 1}.npy", "dtype": value.dtype.str, "shape": list(value.shape)}}
+    for tag, label_type in LABEL_TYPES.items():
+        if isinstance(value, label_type.kind):
+            return {tag: _encode(label_type.parts(value), arrays)}
+    raise TypeError(f"cannot save {value!r}: a label must be text, a number, a date, a range or a tuple of them")
 
-    def find(self, reference: dict[str, Any]) -> Any:
-        """Several parts of one role are given as a dict from their numbers."""
-        role, number = reference["own"], reference["number"]
-        given = self._parts.get(role)
-        parts = given if isinstance(given, dict) else {0: given}
-        if parts.get(number) is None:
-            how = f"{role}=..." if number == 0 else f"{role}={{0: ..., {number}: ...}}, numbered in order of first use"
-            raise ModelFileError(
-                f"this model used your own {role} ({reference['name']}), which is not stored: pass {how} to load"
-            )
-        return parts[number]
+
+def _decode(node: Any, array: Callable[[str], np.ndarray]) -> Any:
+    if isinstance(node, list):
+        return [_decode(item, array) for item in node]
+    if not isinstance(node, dict):
+        return node
+    items = {key: _decode(item, array) for key, item in node.items()}
+    if not any(key.startswith("$") for key in items):
+        return items
+    ((tag, body),) = items.items()
+    if tag == "$float":
+        return float(body)
+    if tag == "$objects":
+        return np.fromiter(body, dtype=object, count=len(body))
+    if tag == "$array":
+        found = array(body["member"])
+        if found.dtype.str != body["dtype"] or list(found.shape) != body["shape"]:
+            raise ValueError(f"{body['member']} is not the array that was saved")
+        return found
+    return LABEL_TYPES[tag].rebuilt(body)
