@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from samplers.kernels.threads import available_cores
+from samplers.missing import as_floats
 
 MAX_DIM = 1_000_000
 MAX_PARTICLES = 1_000_000
+MAX_CHAINS = 4096
+MAX_THREADS = 256
 MAX_NUMBERS = 2_000_000_000  # in one array of draws: 16 GB
 
 Seed = int | np.random.Generator | None
@@ -25,7 +28,7 @@ def as_count(name: str, value: Any, low: int = 1, high: int = MAX_NUMBERS) -> in
 
 
 def as_positive(name: str, value: Any, *, zero: bool = False) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
+    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
         raise TypeError(f"{name} must be a number, not {value!r}")
     if not (math.isfinite(value) and (float(value) > 0 or (zero and value == 0))):
         raise ValueError(f"{name} must be finite and {'at least' if zero else 'above'} 0, not {value}")
@@ -41,20 +44,40 @@ def as_choice(name: str, value: Any, choices: Collection[str]) -> str:
 def as_array(name: str, value: Any, shape: tuple[int | None, ...], *, missing: bool = False) -> np.ndarray:
     """A private, contiguous, finite, non-empty float64 copy. None in `shape` is any length; `missing` allows NaN."""
     try:
-        if np.iscomplexobj(value):
-            raise TypeError("complex numbers are not supported")
-        array = np.array(value, dtype=np.float64, order="C")
+        array = as_floats(value)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers: {error}") from None
-    fits = array.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, array.shape, strict=True))
-    if not fits or not array.size:
-        wanted = ", ".join("any" if n is None else str(n) for n in shape)
+    if not array.size or not _has_shape(array, shape):
+        wanted = ", ".join("any" if length is None else str(length) for length in shape)
         raise ValueError(f"{name} must have the shape ({wanted}) and not be empty; it has the shape {array.shape}")
-    if not (fine := ~np.isinf(array) if missing else np.isfinite(array)).all():
+    fine = ~np.isinf(array) if missing else np.isfinite(array)
+    if np.count_nonzero(fine) < array.size:
         position = tuple(int(k) for k in np.argwhere(~fine)[0])
         place = f"{name}{list(position)}" if position else name
-        raise ValueError(f"{place} is {str(array[position]).replace('nan', 'NaN')}; every value must be finite")
+        found = "NaN or missing" if np.isnan(array[position]) else array[position]
+        raise ValueError(f"{place} is {found}; every value must be finite")
     return array
+
+
+def _has_shape(array: np.ndarray, shape: tuple[int | None, ...]) -> bool:
+    if array.ndim != len(shape):
+        return False
+    return all(wanted is None or wanted == length for wanted, length in zip(shape, array.shape, strict=True))
+
+
+def as_positive_array(name: str, value: Any, shape: tuple[int | None, ...]) -> np.ndarray:
+    """As `as_array`, with every value large enough to have a finite inverse."""
+    array = as_array(name, value, shape)
+    if array.min() < 1e-300:
+        raise ValueError(f"{name}[{array.argmin()}] is {array.min()}; each must be above 0")
+    return array
+
+
+def check_out(out: Any, shape: tuple[int, ...]) -> None:
+    if not (isinstance(out, np.ndarray) and out.dtype == np.float64 and out.flags.c_contiguous and out.flags.writeable):
+        raise ValueError("out must be a writable, C-contiguous float64 array")
+    if out.shape != shape:
+        raise ValueError(f"out must have the shape {shape}, not {out.shape}")
 
 
 def as_generator(rng: Seed) -> np.random.Generator:
@@ -66,7 +89,7 @@ def as_generator(rng: Seed) -> np.random.Generator:
 
 
 def as_threads(threads: int | None) -> int:
-    return available_cores() if threads is None else as_count("threads", threads, 1, 256)
+    return available_cores() if threads is None else as_count("threads", threads, 1, MAX_THREADS)
 
 
 def check_room(what: str, *sizes: int) -> None:

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from samplers.checks import Seed, as_count, as_generator, as_threads, check_room
-from samplers.losses.calls import FunctionLoss
-from samplers.losses.energy import Energy, make_term
+from samplers.checks import MAX_CHAINS, Seed, as_count, as_generator, as_threads, check_out, check_room
+from samplers.losses.energy import make_term, usable_threads
 from samplers.mcmc.methods import make_chains
-from samplers.priors.geometry import GAUSSIAN, SPARSE
-from samplers.priors.laws import Prior, as_prior, check_out
+from samplers.priors.base import Prior, as_prior
 from samplers.progress import progress_bar
 from samplers.results.cloud import Cloud, fold
 from samplers.results.draws import Draws
-from samplers.smc.online import SMC
+from samplers.smc.change import Effort
+from samplers.smc.population import Population
+
+_MIXES_BADLY = 0.9  # a correlation between successive draws under which 4 x 1,000 of them are worth about 200
+_FIRST_BATCH, _LARGEST_BATCH = 256, 4096  # of `stream`: the first draw comes soon, and later calls are rare
 
 
 class MixingWarning(UserWarning):
@@ -50,7 +52,8 @@ class GibbsPosterior:
         symmetric: bool = False,
     ) -> None:
         self.prior = as_prior(prior)
-        self._loss, self._term = loss, make_term(prior, loss, rate, data, gradient, symmetric)
+        self._loss = loss
+        self.term = make_term(prior, loss, rate, data, gradient, symmetric)
         self.names = tuple(f"x{j}" for j in range(prior.dim)) if names is None else tuple(map(str, names))
         if len(set(self.names)) != prior.dim or len(self.names) != prior.dim:
             raise ValueError(f"names must be {prior.dim} different names, one for each coordinate, not {names!r}")
@@ -61,11 +64,11 @@ class GibbsPosterior:
 
     @property
     def rate(self) -> float:
-        return self._term.rate
+        return self.term.rate
 
     @property
     def symmetric(self) -> bool:
-        return self._term.symmetric
+        return self.term.symmetric
 
     def sample(
         self,
@@ -87,40 +90,39 @@ class GibbsPosterior:
         `warmup` is the number of draws a chain spends on tuning; by default, as many as it needs. `out`, of shape
         (chains, draws, dim), receives the values. A `dask.distributed` client runs the warmed-up chains on its workers.
         """
-        shape = (as_count("chains", chains, 1, 4096), as_count("draws", draws), self.prior.dim)
+        shape = (as_count("chains", chains, 1, MAX_CHAINS), as_count("draws", draws), self.prior.dim)
         check_room("the draws", *shape)
         if out is not None:
             check_out(out, shape)
         warmup = None if warmup is None else as_count("warmup", warmup, 0)
         count = self._threads(threads)
         with progress_bar(progress, "Sampling", chains * draws) as report:
-            backend = make_chains(self.prior, self._term, method, chains, init, as_generator(rng), count)
+            backend = make_chains(self.prior, self.term, method, chains, init, as_generator(rng), count)
             backend.warm_up(warmup, count)
             values = np.empty(shape) if out is None else out
             energy = backend.run(values, count, report, client)
         self._warn(backend.correlation)
-        kind, _, roots, centre = self.prior._geometry
-        log_prior = -0.5 * (((values - centre) * roots) ** 2).sum(axis=2) if kind == GAUSSIAN else 0.0
+        log_prior = self.prior.log_density(values)
         values = fold(values) if self.symmetric else values
-        return Draws(values, energy, self.names, backend.name, backend.thin, log_prior, kind == SPARSE)
+        return Draws(values, energy, self.names, backend.name, backend.thin, log_prior, self.prior.sparse)
 
     def stream(self, rng: Seed = None) -> Iterator[np.ndarray]:
         """An endless iterator over the thinned states of one warmed-up chain, made in batches and never overwritten."""
-        backend = make_chains(self.prior, self._term, "auto", 1, None, as_generator(rng), self._threads(None))
-        backend.window *= 4
+        backend = make_chains(self.prior, self.term, "auto", 1, None, as_generator(rng), self._threads(None))
+        backend.window *= 4  # one chain must tell as much as the usual four
         backend.warm_up(None, 1)
         self._warn(backend.correlation)
 
         def batches() -> Iterator[np.ndarray]:
-            size, axis = 256, None
+            size, axis = _FIRST_BATCH, None
             while True:
                 values = np.empty((1, size, self.prior.dim))
-                backend.run(values, 1, lambda done: None)
+                backend.run(values, 1)
                 if self.symmetric:
                     axis = fold(values).mean(axis=(0, 1)) if axis is None else axis
                     values[values @ axis < 0] *= -1
                 yield values[0]
-                size = min(2 * size, 4096)
+                size = min(2 * size, _LARGEST_BATCH)
 
         return chain.from_iterable(batches())
 
@@ -128,32 +130,32 @@ class GibbsPosterior:
         self, particles: int = 1024, *, rng: Seed = None, threads: int | None = None, progress: bool = False
     ) -> Cloud:
         """Temper particles from the prior. The cloud has the log evidence, and weighs separate modes."""
-        smc = SMC(self.prior, particles, rng=rng, threads=threads)
+        count = as_threads(threads)
+        population = Population.from_prior(self.prior, particles, as_generator(rng))
         with progress_bar(progress, "Tempering", 1.0) as report:
             levels = [0.0]
 
-            def on_level(level: float) -> None:
+            def reach(level: float) -> None:
                 report(level - levels[-1])
                 levels.append(level)
 
-            smc._on_level = on_level
-            smc.retarget(self)
-            on_level(1.0)
-        return smc.cloud
+            population = population.retargeted(self.term, Effort(count, before_moving=reach))
+            reach(1.0)
+        return population.cloud
 
     def _threads(self, threads: int | None) -> int:
-        """All cores by default, but one for a loss that may hold the GIL or not be thread-safe."""
-        terms = self._term.loss.terms if isinstance(self._term.loss, Energy) else (self._term,)
-        safe = all(
-            term.loss.native is not None
-            if isinstance(term.loss, FunctionLoss)
-            else getattr(term.loss, "cost", None) is not None
-            for term in terms
-        )
-        return as_threads(threads) if safe or threads is not None else 1
+        return usable_threads(self.term.loss, threads, as_threads(threads))
 
     @staticmethod
     def _warn(correlation: float) -> None:
-        if correlation > 0.9:
+        if correlation > _MIXES_BADLY:
             advice = "Check diagnose() before you trust these draws"
             warnings.warn(f"the chains mix badly even after thinning. {advice}", MixingWarning, stacklevel=3)
+
+
+def posterior_of(population: Population) -> GibbsPosterior:
+    """The target that a population follows."""
+    terms = population.energy.terms
+    if len(terms) == 1:
+        return GibbsPosterior(population.prior, terms[0].loss, terms[0].rate, symmetric=terms[0].symmetric)
+    return GibbsPosterior(population.prior, population.energy)

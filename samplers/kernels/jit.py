@@ -1,103 +1,89 @@
-"""The project's Numba decorators, and the disk cache behind them.
+"""The project's Numba decorators.
 
-Numba's own cache misses a change to a callee in another file, fails at import where nothing is writable, and lets
-two processes give two signatures the same file. This one stamps an entry with every source file that the kernel can
-reach, looks for its folder on first use, and names each file after its signature.
+A kernel that Python calls fills its arguments, and returns numbers at most. To hand back an array or a named tuple,
+Numba calls into Python, and a Ctrl-C that is waiting there ends in a `SystemError` or a segmentation fault.
 """
 
-import hashlib
-import os
-import pickle
-import sys
-import uuid
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numba
-from numba.core import caching, serialize, types
 
-# No "nnan" or "ninf", which remove tests for NaN and inf; no "reassoc", which lets inlining change the bits.
-_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "nsz"}, "error_model": "numpy"}
-_PACKAGES = ("samplers", "ewa", "dcml_bridge")
+from samplers.kernels.cache import DiskCache, source_stamp
+from samplers.kernels.interrupts import uninterrupted
+
+_OPTIONS: dict[str, Any] = {
+    # No "nnan" or "ninf", which remove tests for NaN and inf; no "reassoc", which lets inlining change the bits.
+    "fastmath": {"contract", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+_INLINE: dict[str, Any] = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
+
+Function = Callable[..., Any]
 
 
-def kernel(function: Callable[..., Any], *, allocates: bool = True) -> Any:
-    """Compile on first use, release the GIL, and keep the result on disk where that is possible."""
+def _cached(function: Function, *, allocates: bool) -> Any:
+    source_stamp(function.__module__)
     dispatcher = numba.njit(nogil=True, _nrt=allocates, **_OPTIONS)(function)
-    dispatcher._cache = _DiskCache(function)
+    dispatcher._cache = DiskCache(function)
+    dispatcher.compile = uninterrupted(dispatcher.compile)
     return dispatcher
 
 
-def lean_kernel(function: Callable[..., Any]) -> Any:
-    """A kernel that makes and returns no arrays, and so pays for no atomic reference counts in a hot loop."""
-    return kernel(function, allocates=False)
+def _check_result(function: Function) -> None:
+    result = function.__annotations__.get("return")
+    if not set(get_args(result) or [result]) <= {None, bool, int, float}:
+        raise TypeError(f"the kernel {function.__name__} must fill its arguments, and return numbers at most")
 
 
-def inline(function: Callable[..., Any]) -> Any:
-    """Compile a helper into the kernels that call it. Like a lean kernel, it may not make or return arrays."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)(
-        function
-    )
+def kernel(function: Function) -> Any:
+    """Compile on first use, release the GIL, and keep the result on disk where that is possible."""
+    _check_result(function)
+    return _cached(function, allocates=True)
 
 
-def specialise(stub: Callable[..., Any]) -> Any:
+def lean_kernel(function: Function) -> Any:
+    """A kernel that makes no arrays, and so pays for no atomic reference counts in a hot loop."""
+    _check_result(function)
+    return _cached(function, allocates=False)
+
+
+def array_function(function: Function) -> Any:
+    """A compiled function that returns arrays, such as a gradient. Only compiled code may call it."""
+    return _cached(function, allocates=True)
+
+
+def inline(function: Function) -> Any:
+    """Compile a helper into the kernels that call it. It may not make or return arrays."""
+    source_stamp(function.__module__)
+    return numba.njit(**_INLINE)(function)
+
+
+def specialise(stub: Function) -> Any:
     """Give `stub` a compiled body that is chosen by the types of its arguments, under the rules of `inline`."""
-    return numba.extending.overload(stub, jit_options={"forceinline": True, "_nrt": False, **_OPTIONS}, strict=False)
+    source_stamp(stub.__module__)
+    return numba.extending.overload(stub, jit_options=_INLINE, strict=False)
 
 
-@cache
-def _source_stamp(module: str) -> str:
-    """A hash of the module, of the project modules whose functions it can reach, and of this sub-package."""
-    seen: set[str] = set()
-    waiting = [module]
-    while waiting:
-        name = waiting.pop()
-        if name not in seen:
-            seen.add(name)
-            homes = [getattr(value, "__module__", None) for value in vars(sys.modules[name]).values()]
-            waiting += [home for home in homes if isinstance(home, str) and home.partition(".")[0] in _PACKAGES]
-    files = {Path(str(sys.modules[name].__file__)) for name in seen} | set(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
+_BODIES: dict[tuple[Function, type], Function] = {}
 
 
-def _describe(kind: Any) -> str:
-    """A type's name, with the field names that Numba leaves out of a named tuple's."""
-    if isinstance(kind, types.BaseTuple):
-        return f"{getattr(kind, 'instance_class', '')}{getattr(kind, 'fields', '')}{[_describe(t) for t in kind]}"
-    return str(kind)
+def dispatched(stub: Function) -> Any:
+    """One function of an interface between kernels. The class of its first argument, a named tuple, picks the body.
+
+    Each class gives its own with `implements`. The choice is made when the caller is compiled, and costs nothing.
+    """
+    specialise(stub)(lambda first, *others: _BODIES.get((stub, first.instance_class)))
+    return stub
 
 
-class _DiskCache(caching.NullCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+def implements(stub: Function, *classes: type) -> Callable[[Function], Function]:
+    """The body of a dispatched function for these classes."""
 
-    def _entry(self, signature: Any, codegen: Any) -> tuple[Any, Path, bytes]:
-        store = caching.CompileResultCacheImpl(self._function)
-        arguments = tuple(getattr(signature, "args", signature))
-        key = repr(([_describe(kind) for kind in arguments], codegen.magic_tuple(), sys.version, numba.__version__))
-        name = f"{self._function.__module__}.{self._function.__name__}.{hashlib.sha256(key.encode()).hexdigest()[:20]}"
-        stamp = _source_stamp(self._function.__module__).encode()
-        return store, Path(store.locator.get_cache_path(), name + ".nbc"), stamp
+    def register(body: Function) -> Function:
+        source_stamp(body.__module__)
+        _BODIES.update({(stub, kind): body for kind in classes})
+        return body
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
-        with suppress(Exception):  # an absent, unreadable or damaged entry only means compiling again
-            store, path, stamp = self._entry(sig, target_context.codegen())
-            content = path.read_bytes()
-            if content.startswith(stamp):
-                return store.rebuild(target_context, pickle.loads(content[len(stamp) :]))
-        return None
-
-    def save_overload(self, sig: Any, cres: Any) -> None:
-        with suppress(OSError, RuntimeError, pickle.PicklingError):  # RuntimeError: no folder is writable
-            store, path, stamp = self._entry(sig, cres.codegen)
-            if store.check_cachable(cres):
-                draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
-                try:
-                    draft.write_bytes(stamp + serialize.dumps(store.reduce(cres)))
-                    os.replace(draft, path)
-                finally:
-                    draft.unlink(missing_ok=True)
+    return register

@@ -312,3 +312,27 @@ def store_first(_: Any, array: Any, count: Any, value: Any) -> Any:
         _masked(builder, "store", values[0], values[1], values[2])
 
     return types.void(LaneArrayType(types.float64), types.intp, LanesType(types.float64)), generate
+
+
+def _lane_pointer(builder: Any, array: Any, position: Any) -> Any:
+    return builder.gep(builder.bitcast(array, array.type.pointee.element.as_pointer()), [position])
+
+
+@intrinsic
+def get_lane(_: Any, array: Any, position: Any) -> Any:
+    """The number at a flat position of a lane array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_lane_pointer(builder, values[0], values[1]))
+
+    return array.dtype(array, types.intp), generate
+
+
+@intrinsic
+def set_lane(_: Any, array: Any, position: Any, value: Any) -> Any:
+    """Write one number at a flat position of a lane array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[2], _lane_pointer(builder, values[0], values[1]))
+
+    return types.void(array, types.intp, array.dtype), generate

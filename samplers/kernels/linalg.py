@@ -7,6 +7,8 @@ import numpy as np
 from samplers.kernels.jit import inline, lean_kernel
 from samplers.kernels.lanes import LANES, full, load_first, store_first, total, view
 
+_SMALLEST_PIVOT = 1e-14  # of its diagonal entry; what is left below that is rounding
+
 
 @inline
 def dot(a: np.ndarray, b: np.ndarray) -> float:
@@ -28,6 +30,14 @@ def weighted_l1(x: np.ndarray, weights: np.ndarray) -> float:
 
 
 @inline
+def l1_norm(x: np.ndarray) -> float:
+    sums = full(x, 0.0)
+    for start in range(0, len(x), LANES):
+        sums += abs(load_first(view(x, start), len(x) - start))
+    return total(sums)
+
+
+@inline
 def add_scaled(target: np.ndarray, factor: float, source: np.ndarray) -> None:
     """target += factor * source, over the length of `target`."""
     whole = len(target) // LANES
@@ -45,6 +55,13 @@ def copy_into(target: np.ndarray, source: np.ndarray) -> None:
         store_first(view(target, start), target.size - start, load_first(view(source, start), target.size - start))
 
 
+@inline
+def solve_lower(factor: np.ndarray, x: np.ndarray) -> None:
+    """x <- factor^-1 x."""
+    for i in range(len(x)):
+        x[i] = (x[i] - dot(x[:i], factor[i])) / factor[i, i]
+
+
 @lean_kernel
 def cholesky(matrix: np.ndarray) -> None:
     """Replace a symmetric matrix by its lower factor. A pivot lost to rounding is raised, so the factor inverts."""
@@ -53,11 +70,4 @@ def cholesky(matrix: np.ndarray) -> None:
             matrix[i, j] = (matrix[i, j] - dot(matrix[i, :j], matrix[j])) / matrix[j, j]
             matrix[j, i] = 0.0
         pivot = matrix[i, i] - dot(matrix[i, :i], matrix[i])
-        matrix[i, i] = math.sqrt(max(pivot, 1e-14 * matrix[i, i], 1e-300))
-
-
-@inline
-def solve_lower(factor: np.ndarray, x: np.ndarray) -> None:
-    """x <- factor^-1 x."""
-    for i in range(len(x)):
-        x[i] = (x[i] - dot(x[:i], factor[i])) / factor[i, i]
+        matrix[i, i] = math.sqrt(max(pivot, _SMALLEST_PIVOT * matrix[i, i], 1e-300))

@@ -82,6 +82,13 @@ def fill_normal(stream: np.ndarray, out: np.ndarray) -> None:
         store_first(view(out, start + LANES), out.size - start - LANES, radius * cosine)
 
 
+def normals(stream: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A new array of standard normals."""
+    out = np.empty(shape)
+    fill_normal(stream, out.reshape(1, -1))  # always two axes, so that one compiled version serves
+    return out
+
+
 @inline
 def uniform(stream: np.ndarray) -> float:
     return (np.int64(next_bits(stream[:, 0]) >> _U(12)) + 0.5) * 2.0**-52

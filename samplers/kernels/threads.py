@@ -1,26 +1,72 @@
 """One pool of threads for kernels that release the GIL.
 
-Under Numba's `prange` an exception vanishes and a forked child is killed; this pool has neither fault.
+Under Numba's `prange` an exception vanishes and a forked child is killed. `concurrent.futures` takes locks in Python
+code, where Ctrl-C can leave one held for ever. This pool uses only a queue and locks that are written in C.
 """
+
+from __future__ import annotations
 
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
+from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
-_local = threading.local()
+_errors: ContextVar[list[BaseException] | None] = ContextVar("errors of the running batch", default=None)
 
 
-def _start_pool() -> None:
+class _Pool:
+    def __init__(self) -> None:
+        self.requests: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.size = 0
+
+    def grow_to(self, size: int) -> None:
+        while self.size < size:
+            threading.Thread(target=self._serve, name="samplers", daemon=True).start()
+            self.size += 1
+
+    def _serve(self) -> None:
+        while True:
+            self.requests.get()()
+
+
+class _Batch:
+    """Jobs that several threads take in turn."""
+
+    def __init__(self, jobs: Sequence[Callable[[], Any]]) -> None:
+        self.waiting = enumerate(jobs)
+        self.results: list[Any] = [None] * len(jobs)
+        self.errors: list[BaseException] = []
+
+    def work(self) -> None:
+        copy_context().run(self._take_jobs)
+
+    def help(self, busy: threading.Lock) -> None:
+        with busy:
+            self.work()
+
+    def _take_jobs(self) -> None:
+        _errors.set(self.errors)
+        try:
+            for position, job in self.waiting:
+                if self.errors:
+                    return
+                self.results[position] = job()
+        except BaseException as error:
+            self.errors.append(error)
+
+
+def _new_pool() -> None:
     global _pool
-    _pool = ThreadPoolExecutor(max_workers=256, thread_name_prefix="samplers")
+    _pool = _Pool()
 
 
-_pool: ThreadPoolExecutor
-_start_pool()
+_pool: _Pool
+_new_pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_pool)
+    os.register_at_fork(after_in_child=_new_pool)
 
 
 def available_cores() -> int:
@@ -29,38 +75,33 @@ def available_cores() -> int:
 
 def stopping() -> bool:
     """Whether a sibling of the running job has failed or been interrupted. A long job asks often, and returns."""
-    return bool(getattr(_local, "errors", None))
+    return bool(_errors.get())
 
 
 def run_jobs(jobs: Sequence[Callable[[], Any]], threads: int) -> list[Any]:
     """The jobs' results, in order. The first exception reaches the caller; jobs started by a job run in its thread."""
-    if min(threads, len(jobs)) < 2 or getattr(_local, "errors", None) is not None:
+    helpers = min(threads, len(jobs)) - 1
+    if helpers < 1 or _errors.get() is not None:
         return [job() for job in jobs]
-    results: list[Any] = [None] * len(jobs)
-    errors: list[BaseException] = []
-    waiting = iter(range(len(jobs)))
-
-    def work() -> None:
-        _local.errors = errors
-        try:
-            for position in waiting:
-                if errors:
-                    break
-                results[position] = jobs[position]()
-        except BaseException as error:
-            errors.append(error)
-        finally:
-            _local.errors = None
-
-    helpers = [_pool.submit(work) for _ in range(min(threads, len(jobs)) - 1)]
+    _pool.grow_to(helpers)
+    batch = _Batch(jobs)
+    locks = [threading.Lock() for _ in range(helpers)]
     try:
-        work()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
-    except BaseException as error:  # Ctrl-C while waiting
-        errors.append(error)
+        for busy in locks:
+            _pool.requests.put(partial(batch.help, busy))
+        batch.work()
+        _wait_for(locks)
+    except BaseException as error:  # Ctrl-C outside a job
+        batch.errors.append(error)
+        _wait_for(locks)
         raise
-    if errors:
-        raise errors[0]
-    return results
+    if batch.errors:
+        raise batch.errors[0]
+    return batch.results
+
+
+def _wait_for(locks: list[threading.Lock]) -> None:
+    """A helper that has not begun holds no lock, and will find nothing left to do."""
+    for busy in locks:
+        with busy:
+            pass

@@ -9,11 +9,14 @@ import numpy as np
 from samplers.checks import as_positive
 from samplers.kernels.lanes import LANES
 from samplers.kernels.threads import run_jobs
-from samplers.losses.calls import FunctionLoss, bad_loss
-from samplers.losses.linear import EmpiricalRisk, QuadraticLoss
-from samplers.priors.laws import Prior
+from samplers.losses.calls import bad_loss
+from samplers.losses.function import FunctionLoss
+from samplers.losses.quadratic import QuadraticLoss
+from samplers.losses.risk import EmpiricalRisk
+from samplers.missing import as_floats
+from samplers.priors.base import Prior
 
-_WORTH_A_THREAD = 2e-4  # seconds
+_WORTH_A_THREAD = 2e-4  # seconds; waking a thread takes about a quarter of this
 _LONGEST_CALL = 0.2  # seconds, since Ctrl-C waits for a kernel
 
 
@@ -27,7 +30,7 @@ class BatchLoss(Protocol):
     """
 
     def evaluate_many(self, points: np.ndarray) -> np.ndarray:
-        """The losses (n,) of contiguous float64 points (n, dim), which it must not change."""
+        """The losses (n,) of contiguous float64 points (n, dim)."""
 
 
 class Term(NamedTuple):
@@ -47,15 +50,37 @@ def make_term(
     if isinstance(loss, EmpiricalRisk) or hasattr(loss, "evaluate_many"):
         if data is not None or gradient is not None:
             raise ValueError(f"data and gradient go with a loss that is a function, not with {type(loss).__name__}")
-        loss = loss._simplified() if isinstance(loss, EmpiricalRisk) else loss
+        loss = loss.simplified() if isinstance(loss, EmpiricalRisk) else loss
     elif callable(loss):
         loss = FunctionLoss(loss, data, gradient)
     else:
         raise TypeError(f"loss must be a function, QuadraticLoss, EmpiricalRisk or have evaluate_many, not {loss!r}")
     symmetric = bool(symmetric or getattr(loss, "symmetric", False))
-    if symmetric and prior._geometry.centre.any():
-        raise ValueError("symmetric=True needs a symmetric prior, but this Gaussian's mean is not 0")
+    if symmetric and not prior.symmetric:
+        raise ValueError(f"symmetric=True needs a prior under which x and -x are equally likely, not {prior!r}")
     return Term(loss, rate, symmetric)
+
+
+def as_function(loss: Any) -> FunctionLoss | None:
+    """The loss as a function of one point, if it is one."""
+    loss = loss.as_function() if isinstance(loss, QuadraticLoss) else loss
+    return loss if isinstance(loss, FunctionLoss) else None
+
+
+def usable_threads(loss: Any, asked: int | None, available: int) -> int:
+    """By default all cores, but one for a loss that may hold the GIL or not be thread-safe.
+
+    A loss that starts Numba's own threads never gets ours as well.
+    """
+    losses = [term.loss for term in loss.terms] if isinstance(loss, Energy) else [loss]
+    functions = [one for one in losses if isinstance(one, FunctionLoss)]
+    if any(function.parallel for function in functions):
+        return 1
+    if asked is not None:
+        return available
+    batches = [one for one in losses if not isinstance(one, FunctionLoss)]
+    safe = all(one.thread_safe for one in functions) and all(getattr(one, "cost", None) is not None for one in batches)
+    return available if safe else 1
 
 
 class Energy:
@@ -70,14 +95,17 @@ class Energy:
         """The sum with one more term, merged into an earlier one where that is possible."""
         result = Energy()
         result.symmetric = new.symmetric and (self.symmetric or not self.terms)
-        merges = hasattr(new.loss, "merge")
-        for k in reversed(self._mergeable if merges else ()):
-            old = self.terms[k]
-            if (loss := old.loss.merge(old.rate, new.loss, new.rate)) is not None:
-                result.terms = (*self.terms[:k], Term(loss, 1.0, old.symmetric and new.symmetric), *self.terms[k + 1 :])
-                result._mergeable = self._mergeable
-                return result
-        result.terms, result._mergeable = self.terms + (new,), self._mergeable + (len(self.terms),) * merges
+        result._mergeable = self._mergeable
+        if hasattr(new.loss, "merge"):
+            for k in reversed(self._mergeable):
+                old = self.terms[k]
+                merged = old.loss.merge(old.rate, new.loss, new.rate)
+                if merged is not None:
+                    term = Term(merged, 1.0, old.symmetric and new.symmetric)
+                    result.terms = (*self.terms[:k], term, *self.terms[k + 1 :])
+                    return result
+            result._mergeable += (len(self.terms),)
+        result.terms = self.terms + (new,)
         return result
 
     def as_quadratic(self, dim: int) -> QuadraticLoss | None:
@@ -85,20 +113,20 @@ class Energy:
         if not all(isinstance(term.loss, QuadraticLoss) for term in self.terms):
             return None
         A = sum((term.rate * term.loss.A for term in self.terms), np.zeros((dim, dim)))
-        return QuadraticLoss(A, sum((term.rate * term.loss.b for term in self.terms), np.zeros(dim)))
+        b = sum((term.rate * term.loss.b for term in self.terms), np.zeros(dim))
+        return QuadraticLoss(A, b)
 
     def evaluate_many(self, points: np.ndarray, threads: int = 1) -> np.ndarray:
         sums = np.zeros(len(points))
-        for term in self.terms if len(points) else ():
-            sums += term_energy(term, points, threads)
+        if len(points):
+            for term in self.terms:
+                sums += term_energy(term, points, threads)
         return sums
 
 
 def term_energy(term: Term, points: np.ndarray, threads: int) -> np.ndarray:
     """rate * loss at each point. +inf stays +inf at rate 0, and NaN is an error."""
-    values = np.asarray(_spread(term.loss, points, threads), dtype=np.float64)
-    if values.shape != (len(points),):
-        raise ValueError(f"evaluate_many must return the shape ({len(points)},), not {values.shape}")
+    values = _in_pieces(term.loss, points, threads)
     if term.rate != 1.0:
         with np.errstate(over="ignore", invalid="ignore"):
             values = np.where(values == np.inf, values, term.rate * values)
@@ -107,17 +135,33 @@ def term_energy(term: Term, points: np.ndarray, threads: int) -> np.ndarray:
     return values
 
 
-def _spread(loss: Any, points: np.ndarray, threads: int) -> np.ndarray:
+def _losses(loss: Any, points: np.ndarray) -> np.ndarray:
+    """The loss may write into its argument, or use its result again, so both are copied."""
+    values = as_floats(loss.evaluate_many(points.copy()))
+    if values.shape != (len(points),):
+        raise ValueError(f"evaluate_many must return the shape ({len(points)},), not {values.shape}")
+    return values
+
+
+def _in_pieces(loss: Any, points: np.ndarray, threads: int) -> np.ndarray:
     """The losses, in pieces that fill the threads and leave room for Ctrl-C."""
+    is_function = isinstance(loss, FunctionLoss)
+    if is_function and loss.cost is None and len(points) > 1 and loss.runs_compiled(points[0]):
+        loss.cost = _measured_cost(loss, points[:LANES])
     cost = getattr(loss, "cost", None)
-    if cost is None and isinstance(loss, FunctionLoss) and loss.native is not None and len(points) > 1:
-        loss.evaluate_many(points[:0])  # the first call may compile
-        start = time.perf_counter()
-        loss.evaluate_many(points[:LANES])
-        cost = loss.cost = (time.perf_counter() - start) / len(points[:LANES])
     if cost is None or cost * len(points) < _WORTH_A_THREAD:
-        return loss.evaluate_many(points)
+        return _losses(loss, points)
+    if is_function and loss.parallel:
+        threads = 1
     size = min(-(-len(points) // threads), 1 + int(_LONGEST_CALL / cost))
-    size = size if isinstance(loss, FunctionLoss) else -(-size // LANES) * LANES
-    jobs = [partial(loss.evaluate_many, points[start : start + size]) for start in range(0, len(points), size)]
+    if not is_function:
+        size = -(-size // LANES) * LANES
+    jobs = [partial(_losses, loss, points[start : start + size]) for start in range(0, len(points), size)]
     return np.concatenate(run_jobs(jobs, threads))
+
+
+def _measured_cost(loss: FunctionLoss, points: np.ndarray) -> float:
+    loss.evaluate_many(points[:1])  # the first call may compile
+    start = time.perf_counter()
+    loss.evaluate_many(points)
+    return (time.perf_counter() - start) / len(points)

@@ -10,9 +10,13 @@ from samplers.checks import as_choice, as_positive
 from samplers.kernels.jit import inline, lean_kernel
 from samplers.kernels.lanes import LANES, Lanes, full, load_first, store_first, view, where
 from samplers.kernels.maths import maximum, minimum, sigmoid, softplus
+from samplers.missing import as_floats, unmasked
 
 NAMES = ("squared", "absolute", "huber", "pinball", "logistic", "hinge")
 SQUARED, ABSOLUTE, HUBER, PINBALL, LOGISTIC, HINGE = range(len(NAMES))
+_DEFAULT_PARAMETERS = {"huber": 1.0, "pinball": 0.5}
+_OF_SIGNS = ("logistic", "hinge")  # the losses whose y is -1 or 1
+_DIFFERENCE_STEP = 1e-6  # near the cube root of float64's precision, which balances rounding against curvature
 
 
 class Formula(NamedTuple):
@@ -42,7 +46,8 @@ def loss_value(formula: Formula, prediction: Lanes, y: Lanes) -> Lanes:
 @inline
 def loss_slope(formula: Formula, prediction: Lanes, y: Lanes) -> Lanes:
     """A subgradient in the prediction."""
-    error, zero = prediction - y, full(prediction, 0.0)
+    error = prediction - y
+    zero = full(prediction, 0.0)
     if formula.kind == SQUARED:
         return 2.0 * error
     if formula.kind == ABSOLUTE:
@@ -91,8 +96,9 @@ class Loss:
         derivative: Callable[..., Any] | None = None,
     ) -> None:
         self.name = "custom" if callable(loss) else as_choice("loss", loss, NAMES)
-        self._function, self._derivative = loss if callable(loss) else None, derivative
-        default = {"huber": 1.0, "pinball": 0.5}.get(self.name)
+        self.function = loss if callable(loss) else None
+        self.given_derivative = derivative
+        default = _DEFAULT_PARAMETERS.get(self.name)
         if parameter is not None and default is None:
             raise ValueError(f"the {self.name} loss takes no parameter")
         self.parameter = default if parameter is None else as_positive(f"the {self.name} parameter", parameter)
@@ -101,13 +107,13 @@ class Loss:
         self.formula = None if callable(loss) else Formula(NAMES.index(loss), self.parameter or 0.0)
 
     def __call__(self, prediction: ArrayLike, y: ArrayLike) -> np.ndarray:
-        return self._evaluate(self._function, False, prediction, y)
+        return self._evaluate(self.function, False, prediction, y)
 
     def derivative(self, prediction: ArrayLike, y: ArrayLike) -> np.ndarray:
-        if self.formula is None and self._derivative is None:
-            step = 1e-6 * (1 + np.abs(prediction))
+        if self.formula is None and self.given_derivative is None:
+            step = _DIFFERENCE_STEP * (1 + np.abs(prediction))
             return (self(prediction + step, y) - self(prediction - step, y)) / (2 * step)
-        return self._evaluate(self._derivative, True, prediction, y)
+        return self._evaluate(self.given_derivative, True, prediction, y)
 
     def bound(self, max_prediction: float, max_y: float = 1.0) -> float:
         """C: the largest loss over |prediction| <= max_prediction and |y| <= max_y."""
@@ -119,23 +125,23 @@ class Loss:
 
     def check_labels(self, y: np.ndarray) -> None:
         """Refuse a y that this loss does not take."""
-        if self.name in ("logistic", "hinge") and (wrong := np.flatnonzero(np.abs(y) != 1)).size:
+        if self.name in _OF_SIGNS and (wrong := np.flatnonzero(np.abs(y) != 1)).size:
             raise ValueError(f"the {self.name} loss takes the labels -1 and 1, but y[{wrong[0]}] is {y[wrong[0]]:g}")
 
     def _grid(self, max_prediction: float, max_y: float) -> tuple[np.ndarray, np.ndarray]:
         # The grid holds the corners, where every built-in loss and its slope peak.
-        max_y = 1.0 if self.name in ("logistic", "hinge") else as_positive("max_y", max_y, zero=True)
+        max_y = 1.0 if self.name in _OF_SIGNS else as_positive("max_y", max_y, zero=True)
         line = np.linspace(-1, 1, 101)
         return as_positive("max_prediction", max_prediction, zero=True) * line[:, None], max_y * line
 
     def _evaluate(self, function: Any, slope: bool, prediction: ArrayLike, y: ArrayLike) -> np.ndarray:
-        a, b = (np.array(v, dtype=np.float64, order="C") for v in np.broadcast_arrays(prediction, y))
+        a, b = map(as_floats, np.broadcast_arrays(unmasked(prediction), unmasked(y)))
         out = np.empty(a.shape)
         if self.formula is not None:
             _apply(self.formula, slope, a.ravel(), b.ravel(), out.ravel())
             return out
         try:
-            result = function(a, b)
+            result = function(a.copy(), b.copy())
         except (TypeError, ValueError):  # written for single numbers; a real fault is raised again
             result = np.vectorize(function, otypes=[float])(a, b)
         if np.shape(result) != a.shape:
@@ -147,7 +153,7 @@ class Loss:
         return out
 
     def __repr__(self) -> str:
-        shown = repr(self._function or self.name)
+        shown = repr(self.function or self.name)
         return f"Loss({shown})" if self.parameter is None else f"Loss({shown}, {self.parameter})"
 
 

@@ -8,13 +8,24 @@ from typing import Any
 
 import numpy as np
 
+from samplers import cluster
 from samplers.kernels.threads import run_jobs
 from samplers.losses.energy import Term
-from samplers.priors.laws import Prior
+from samplers.priors.base import Prior
 from samplers.results.cloud import fold
 
 Report = Callable[[int], None]  # told how many more draws are done
+
 _TARGET_CORRELATION = 0.4  # between successive draws: 4 x 1,000 of them then pass the diagnosis
+_SHORTEST_WINDOW = 8  # draws, from fewer of which nothing can be learned
+_MOST_THINNER, _MOST_THICKER = 3.0, 0.25  # one window's noisy correlation changes the thinning by this much at most
+_SETTLED = 0.5  # a relative change in the thinning that no longer calls for another window
+_DRIFT = 0.7  # in standard deviations of the energy, between a window's halves
+_RARELY_USED = 0.05  # a coordinate that is 0 in all but this share of the draws says nothing about mixing
+
+
+def silent(done: int) -> None:
+    """A report that goes nowhere."""
 
 
 class Chains:
@@ -22,13 +33,17 @@ class Chains:
 
     name: str
     window = 100  # draws a chain between refits
-    min_windows, max_windows = 2, 10
+    min_windows = 2
+    max_windows = 10
     max_thin = 1
     walkers = 1  # in a chain, whose draws are laid out walker after walker
 
     def __init__(self, prior: Prior, term: Term) -> None:
-        self.prior, self.term, self.thin = prior, term, 1
-        self.adapting, self.correlation = True, 0.0
+        self.prior = prior
+        self.term = term
+        self.thin = 1
+        self.adapting = True
+        self.correlation = 0.0  # between successive draws, as the warm-up last measured it
         self.states: list[Any] = []
 
     def advance(self, state: Any, values: np.ndarray, energy: np.ndarray, report: Report) -> None:
@@ -38,18 +53,18 @@ class Chains:
     def refit(self, values: np.ndarray, energy: np.ndarray, effective: float) -> None:
         """Learn from a window of all chains' draws, which is worth about `effective` independent ones."""
 
-    def run(self, values: np.ndarray, threads: int, report: Report, client: Any = None) -> np.ndarray:
+    def run(self, values: np.ndarray, threads: int, report: Report = silent, client: Any = None) -> np.ndarray:
         """Fill values (chains, n, dim), and return their energies."""
         energy = np.empty(values.shape[:2])
         if client is None:
-            run_jobs(
-                [partial(self.advance, *job, report) for job in zip(self.states, values, energy, strict=True)], threads
-            )
+            jobs = [partial(self.advance, *chain, report) for chain in zip(self.states, values, energy, strict=True)]
+            run_jobs(jobs, threads)
             return energy
+        cluster.ready_workers(client)
         shared = client.submit(_same, self, pure=False)
         futures = [client.submit(_advance_copy, shared, k, values.shape[1:], pure=False) for k in range(len(values))]
         for k, future in enumerate(futures):
-            self.states[k], values[k], energy[k] = future.result()
+            self.states[k], values[k], energy[k] = cluster.gather(client, [future])[0]
             report(values.shape[1])
         return energy
 
@@ -60,40 +75,54 @@ class Chains:
         """
         windows = self.max_windows if draws is None else min(self.max_windows, -(-draws // self.window))
         for count in range(1, windows + 1):
-            values = np.empty(
-                (len(self.states), self.window if draws is None else -(-draws // windows), self.prior.dim)
-            )
-            energy = self.run(values, threads, lambda done: None)
-            if values.shape[1] < 8:
+            length = self.window if draws is None else -(-draws // windows)
+            values = np.empty((len(self.states), length, self.prior.dim))
+            energy = self.run(values, threads)
+            if length < _SHORTEST_WINDOW:
                 break
-            correlation, drifting = self._progress(values, energy)
-            kept = self._late(values.shape[1]) if drifting else slice(None)
-            effective = max(energy[:, kept].size * (1 - correlation) / (1 + correlation), 2.0)
-            self.refit(values[:, kept], energy[:, kept], effective)
-            ratio = min(max(math.log(_TARGET_CORRELATION) / math.log(correlation), 0.25), 3.0)
-            if drifting and count < windows / 2:
-                ratio = min(ratio, 1.0 if self.thin >= self.max_thin / 8 else 2.0)  # a refit is the cheaper cure
-            thin, self.thin = self.thin, min(math.ceil(self.thin * ratio), self.max_thin)
-            self.correlation = correlation ** (self.thin / thin)
-            if draws is None and count >= self.min_windows and not drifting and 0.5 <= self.thin / thin <= 1.5:
+            settled = self._learn_from(values, energy, early=count < windows / 2)
+            if settled and draws is None and count >= self.min_windows:
                 break
         self.adapting = False
 
-    def _progress(self, values: np.ndarray, energy: np.ndarray) -> tuple[float, bool]:
-        """The largest correlation between successive draws, less its noise, and whether the energy drifts."""
+    def _learn_from(self, values: np.ndarray, energy: np.ndarray, *, early: bool) -> bool:
+        """Refit and thin. Returns whether the chains have settled."""
+        correlation = self._correlation(values, energy)
+        late = self._late(energy.shape[1])
+        drifting = _drifts(energy, late)
+        kept = late if drifting else slice(None)
+        effective = energy[:, kept].size * (1 - correlation) / (1 + correlation)
+        self.refit(values[:, kept], energy[:, kept], max(effective, 2.0))
+        ratio = min(max(math.log(_TARGET_CORRELATION) / math.log(correlation), _MOST_THICKER), _MOST_THINNER)
+        if drifting and early:  # a refit is the cheaper cure, the more so once the thinning is dear
+            ratio = min(ratio, 1.0 if self.thin >= self.max_thin / 8 else 2.0)
+        thin = min(math.ceil(self.thin * ratio), self.max_thin)
+        change = thin / self.thin
+        self.thin = thin
+        self.correlation = correlation**change
+        return not drifting and abs(change - 1) <= _SETTLED
+
+    def _correlation(self, values: np.ndarray, energy: np.ndarray) -> float:
+        """The largest autocorrelation at lag 1, over the coordinates and the energy, less its noise."""
         series = np.dstack([fold(values.copy()) if self.term.symmetric else values, energy])
-        variance, jumps = series.var(axis=(0, 1)), (np.diff(series, axis=1) ** 2).mean(axis=(0, 1))
-        used = (variance > 0) & ((series != 0).mean(axis=(0, 1)) > 0.05)
+        variance = series.var(axis=(0, 1))
+        jumps = (np.diff(series, axis=1) ** 2).mean(axis=(0, 1))
+        used = (variance > 0) & ((series != 0).mean(axis=(0, 1)) > _RARELY_USED)
         largest = float((1 - jumps[used] / (2 * variance[used])).max()) if used.any() else 1.0
         largest -= (1 - largest) * math.sqrt(2 * math.log(series.shape[2]) / energy.size)
-        is_late = self._late(energy.shape[1])
-        early, late = energy[:, ~is_late if not is_late.all() else is_late], energy[:, is_late]
-        return min(max(largest, 0.01), 0.999), bool(abs(early.mean() - late.mean()) > 0.7 * late.std() + 1e-3)
+        return min(max(largest, 0.01), 0.999)  # so that its logarithm is finite and not 0
 
     def _late(self, length: int) -> np.ndarray:
         """Which of a chain's draws are in the second half of their walker's run."""
         steps = -(-length // self.walkers)
         return np.arange(length) % steps >= steps // 2
+
+
+def _drifts(energy: np.ndarray, late: np.ndarray) -> bool:
+    if late.all():
+        return False
+    before, after = energy[:, ~late], energy[:, late]
+    return bool(abs(before.mean() - after.mean()) > _DRIFT * after.std() + 1e-3)
 
 
 def _same(value: Any) -> Any:
@@ -102,6 +131,7 @@ def _same(value: Any) -> Any:
 
 
 def _advance_copy(chains: Chains, k: int, shape: tuple[int, int]) -> tuple[Any, np.ndarray, np.ndarray]:
-    state, values, energy = copy.deepcopy(chains.states[k]), np.empty(shape), np.empty(shape[0])
-    chains.advance(state, values, energy, lambda done: None)
+    state = copy.deepcopy(chains.states[k])
+    values, energy = np.empty(shape), np.empty(shape[0])
+    chains.advance(state, values, energy, silent)
     return state, values, energy

@@ -1,1 +1,1 @@
-"""Markov moves. Each leaves its target exactly invariant."""
+"""Markov moves, one file each. Each leaves its target exactly invariant. `base.py` has the interface."""

@@ -1,129 +1,172 @@
-"""The Metropolis-Hastings step, for MCMC and SMC alike.
+"""The Metropolis-Hastings step, for MCMC and SMC alike. A proposal, in a file of its own, only proposes.
 
-Both proposals are reversible for the fitted Student-t, so both are accepted on the ratio target/t. A *jump* is an
-independent draw from the t. A *walk* is a preconditioned Crank-Nicolson step, w' = sqrt(1 - step^2) w + step sqrt(Z) e,
-with the t's scale Z drawn given w (Kamatani 2017); it shrinks to a random walk as the step does.
+A proposal has two kinds. A *jump* does not depend on the state. A *walk* does, and its length is the `step`.
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers.kernels.jit import inline, lean_kernel
-from samplers.kernels.linalg import copy_into, dot
-from samplers.kernels.random import fill_normal, gamma, uniform
-from samplers.moves.shape import position_of
-from samplers.moves.sparse import propose_sparse
-from samplers.moves.state import DONE, Chain, Target, Trace, Walkers, is_full, log_student, move_to, record
-from samplers.priors.geometry import SPARSE, place
+from samplers.kernels.jit import dispatched, inline, lean_kernel
+from samplers.kernels.lanes import LANES
+from samplers.kernels.random import uniform
+from samplers.losses.function import FunctionLoss
+from samplers.moves.base import DONE, Chain, Move, Trace, Walkers, is_full, log_ratio, move_to, record
 
-JUMP = 1.0  # the step that asks for independent proposals
-ACCEPTANCE = 0.3  # what a walk's step is tuned to
+JUMP = 1.0  # the step that asks for jumps
+OUTSIDE = -1  # the slot of a proposal that left the support, or that was refused
+ACCEPTANCE = 0.3  # what a walk's step is tuned to: between the best rates for one and for many dimensions
+FIRST_STEP = 0.3
+_SHORTEST_STEP = 1e-9
+_LONGEST_WALK = 0.99
+_CHAIN_GAIN = 0.05  # of the log step for one walk: it settles within some hundred walks
+_POPULATION_GAIN = 2.0  # for a whole population's walks, whose acceptance rate is nearly exact
+
+
+class Cycle(NamedTuple):
+    """A chain repeats so many jumps, and then so many walks."""
+
+    jumps: int
+    walks: int
+
+
+# The more jumps are accepted, the less the walks add. Each line gives the least acceptance rate for its cycle.
+_CYCLES = {0.5: Cycle(256, 2), 0.15: Cycle(64, 4), 0.03: Cycle(32, 16), 0.0: Cycle(2, 32)}
+
+_NUMBERS = np.dtype(
+    [
+        ("step", np.float64),
+        ("jumps", np.int64),
+        ("walks", np.int64),
+        ("in_cycle", np.int64),  # proposals decided since the cycle began
+        ("walks_at_once", np.int64),
+        ("pending", np.int64),  # proposals that wait for their energies
+        ("jumps_made", np.int64),
+        ("jumps_taken", np.int64),
+    ],
+    align=True,
+)
+
+
+class MetropolisState(NamedTuple):
+    numbers: np.ndarray  # one record of _NUMBERS
+    slots: np.ndarray  # each proposal's row in `asked`, or OUTSIDE
+
+
+@dispatched
+def propose(  # type: ignore[empty-body]
+    proposal: Any, walkers: Walkers, asked: Walkers, slots: np.ndarray, step: float, stream: np.ndarray
+) -> int:
+    """Make len(slots) proposals, shared evenly among the walkers.
+
+    Those in the support are packed into `asked`, with their `log_base`, and their number is returned.
+    """
 
 
 @lean_kernel
-def propose(
-    target: Target, walkers: Walkers, asked: Walkers, slots: np.ndarray, step: float, stream: np.ndarray
+def propose_all(
+    proposal: Any, walkers: Walkers, asked: Walkers, slots: np.ndarray, step: float, stream: np.ndarray
 ) -> int:
-    """Make len(slots) proposals, shared evenly among the walkers. Those in the support are packed into `asked`."""
-    geometry, shape = target
-    count, tries, dim = 0, len(slots) // len(walkers.points), walkers.points.shape[1]
-    if geometry.kind != SPARSE:
-        fill_normal(stream, asked.white[: len(slots)])
-    for k in range(len(slots)):
-        if geometry.kind == SPARSE:
-            copy_into(asked.points[count], walkers.points[k // tries])
-            log_prior = walkers.log_prior[k // tries] + propose_sparse(asked.points[count], shape.thickness, stream)
-        else:
-            old, new, noise = walkers.white[k // tries], asked.white[count], asked.white[k]
-            if step == JUMP:
-                scale = shape.dof / gamma(stream, 0.5 * shape.dof)
-            else:
-                scale = (shape.dof + dot(old, old)) / gamma(stream, 0.5 * (shape.dof + dim))
-            kept, scale = math.sqrt(1.0 - step**2), step * math.sqrt(0.5 * scale)
-            for j in range(dim):
-                new[j] = kept * old[j] + scale * noise[j]
-            position_of(shape, new, asked.positions[count])
-            log_prior = place(geometry, shape.thickness, asked.positions[count], asked.points[count])
-            if dot(asked.positions[count], shape.axis) < 0.0:
-                log_prior = -math.inf
-        slots[k] = count if log_prior > -math.inf else -1
-        if log_prior > -math.inf:
-            asked.log_prior[count] = log_prior
-            count += 1
-    return count
+    return propose(proposal, walkers, asked, slots, step, stream)
 
 
 @inline
-def _accept(target: Target, walkers: Walkers, i: int, asked: Walkers, k: int, stream: np.ndarray) -> bool:
-    if k < 0:
+def _accept(walkers: Walkers, i: int, asked: Walkers, slot: int, stream: np.ndarray) -> bool:
+    if slot == OUTSIDE or not math.log(uniform(stream)) < log_ratio(walkers, i, asked, slot):
         return False
-    log_ratio = (walkers.energy[i] - asked.energy[k]) + (asked.log_prior[k] - walkers.log_prior[i])
-    if target.geometry.kind != SPARSE:
-        log_ratio += log_student(target.shape, walkers.white[i]) - log_student(target.shape, asked.white[k])
-    if not math.log(uniform(stream)) < log_ratio:
-        return False
-    move_to(walkers, i, asked, k)
+    move_to(walkers, i, asked, slot)
     return True
 
 
 @lean_kernel
-def accept_each(target: Target, walkers: Walkers, asked: Walkers, slots: np.ndarray, stream: np.ndarray) -> int:
-    """Decide one proposal for each walker. A refused one's slot becomes -1. Returns the number accepted."""
+def accept_each(walkers: Walkers, asked: Walkers, slots: np.ndarray, stream: np.ndarray) -> int:
+    """Decide one proposal for each walker. A refused one's slot becomes OUTSIDE. Returns the number accepted."""
     accepted = 0
     for i in range(len(slots)):
-        if _accept(target, walkers, i, asked, slots[i], stream):
+        if _accept(walkers, i, asked, slots[i], stream):
             accepted += 1
         else:
-            slots[i] = -1
+            slots[i] = OUTSIDE
     return accepted
 
 
-@lean_kernel
 def tuned_step(step: float, acceptance: float) -> float:
     """A population's next step."""
-    return min(max(step * math.exp(2.0 * (acceptance - ACCEPTANCE)), 1e-9), JUMP)
+    return min(max(step * math.exp(_POPULATION_GAIN * (acceptance - ACCEPTANCE)), _SHORTEST_STEP), JUMP)
 
 
 @lean_kernel
-def memory(first: np.ndarray, second: np.ndarray) -> float:
-    """The mean over columns of the correlation between two states of a population."""
-    count, dim = first.shape
-    correlation, columns = 0.0, 0
-    for j in range(dim):
-        a = b = aa = bb = ab = 0.0
-        for i in range(count):
-            u, v = first[i, j] - first[0, j], second[i, j] - second[0, j]
-            a, b, aa, bb, ab = a + u, b + v, aa + u * u, bb + v * v, ab + u * v
-        if bb > 0.0:  # copies of one start have no correlation to measure, and count as unmixed
-            correlation += (count * ab - a * b) / ((count * aa - a * a) * (count * bb - b * b)) ** 0.5 if aa else 1.0
-            columns += 1
-    return correlation / columns if columns else 0.0
+def _transition(proposal: Any, chain: Chain, trace: Trace) -> int:
+    """Jumps do not depend on the state, so all of a cycle's are evaluated at once.
 
-
-@lean_kernel
-def metropolis_turn(target: Target, chain: Chain, trace: Trace) -> int:
-    """A chain repeats a cycle of `jumps` jumps and `walks` walks.
-
-    Jumps do not depend on the state, so all are evaluated at once. So are up to `tries` walks from one state, of which
-    those after the first accepted are thrown away. That fills the lanes of a vector loss.
+    So are several walks from one state, of which those after the first accepted are thrown away. That fills the lanes
+    of a vector loss.
     """
-    state = chain.registers[0]
-    jumping = state.turn < state.jumps
+    state = chain.state.numbers[0]
+    slots = chain.state.slots
+    jumping = state.in_cycle < state.jumps
     for k in range(state.pending):
-        accepted = _accept(target, chain.walker, 0, chain.asked, chain.slots[k], chain.stream)
-        state.turn += 1
+        accepted = _accept(chain.walker, 0, chain.asked, slots[k], chain.stream)
+        state.in_cycle += 1
         record(trace, chain.walker)
         if jumping:
-            state.jumps_made, state.jumps_taken = state.jumps_made + 1.0, state.jumps_taken + accepted
-        elif state.adapting:
-            state.step = min(max(state.step * math.exp(0.05 * (accepted - ACCEPTANCE)), 1e-9), 0.99)
+            state.jumps_made += 1
+            state.jumps_taken += accepted
+        elif trace.adapting:
+            step = state.step * math.exp(_CHAIN_GAIN * (accepted - ACCEPTANCE))
+            state.step = min(max(step, _SHORTEST_STEP), _LONGEST_WALK)
         if is_full(trace) or (accepted and not jumping):
             break
-    state.pending, state.turn = 0, state.turn % (state.jumps + state.walks)
+    state.pending = 0
+    state.in_cycle %= state.jumps + state.walks
     if is_full(trace):
         return DONE
-    jumping = state.turn < state.jumps
-    state.pending = state.jumps - state.turn if jumping else min(state.tries, state.jumps + state.walks - state.turn)
-    step = JUMP if jumping else state.step
-    return propose(target, chain.walker, chain.asked, chain.slots[: state.pending], step, chain.stream)
+    if state.in_cycle < state.jumps:
+        state.pending = state.jumps - state.in_cycle
+        step = JUMP
+    else:
+        state.pending = min(state.walks_at_once, state.jumps + state.walks - state.in_cycle)
+        step = state.step
+    return propose_all(proposal, chain.walker, chain.asked, slots[: state.pending], step, chain.stream)
+
+
+class Metropolis(Move):
+    """A subclass writes `target`, which returns a proposal, and `first_cycle`."""
+
+    name = "metropolis"
+    transition = staticmethod(_transition)
+    most_asked = max(cycle.jumps for cycle in _CYCLES.values())
+
+    def first_cycle(self, fitted: bool) -> Cycle:
+        raise NotImplementedError
+
+    def check(self, function: FunctionLoss | None) -> None:
+        pass  # jumps cross any gap, and no gradient is needed
+
+    def window(self) -> int:
+        """25 draws for each dimension fit a covariance, within limits that keep a warm-up short and meaningful."""
+        return max(250, min(25 * self.prior.dim, 1000))
+
+    def max_thin(self) -> int:
+        """A random walk needs some d/0.3 steps for one independent draw. This allows about five times that."""
+        return min(60 + 15 * self.prior.dim, 2000)
+
+    def new_state(self, fitted: bool, batched: bool) -> MetropolisState:
+        numbers = np.zeros(1, _NUMBERS)
+        numbers["step"] = FIRST_STEP
+        numbers["jumps"], numbers["walks"] = self.first_cycle(fitted)
+        numbers["walks_at_once"] = LANES if batched else 1
+        return MetropolisState(numbers, np.zeros(self.most_asked, np.int64))
+
+    def retune(self, states: list[MetropolisState], shrinkage: float) -> None:
+        made = sum(int(state.numbers["jumps_made"][0]) for state in states)
+        taken = sum(int(state.numbers["jumps_taken"][0]) for state in states)
+        for state in states:
+            numbers = state.numbers
+            if made:
+                numbers["jumps"], numbers["walks"] = next(
+                    cycle for least, cycle in _CYCLES.items() if taken / made >= least
+                )
+            numbers["in_cycle"] = numbers["jumps_made"] = numbers["jumps_taken"] = 0
+            numbers["step"] = np.minimum(numbers["step"] * max(shrinkage, 1.0), _LONGEST_WALK)

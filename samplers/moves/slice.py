@@ -1,21 +1,42 @@
 """Slice sampling along lines, by shrinking a randomly placed window (Neal 2003).
 
-A sweep tries each coordinate; each column of the fitted factor, which follows correlations; and on a ball, pairs of
-coordinates, which can trade length along a wall that blocks either alone.
+A sweep tries each coordinate; each column of the fitted factor, which follows correlations; and within a wall, pairs
+of coordinates, which can trade length along a wall that blocks either alone.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from samplers.kernels.jit import inline, lean_kernel
 from samplers.kernels.linalg import add_scaled, copy_into, dot
 from samplers.kernels.random import below, uniform
+from samplers.moves.base import DONE, Chain, Move, Schedule, Target, Trace, is_full, log_ratio, move_to, record
 from samplers.moves.shape import Shape
-from samplers.moves.state import DONE, Chain, Target, Trace, is_full, move_to, record
-from samplers.priors.geometry import BALL, place
+from samplers.priors.base import place
 
-_WINDOW = 8.0  # in standard deviations
+_WINDOW = 8.0  # in standard deviations: wide enough to hold a slice, and each halving costs one evaluation
+_MOST_SHRINKAGES = 60  # by then the window is below float64's precision, and the walker stays
+_COORDINATE, _COLUMN, _PAIR = _LINES = range(3)
+_KINDS_OF_LINE = len(_LINES)
+
+_NUMBERS = np.dtype(
+    [
+        ("lines_done", np.int64),  # in this sweep
+        ("trials", np.int64),  # on the present line; 0 between lines
+        ("depth", np.float64),  # how far the slice lies below the walker's log density
+        ("left", np.float64),  # the window's ends and the trial's place, as multiples of the line
+        ("right", np.float64),
+        ("trial", np.float64),
+    ],
+    align=True,
+)
+
+
+class SliceState(NamedTuple):
+    numbers: np.ndarray  # one record of _NUMBERS
+    line: np.ndarray
 
 
 @inline
@@ -25,54 +46,77 @@ def _spread(shape: Shape, j: int) -> float:
 
 
 @inline
-def _choose_line(target: Target, turn: int, stream: np.ndarray, line: np.ndarray) -> bool:
-    """Write the direction of this turn of a sweep, scaled to its window. False where the turn does not apply."""
-    (geometry, shape), dim = target, len(line)
-    j, kind = turn // 3, turn % 3
-    if (kind == 1 and len(shape.factor) == 1) or (kind == 2 and (geometry.kind != BALL or dim == 1)):
+def _choose_line(target: Target, number: int, stream: np.ndarray, line: np.ndarray) -> bool:
+    """Write this line of a sweep, as long as its window. False where there is no such line."""
+    shape, wall, dim = target.shape, target.wall, len(line)
+    j, kind = divmod(number, _KINDS_OF_LINE)
+    if (kind == _COLUMN and len(shape.factor) == 1) or (kind == _PAIR and len(wall) < 2):
         return False
     for k in range(dim):
         line[k] = 0.0
-    if kind == 0:
+    if kind == _COORDINATE:
         line[j] = _WINDOW * _spread(shape, j)
-    elif kind == 1:
+    elif kind == _COLUMN:
         for k in range(j, dim):
             line[k] = _WINDOW * shape.factor[k, j]
     else:
-        other, weights = (j + 1 + below(stream, dim - 1)) % dim, geometry.weights
-        length = _WINDOW * min(weights[j] * _spread(shape, j), weights[other] * _spread(shape, other))
-        line[j], line[other] = length / weights[j], math.copysign(length / weights[other], uniform(stream) - 0.5)
+        other = (j + 1 + below(stream, dim - 1)) % dim
+        length = _WINDOW * min(wall[j] * _spread(shape, j), wall[other] * _spread(shape, other))
+        line[j] = length / wall[j]
+        line[other] = math.copysign(length / wall[other], uniform(stream) - 0.5)
     return True
 
 
+@inline
+def _judge_trial(chain: Chain) -> None:
+    """Move to the trial if it lies in the slice, and else shrink the window."""
+    state = chain.state.numbers[0]
+    if log_ratio(chain.walker, 0, chain.asked, 0) > -state.depth:
+        move_to(chain.walker, 0, chain.asked, 0)
+        state.trials = 0
+        return
+    if state.trial < 0.0:
+        state.left = state.trial
+    else:
+        state.right = state.trial
+    state.trials = 0 if state.trials == _MOST_SHRINKAGES else state.trials + 1
+
+
 @lean_kernel
-def slice_turn(target: Target, chain: Chain, trace: Trace) -> int:
-    state, walker, asked, line = chain.registers[0], chain.walker, chain.asked, chain.vectors[1]
+def _transition(target: Target, chain: Chain, trace: Trace) -> int:
+    state = chain.state.numbers[0]
+    line, asked = chain.state.line, chain.asked
     while True:
-        if state.pending:
-            inside = (asked.energy[0] - walker.energy[0]) - (asked.log_prior[0] - walker.log_prior[0]) < state.level
-            if inside:
-                move_to(walker, 0, asked, 0)
-            elif state.at < 0.0:
-                state.left = state.at
-            else:
-                state.right = state.at
-            state.pending = 0 if inside or state.pending == 60 else state.pending + 1
-        while not state.pending:
-            if state.turn == 3 * len(line):
-                state.turn = 0
-                record(trace, walker)
+        if state.trials:
+            _judge_trial(chain)
+        while not state.trials:
+            if state.lines_done == _KINDS_OF_LINE * len(line):
+                state.lines_done = 0
+                record(trace, chain.walker)
             if is_full(trace):
                 return DONE
-            state.pending = _choose_line(target, state.turn, chain.stream, line)
-            state.turn += 1
-            if state.pending:
-                state.level, state.left = -math.log(uniform(chain.stream)), -uniform(chain.stream)
+            if _choose_line(target, state.lines_done, chain.stream, line):
+                state.trials = 1
+                state.depth = -math.log(uniform(chain.stream))
+                state.left = -uniform(chain.stream)
                 state.right = state.left + 1.0
-        state.at = state.left + uniform(chain.stream) * (state.right - state.left)
-        copy_into(asked.positions[0], walker.positions[0])
-        add_scaled(asked.positions[0], state.at, line)
-        asked.log_prior[0] = place(target.geometry, target.shape.thickness, asked.positions[0], asked.points[0])
-        if asked.log_prior[0] > -math.inf:
+            state.lines_done += 1
+        state.trial = state.left + uniform(chain.stream) * (state.right - state.left)
+        copy_into(asked.positions[0], chain.walker.positions[0])
+        add_scaled(asked.positions[0], state.trial, line)
+        asked.log_base[0] = place(target.geometry, asked.positions[0], asked.points[0])
+        if asked.log_base[0] > -math.inf:
             return 1
         asked.energy[0] = math.inf
+
+
+class Slice(Move):
+    name = "slice"
+    transition = staticmethod(_transition)
+
+    def schedule(self, fitted: bool) -> Schedule:
+        """A sweep costs some 10 d evaluations, so the more dimensions, the fewer sweeps a draw may take."""
+        return Schedule(window=100, thin=1, max_thin=2 + 300 // (self.prior.dim + 20))
+
+    def new_state(self, fitted: bool, batched: bool) -> SliceState:
+        return SliceState(np.zeros(1, _NUMBERS), np.zeros(self.prior.dim))

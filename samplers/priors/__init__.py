@@ -1,1 +1,1 @@
-"""The priors, their exact draws, and the coordinates in which the moves see them."""
+"""The priors, one file each. `base.py` has the interface."""

@@ -26,8 +26,11 @@ class Cloud:
     def __init__(
         self, points: np.ndarray, weights: np.ndarray, log_evidence: float, symmetric: bool, stages: tuple[Any, ...]
     ) -> None:
-        self._points, self._symmetric = points, symmetric
-        self.weights, self.log_evidence, self.stages = weights, log_evidence, stages
+        self._points = points
+        self._symmetric = symmetric
+        self.weights = weights
+        self.log_evidence = log_evidence
+        self.stages = stages
 
     @cached_property
     def values(self) -> np.ndarray:

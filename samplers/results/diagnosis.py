@@ -2,14 +2,14 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from samplers.results.draws import Draws
+from samplers.results.arviz import import_arviz
 
-MIN_ESS = 400
+MIN_ESS = 400  # Vehtari et al.'s, from which R-hat itself can be trusted
+_MIN_DRAWS = 8  # a chain, whose halves ArviZ needs to hold four each
+_RARELY_USED = 0.05  # a coordinate that is 0 in all but this share of the draws has too few values to rank
 _APART = 1.25  # an R-hat that more draws alone rarely mend
 
 
@@ -31,27 +31,28 @@ class Diagnosis:
         return "\n".join([f"{verdict}: {figures}.", *(f"- {problem}" for problem in self.problems)])
 
 
-def diagnose(arviz: Any, draws: "Draws") -> Diagnosis:
-    values, names = draws.values, draws.names
+def diagnose(values: np.ndarray, names: tuple[str, ...], sparse: bool) -> Diagnosis:
+    """`values` is (chains, draws, dim). `sparse` says that a coordinate may rightly stay at 0."""
     chains, length, dim = values.shape
-    if length < 8:
+    if length < _MIN_DRAWS:
         return Diagnosis([f"{length} draws a chain are too few to judge. Take more draws."], *np.full((2, dim), np.nan))
     # One chain is judged by its halves.
-    ess, rhat = _statistics(arviz, values if chains > 1 else values[0, : length // 2 * 2].reshape(2, -1, dim))
+    ess, rhat = _statistics(values if chains > 1 else values[0, : length // 2 * 2].reshape(2, -1, dim))
     still = (values == values[:, :1]).all(axis=1)
     problems = []
     # ArviZ gives a frozen chain a full ESS. A sparse chain may rightly keep a coordinate at 0.
-    if (frozen := np.flatnonzero(still.all(axis=1) if draws._sparse else still.any(axis=1))).size:
+    if (frozen := np.flatnonzero(still.all(axis=1) if sparse else still.any(axis=1))).size:
         ess[still.all(axis=0)] = 0.0
         problems.append(
             f"Chain {', '.join(map(str, frozen))} never moved (frozen). Check that the loss is finite around the "
             "start, lower the rate, or try method='slice'."
         )
     judged = np.isfinite(ess) & ~np.isnan(rhat)
-    if draws._sparse:
-        judged &= (values != 0).mean(axis=(0, 1)) > 0.05  # a rarely used coordinate has too few values to rank
+    if sparse:
+        judged &= (values != 0).mean(axis=(0, 1)) > _RARELY_USED
     if judged.any():
-        worst, slowest = (int(np.flatnonzero(judged)[k]) for k in (rhat[judged].argmax(), ess[judged].argmin()))
+        worst = int(np.where(judged, rhat, -np.inf).argmax())
+        slowest = int(np.where(judged, ess, np.inf).argmin())
         if rhat[worst] > _APART:
             problems.append(
                 f"The chains disagree about {names[worst]} (R-hat {rhat[worst]:.2f}): they may be in separate modes. "
@@ -73,8 +74,9 @@ def _rhat_limit(dim: int) -> float:
     return 1.01 + 0.002 * np.log(max(dim / 10, 1))
 
 
-def _statistics(arviz: Any, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _statistics(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    arviz = import_arviz()
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")  # of constant coordinates, which are reported here
         data = arviz.convert_to_dataset({"x": values})
-        return tuple(np.array(measure(data)["x"], dtype=float) for measure in (arviz.ess, arviz.rhat))  # type: ignore[return-value]
+        return np.array(arviz.ess(data)["x"], dtype=float), np.array(arviz.rhat(data)["x"], dtype=float)

@@ -1,20 +1,12 @@
 """MCMC draws, and their way into ArviZ."""
 
-import warnings
 from dataclasses import dataclass, field
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from samplers.results.arviz import import_arviz
 from samplers.results.diagnosis import Diagnosis, diagnose
-
-
-def import_arviz() -> ModuleType:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces 1.0 once a day
-        import arviz
-    return arviz
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +44,7 @@ class Draws:
 
     def diagnose(self) -> Diagnosis:
         """Whether the draws can be trusted, and if not, what to do."""
-        return diagnose(import_arviz(), self)
+        return diagnose(self.values, self.names, self._sparse)
 
     def inclusion(self) -> np.ndarray:
         """Each coordinate's probability of not being 0, which tells something under `SparseL1Sphere`."""

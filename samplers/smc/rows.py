@@ -11,16 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers.kernels.jit import inline, kernel
+from samplers.kernels.blocks import in_blocks
+from samplers.kernels.jit import inline, kernel, lean_kernel
 from samplers.kernels.lanes import LANES, full, scratch, total, view
 from samplers.kernels.maths import rough_exp2
+from samplers.kernels.random import seed_stream
 from samplers.losses.energy import Energy, make_term
-from samplers.losses.linear import EmpiricalRisk, in_blocks
 from samplers.losses.pointwise import Formula, Loss, loss_value
-from samplers.priors.exact import draw, seeded_source
-from samplers.priors.geometry import Geometry
-from samplers.priors.laws import Prior
-from samplers.smc.tempering import Change, Particles, at_prior, temper
+from samplers.losses.risk import EmpiricalRisk
+from samplers.priors.base import Prior, fill_draws
+from samplers.smc.change import Change, Effort
+from samplers.smc.tempering import Particles, at_prior, temper
 
 PAIR = 2 * LANES  # the kernel takes two vectors of particles at a time
 _MAX_MOVES = 12  # a mean needs distinct particles more than independent ones, and later rows move them again
@@ -89,21 +90,16 @@ def _scan(scan: _Scan, features: np.ndarray, y: np.ndarray, predictions: np.ndar
     return done
 
 
-@kernel
-def _draw_pairs(geometry: Geometry, seed: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """count/2 exact draws; their blocks, each followed by its mirror image; and the stream that drew them."""
-    dim, words = len(geometry.weights), np.zeros(8, np.uint64)
-    half, blocks = np.empty((count // 2, dim)), np.empty((count // LANES, dim, LANES), np.float32)
-    for k in range(4):
-        words[2 * k] = seed
-    source = seeded_source(geometry, 1.0 / geometry.weights, words)
-    draw(source, half)
-    for k in range(count // PAIR):
-        for j in range(dim):
+@lean_kernel
+def _draw_pairs(geometry: Any, words: np.ndarray, stream: np.ndarray, half: np.ndarray, blocks: np.ndarray) -> None:
+    """Seed the stream, fill `half` with exact draws, and write their blocks, each followed by its mirror image."""
+    seed_stream(words, stream)
+    fill_draws(geometry, stream, half)
+    for k in range(len(blocks) // 2):
+        for j in range(half.shape[1]):
             for lane in range(LANES):
-                value = half[k * LANES + lane, j]
-                blocks[2 * k, j, lane], blocks[2 * k + 1, j, lane] = value, -value
-    return half, blocks, source.stream
+                blocks[2 * k, j, lane] = half[k * LANES + lane, j]
+                blocks[2 * k + 1, j, lane] = -half[k * LANES + lane, j]
 
 
 class OnlineLinear:
@@ -114,8 +110,14 @@ class OnlineLinear:
     """
 
     def __init__(self, prior: Prior, loss: Loss, rate: float, particles: int, seed: int) -> None:
-        self._prior, self._loss, self._rate, count = prior, loss, rate, -(-particles // PAIR) * PAIR
-        self._half, blocks, self._stream = _draw_pairs(prior._geometry, seed, count)
+        self._prior = prior
+        self._loss = loss
+        self._rate = rate
+        count = -(-particles // PAIR) * PAIR
+        self._half = np.empty((count // 2, prior.dim))
+        self._stream = np.empty((4, LANES), np.uint64)
+        blocks = np.empty((count // LANES, prior.dim, LANES), np.float32)
+        _draw_pairs(prior.geometry, np.array([seed, 0] * 4, np.uint64), self._stream, self._half, blocks)
         self._features, self._y = np.empty((0, prior.dim)), np.empty(0)
         self._scan: _Scan | None = None
         if loss.formula is not None:
@@ -167,16 +169,14 @@ class OnlineLinear:
     def _temper_row(self, row: int) -> None:
         particles, change = (
             self._particles,
-            Change(self._energy(0, row), self._energy(row, row + 1), max_moves=_MAX_MOVES),
+            Change(self._energy(0, row), self._energy(row, row + 1), False, Effort(max_moves=_MAX_MOVES)),
         )
         if self._scan is not None:
             powers = self._scan.powers.astype(np.float64)
             log_weights = math.log(2) * powers - math.log(np.exp2(powers).sum())
             energy = change.old.evaluate_many(particles.points)
             particles = particles._replace(log_weights=log_weights, energy=energy, log_evidence=self.log_evidence)
-        self._particles, _ = temper(
-            self._prior._geometry, particles, change.new.evaluate_many(particles.points), change
-        )
+        self._particles, _ = temper(self._prior, particles, change.new.evaluate_many(particles.points), change)
         if self._scan is not None:
             points, log_weights, _, log_evidence, *_ = self._particles
             powers = ((log_weights + math.log(len(points))) / math.log(2)).astype(np.float32)

@@ -4,29 +4,51 @@ import math
 
 import numpy as np
 
-from samplers.kernels.jit import inline, kernel
+from samplers.kernels.jit import inline, kernel, lean_kernel
 from samplers.kernels.lanes import LANES, full, total, view
 from samplers.kernels.maths import exp
 from samplers.kernels.random import uniform
 
 ESS_SHARE = 0.5  # of the particles: a stage of tempering ends when the ESS falls to this
+_NEGLIGIBLE = 1e-9  # a change in the log weights that leaves the ESS as it is
+_STEP_PRECISION = 1.002  # as a ratio; the ESS then misses its share by under 1%
 
 
-@inline
+@lean_kernel
 def _weigh(log_weights: np.ndarray, change: np.ndarray, step: float) -> tuple[float, float]:
     """The log of the sum of exp(log_weights - step * change), and their effective sample size."""
     top = -math.inf
     for i in range(len(change)):
         top = max(top, log_weights[i] - step * change[i])
-    sums, squares = full(change, 0.0), full(change, 0.0)
+    sums = full(change, 0.0)
+    squares = full(change, 0.0)
     for k in range(len(change) // LANES):
         weight = exp(view(log_weights, 0)[k] - step * view(change, 0)[k] - top)
-        sums, squares = sums + weight, squares + weight * weight
+        sums += weight
+        squares += weight * weight
     mass, square = total(sums), total(squares)
     for i in range(len(change) // LANES * LANES, len(change)):
         single = math.exp(log_weights[i] - step * change[i] - top)
-        mass, square = mass + single, square + single * single
+        mass += single
+        square += single * single
     return top + math.log(mass), mass * mass / square
+
+
+@inline
+def _longest_step(log_weights: np.ndarray, excess: np.ndarray, largest: float, room: float) -> float:
+    """Where the ESS falls to its share, by bisection on the logarithm, since the step may be 1e-300."""
+    wanted = ESS_SHARE * len(excess)
+    low = min(room, _NEGLIGIBLE / max(largest, 1e-300))
+    high = room
+    if _weigh(log_weights, excess, low)[1] < wanted:
+        return 0.0
+    while high > _STEP_PRECISION * low:
+        middle = math.sqrt(low) * math.sqrt(high)
+        if _weigh(log_weights, excess, middle)[1] >= wanted:
+            low = middle
+        else:
+            high = middle
+    return high
 
 
 @kernel
@@ -39,7 +61,8 @@ def reweight(log_weights: np.ndarray, change: np.ndarray, room: float) -> tuple[
     lowest, highest = math.inf, -math.inf
     for i in range(len(change)):
         if change[i] < math.inf and log_weights[i] > -math.inf:
-            lowest, highest = min(lowest, change[i]), max(highest, change[i])
+            lowest = min(lowest, change[i])
+            highest = max(highest, change[i])
         else:
             log_weights[i] = -math.inf
     if lowest == math.inf:
@@ -47,34 +70,36 @@ def reweight(log_weights: np.ndarray, change: np.ndarray, room: float) -> tuple[
     excess = np.empty(len(change))
     for i in range(len(change)):
         excess[i] = change[i] - lowest if log_weights[i] > -math.inf else 0.0
-    wanted, step = ESS_SHARE * len(change), room
+    step = room
     log_mass, ess = _weigh(log_weights, excess, step)
-    if ess < wanted:
-        # Bisection on the logarithm, since the step may be 1e-300.
-        low, high = min(room, 1e-9 / max(highest - lowest, 1e-300)), room
-        if _weigh(log_weights, excess, low)[1] < wanted:
-            low = high = 0.0
-        while high > 1.002 * low:
-            step = math.sqrt(low) * math.sqrt(high)
-            low, high = (step, high) if _weigh(log_weights, excess, step)[1] >= wanted else (low, step)
-        step = high
+    if ess < ESS_SHARE * len(change):
+        step = _longest_step(log_weights, excess, highest - lowest, room)
         log_mass, ess = _weigh(log_weights, excess, step)
     for i in range(len(change)):
         log_weights[i] -= step * excess[i] + log_mass
     return step, log_mass - step * lowest, ess
 
 
-@kernel
 def resample(weights: np.ndarray, count: int, stream: np.ndarray) -> np.ndarray:
     """Systematic resampling: `count` positions, in order. A weight of 0 is never chosen."""
-    chosen, last, mass = np.empty(count, np.int64), 0, 0.0
+    chosen = np.empty(count, np.int64)
+    _resample(weights, stream, chosen)
+    return chosen
+
+
+@lean_kernel
+def _resample(weights: np.ndarray, stream: np.ndarray, chosen: np.ndarray) -> None:
+    mass = 0.0
+    last = 0
     for i in range(len(weights)):
         mass += weights[i]
-        last = i if weights[i] > 0.0 else last
-    i, reached, offset = 0, weights[0], uniform(stream)
-    for k in range(count):
-        while reached < (k + offset) / count * mass and i < last:
+        if weights[i] > 0.0:
+            last = i
+    offset = uniform(stream)
+    i = 0
+    reached = weights[0]
+    for k in range(len(chosen)):
+        while reached < (k + offset) / len(chosen) * mass and i < last:
             i += 1
             reached += weights[i]
         chosen[k] = i
-    return chosen

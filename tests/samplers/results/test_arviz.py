@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from samplers import Gaussian, GibbsPosterior, QuadraticLoss
-from samplers.results.draws import Draws, import_arviz
+from samplers.results.arviz import import_arviz
+from samplers.results.draws import Draws
 
 NAMES = ("age", "km/h", "größe")
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from samplers import SMC, GibbsPosterior, L1Ball, QuadraticLoss, WeightedL1Ball
-from samplers.toolkit import smc_losses
 from tests import naive
 
 PRIOR, GRID = WeightedL1Ball([1, 2]), naive.ball_grid([1, 2], 1, 400)
@@ -91,7 +90,7 @@ def test_quadratic_losses_merge():
     smc = SMC(PRIOR, 64, rng=0)
     for _ in range(50):
         smc.update(BOWL, 0.5)
-    (merged,) = smc_losses(smc)
+    merged = smc.posterior.loss
     assert merged([0.1, 0.2]) == pytest.approx(25 * BOWL([0.1, 0.2]))
 
 

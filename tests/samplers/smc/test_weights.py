@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 from samplers.kernels.random import new_stream
-from samplers.moves.metropolis import memory
+from samplers.smc.mutation import correlation
 from samplers.smc.weights import resample, reweight
 from tests import naive
 
@@ -43,9 +43,9 @@ def test_resampling_is_unbiased():
     naive.assert_mean([np.bincount(resample(weights, 3, stream), minlength=4) for _ in range(5000)], 3 * weights)
 
 
-def test_memory_is_a_correlation_whatever_the_spreads():
+def test_the_correlation_ignores_the_spreads():
     first, noise = np.random.default_rng(0).normal(size=(2, 200, 3))
     second = 1e6 + 3 * (first + noise)
     twin = np.mean([np.corrcoef(a, b)[0, 1] for a, b in zip(first.T, second.T, strict=True)])
-    assert memory(first, second) == pytest.approx(twin)
-    assert memory(np.ones_like(first), second) == 1
+    assert correlation(first, second) == pytest.approx(twin)
+    assert correlation(np.ones_like(first), second) == 1

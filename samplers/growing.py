@@ -9,17 +9,22 @@ class Growing:
     """`values` never changes. `plus` shares the buffer, unless another version has already written past this one."""
 
     def __init__(self, values: np.ndarray) -> None:
-        self.values, self._buffer, self._used = values, values, [len(values)]
+        self.values = values
+        self._buffer = values
+        self._written = [len(values)]  # shared by all versions that use the buffer
 
     def plus(self, rows: np.ndarray) -> "Growing":
-        old, new = len(self.values), len(self.values) + len(rows)
+        old = len(self.values)
+        new = old + len(rows)
         grown = Growing(self.values)
-        if self._used[0] == old and new <= len(self._buffer):
-            grown._buffer, grown._used = self._buffer, self._used
+        if self._written[0] == old and new <= len(self._buffer):
+            grown._buffer = self._buffer
+            grown._written = self._written
         else:
             grown._buffer = np.empty((new + new // 2, *self.values.shape[1:]), self.values.dtype)
             grown._buffer[:old] = self.values
-        grown._buffer[old:new], grown._used[0] = rows, new
+        grown._written[0] = new
+        grown._buffer[old:new] = rows
         grown.values = grown._buffer[:new]
         return grown
 

@@ -1,0 +1,41 @@
+"""Points or rows in *blocks* of the shape (dim, LANES), so that each has a lane."""
+
+from typing import Any
+
+import numpy as np
+
+from samplers.kernels.jit import inline, lean_kernel
+from samplers.kernels.lanes import LANES, Lanes, full, view
+
+
+def in_blocks(rows: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+    """(n, d) as (blocks, d, LANES), padded with zeros."""
+    blocks = np.zeros((-(-len(rows) // LANES), rows.shape[1], LANES), dtype)
+    into_lanes(np.ascontiguousarray(rows, np.float64), blocks)
+    return blocks
+
+
+def out_of_blocks(blocks: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` rows again."""
+    return np.ascontiguousarray(blocks.transpose(0, 2, 1).reshape(-1, blocks.shape[1])[:count])
+
+
+@lean_kernel
+def into_lanes(rows: np.ndarray, blocks: np.ndarray) -> None:
+    for i in range(len(rows)):
+        for j in range(rows.shape[1]):
+            blocks[i // LANES, j, i % LANES] = rows[i, j]
+
+
+@inline
+def combine(block: np.ndarray, x: np.ndarray) -> Lanes:
+    """sum_j x[j] * block[j]. Two sums hide each other's latency."""
+    columns = view(block, 0)
+    even = full(block, 0.0)
+    odd = full(block, 0.0)
+    for j in range(0, len(x) - 1, 2):
+        even += x[j] * columns[j]
+        odd += x[j + 1] * columns[j + 1]
+    if len(x) % 2:
+        even += x[len(x) - 1] * columns[len(x) - 1]
+    return even + odd

@@ -1,0 +1,142 @@
+"""A loss that is a function of one point, in Python or in Numba."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import types
+from numba.extending import is_jitted
+
+from samplers.kernels.jit import kernel
+from samplers.losses.calls import (
+    POINT,
+    POINTS,
+    BadValue,
+    Compiled,
+    Context,
+    bad_loss,
+    call,
+    compiled,
+    energies,
+    energy_gradient,
+    entry_point,
+)
+from samplers.losses.data import copy_arrays, same_arrays
+
+
+@kernel
+def _evaluate(function: Any, context: Context, points: np.ndarray, out: np.ndarray) -> None:
+    energies(function, context, points, out)
+
+
+@kernel
+def _differentiate(gradient: Any, context: Context, point: np.ndarray, out: np.ndarray) -> None:
+    energy_gradient(gradient, context, point, out)
+
+
+class FunctionLoss:
+    """A function of x, or of x and data, with the batch interface of every loss.
+
+    The function gets its own copy of x. Its first call is made on a copy of the data too, and if it writes there, so
+    is every later one. `trusted` skips that trial.
+    """
+
+    def __init__(self, function: Any, data: Any = None, gradient: Any = None, *, trusted: bool = False) -> None:
+        self.function = function
+        self.data = data
+        self.gradient = gradient
+        self.native = self._compile(function, types.Number | types.Boolean, "the loss must return one number")
+        self.cost: float | None = None
+        self._writes_data = False if trusted or data is None else None  # None until the first call
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FunctionLoss, (self.function, self.data, self.gradient)  # an address means nothing elsewhere
+
+    @property
+    def thread_safe(self) -> bool:
+        """A Python function holds the GIL, and Numba's `workqueue` threads abort when two callers meet."""
+        return self.native is not None and not self.parallel
+
+    @property
+    def parallel(self) -> bool:
+        """Whether the function or its gradient starts Numba's own threads."""
+        return any(native is not None and native.parallel for native in (self.native, self.native_gradient))
+
+    @cached_property
+    def context_type(self) -> Any:
+        return numba.typeof(Context(1.0, self.data, np.empty(1)))
+
+    @cached_property
+    def native_gradient(self) -> Compiled | None:
+        return self._compile(self.gradient, types.Array, "the gradient must return an array")
+
+    def runs_compiled(self, point: np.ndarray) -> bool:
+        """Whether compiled loops may call the function on our own data. `point` is any point of the support."""
+        return not self._changes_data(point) and self.native is not None
+
+    def evaluate_many(self, points: np.ndarray) -> np.ndarray:
+        out = np.empty(len(points))
+        if not len(points):
+            return out
+        if not self.runs_compiled(points[0]):
+            for i, x in enumerate(points):
+                out[i] = _as_number(self._call(self.function, x))
+            return out
+        assert self.native is not None
+        context = Context(1.0, self.data, np.empty(points.shape[1]))
+        try:
+            self._loop(self.native.address, context, points, out)
+        except BadValue:
+            raise bad_loss(context.point) from None
+        return out
+
+    def gradient_at(self, point: np.ndarray) -> np.ndarray:
+        native = None if self._changes_data(point) else self.native_gradient
+        if native is not None:
+            gradient = np.empty(len(point))
+            loop = entry_point(_differentiate, native.kind, self.context_type, POINT, POINT)
+            loop(native.address, Context(1.0, self.data, np.empty(len(point))), np.array(point), gradient)
+            return gradient
+        gradient = np.array(self._call(self.gradient, point), dtype=np.float64)
+        if gradient.shape != point.shape:
+            raise ValueError(f"the gradient must return the shape {point.shape}, not {gradient.shape}")
+        return gradient
+
+    @cached_property
+    def _loop(self) -> Callable[..., None]:
+        assert self.native is not None
+        return entry_point(_evaluate, self.native.kind, self.context_type, POINTS, POINT)
+
+    def _call(self, function: Any, point: np.ndarray) -> Any:
+        return call(function, copy_arrays(self.data) if self._writes_data else self.data, point.copy())
+
+    def _changes_data(self, point: np.ndarray) -> bool:
+        if self._writes_data is None:
+            trial = copy_arrays(self.data)
+            for function in filter(None, (self.function, self.gradient)):
+                call(function, trial, point.copy())
+            self._writes_data = not same_arrays(trial, self.data)
+        return self._writes_data
+
+    def _compile(self, function: Any, returns: Any, demand: str) -> Compiled | None:
+        if not is_jitted(function):
+            return None
+        try:
+            arguments = (POINT,) if self.data is None else (POINT, numba.typeof(self.data))
+        except ValueError:
+            raise TypeError("a Numba loss takes as data an array, a number, or a tuple of them") from None
+        if function.py_func.__code__.co_argcount > len(arguments) + len(function.py_func.__defaults__ or ()):
+            raise TypeError(f"{function.__name__} takes more than x: pass its second argument as data=")
+        native = compiled(function, *arguments)
+        if native is not None and not isinstance(native.kind.signature.return_type, returns):
+            raise TypeError(f"{demand}, but {function.__name__} returns {native.kind.signature.return_type}")
+        return native
+
+
+def _as_number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"the loss must return one number, not {value!r}") from None

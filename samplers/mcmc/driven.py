@@ -1,0 +1,134 @@
+"""Chains of any `Move`: one loop that answers the move's questions about the loss."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+
+from samplers.kernels.jit import kernel
+from samplers.kernels.random import new_stream
+from samplers.kernels.threads import stopping
+from samplers.losses.calls import (
+    NO_FUNCTION,
+    BadValue,
+    Context,
+    bad_loss,
+    compiled,
+    energies,
+    energy_gradient,
+    entry_point,
+)
+from samplers.losses.energy import Energy, Term, as_function
+from samplers.mcmc.chains import Chains, Report
+from samplers.mcmc.starts import Start
+from samplers.moves.base import DONE, GRADIENT, Chain, Move, Trace, room_like
+from samplers.moves.shape import Shape, fit_shape
+
+_CALL_SECONDS = 0.1  # for one call of the loop, since Ctrl-C waits for it
+_FASTEST_GROWTH = 8  # of the transitions in a call, whose first few say little about their cost
+_FAR = 50.0  # times a typical squared distance from a shape's centre
+_POOR = 5.0  # nats above the chains' highest energy: such a start is merely poor, and no mode
+
+
+@kernel
+def _drive(
+    transition: Any, loss: Any, gradient: Any, context: Any, target: Any, chain: Chain, trace: Trace, calls: int
+) -> None:
+    """Runs compiled for a Numba loss, and as plain Python for any other."""
+    for _ in range(calls):
+        wanted = transition(target, chain, trace)
+        if wanted == DONE:
+            return
+        if wanted == GRADIENT:
+            energy_gradient(gradient, context, chain.asked.points[0], chain.gradient)
+        elif wanted:
+            energies(loss, context, chain.asked.points[:wanted], chain.asked.energy)
+
+
+class DrivenChains(Chains):
+    def __init__(self, move: Move, term: Term, start: Start, rng: np.random.Generator) -> None:
+        super().__init__(move.prior, term)
+        self.move = move
+        self.name = move.name
+        self.start = start
+        self.shape = start.shape
+        self.stream = new_stream(rng)
+        self.function = as_function(term.loss)
+        self.window, self.thin, self.max_thin = move.schedule(start.fitted)
+        if not start.fitted:  # the chains must first find the target, and then fit it
+            self.min_windows = 4
+            self.max_windows = 16
+        for k in range(len(start.points)):
+            stream = new_stream(rng)
+            walker = move.walkers(self.shape, start.points[[k]], start.energy[[k]], stream)
+            state = move.new_state(start.fitted, batched=self.function is None)
+            asked = room_like(walker, move.most_asked)
+            self.states.append(Chain(walker, asked, np.zeros(self.prior.dim), stream, state))
+
+    def advance(self, state: Chain, values: np.ndarray, energy: np.ndarray, report: Report) -> None:
+        target = self.move.target(self.shape)
+        trace = Trace(values, energy, self.thin, self.adapting, np.zeros(1, np.int64), np.zeros(1, np.int64))
+        context = Context(self.term.rate, self.function and self.function.data, np.full(self.prior.dim, np.nan))
+        loop = self._loop(context, target, state, trace)
+        calls = 1
+        done = 0
+        try:
+            # The draws do not depend on how the transitions are cut into calls, so the clock may do the cutting.
+            while done < len(values) and not stopping():
+                start = time.perf_counter()
+                loop(target, state, trace, calls)
+                affordable = int(calls * _CALL_SECONDS / (time.perf_counter() - start + 1e-9))
+                calls = max(1, min(_FASTEST_GROWTH * calls, affordable))
+                report(trace.written[0] - done)
+                done = trace.written[0]
+        except BadValue:
+            raise bad_loss(state.asked.points[0] if self.move.most_asked == 1 else context.point) from None
+
+    def _loop(self, context: Context, target: Any, chain: Chain, trace: Trace) -> Callable[..., None]:
+        function, transition = self.function, self.move.transition
+        if function is not None and function.runs_compiled(chain.walker.points[0]):
+            gradient = function.native_gradient if self.move.needs_gradient else NO_FUNCTION
+            if gradient is not None:
+                state_types = [numba.typeof(part) for part in (target, chain, trace)]
+                natives = [compiled(transition, *state_types), function.native, gradient]
+                kinds = [native.kind for native in natives]
+                loop = entry_point(_drive, *kinds, function.context_type, *state_types, numba.int64)
+                return partial(loop, *(native.address for native in natives), context)
+        return partial(_drive.py_func, transition, Energy(self.term).evaluate_many, self._gradient, context)
+
+    def _gradient(self, point: np.ndarray) -> np.ndarray:
+        assert self.function is not None
+        return self.term.rate * self.function.gradient_at(point)
+
+    def refit(self, values: np.ndarray, energy: np.ndarray, effective: float) -> None:
+        points = np.ascontiguousarray(values).reshape(-1, self.prior.dim)
+        weights = np.full(len(points), 1 / len(points))
+        shape = fit_shape(self.prior, points, weights, effective, self.term.symmetric, self.shape, self.stream)
+        lost = self._lost_starts(shape, energy)
+        if lost.any():
+            shape = self.shape
+        shrinkage = float(np.median(np.abs(self.shape.factor).max(axis=0) / np.abs(shape.factor).max(axis=0)))
+        self.shape = shape
+        self.move.retune([chain.state for chain in self.states], shrinkage)
+        for k, chain in enumerate(self.states):
+            if lost[k]:
+                walker = self.move.walkers(shape, self.start.points[[k]], self.start.energy[[k]], chain.stream)
+            else:
+                walker = self.move.walkers(shape, chain.walker.points, chain.walker.energy, chain.stream)
+            self.states[k] = chain._replace(walker=walker)
+
+    def _lost_starts(self, shape: Shape, energy: np.ndarray) -> np.ndarray:
+        """Which chains started in a mode that every chain has left.
+
+        Chains that rarely change mode can all meet in one by chance. A shape fitted there would keep them in it, and
+        no diagnosis could tell.
+        """
+        start = self.start
+        if not start.fitted:
+            return np.zeros(len(self.states), bool)
+        white = self.move.walkers(shape, start.points, start.energy, self.stream.copy()).white
+        far = (white**2).sum(axis=1) > _FAR * (self.prior.dim + 4)
+        return far & (start.energy < energy.max() + _POOR)

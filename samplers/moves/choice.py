@@ -1,0 +1,20 @@
+"""The moves by name."""
+
+from samplers.moves.base import Move
+from samplers.moves.hmc import HMC
+from samplers.moves.metropolis import Metropolis
+from samplers.moves.slice import Slice
+from samplers.moves.sparse import SparseMetropolis
+from samplers.moves.student import StudentMetropolis
+from samplers.priors.base import Prior
+
+
+def metropolis_for(prior: Prior) -> Metropolis:
+    return SparseMetropolis(prior) if prior.sparse else StudentMetropolis(prior)
+
+
+MOVES = {"metropolis": metropolis_for, "slice": Slice, "hmc": HMC}
+
+
+def move_named(name: str, prior: Prior) -> Move:
+    return MOVES[name](prior)  # type: ignore[operator]

@@ -1,0 +1,78 @@
+"""Proposals that are reversible for the fitted Student-t, and so are accepted on the ratio target/t.
+
+A jump is an independent draw from the t. A walk is a preconditioned Crank-Nicolson step,
+
+    w' = sqrt(1 - step^2) w + step sqrt(Z) e,
+
+with the t's scale Z drawn given w (Kamatani 2017). It shrinks to a random walk as the step does.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samplers.kernels.jit import implements
+from samplers.kernels.linalg import add_scaled, dot
+from samplers.kernels.random import fill_normal, gamma
+from samplers.moves.base import Schedule, Walkers
+from samplers.moves.metropolis import JUMP, OUTSIDE, Cycle, Metropolis, propose
+from samplers.moves.shape import Shape, colour
+from samplers.priors.base import place
+
+
+class StudentProposal(NamedTuple):
+    geometry: Any
+    shape: Shape
+
+
+@implements(propose, StudentProposal)
+def _propose(
+    proposal: StudentProposal, walkers: Walkers, asked: Walkers, slots: np.ndarray, step: float, stream: np.ndarray
+) -> int:
+    shape = proposal.shape
+    dim = len(shape.mean)
+    tries = len(slots) // len(walkers.points)
+    kept = math.sqrt(1.0 - step * step)
+    fill_normal(stream, asked.white[: len(slots)])
+    count = 0
+    for k in range(len(slots)):
+        old = walkers.white[k // tries]
+        noise = asked.white[k]
+        if step == JUMP:
+            scale = 0.5 * shape.dof / gamma(stream, 0.5 * shape.dof)
+        else:
+            scale = 0.5 * (shape.dof + dot(old, old)) / gamma(stream, 0.5 * (shape.dof + dim))
+        length = step * math.sqrt(scale)
+        white = asked.white[count]
+        for j in range(dim):
+            white[j] = kept * old[j] + length * noise[j]
+        position = asked.positions[count]
+        colour(shape, white, position)
+        add_scaled(position, 1.0, shape.mean)
+        log_prior = place(proposal.geometry, position, asked.points[count])
+        if log_prior == -math.inf or dot(position, shape.axis) < 0.0:
+            slots[k] = OUTSIDE
+        else:
+            asked.log_base[count] = log_prior + 0.5 * (shape.dof + dim) * math.log1p(dot(white, white) / shape.dof)
+            slots[k] = count
+            count += 1
+    return count
+
+
+class StudentMetropolis(Metropolis):
+    def schedule(self, fitted: bool) -> Schedule:
+        return Schedule(self.window(), 1 if fitted else self.prior.dim, self.max_thin())
+
+    def first_cycle(self, fitted: bool) -> Cycle:
+        """Jumps from a shape that does not fit yet are wasted."""
+        return Cycle(32, 16) if fitted else Cycle(2, 32)
+
+    def target(self, shape: Shape) -> StudentProposal:
+        return StudentProposal(self.prior.with_thickness(shape.thickness), shape)
+
+    def walkers(self, shape: Shape, points: np.ndarray, energy: np.ndarray, stream: np.ndarray) -> Walkers:
+        walkers = super().walkers(shape, points, energy, stream)
+        distances = np.einsum("ij,ij->i", walkers.white, walkers.white)
+        log_student = -0.5 * (shape.dof + self.prior.dim) * np.log1p(distances / shape.dof)
+        return walkers._replace(log_base=walkers.log_base - log_student)

@@ -1,0 +1,203 @@
+"""What a prior must provide.
+
+A prior is a subclass of `Prior` together with its *geometry*, a named tuple that kernels can read. The geometry
+implements `fill_draws`. If the moves are to roam it, it also implements `place` and `pull_back`.
+
+Those moves work on *positions* u in R^d, which have a density, and each position stands for a *point* x. Where the
+prior has a density of its own, x = u. Where it lies on a surface, positions fill a shell around that surface, and x
+follows the prior exactly whatever the shell's thickness.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from samplers.checks import MAX_DIM, Seed, as_count, as_generator, check_out, check_room
+from samplers.kernels.jit import dispatched, kernel, lean_kernel
+from samplers.kernels.lanes import LANES
+from samplers.kernels.random import new_stream, seed_stream, seed_words
+from samplers.missing import as_floats
+
+ROUNDING = 1e-12  # the relative error by which a point may miss the support and still count as inside
+_STREAM_NUMBERS = 8192  # in one batch of `stream`: enough to hide the call, and few enough to stay in the cache
+
+
+@dispatched
+def fill_draws(geometry: Any, stream: np.ndarray, rows: np.ndarray) -> None:
+    """Fill contiguous rows (n, dim) with exact draws."""
+
+
+@dispatched
+def place(geometry: Any, position: np.ndarray, point: np.ndarray) -> float:  # type: ignore[empty-body]
+    """Write the point of a position, and return the position's log density up to a constant: -inf outside."""
+
+
+@dispatched
+def pull_back(geometry: Any, position: np.ndarray, gradient: np.ndarray) -> None:
+    """Turn the energy's gradient in the point into the gradient in the position of energy - log density."""
+
+
+class Source(NamedTuple):
+    """A prior with its own random stream, in a form that Numba can read. Use one source in one thread at a time."""
+
+    geometry: Any
+    dim: int
+    stream: np.ndarray
+
+
+@kernel
+def draw(source: Source, out: np.ndarray) -> None:
+    """Fill a contiguous float64 array of shape (dim,) or (size, dim) with exact draws. Callable in `@njit` code.
+
+    >>> import numba, numpy as np, samplers
+    >>> @numba.njit
+    ... def mean_norm(source, count):
+    ...     x, norms = np.empty(3), 0.0
+    ...     for _ in range(count):
+    ...         samplers.draw(source, x)
+    ...         norms += np.abs(x).sum()
+    ...     return norms / count
+    >>> round(mean_norm(samplers.L1Ball(3).source(rng=0), 100_000), 2)
+    0.75
+    """
+    if out.shape[-1] != source.dim:
+        raise ValueError("the last axis of out must have the prior's dimension")
+    fill_draws(source.geometry, source.stream, out.reshape(out.size // source.dim, source.dim))
+
+
+@lean_kernel
+def _draw_seeded(geometry: Any, words: np.ndarray, stream: np.ndarray, rows: np.ndarray) -> None:
+    """Seed and draw in one call, since a call costs more than a single draw."""
+    seed_stream(words, stream)
+    fill_draws(geometry, stream, rows)
+
+
+@lean_kernel
+def place_all(geometry: Any, positions: np.ndarray, points: np.ndarray, log_densities: np.ndarray) -> None:
+    for i in range(len(positions)):
+        log_densities[i] = place(geometry, positions[i], points[i])
+
+
+class Prior:
+    """What every prior can do. `dim` is its number of coordinates.
+
+    A subclass sets `geometry`, `centre` and `spread`, and writes `arguments` and `holds`. The other attributes tell
+    the moves what else is true of it.
+    """
+
+    geometry: Any
+    centre: np.ndarray  # the mean of each coordinate of a position
+    spread: np.ndarray  # and its standard deviation, or another typical size
+
+    wall = np.empty(0)  # if there is one, positions stay within sum_j wall_j |u_j| <= 1
+    uniform = False  # whether the density is constant inside the wall
+    precision: np.ndarray | None = None  # of each coordinate, if the prior is Gaussian around `centre`
+    reach: np.ndarray | None = None  # the largest |x_j|, if the prior is bounded
+    connected = True  # whether a path leads from any point to any other
+    sparse = False  # whether coordinates are exactly 0, and so need moves that add and remove them
+    thickness = 0.0  # the first thickness of the shell, if positions fill one
+
+    def __init__(self, dim: int) -> None:
+        self.dim = as_count("dim", dim, 1, MAX_DIM)
+
+    def arguments(self) -> dict[str, Any]:
+        """What the constructor needs to build this prior again."""
+        raise NotImplementedError
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        """Whether each of the points (..., dim) lies in the support."""
+        raise NotImplementedError
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether x and -x are equally likely."""
+        return not self.centre.any()
+
+    def log_density(self, points: np.ndarray) -> np.ndarray | float:
+        """At points of the support, up to a constant."""
+        return 0.0
+
+    def with_thickness(self, thickness: float) -> Any:
+        """The geometry whose shell has this thickness."""
+        return self.geometry
+
+    def fit_thickness(self, points: np.ndarray, weights: np.ndarray, previous: float) -> float:
+        """The thickness under which the positions of these weighted points are roundest."""
+        return previous
+
+    def lift(self, points: np.ndarray, thickness: float, stream: np.ndarray) -> np.ndarray:
+        """A position for each point, drawn from its exact law given the point. It may be the same array."""
+        return points
+
+    def sample(self, size: int | None = None, *, rng: Seed = None, out: np.ndarray | None = None) -> np.ndarray:
+        """Exact draws, float64, of shape (size, dim), or (dim,) with no size. `out` is filled and returned."""
+        shape: tuple[int, ...] = (self.dim,)
+        if size is not None:
+            shape = (as_count("size", size, 0), self.dim)
+            check_room("the draws", *shape)
+        if out is None:
+            out = np.empty(shape)
+        else:
+            check_out(out, (len(out), self.dim) if size is None and np.ndim(out) == 2 else shape)
+        stream = np.empty((4, LANES), np.uint64)
+        _draw_seeded(self.geometry, seed_words(as_generator(rng)), stream, out.reshape(-1, self.dim))
+        return out
+
+    def stream(self, rng: Seed = None) -> Iterator[np.ndarray]:
+        """An endless iterator of single draws, made in batches. A draw is yours to keep: none is overwritten."""
+        source = self.source(rng)
+        rows = max(LANES, _STREAM_NUMBERS // self.dim)
+
+        def batches() -> Iterator[np.ndarray]:
+            while True:
+                out = np.empty((rows, self.dim))
+                draw(source, out)
+                yield out
+
+        return chain.from_iterable(batches())
+
+    def source(self, rng: Seed = None) -> Source:
+        """The prior and a random stream, to pass into your own Numba function for `samplers.draw`."""
+        return Source(self.geometry, self.dim, new_stream(as_generator(rng)))
+
+    def contains(self, x: ArrayLike) -> Any:
+        """Whether a point, or each of an array of points, lies in the support, up to rounding."""
+        points = as_floats(x)
+        if points.shape[-1:] != (self.dim,):
+            raise ValueError(f"x must have {self.dim} coordinates on its last axis; it has the shape {points.shape}")
+        inside = self.holds(points)
+        return bool(inside) if points.ndim == 1 else inside
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Prior) or type(self.geometry) is not type(other.geometry) or self.dim != other.dim:
+            return False
+        return all(np.array_equal(mine, theirs) for mine, theirs in zip(self.geometry, other.geometry, strict=True))
+
+    def __hash__(self) -> int:
+        return hash((type(self.geometry), self.dim))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in self.arguments().items())})"
+
+
+def as_prior(prior: Any) -> Prior:
+    if not isinstance(prior, Prior):
+        raise TypeError(f"prior must be one of the priors in samplers, such as L1Ball(dim), not {prior!r}")
+    return prior
+
+
+def _built_in() -> dict[str, Any]:
+    return {kind.__name__: kind for kind in Prior.__subclasses__()}
+
+
+def prior_state(prior: Prior) -> dict[str, Any]:
+    """A prior as names, numbers and arrays. A user's subclass is saved as the prior that it derives from."""
+    name = next(name for name, kind in _built_in().items() if isinstance(prior, kind))
+    return {"kind": name, "arguments": prior.arguments()}
+
+
+def prior_from_state(state: dict[str, Any]) -> Prior:
+    return _built_in()[state["kind"]](**state["arguments"])

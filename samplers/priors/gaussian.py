@@ -1,0 +1,72 @@
+"""Independent Gaussian coordinates. A position is its own point."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from samplers.checks import as_array, as_positive_array
+from samplers.kernels.jit import implements
+from samplers.kernels.linalg import copy_into
+from samplers.kernels.random import fill_normal
+from samplers.priors.base import Prior, fill_draws, place, pull_back
+
+
+class GaussianGeometry(NamedTuple):
+    mean: np.ndarray
+    scale: np.ndarray
+
+
+@implements(fill_draws, GaussianGeometry)
+def _fill_draws(gaussian: GaussianGeometry, stream: np.ndarray, rows: np.ndarray) -> None:
+    fill_normal(stream, rows)
+    for i in range(len(rows)):
+        for j in range(rows.shape[1]):
+            rows[i, j] = gaussian.mean[j] + gaussian.scale[j] * rows[i, j]
+
+
+@implements(place, GaussianGeometry)
+def _place(gaussian: GaussianGeometry, position: np.ndarray, point: np.ndarray) -> float:
+    copy_into(point, position)
+    squares = 0.0
+    for j in range(len(position)):
+        score = (position[j] - gaussian.mean[j]) / gaussian.scale[j]
+        squares += score * score
+    return -0.5 * squares if squares < math.inf else -math.inf
+
+
+@implements(pull_back, GaussianGeometry)
+def _pull_back(gaussian: GaussianGeometry, position: np.ndarray, gradient: np.ndarray) -> None:
+    for j in range(len(position)):
+        gradient[j] += (position[j] - gaussian.mean[j]) / (gaussian.scale[j] * gaussian.scale[j])
+
+
+class Gaussian(Prior):
+    """N(mean, diag(scale^2)). One of `mean` and `scale` may be a single number.
+
+    >>> Gaussian([0.0, 5.0], 0.1).sample(4, rng=0).shape
+    (4, 2)
+    """
+
+    def __init__(self, mean: ArrayLike, scale: ArrayLike) -> None:
+        dim = np.size(mean) if np.ndim(mean) else np.size(scale)
+        self.mean = as_array("mean", mean if np.ndim(mean) else np.full(dim, mean), (dim,))
+        self.scale = as_positive_array("scale", scale if np.ndim(scale) else np.full(dim, scale), (dim,))
+        super().__init__(dim)
+        self.centre = self.mean.copy()
+        self.spread = self.scale.copy()
+        self.geometry = GaussianGeometry(self.centre, self.spread)
+
+    @property
+    def precision(self) -> np.ndarray:  # type: ignore[override]
+        return self.spread**-2.0
+
+    def arguments(self) -> dict[str, Any]:
+        return {"mean": self.mean, "scale": self.scale}
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        return np.isfinite(points).all(axis=-1)
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        return -0.5 * (((points - self.centre) / self.spread) ** 2).sum(axis=-1)

@@ -1,0 +1,103 @@
+"""The uniform law on an l1 sphere.
+
+A sphere has no volume, so a position u stands for the point x = R u/|u|_1, and has the density
+
+    |u|_1^-d exp(-(log |u|_2)^2 / (2 thickness^2)),
+
+under which x is uniform on the sphere and log |u|_2 is an independent Gaussian. Any thickness is exact; one near the
+posterior's own width makes u nearly Gaussian, and lets a move cross the sphere's edges without noticing them.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samplers.checks import as_positive
+from samplers.kernels.jit import implements
+from samplers.kernels.linalg import dot, l1_norm
+from samplers.kernels.random import normals
+from samplers.priors.base import ROUNDING, Prior, fill_draws, place, pull_back
+from samplers.priors.uniform import fill_uniform
+
+_FASTEST_THINNING = 0.01  # of the last thickness, so that points which have not moved cannot flatten the shell
+_THINNEST = 1e-12  # float64 can tell no less
+
+
+class SphereGeometry(NamedTuple):
+    reach: np.ndarray  # the radius, for each coordinate
+    thickness: float
+
+
+@implements(fill_draws, SphereGeometry)
+def _fill_draws(sphere: SphereGeometry, stream: np.ndarray, rows: np.ndarray) -> None:
+    fill_uniform(sphere.reach, False, stream, rows)
+
+
+@implements(place, SphereGeometry)
+def _place(sphere: SphereGeometry, position: np.ndarray, point: np.ndarray) -> float:
+    norm = l1_norm(position)
+    if not 0.0 < norm < math.inf:
+        return -math.inf
+    factor = sphere.reach[0] / norm
+    for j in range(len(position)):
+        point[j] = factor * position[j]
+    depth = 0.5 * math.log(dot(position, position)) / sphere.thickness
+    return -len(position) * math.log(norm) - 0.5 * depth * depth
+
+
+@implements(pull_back, SphereGeometry)
+def _pull_back(sphere: SphereGeometry, position: np.ndarray, gradient: np.ndarray) -> None:
+    norm = l1_norm(position)
+    square = dot(position, position)
+    factor = sphere.reach[0] / norm
+    along_signs = (len(position) - factor * dot(gradient, position)) / norm
+    outwards = 0.5 * math.log(square) / (sphere.thickness * sphere.thickness * square)
+    for j in range(len(position)):
+        gradient[j] = factor * gradient[j] + along_signs * np.sign(position[j]) + outwards * position[j]
+
+
+def directions(points: np.ndarray) -> np.ndarray:
+    """The points at a Euclidean length of 1."""
+    return points / np.sqrt(np.einsum("ij,ij->i", points, points))[:, None]
+
+
+def typical_spread(points: np.ndarray, weights: np.ndarray, previous: float) -> float:
+    """The standard deviation of one coordinate that is in use, over sqrt 2."""
+    centred = points - np.einsum("i,ij->j", weights, points)
+    variance = np.einsum("i,ij,ij->", weights, centred, centred)
+    in_use = (weights * np.count_nonzero(points, axis=1)).sum()
+    return max(math.sqrt(0.5 * variance / in_use), _FASTEST_THINNING * previous, _THINNEST)
+
+
+class L1Sphere(Prior):
+    """Uniform on {x : sum |x_j| = radius}.
+
+    >>> float(abs(L1Sphere(5).sample(rng=0)).sum().round(12))
+    1.0
+    """
+
+    def __init__(self, dim: int, radius: float = 1.0) -> None:
+        super().__init__(dim)
+        self.radius = as_positive("radius", radius)
+        self.reach = np.full(self.dim, self.radius)
+        self.centre = np.zeros(self.dim)
+        self.spread = np.full(self.dim, 1 / math.sqrt(self.dim))
+        self.thickness = math.sqrt(0.5 / self.dim)
+        self.connected = self.dim > 1
+        self.geometry = SphereGeometry(self.reach, self.thickness)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"dim": self.dim, "radius": self.radius}
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        return np.abs(np.abs(points).sum(axis=-1) / self.radius - 1) <= ROUNDING
+
+    def with_thickness(self, thickness: float) -> SphereGeometry:
+        return self.geometry._replace(thickness=thickness)
+
+    def fit_thickness(self, points: np.ndarray, weights: np.ndarray, previous: float) -> float:
+        return typical_spread(directions(points), weights, previous)
+
+    def lift(self, points: np.ndarray, thickness: float, stream: np.ndarray) -> np.ndarray:
+        return directions(points) * np.exp(thickness * normals(stream, (len(points), 1)))

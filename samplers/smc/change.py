@@ -1,0 +1,52 @@
+"""A change of target, and the energies on the way: base + level * difference, for a level from 0 to 1."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from samplers.losses.energy import Energy
+from samplers.losses.quadratic import QuadraticLoss
+
+
+class Effort(NamedTuple):
+    """What a change of target may spend."""
+
+    threads: int = 1
+    max_moves: int | None = None  # in a stage
+    before_moving: Callable[[float], None] | None = None  # told the level
+
+
+class Change(NamedTuple):
+    """`new` is added to the energy `old`, or replaces it."""
+
+    old: Energy
+    new: Energy
+    replaces: bool
+    effort: Effort
+
+    @property
+    def symmetric(self) -> bool:
+        return self.new.symmetric and (self.old.symmetric or not self.old.terms)
+
+    def energies(self, points: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """The base and the difference. At level 1 only their sum counts, so a replaced energy is not evaluated."""
+        new = self.new.evaluate_many(points, self.effort.threads)
+        if self.replaces and level == 1.0:
+            return np.zeros(len(points)), new
+        old = self.old.evaluate_many(points, self.effort.threads)
+        if self.replaces:
+            return old, new - np.where(old == np.inf, 0.0, old)
+        return old, new
+
+    def as_convex_quadratic(self, level: float, dim: int) -> QuadraticLoss | None:
+        """The energy at this level, if it is a convex quadratic."""
+        new = self.new.as_quadratic(dim)
+        old = None if new is None else self.old.as_quadratic(dim)
+        whole = None if old is None else old.merge(1.0 - level if self.replaces else 1.0, new, level)
+        return whole if whole is not None and whole.is_convex() else None
+
+
+def tempered(base: np.ndarray, difference: np.ndarray, level: float) -> np.ndarray:
+    """The energy at a level. A forbidden point stays forbidden at level 0."""
+    return base + (level * difference if level else np.where(difference == np.inf, np.inf, 0.0))

@@ -1,0 +1,126 @@
+"""Moving resampled particles until they have forgotten where they were."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from samplers.kernels.blocks import in_blocks, out_of_blocks
+from samplers.kernels.jit import lean_kernel
+from samplers.kernels.lanes import LANES
+from samplers.losses.quadratic import QuadraticLoss
+from samplers.moves.base import Walkers, room_like
+from samplers.moves.choice import metropolis_for
+from samplers.moves.metropolis import JUMP, OUTSIDE, accept_each, propose_all, tuned_step
+from samplers.moves.quadratic import sweep_blocks, truncated_gaussian
+from samplers.moves.shape import Shape
+from samplers.priors.base import Prior
+from samplers.smc.change import Change, tempered
+
+# The correlation with their starts at which particles have moved enough. The proposal is fitted to those starts, so
+# what is left of them biases the log evidence upwards.
+_FORGOTTEN = 0.03
+_ENERGY_FORGOTTEN = 0.25  # the same for the energy, whose one correlation is noisier than the mean of many
+_QUICK = 10  # moves; particles that need more lag behind the target, and must lose all correlation in the energy
+_OVERTIME = 3  # times the usual limit, while the energy alone is still correlated
+_SHORT = 0.4  # every other walk is this much shorter
+
+
+class Swarm(NamedTuple):
+    """Equally weighted particles in the middle of a change of target."""
+
+    points: np.ndarray
+    base: np.ndarray
+    difference: np.ndarray
+    step: float
+    moves: int = 0
+    met_forbidden: bool = False
+
+
+def mutate(prior: Prior, shape: Shape, swarm: Swarm, change: Change, level: float, stream: np.ndarray) -> Swarm:
+    """The swarm after moves that leave the target at this level invariant. Its arrays may be overwritten."""
+    quadratic = change.as_convex_quadratic(level, prior.dim) if prior.uniform else None
+    if quadratic is None:
+        return _by_metropolis(prior, shape, swarm, change, level, stream)
+    points, moves = _by_sweeps(prior, shape, swarm.points, quadratic, change.effort.max_moves, stream)
+    return Swarm(points, *change.energies(points, level), swarm.step, moves)
+
+
+def _by_metropolis(prior: Prior, shape: Shape, swarm: Swarm, change: Change, level: float, stream: np.ndarray) -> Swarm:
+    move = metropolis_for(prior)
+    base, difference, step = swarm.base, swarm.difference, swarm.step
+    proposal = move.target(shape)
+    walkers = move.walkers(shape, swarm.points, tempered(base, difference, level), stream)
+    start = walkers._replace(white=walkers.white.copy(), energy=walkers.energy.copy())
+    asked = room_like(walkers, len(base))
+    slots = np.empty(len(base), np.int64)
+    met_forbidden = False
+    # A support changes too rarely for a correlation to say when it has mixed, so sparse moves run to the usual limit.
+    limit = change.effort.max_moves or _usual_limit(prior.dim) * (1 if prior.sparse else _OVERTIME)
+    for moves in range(1, limit + 1):
+        # In a corner of the support, a step that suits most particles strands those nearest the corner.
+        short = step < JUMP and moves % 2 == 0
+        inside = propose_all(proposal, walkers, asked, slots, _SHORT * step if short else step, stream)
+        new_base, new_difference = change.energies(asked.points[:inside], level)
+        asked.energy[:inside] = tempered(new_base, new_difference, level)
+        met_forbidden = met_forbidden or bool((asked.energy[:inside] == np.inf).any())
+        step = tuned_step(step, accept_each(walkers, asked, slots, stream) / len(slots))
+        taken = slots != OUTSIDE
+        base[taken] = new_base[slots[taken]]
+        difference[taken] = new_difference[slots[taken]]
+        if not prior.sparse and _has_mixed(start, walkers, moves):
+            break
+    return Swarm(walkers.points, base, difference, step, moves, met_forbidden)
+
+
+def _by_sweeps(
+    prior: Prior, shape: Shape, points: np.ndarray, loss: QuadraticLoss, max_moves: int | None, stream: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """The moved points, and the sweeps made."""
+    axes = shape.factor.T if len(shape.factor) == prior.dim else np.empty((0, prior.dim))
+    law = truncated_gaussian(loss.A, loss.b, prior.wall, axes)
+    blocks = in_blocks(points)
+    gradient = np.empty((prior.dim, LANES))
+    for moves in range(1, 1 + (max_moves or _usual_limit(prior.dim))):  # noqa: B007
+        sweep_blocks(law, blocks, gradient, stream)
+        moved = out_of_blocks(blocks, len(points))
+        if correlation(points, moved) < _FORGOTTEN:
+            break
+    return moved, moves
+
+
+def _usual_limit(dim: int) -> int:
+    """A random walk forgets its start in a number of steps that grows as the dimension."""
+    return min(30 + 5 * dim, 400)
+
+
+def _has_mixed(start: Walkers, now: Walkers, moves: int) -> bool:
+    """Past the usual limit, only the energy's correlation keeps the particles moving."""
+    if moves < 2:
+        return False
+    if moves < _usual_limit(start.white.shape[1]) and correlation(start.white, now.white) > _FORGOTTEN:
+        return False
+    allowed = _ENERGY_FORGOTTEN if moves <= _QUICK else 0.0
+    return correlation(start.energy.reshape(-1, 1), now.energy.reshape(-1, 1)) < allowed
+
+
+@lean_kernel
+def correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """The mean over columns of the correlation between two states of a population."""
+    count, dim = first.shape
+    summed = 0.0
+    columns = 0
+    for j in range(dim):
+        a = b = aa = bb = ab = 0.0
+        for i in range(count):
+            u = first[i, j] - first[0, j]
+            v = second[i, j] - second[0, j]
+            a += u
+            b += v
+            aa += u * u
+            bb += v * v
+            ab += u * v
+        if bb > 0.0:  # copies of one start have no correlation to measure, and count as unmixed
+            summed += (count * ab - a * b) / math.sqrt((count * aa - a * a) * (count * bb - b * b)) if aa else 1.0
+            columns += 1
+    return summed / columns if columns else 0.0

@@ -1,0 +1,123 @@
+"""Weighted particles together with their target, as a value that never changes.
+
+Whoever holds a population commits a step by one assignment, so neither an error nor Ctrl-C leaves it half-done.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samplers.checks import MAX_PARTICLES, as_count, check_room
+from samplers.kernels.random import new_stream
+from samplers.losses.energy import Energy, Term, term_energy
+from samplers.losses.function import FunctionLoss
+from samplers.moves.shape import Shape
+from samplers.priors.base import Prior
+from samplers.results.cloud import Cloud
+from samplers.smc.change import Change, Effort
+from samplers.smc.tempering import Particles, Stage, at_prior, safe_advance, temper
+
+_FAR = 12.0  # a change in energy with this spread takes about as many stages as starting from the prior
+_MUCH_WIDER = 0.2  # each stage towards a wider law misses a little of its tails, so many such stages are avoided
+_WORKING_COPIES = 8  # of the particles, while they move
+
+
+class Population(NamedTuple):
+    prior: Prior
+    particles: Particles
+    energy: Energy
+    stages: tuple[Stage, ...] = ()  # of the last change of target
+    rounds: int = 0  # changes of target so far
+
+    @classmethod
+    def from_prior(cls, prior: Prior, count: int, rng: np.random.Generator) -> "Population":
+        check_room("the particles", _WORKING_COPIES, as_count("particles", count, 2, MAX_PARTICLES), prior.dim)
+        stream = new_stream(rng)
+        return cls(prior, at_prior(prior, prior.sample(count, rng=rng), stream), Energy())
+
+    @property
+    def cloud(self) -> Cloud:
+        particles = self.particles
+        weights = np.exp(particles.log_weights)
+        return Cloud(particles.points, weights, particles.log_evidence, self.energy.symmetric, self.stages)
+
+    def updated(self, term: Term, effort: Effort) -> "Population":
+        """With the target multiplied by exp(-rate * loss)."""
+
+        def before_moving(level: float) -> None:
+            self._check_past()
+            if effort.before_moving is not None:
+                effort.before_moving(level)
+
+        difference = term_energy(term, self.particles.points, effort.threads)
+        change = Change(self.energy, Energy(term), False, Effort(effort.threads, effort.max_moves, before_moving))
+        particles, stages = temper(self.prior, self.particles, difference, change)
+        return Population(self.prior, particles, self.energy.plus(term), stages, self.rounds + 1)
+
+    def retargeted(self, term: Term, effort: Effort) -> "Population":
+        """With the target exp(-rate * loss) * prior in place of the present one."""
+        old, new, particles = self.energy, Energy(term), self.particles
+        difference = new.evaluate_many(particles.points, effort.threads)
+        if old.terms:
+            alive = np.isfinite(difference) & np.isfinite(particles.log_weights)
+            difference[alive] -= particles.energy[alive]
+            if particles.met_forbidden or _is_far(difference[alive]):
+                rng = np.random.default_rng(particles.stream.ravel())
+                fresh = Population.from_prior(self.prior, len(difference), rng)
+                return fresh._replace(rounds=self.rounds).retargeted(term, effort)
+        particles, stages = temper(self.prior, particles, difference, Change(old, new, True, effort))
+        return Population(self.prior, particles, new, stages, self.rounds + 1)
+
+    def _check_past(self) -> None:
+        """Catch a past loss that has changed, as a lambda does that reads a loop's variable."""
+        if any(isinstance(term.loss, FunctionLoss) for term in self.energy.terms):
+            k = int(self.particles.log_weights.argmax())
+            then = self.particles.energy[k]
+            now = self.energy.evaluate_many(self.particles.points[k : k + 1])[0]
+            if not np.isclose(now, then, rtol=1e-6, atol=1e-3):
+                raise ValueError(
+                    f"the past losses summed to {then:.6g} at a particle, and now to {now:.6g}. Each must stay a fixed "
+                    "function of x: pass what changes from round to round as data="
+                )
+
+    def state(self) -> dict[str, Any]:
+        """The particles as a saved model holds them. Whoever saves them also saves the prior and the losses."""
+        particles, shape = self.particles, self.particles.shape
+        return {
+            "points": particles.points,
+            "log_weights": particles.log_weights,
+            "energy": particles.energy,
+            "log_evidence": particles.log_evidence,
+            "met_forbidden": particles.met_forbidden,
+            "generator": particles.stream,
+            "tuning": {
+                "step": particles.step,
+                "mean": shape.mean,
+                "factor": shape.factor,
+                "axis": shape.axis,
+                "dof": shape.dof,
+                "thickness": shape.thickness,
+            },
+        }
+
+    @classmethod
+    def from_state(cls, prior: Prior, energy: Energy, state: dict[str, Any], rounds: int = 0) -> "Population":
+        tuning = state["tuning"]
+        particles = Particles(
+            points=state["points"],
+            log_weights=state["log_weights"],
+            energy=state["energy"],
+            log_evidence=float(state["log_evidence"]),
+            shape=Shape(
+                tuning["mean"], tuning["factor"], tuning["axis"], float(tuning["dof"]), float(tuning["thickness"])
+            ),
+            step=float(tuning["step"]),
+            stream=state["generator"],
+            met_forbidden=bool(state["met_forbidden"]),
+        )
+        return cls(prior, particles, energy, rounds=rounds)
+
+
+def _is_far(difference: np.ndarray) -> bool:
+    """Whether a target is reached sooner, or more exactly, from the prior."""
+    return not len(difference) or difference.std() > _FAR or safe_advance(difference) < _MUCH_WIDER
