@@ -11,12 +11,13 @@ if TYPE_CHECKING:
     from ewa.aggregation.aggregator import Aggregator
     from ewa.estimators.classifier import SingleIndexClassifier
     from ewa.estimators.regressor import SingleIndexRegressor
-    from ewa.lifelong.ewall import EWALL
-    from ewa.links.ball import BallEWA
-    from ewa.links.dictionaries import Chebyshev, Fourier
-    from ewa.links.recursive import GaussianEWA, OnlineGradient
+    from ewa.paper.ewall import EWALL
+    from ewa.paper.ball import BallEWA
+    from ewa.paper.dictionaries import Chebyshev, Fourier
+    from ewa.paper.gaussian import GaussianEWA
+    from ewa.paper.gradient import OnlineGradient
     from ewa.simulation import simulate
-    from ewa.storage.models import load
+    from ewa.loading import load
 
 __all__ = [
     "EWALL",
@@ -34,15 +35,15 @@ __all__ = [
 
 _HOMES = {
     "Aggregator": "aggregation.aggregator",
-    "BallEWA": "links.ball",
-    "Chebyshev": "links.dictionaries",
-    "EWALL": "lifelong.ewall",
-    "Fourier": "links.dictionaries",
-    "GaussianEWA": "links.recursive",
-    "OnlineGradient": "links.recursive",
+    "BallEWA": "paper.ball",
+    "Chebyshev": "paper.dictionaries",
+    "EWALL": "paper.ewall",
+    "Fourier": "paper.dictionaries",
+    "GaussianEWA": "paper.gaussian",
+    "OnlineGradient": "paper.gradient",
     "SingleIndexClassifier": "estimators.classifier",
     "SingleIndexRegressor": "estimators.regressor",
-    "load": "storage.models",
+    "load": "loading",
     "simulate": "simulation",
 }
 

@@ -3,11 +3,21 @@
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-_ATTEMPTS = 5
+from samplers.toolkit import NoWorker, gather, ready_workers
+
+_ATTEMPTS = 5  # each loss of a worker costs one
+
+Cut = Callable[[int, int], Any]  # the tasks first .. end - 1, as an object with `statistics(points)`
+
+
+class _Piece(NamedTuple):
+    first: int
+    end: int
+    future: Any = None
 
 
 def _statistics(piece: Any, points: np.ndarray) -> np.ndarray:
@@ -15,44 +25,52 @@ def _statistics(piece: Any, points: np.ndarray) -> np.ndarray:
 
 
 class Spread:
-    """Runs of tasks that were sent to the workers, each once. A piece has `statistics(points)`."""
+    """Runs of tasks that were sent to the workers, each once."""
 
     def __init__(self, client: Any) -> None:
         self._client = client
-        self._pieces: list[tuple[int, int, Any]] = []  # first task, end, and the future of its piece
+        self._pieces: list[_Piece] = []
 
-    def total(self, cut: Callable[[int, int], Any], rows: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """The sum over tasks with these row counts. `cut(first, end)` makes the piece for a run of them."""
+    def total(self, cut: Cut, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """The sum over tasks with these row counts."""
         from distributed import KilledWorker
 
-        for attempt in range(_ATTEMPTS):
+        attempts = 0
+        while True:
+            workers = ready_workers(self._client)
             try:
-                return self._try_total(cut, rows, points)
+                return self._try_total(workers, cut, rows, points)
+            except NoWorker:
+                raise
             except (CancelledError, KilledWorker, OSError):
-                if attempt == _ATTEMPTS - 1:
+                attempts += 1
+                if attempts == _ATTEMPTS:
                     raise
-        raise AssertionError("unreachable")
 
-    def _try_total(self, cut: Callable[[int, int], Any], rows: np.ndarray, points: np.ndarray) -> np.ndarray:
-        workers = sorted(self._client.nthreads())
-        if not workers:
-            raise ConnectionError("the Dask cluster has no workers")
-        sent = self._pieces[-1][1] if self._pieces else 0
+    def _try_total(self, workers: list[str], cut: Cut, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        self._share_out(rows, len(workers))
+        used = [k for k, piece in enumerate(self._pieces) if piece.end <= len(rows)]
+        for k in used:
+            piece = self._pieces[k]
+            if piece.future is None or piece.future.status != "finished":  # new, or lost with its worker
+                place = [workers[k % len(workers)]]
+                (future,) = self._client.scatter([cut(piece.first, piece.end)], workers=place, hash=False)
+                self._pieces[k] = piece._replace(future=future)
+        futures = [self._client.submit(_statistics, self._pieces[k].future, points, pure=False) for k in used]
+        parts = gather(self._client, futures)
+        reached = self._pieces[used[-1]].end if used else 0
+        if reached < len(rows):  # an earlier version of the history ends inside a piece
+            parts.append(cut(reached, len(rows)).statistics(points))
+        return np.sum(parts, axis=0)
+
+    def _share_out(self, rows: np.ndarray, workers: int) -> None:
+        """Cut the tasks that are in no piece yet into one piece for each worker, with about equal rows."""
+        sent = self._pieces[-1].end if self._pieces else 0
         if sent < len(rows):
             reached = np.cumsum(rows[sent:])
-            ends = sent + 1 + np.searchsorted(reached, reached[-1] * np.arange(1, len(workers) + 1) / len(workers))
+            ends = sent + 1 + np.searchsorted(reached, reached[-1] * np.arange(1, workers + 1) / workers)
             bounds = np.unique([sent, *np.minimum(ends, len(rows))]).tolist()
-            self._pieces += [(first, end, None) for first, end in pairwise(bounds)]
-        for k, (first, end, future) in enumerate(self._pieces):
-            if end <= len(rows) and (future is None or future.status != "finished"):  # new, or lost with its worker
-                place = [workers[k % len(workers)]]
-                self._pieces[k] = first, end, self._client.scatter([cut(first, end)], workers=place, hash=False)[0]
-        used = [piece for piece in self._pieces if piece[1] <= len(rows)]
-        futures = [self._client.submit(_statistics, future, points, pure=False) for _, _, future in used]
-        parts, reached_task = self._client.gather(futures), used[-1][1] if used else 0
-        if reached_task < len(rows):  # an earlier version of the history ends inside a piece
-            parts.append(cut(reached_task, len(rows)).statistics(points))
-        return np.sum(parts, axis=0)
+            self._pieces += [_Piece(first, end) for first, end in pairwise(bounds)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # a copy of its owner, as on a worker, computes in its own process

@@ -7,10 +7,14 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class TaskResult:
-    """The task's `predictions`, each made before its y, and `loss`, their mean loss."""
+    """The rows' `predictions`, each made before its y, and `loss`, their mean loss.
+
+    A regressor also gives the ends (n, 2) of its 90% `intervals`.
+    """
 
     predictions: np.ndarray
     loss: float
+    intervals: np.ndarray | None = None
 
 
 def row_losses(predictions: np.ndarray, y: np.ndarray, log_loss: bool) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ewa.links.dictionaries import Chebyshev
+from ewa.paper.dictionaries import Chebyshev
 from samplers import L1Sphere
 from samplers.toolkit import Seed, as_count, as_generator, as_positive
 

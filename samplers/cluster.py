@@ -11,6 +11,10 @@ _POLL = 0.25  # seconds between looks at the cluster
 _checked: WeakSet[Any] = WeakSet()
 
 
+class NoWorker(ConnectionError):
+    """The wait for a worker ran out."""
+
+
 def ready_workers(client: Any) -> list[str]:
     """The workers' addresses. If there are none, say so and wait for one."""
     deadline = time.monotonic() + WORKER_WAIT
@@ -19,7 +23,7 @@ def ready_workers(client: Any) -> list[str]:
         warnings.warn(f"the Dask cluster has no workers; waiting up to {WORKER_WAIT:g} s for one", stacklevel=2)
     while not workers:
         if time.monotonic() > deadline:
-            raise ConnectionError(f"no worker joined the Dask cluster within {WORKER_WAIT:g} s. Start one, and retry")
+            raise NoWorker(f"no worker joined the Dask cluster within {WORKER_WAIT:g} s. Start one, and retry")
         time.sleep(_POLL)
         workers = client.nthreads()
     if client not in _checked:

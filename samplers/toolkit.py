@@ -16,7 +16,7 @@ from samplers.checks import (
     as_positive_array,
     as_threads,
 )
-from samplers.cluster import gather, ready_workers
+from samplers.cluster import NoWorker, gather, ready_workers
 from samplers.growing import Growing
 from samplers.kernels.blocks import combine, in_blocks
 from samplers.kernels.jit import array_function, dispatched, implements, inline, kernel, lean_kernel, specialise

@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
-from ewa.aggregation.hedge import FADING, LOG, SQUARED, Hedges, combine_forecasts, new_hedges
+from ewa.aggregation.hedge import LOG, SQUARED, VARIANTS, Hedges, combine_forecasts, new_hedges
 from ewa.results import row_losses
-from samplers.toolkit import as_array, as_choice, as_positive
+from samplers.toolkit import as_array, as_choice, as_positive, unmasked
 
-VARIANTS = [(linear, share) for linear in (False, True) for share in (FADING, 0.01)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,15 +116,17 @@ class Aggregator:
         y = as_array("y", y, (len(table),), missing=True)
         if self.loss == "log" and (wrong := np.flatnonzero((y != 0) & (y != 1) & ~np.isnan(y))).size:
             raise ValueError(f"the log loss takes the labels 0 and 1, but y[{wrong[0]}] is {y[wrong[0]]:g}")
-        self._hedges, self._count = hedges, table.shape[1]
-        return Aggregate(*combine_forecasts(hedges, table, y), table, y, self.loss == "log")
+        hedges = hedges.copy()
+        result = Aggregate(*combine_forecasts(hedges, table, y), table, y, self.loss == "log")
+        vars(self).update(_hedges=hedges, _count=table.shape[1])  # in one step, which Ctrl-C cannot split
+        return result
 
     def predict_one(self, forecasts: ArrayLike) -> float:
-        table, hedges = self._checked(np.asarray(forecasts)[None])
+        table, hedges = self._checked(unmasked(forecasts)[None])
         return float(combine_forecasts(hedges, table)[0][0])
 
     def learn_one(self, forecasts: ArrayLike, y: float) -> None:
-        self.run(np.asarray(forecasts)[None], [y])
+        self.run(unmasked(forecasts)[None], [y])
 
     def _checked(self, forecasts: ArrayLike) -> tuple[np.ndarray, Hedges]:
         table = as_array("forecasts", forecasts, (None, self._count), missing=True)

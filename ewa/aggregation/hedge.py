@@ -15,6 +15,9 @@ from samplers.toolkit import inline, kernel
 
 SQUARED, LOG = 0, 1
 FADING = -1.0  # stands for the share 1/(rows + 1)
+# Each hedge's (linear, share). A fading share suits a best forecast that stays, and 1% one that changes now and then.
+VARIANTS = [(linear, share) for linear in (False, True) for share in (FADING, 0.01)]
+_LEAST_PROBABILITY = 1e-12  # so that a forecast that was certain and wrong has a finite log loss
 
 
 class Hedges(NamedTuple):
@@ -27,6 +30,10 @@ class Hedges(NamedTuple):
     regrets: np.ndarray  # weights are proportional to exp(-rate * regrets)
     gaps: np.ndarray
     rows: np.ndarray  # (1,)
+
+    def copy(self) -> "Hedges":
+        """Hedges that may learn while these stay as they are."""
+        return Hedges(self.loss, self.rate, self.linear, self.shares, self.regrets.copy(), self.gaps.copy(), self.rows.copy())
 
 
 def new_hedges(count: int, loss: int, variants: list[tuple[bool, float]], rate: float = 0.0) -> Hedges:
@@ -41,7 +48,7 @@ def _loss(kind: int, forecast: float, y: float) -> tuple[float, float]:
     """The loss and its slope."""
     if kind == SQUARED:
         return (forecast - y) ** 2, 2.0 * (forecast - y)
-    given = max(forecast if y > 0.5 else 1.0 - forecast, 1e-12)
+    given = max(forecast if y > 0.5 else 1.0 - forecast, _LEAST_PROBABILITY)
     return -math.log(given), (-1.0 if y > 0.5 else 1.0) / given
 
 
@@ -54,7 +61,10 @@ def _rate(hedges: Hedges, h: int, count: int) -> float:
 def _weigh(hedges: Hedges, h: int, forecasts: np.ndarray, weights: np.ndarray) -> float:
     """Write hedge h's weights on the forecasts that are there, and return its forecast."""
     regrets, rate = hedges.regrets[h], _rate(hedges, h, len(forecasts))
-    least, anchor, mass, offset = math.inf, math.nan, 0.0, 0.0
+    least = math.inf
+    anchor = math.nan  # the best forecast; the others enter by their distance from it
+    mass = 0.0
+    offset = 0.0
     for k in range(len(forecasts)):
         if not math.isnan(forecasts[k]) and regrets[k] < least:
             least, anchor = regrets[k], forecasts[k]
@@ -70,32 +80,51 @@ def _weigh(hedges: Hedges, h: int, forecasts: np.ndarray, weights: np.ndarray) -
 
 @inline
 def _learn(
-    hedges: Hedges, h: int, forecasts: np.ndarray, weights: np.ndarray, own: float, y: float, room: np.ndarray
+    hedges: Hedges, h: int, forecasts: np.ndarray, weights: np.ndarray, own: float, y: float, excess: np.ndarray
 ) -> None:
-    count, regrets = len(forecasts), hedges.regrets[h]
-    (own_loss, slope), rate = _loss(hedges.loss, own, y), _rate(hedges, h, count)
-    least, mass = math.inf, 0.0
+    """`own` is hedge h's forecast, and `excess` is room for each forecast's loss over that one's."""
+    count = len(forecasts)
+    own_loss, slope = _loss(hedges.loss, own, y)
     for k in range(count):
         if math.isnan(forecasts[k]):
-            room[k] = 0.0
+            excess[k] = 0.0
+        elif hedges.linear[h]:
+            excess[k] = slope * (forecasts[k] - own)
         else:
-            room[k] = (
-                slope * (forecasts[k] - own) if hedges.linear[h] else _loss(hedges.loss, forecasts[k], y)[0] - own_loss
-            )
-        least = min(least, room[k]) if weights[k] > 0.0 else least
+            excess[k] = _loss(hedges.loss, forecasts[k], y)[0] - own_loss
+    hedges.gaps[h] += _mixability_gap(weights, excess[:count], _rate(hedges, h, count))
+    share = 1.0 / (hedges.rows[0] + 2.0) if hedges.shares[h] == FADING else hedges.shares[h]
+    _add_regrets(hedges.regrets[h], excess[:count], _rate(hedges, h, count), share)
+
+
+@inline
+def _mixability_gap(weights: np.ndarray, excess: np.ndarray, rate: float) -> float:
+    least = math.inf
+    for k in range(len(excess)):
+        if weights[k] > 0.0:
+            least = min(least, excess[k])
+    mass = 0.0
+    for k in range(len(excess)):
+        if weights[k] > 0.0:
+            mass += weights[k] * math.exp(-rate * (excess[k] - least))
+    return max(math.log(mass) / rate - least, 0.0)
+
+
+@inline
+def _add_regrets(regrets: np.ndarray, excess: np.ndarray, rate: float, share: float) -> None:
+    """Add one row, and spread a share of the weight evenly."""
+    count = len(excess)
+    least = math.inf
     for k in range(count):
-        mass += weights[k] * math.exp(-rate * (room[k] - least)) if weights[k] > 0.0 else 0.0
-    hedges.gaps[h] += max(math.log(mass) / rate - least, 0.0)
-    rate, least, mass = _rate(hedges, h, count), math.inf, 0.0
-    for k in range(count):
-        regrets[k] += room[k]
+        regrets[k] += excess[k]
         least = min(least, regrets[k])
+    mass = 0.0
     for k in range(count):
         regrets[k] -= least
         mass += math.exp(-rate * regrets[k])
-    share = 1.0 / (hedges.rows[0] + 2.0) if hedges.shares[h] == FADING else hedges.shares[h]
-    for k in range(count if share > 0.0 else 0):
-        regrets[k] = -math.log((1.0 - share) * math.exp(-rate * regrets[k]) / mass + share / count) / rate
+    if share > 0.0:
+        for k in range(count):
+            regrets[k] = -math.log((1.0 - share) * math.exp(-rate * regrets[k]) / mass + share / count) / rate
 
 
 @kernel
@@ -104,7 +133,10 @@ def run_hedges(
 ) -> None:
     """Write each row's prediction and weights, then learn its y unless that is NaN. With no forecast, predict NaN."""
     top, count = len(hedges.gaps) - 1, forecasts.shape[1]
-    lower, own, upper, room = np.empty((top, count)), np.empty(top), np.empty(top), np.empty(max(top, count))
+    lower = np.empty((top, count))  # each hedge's weights on the forecasts
+    own = np.empty(top)  # each hedge's forecast
+    upper = np.empty(top)  # the top hedge's weights on those
+    room = np.empty(max(top, count))
     for i in range(len(y)):
         for h in range(top):
             own[h] = _weigh(hedges, h, forecasts[i], lower[h])

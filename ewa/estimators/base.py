@@ -1,43 +1,65 @@
-"""What the regressor and the classifier share."""
+"""How the regressor and the classifier learn, and keep their state whole."""
 
 import copy
+import threading
 import warnings
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Sequence
+from functools import wraps
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ewa.estimators.inputs import as_label, as_labels, by_name, checked_numbers, named_row
+from ewa.estimators import states
+from ewa.estimators.inputs import as_label, as_labels, checked_numbers, for_scikit_learn, named_row
+from ewa.estimators.likelihoods import Likelihood
+from ewa.estimators.model import LEVEL, Forecasts, Model
+from ewa.estimators.sampled import Resources
+from ewa.estimators.snapshot import Snapshot
+from ewa.estimators.widening import widened
 from ewa.limits import MAX_FEATURES
-from ewa.model import readout
-from ewa.model.engine import Engine, Forecasts
-from ewa.model.sampled import Resources
-from ewa.model.structure import FORMS
-from ewa.results import TaskResult, row_losses
-from samplers import GibbsPosterior
-from samplers.toolkit import as_array, as_choice, as_count, as_generator, as_positive, as_threads
+from ewa.results import TaskResult
+from ewa.storage.archive import State, write_model
+from samplers.toolkit import as_array, as_choice, as_count, as_generator, as_positive, as_threads, unmasked
 
-MAX_INDEX_PARTICLES = 65_536
+_FEWEST_PARTICLES, _MOST_PARTICLES = 16, 65_536
+_MOST_JOBS = 256
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-class SingleIndexModel(TransformerMixin, BaseEstimator):
+def whole(method: Method) -> Method:
+    """The method sees a whole model: no other thread is in the middle of learning, and no interrupted call lingers."""
+
+    @wraps(method)
+    def run(self: "ContinualEstimator", *arguments: Any, **options: Any) -> Any:
+        with vars(self).get("_lock") or vars(self).setdefault("_lock", threading.RLock()):
+            snapshot = vars(self).get("_unfinished")
+            if snapshot is not None:
+                vars(self).update(_model=snapshot.restored(), _unfinished=None)
+            return method(self, *arguments, **options)
+
+    return run  # type: ignore[return-value]
+
+
+class ContinualEstimator(BaseEstimator):
     """The state depends on the rows so far, in their order, and never on how they were cut into calls.
 
-    Rows with no task label all belong to one task.
+    Rows with no task label all belong to one task. A call that fails, or that Ctrl-C stops, learns nothing.
     """
 
-    _binary: ClassVar[bool]
-    _engine: Engine
-    _run: dict[str, Any]  # set by `ewa run`, and saved with the model
-    # With scikit-learn's metadata routing on, `tasks` reaches every method without being asked for.
-    __metadata_request__fit: ClassVar = {"tasks": True}
-    __metadata_request__partial_fit: ClassVar = {"tasks": True}
-    __metadata_request__predict: ClassVar = {"tasks": True}
-    __metadata_request__score: ClassVar = {"tasks": True}
+    _kind: ClassVar[str]  # in a saved file
+    _likelihood: ClassVar[Likelihood]
+    _first_prediction: ClassVar[float]
+    _model: Model
+    _unfinished: Snapshot | None  # the model before a call that has not ended
+    metadata_: dict[str, Any]
 
     def __init__(
         self,
@@ -49,178 +71,252 @@ class SingleIndexModel(TransformerMixin, BaseEstimator):
         random_state: Any = None,
         client: Any = None,
     ) -> None:
-        self.structure, self.half_life, self.particles = structure, half_life, particles
-        self.n_jobs, self.random_state, self.client = n_jobs, random_state, client
+        self.structure = structure
+        self.half_life = half_life
+        self.particles = particles
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.client = client
 
     def fit(self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None) -> Self:
         """Learn the rows in order from scratch, then refresh once more."""
         fresh = clone(self)
         fresh._check_fit_target(y)
         fresh._learn_table(X, y, tasks)
-        fresh._engine.refresh(fresh._resources(), final=True)
-        learned = {name: value for name, value in vars(fresh).items() if _is_state(name)}
-        self.__dict__ = {name: value for name, value in vars(self).items() if not _is_state(name)} | learned
+        fresh._model.refresh(fresh._resources(), final=True)
+        self._take_over(fresh)
         return self
 
+    @whole
     def learn_task(self, X: ArrayLike, y: ArrayLike, *, task: Hashable = None) -> TaskResult:
         """Predict each row of one task before its y, and learn it. A task may come back."""
-        if task is None and self.__sklearn_is_fitted__() and None in self._engine.history.codes:
+        if task is None and self.__sklearn_is_fitted__() and None in self._model.history.codes:
             message = "learn_task without a label goes on with the one unnamed task; pass task= to keep tasks apart"
-            warnings.warn(message, stacklevel=2)
-        coded, (predictions, _) = self._learn_table(X, y, as_label(task), one_task=True)
-        return TaskResult(self._oriented(predictions), float(row_losses(predictions, coded, self._binary).mean()))
+            warnings.warn(message, stacklevel=3)
+        label = as_label(task)
+        X, y, names = self._checked_table(X, y)
+        return self._learn(X, y, [label] * len(X), names)
 
+    @whole
     def learn_one(self, x: Any, y: Any, *, task: Hashable = None) -> None:
         """Learn one row: a sequence of numbers, or a dict or Series by feature name."""
         row, names = self._row(x)
         if np.ndim(y):
             raise ValueError(f"y must be one value, not {y!r}")
-        self._learn(row, np.array([y]), [as_label(task)], names)
-
-    def transform(self, X: ArrayLike) -> np.ndarray:
-        """The index of each row, (n, 1): its standardised features times `index_`."""
-        X, scaling = self._table(X), self._engine.scaling
-        return (scaling.standardised(X) * self.index_[scaling.columns]).sum(axis=1, keepdims=True)
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        check_is_fitted(self)
-        return np.array(["index"], dtype=object)
+        self._learn(row, unmasked([y]), [as_label(task)], names)
 
     @property
-    def index_(self) -> np.ndarray:
-        """The single index's posterior mean on standardised features: l1 norm 1, with its largest weight positive."""
-        return readout.read_index(self._fitted()).weights
+    @whole
+    def n_samples_seen_(self) -> int:
+        """The rows learned so far, forgotten ones included."""
+        return self._fitted().rows_at.now
 
     @property
-    def index_std_(self) -> np.ndarray:
-        """The posterior standard deviations of `index_`."""
-        return readout.read_index(self._fitted()).deviations
+    @whole
+    def tasks_(self) -> list[Hashable]:
+        """The labels of the tasks that it remembers, in order of first appearance."""
+        return list(self._fitted().history.codes)
 
-    @property
-    def inclusion_(self) -> np.ndarray:
-        """Each feature's probability of being in the sparse structure's index."""
-        return readout.read_inclusion(self._fitted())
+    @whole
+    def add_features(self, names: Sequence[str]) -> None:
+        """Take these features from now on: the present ones, in their order, and others that were 0 in every row."""
+        model, present = self._fitted(), self._names()
+        as_count("the number of features", len(names), 1, MAX_FEATURES)
+        remaining = iter(enumerate(names))
+        places = [next((place for place, name in remaining if name == wanted), None) for wanted in present]
+        if None in places:
+            raise ValueError(f"names must hold the present features in their order, but lacks {present[places.index(None)]!r}")
+        wider = widened(model, np.array(places), len(names))
+        vars(self).update(_model=wider, n_features_in_=len(names), feature_names_in_=np.array(names, dtype=object))
 
-    @property
-    def structure_weights_(self) -> dict[str, float]:
-        """The weight that EWA now gives each structure."""
-        return self._fitted().weights()
-
-    def index_posterior(self) -> GibbsPosterior:
-        """The single index's posterior given all remembered rows, over the features that can enter an index."""
-        return readout.index_posterior(self._fitted(), self._names())
-
-    def summary(self) -> str:
-        """The structures' weights and the index, as text."""
-        from ewa.tables.messages import printable
-
-        weights, index = self.structure_weights_, readout.read_index(self._fitted())
-        ranked, names = sorted(weights, key=lambda name: -weights[name]), [printable(name) for name in self._names()]
-        lines = [f"Structure with the most weight: {ranked[0]}"]
-        lines += [f"  {weights[name]:4.0%}  {name:<12}{FORMS[name].description}" for name in ranked]
-        lines.append("Single index on standardised features (posterior mean +- standard deviation):")
-        order = np.argsort(-np.abs(index.weights), kind="stable")
-        width = min(max(len(names[j]) for j in order[:30]), 40)
-        lines += [f"  {names[j]:<{width}}  {index.weights[j]:+.3f} +- {index.deviations[j]:.3f}" for j in order[:30]]
-        return "\n".join(lines + [f"  and {len(order) - 30} smaller weights"] * (len(order) > 30))
-
+    @whole
     def save(self, path: str | Path) -> None:
-        """Write the model, with the training rows that it remembers, for `ewa.load`."""
-        from ewa.storage.models import save
+        """Write the model, with the training rows that it remembers and its `metadata_`, for `ewa.load`."""
+        model = self._fitted()
+        settings = {name: getattr(self, name) for name in ("structure", "half_life", "particles", "n_jobs")}
+        settings["random_state"] = self.random_state if isinstance(self.random_state, int | np.integer) else None
+        state = {
+            "settings": settings,
+            "feature_names": getattr(self, "feature_names_in_", None),
+            "classes": self._classes_state(),
+            "metadata": self.metadata_,
+            "model": states.model_state(model),
+        }
+        write_model(path, self._kind, state)
 
-        self._fitted()
-        save(self, path)
+    @classmethod
+    def from_state(cls, state: State, client: Any) -> Self:
+        """For `ewa.load`."""
+        estimator = cls(**state["settings"], client=client)
+        model = states.model_from(state["model"])
+        features, names = model.history.X.shape[1], state["feature_names"]
+        if names is not None and len(names) != features:
+            raise ValueError("the features' names do not match the rows")
+        vars(estimator).update(_first_attributes(model, names), **cls._classes_from(state["classes"]))
+        estimator.metadata_ = dict(state["metadata"])
+        return estimator
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_engine")
+        return "_model" in vars(self)
 
     def __sklearn_clone__(self) -> Self:
-        detached = copy.copy(self)
-        detached.client = None  # a connection is shared, not copied
+        detached = object.__new__(type(self))
+        vars(detached).update(vars(self), client=None)  # a connection is shared, not copied
         twin = BaseEstimator.__sklearn_clone__(detached)
         twin.client = self.client
         return twin
 
+    @whole
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "client": None}
+        state = {**super().__getstate__(), "client": None}
+        del state["_lock"]
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if self.__sklearn_is_fitted__():  # joblib may hand over read-only memory maps, which kernels cannot write
-            self._engine = copy.deepcopy(self._engine)
+            self._model = copy.deepcopy(self._model)
+
+    def __copy__(self) -> Self:
+        """A copy learns apart from its original, on the same cluster."""
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        twin.client = self.client
+        return twin
 
     def _check_fit_target(self, y: Any) -> None:
         """A hook for refusals that only `fit` can make."""
 
-    def _coded(self, y: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-        """y as the engine takes it, and the attributes to set once it is learned."""
+    def _coded(self, y: np.ndarray, classes: Any) -> tuple[np.ndarray, dict[str, Any]]:
+        """y as the model takes it, with NaN where it is missing; and the attributes to set once it is learned."""
         raise NotImplementedError
 
-    def _oriented(self, predictions: np.ndarray) -> np.ndarray:
+    def _oriented(self, predictions: np.ndarray, attributes: dict[str, Any]) -> np.ndarray:
+        """The model's predictions as the user gets them from an estimator with these attributes."""
         return predictions
 
-    def _links(self, labels: Iterable[Hashable], points: int = 60) -> Iterator[readout.Link]:
-        for link in readout.read_links(self._fitted(), labels, points):
-            yield link._replace(**{part: self._oriented(getattr(link, part)) for part in ("mean", "low", "high", "y")})
+    def _classes_state(self) -> State | None:
+        return None
 
-    def _fitted(self) -> Engine:
-        check_is_fitted(self)
-        return self._engine
+    @classmethod
+    def _classes_from(cls, state: State | None) -> dict[str, Any]:
+        return {}
+
+    def _fitted(self) -> Model:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self._model
 
     def _names(self) -> list[str]:
         return list(getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)]))
 
     def _resources(self) -> Resources:
-        jobs = 1 if self.n_jobs is None else as_count("n_jobs", self.n_jobs, -256, 256)
+        jobs = 1 if self.n_jobs is None else as_count("n_jobs", self.n_jobs, -_MOST_JOBS, _MOST_JOBS)
         threads = as_threads(jobs) if jobs >= 0 else max(as_threads(None) + 1 + jobs, 1)
-        return Resources(as_count("particles", self.particles, 16, MAX_INDEX_PARTICLES), threads, self.client)
+        return Resources(as_count("particles", self.particles, _FEWEST_PARTICLES, _MOST_PARTICLES), threads, self.client)
 
     def _row(self, x: Any) -> tuple[np.ndarray, np.ndarray | None]:
         values, names = named_row(x, getattr(self, "feature_names_in_", None))
         return checked_numbers("x", as_array("x", values, (getattr(self, "n_features_in_", None),))[None]), names
 
     def _table(self, X: ArrayLike) -> np.ndarray:
-        check_is_fitted(self)
+        self._fitted()
         names = getattr(self, "feature_names_in_", None)
-        return checked_numbers("X", validate_data(self, by_name(X, names), reset=False, ensure_all_finite=False), names)
+        X = validate_data(self, for_scikit_learn(X, names), reset=False, ensure_all_finite=False)
+        return checked_numbers("X", X, names)
 
-    def _forecast(self, X: ArrayLike, tasks: Any, level: float = 0.9) -> Forecasts:
+    @whole
+    def _forecast(self, X: ArrayLike, tasks: Any, level: float = LEVEL) -> Forecasts:
         X = self._table(X)
-        return self._engine.predict(X, as_labels(tasks, len(X)), level)
+        predictions, half_widths = self._model.predict(X, as_labels(tasks, len(X)), level)
+        return Forecasts(self._oriented(predictions, vars(self)), half_widths)
 
-    def _forecast_one(self, x: Any, task: Hashable, default: float) -> float:
+    @whole
+    def _forecast_one(self, x: Any, task: Hashable) -> float:
         row, label = self._row(x)[0], as_label(task)
-        return float(self._engine.predict(row, [label]).predictions[0]) if self.__sklearn_is_fitted__() else default
-
-    def _learn_table(self, X: Any, y: Any, tasks: Any, *, one_task: bool = False) -> tuple[np.ndarray, Forecasts]:
-        probe = copy.copy(self)  # scikit-learn's check records the columns, and a later check may still fail
-        X = by_name(X, getattr(self, "feature_names_in_", None))
-        if (target := np.asarray(y)).ndim == 1 and target.dtype.kind == "f":
-            checked_numbers("y", target)
-        X, y = validate_data(probe, X, y, reset=not self.__sklearn_is_fitted__(), ensure_all_finite=False)
-        names = getattr(probe, "feature_names_in_", None)
-        labels = [tasks] * len(X) if one_task else as_labels(tasks, len(X))
-        return self._learn(checked_numbers("X", X, names), y, labels, names)
-
-    def _learn(self, X: np.ndarray, y: np.ndarray, labels: list[Hashable], names: Any) -> tuple[np.ndarray, Forecasts]:
-        """Returns y as coded, and its forecasts."""
-        (coded, attributes), resources = self._coded(y), self._resources()
         if not self.__sklearn_is_fitted__():
-            self._start(X.shape[1], names)
-        self.__dict__.update(attributes)
-        return coded, self._engine.learn(X, coded, labels, resources)
+            return self._first_prediction
+        return float(self._oriented(self._model.predict(row, [label]).predictions, vars(self))[0])
 
-    def _start(self, features: int, names: Any) -> None:
+    def _checked_table(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """X, y and the features' names."""
+        fitted = self.__sklearn_is_fitted__()
+        probe = self if fitted else clone(self)  # scikit-learn's check records the columns, and a later one may fail
+        X = for_scikit_learn(X, getattr(self, "feature_names_in_", None))
+        target = None if y is None else unmasked(y)
+        if target is not None and target.ndim and pd.isna(target).any():
+            y = np.zeros(target.shape)  # only its shape is checked here
+        X, y = validate_data(probe, X, y, reset=not fitted, ensure_all_finite=False)
+        names = getattr(probe, "feature_names_in_", None)
+        assert target is not None
+        return checked_numbers("X", X, names), target.ravel(), names
+
+    @whole
+    def _learn_table(self, X: Any, y: Any, tasks: Any, *, classes: Any = None, gaps: bool = False) -> TaskResult:
+        X, y, names = self._checked_table(X, y)
+        return self._learn(X, y, as_labels(tasks, len(X)), names, classes=classes, gaps=gaps)
+
+    def _learn(
+        self, X: np.ndarray, y: np.ndarray, labels: list[Hashable], names: Any, *, classes: Any = None, gaps: bool = False
+    ) -> TaskResult:
+        """Only the last step changes what the estimator is seen to have learned. `gaps` allows rows without a y."""
+        coded, attributes = self._coded(y, classes)
+        known = ~np.isnan(coded)
+        if not gaps and not known.all():
+            raise ValueError(f"y is NaN or missing in row {known.argmin()}. Fill or drop it")
+        resources = self._resources()
+        if self.__sklearn_is_fitted__():
+            model = self._model
+            self._unfinished = Snapshot(model, labels)
+        else:
+            model = self._new_model(X.shape[1])
+            attributes |= _first_attributes(model, names)
+        predictions, half_widths = _predict_and_learn(model, X, coded, labels, resources)
+        losses = self._likelihood.losses(predictions[known], coded[known])
+        predictions = self._oriented(predictions, vars(self) | attributes)
+        predictions[np.isnan(predictions)] = self._first_prediction
+        loss = float(losses.sum()) / len(losses) if len(losses) else np.nan
+        result = TaskResult(predictions, loss, self._likelihood.intervals(predictions, half_widths))
+        if model.rows_at.now:
+            vars(self).update(attributes, _unfinished=None)
+        return result
+
+    def _new_model(self, features: int) -> Model:
         single = as_choice("structure", self.structure, ("auto", "single")) == "single"
         half_life = None if self.half_life is None else as_positive("half_life", self.half_life)
         as_count("the number of features", features, 1, MAX_FEATURES)
         state = self.random_state
-        seed = as_generator(state.randint(2**31) if isinstance(state, np.random.RandomState) else state).integers(2**62)
-        self._engine = Engine.start(features, self._binary, single, half_life, int(seed))
-        self.n_features_in_ = features
-        if names is not None:
-            self.feature_names_in_ = np.array(names, dtype=object)
+        if state is None or isinstance(state, np.random.RandomState):
+            state = check_random_state(state).randint(2**31)
+        return Model.start(features, self._likelihood, single, half_life, int(as_generator(state).integers(2**62)))
+
+    @whole
+    def _take_over(self, fitted: Self) -> None:
+        kept = {name: value for name, value in vars(self).items() if not _is_learned(name)}
+        self.__dict__ = kept | {name: value for name, value in vars(fitted).items() if _is_learned(name)}
 
 
-def _is_state(name: str) -> bool:
-    return name.endswith("_") or name in ("_engine", "_labels", "_run")
+def _predict_and_learn(
+    model: Model, X: np.ndarray, y: np.ndarray, labels: list[Hashable], resources: Resources
+) -> Forecasts:
+    """A row whose y is NaN is only predicted, and gets NaN before any row is learned."""
+    known = ~np.isnan(y)
+    if known.all():
+        return model.learn(X, y, labels, resources)
+    out = np.full((2, len(y)), np.nan)
+    for first, end in pairwise([0, *(np.flatnonzero(np.diff(known)) + 1), len(y)]):
+        rows = slice(first, end)
+        if known[first]:
+            out[:, rows] = model.learn(X[rows], y[rows], labels[rows], resources)
+        elif model.rows_at.now:
+            out[:, rows] = model.predict(X[rows], labels[rows])
+    return Forecasts(*out)
+
+
+def _first_attributes(model: Model, names: Any) -> dict[str, Any]:
+    attributes = {"_model": model, "_unfinished": None, "metadata_": {}, "n_features_in_": model.history.X.shape[1]}
+    return attributes if names is None else attributes | {"feature_names_in_": np.array(names, dtype=object)}
+
+
+def _is_learned(name: str) -> bool:
+    return name.endswith("_") or name in ("_model", "_unfinished", "_seen_classes")

@@ -1,16 +1,22 @@
 """Continual classification of two labels, with no settings."""
 
-import copy
 from collections.abc import Hashable
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 
-from ewa.estimators.base import SingleIndexModel
+from ewa.estimators.base import whole
+from ewa.estimators.inputs import plain, plain_values
+from ewa.estimators.likelihoods import LIKELIHOODS
+from ewa.estimators.single_index import SingleIndexModel
+from ewa.results import TaskResult
+from ewa.storage.archive import State
+from samplers.toolkit import unmasked
 
 
 class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
@@ -24,42 +30,53 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
     ['yes', 'no']
     """
 
-    _binary = True
+    _kind = "SingleIndexClassifier"
+    _likelihood = LIKELIHOODS["logistic"]
+    _first_prediction = 0.5
     __metadata_request__predict_proba: ClassVar = {"tasks": True}
     classes_: np.ndarray
-    _labels: list[Any]  # in order of first appearance. The engine's 0 is the first, however the rows were cut.
+    _seen_classes: list[Any]  # in order of first appearance. The model's 0 is the first, however the rows were cut
 
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None, classes: ArrayLike | None = None
     ) -> Self:
         """Learn more rows, in order. `classes` names both labels before both have appeared."""
-        work = copy.copy(self)
-        if classes is not None:
-            work.classes_ = self._with_classes(np.asarray(classes))
-        work._learn_table(X, y, tasks)
-        self.__dict__.update(vars(work), client=self.client)
+        self._learn_table(X, y, tasks, classes=classes)
         return self
 
+    def learn_rows(
+        self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None, classes: ArrayLike | None = None
+    ) -> TaskResult:
+        """`partial_fit` that returns each row's probability from before its y. A row without a y is only predicted."""
+        return self._learn_table(X, y, tasks, classes=classes, gaps=True)
+
+    @whole
     def predict_proba(self, X: ArrayLike, *, tasks: ArrayLike | None = None) -> np.ndarray:
         """(n, 2) probabilities, in the order of `classes_`; one column of ones while only one label is known."""
-        second = self._oriented(self._forecast(X, tasks).predictions)
+        second = self._forecast(X, tasks).predictions
         return np.column_stack([1 - second, second]) if len(self.classes_) == 2 else np.ones((len(second), 1))
 
+    @whole
     def predict(self, X: ArrayLike, *, tasks: ArrayLike | None = None) -> np.ndarray:
         """The likelier label."""
         likelier = self.predict_proba(X, tasks=tasks).argmax(axis=1)
         return self.classes_[likelier]
 
+    @whole
     def predict_one(self, x: Any, *, task: Hashable = None) -> Any:
         """One row's likelier label; None before anything is learned."""
-        probability = self._forecast_one(x, task, 0.5)
+        probability = self._forecast_one(x, task)
         if not self.__sklearn_is_fitted__():
             return None
-        return self.classes_.tolist()[-1 if self._oriented(np.array(probability)) > 0.5 else 0]
+        return plain(self.classes_[-1 if probability > 0.5 else 0])
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None, *, tasks: ArrayLike | None = None) -> float:
         """Accuracy."""
-        return float(accuracy_score(y, self.predict(X, tasks=tasks), sample_weight=sample_weight))
+        predicted = self.predict(X, tasks=tasks)
+        if not isinstance(plain(predicted[0]), str | int | float):  # scikit-learn knows no other labels
+            positions = {label: k for k, label in enumerate(_labels(self.classes_))}
+            y, predicted = (np.array([positions.get(one, -1) for one in _labels(side)]) for side in (y, predicted))
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -67,29 +84,57 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
         return tags
 
     def _check_fit_target(self, y: Any) -> None:
-        if y is not None and np.asarray(y).dtype.kind in "fO" and np.ndim(y) and len(set(np.ravel(y).tolist())) > 2:
-            check_classification_targets(y)
+        """scikit-learn's own message for a y that is continuous."""
+        if y is not None and np.asarray(y).dtype.kind in "fO" and np.ndim(y):
+            labels = unmasked(y).ravel()
+            if not pd.isna(labels).any() and len(set(labels.tolist())) > 2:
+                check_classification_targets(y)
 
-    def _with_classes(self, labels: np.ndarray) -> np.ndarray:
-        known = self.classes_.tolist() if hasattr(self, "classes_") else []
-        found = list(dict.fromkeys(known + labels.tolist()))
-        if any(label is None or (label != label) is not False for label in found):
-            raise ValueError("y holds a missing label (None or NaN); drop that row")
-        if len(found) > 2:
-            raise ValueError(f"Only binary classification is supported. The labels are {found[:5]}: keep two")
-        if len(found) == len(known):
-            return self.classes_
-        try:
-            return np.array(sorted(found), dtype=object if labels.dtype == object else None)
-        except TypeError:
-            raise ValueError(f"the labels {found} must both be text or both be numbers") from None
+    def _coded(self, y: np.ndarray, classes: Any) -> tuple[np.ndarray, dict[str, Any]]:
+        known = getattr(self, "classes_", np.empty(0))
+        if classes is not None:
+            known = _with_classes(known, unmasked(classes))
+        there = ~pd.isna(y)
+        labels = _labels(y[there])
+        seen = list(dict.fromkeys(getattr(self, "_seen_classes", []) + labels))
+        coded = np.full(len(y), np.nan)
+        coded[there] = [label != seen[0] for label in labels]
+        return coded, {"classes_": _with_classes(known, y[there]), "_seen_classes": seen}
 
-    def _coded(self, y: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-        classes = self._with_classes(y)
-        labels = list(dict.fromkeys(getattr(self, "_labels", []) + y.tolist()))
-        return (y != labels[0]).astype(np.float64), {"classes_": classes, "_labels": labels}
-
-    def _oriented(self, predictions: np.ndarray) -> np.ndarray:
+    def _oriented(self, predictions: np.ndarray, attributes: dict[str, Any]) -> np.ndarray:
         """Turn probabilities of not being the first label seen into those of `classes_[1]`, or of a lone 1."""
-        first = self._labels[0]
-        return 1 - predictions if first == (self.classes_[1] if len(self.classes_) == 2 else 1) else predictions
+        classes = _labels(attributes["classes_"])
+        positive = classes[1] if len(classes) == 2 else 1
+        return 1 - predictions if attributes["_seen_classes"][:1] == [positive] else predictions
+
+    def _classes_state(self) -> State:
+        return {"sorted": self.classes_, "seen": self._seen_classes}
+
+    @classmethod
+    def _classes_from(cls, state: Any) -> dict[str, Any]:
+        classes, seen = state["sorted"], list(state["seen"])
+        if not 0 < len(classes) <= 2 or not seen or not set(seen) <= set(_labels(classes)):
+            raise ValueError("the classes are not those that were learned")
+        return {"classes_": classes, "_seen_classes": seen}
+
+
+def _labels(column: Any) -> list[Any]:
+    return list(map(plain, plain_values(column)))
+
+
+def _with_classes(known: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The sorted classes once these labels have been seen too."""
+    if pd.isna(labels).any():
+        raise ValueError("classes holds a missing label")
+    found = list(dict.fromkeys(_labels(known) + _labels(labels)))
+    if len(found) > 2:
+        raise ValueError(f"Only binary classification is supported. The labels are {found[:5]}: keep two")
+    if len(found) == len(known):
+        return known
+    try:
+        found.sort()
+    except TypeError:
+        raise ValueError(f"the labels {found} must both be text or both be numbers") from None
+    if labels.dtype.kind in "mM":
+        return np.array([label.asm8 for label in found], labels.dtype)
+    return np.fromiter(found, object) if labels.dtype == object else np.array(found)

@@ -4,14 +4,23 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
+
+from samplers.toolkit import as_floats, is_missing, unmasked
 
 _LARGEST = 1e150  # beyond it, squares overflow
 
 
-def by_name(X: Any, names: np.ndarray | None) -> Any:
-    """A DataFrame's columns in the order of `names`, if it has just those. Anything else is left to scikit-learn."""
-    columns = getattr(X, "columns", None)
-    if names is not None and columns is not None and len(columns) == len(names) and set(columns) == set(names):
+def for_scikit_learn(X: Any, names: np.ndarray | None) -> Any:
+    """X with NaN for whatever is missing, and a DataFrame's columns in the order of `names` if it has just those."""
+    if isinstance(X, np.ma.MaskedArray | list | tuple):
+        X = unmasked(X)
+    if isinstance(X, np.ndarray):
+        return np.where(pd.isna(X), np.nan, X) if X.dtype == object else X
+    if isinstance(X, pd.DataFrame) and any(dtype == np.dtype(object) for dtype in X.dtypes):
+        X = X.where(X.notna(), np.nan)
+    columns = list(getattr(X, "columns", ()))
+    if names is not None and columns != list(names) and len(columns) == len(names) and set(columns) == set(names):
         return X[list(names)]
     return X
 
@@ -32,8 +41,9 @@ def named_row(x: Any, names: np.ndarray | None) -> tuple[Any, np.ndarray | None]
 
 def checked_numbers(name: str, values: np.ndarray, names: np.ndarray | None = None) -> np.ndarray:
     """A private, writable, contiguous copy, with every value finite."""
-    values = np.array(values, dtype=np.float64, order="C")
-    if not (fine := np.abs(values) < _LARGEST).all():
+    values = as_floats(values)
+    fine = np.abs(values) < _LARGEST
+    if not fine.all():
         row, *column = np.argwhere(~fine)[0]
         place = f"row {row}" + "".join(f", column {j if names is None else repr(names[j])}" for j in column)
         found = str(values[~fine][0]).replace("nan", "NaN")
@@ -41,24 +51,45 @@ def checked_numbers(name: str, values: np.ndarray, names: np.ndarray | None = No
     return values
 
 
+def plain(value: Any) -> Any:
+    """A NumPy scalar as the Python or pandas value that it equals, so that a label is one however it arrives."""
+    if isinstance(value, np.datetime64):
+        return pd.Timestamp(value)
+    if isinstance(value, np.timedelta64):
+        return pd.Timedelta(value)
+    value = value.item() if isinstance(value, np.generic) else value
+    return tuple(map(plain, value)) if type(value) is tuple else value
+
+
+def plain_values(column: Any) -> list[Any]:
+    """A column's values. `tolist` would turn NumPy's finest times into whole numbers."""
+    if getattr(column, "ndim", 1) == 2 and column.shape[1] == 1:
+        column = np.asanyarray(column)[:, 0]
+    if not hasattr(column, "tolist"):
+        return list(column)
+    is_array = isinstance(column, np.ndarray)
+    return list(column) if is_array and (column.dtype.kind in "mM" or np.ma.is_masked(column)) else column.tolist()
+
+
 def as_label(task: Any) -> Hashable:
-    task = task.item() if isinstance(task, np.generic) and not isinstance(task, np.datetime64) else task
-    if not isinstance(task, Hashable):
+    """None stands for the one unnamed task. Any other mark of a missing value is refused."""
+    label = plain(task)
+    if label is not np.ma.masked and not isinstance(label, Hashable):
         raise TypeError(f"a task's label must be text, a number or a tuple of them, not {task!r}")
-    if task is not None and (task != task) is not False:
+    if label is not None and is_missing(label):
         raise ValueError(f"a task's label is missing ({task!r}); give each row a label")
-    return task
+    return label
 
 
 def as_labels(tasks: Any, rows: int) -> list[Hashable]:
     """One label for each row. A single label serves all rows."""
-    if tasks is None or np.isscalar(tasks):
+    if not pd.api.types.is_list_like(tasks):
         return [as_label(tasks)] * rows
-    if getattr(tasks, "ndim", 1) == 2 and tasks.shape[1] == 1:
-        tasks = np.asarray(tasks)[:, 0]
-    labels = tasks.tolist() if getattr(getattr(tasks, "dtype", None), "kind", "M") != "M" else list(tasks)
+    labels = plain_values(tasks)
     if len(labels) != rows:
         raise ValueError(f"tasks has {len(labels)} labels, but X has {rows} rows")
+    if np.ma.is_masked(tasks):
+        as_label(np.ma.masked)
     try:
         known = {label: as_label(label) for label in set(labels)}
     except TypeError:

@@ -8,9 +8,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from ewa.estimators.base import SingleIndexModel
 from ewa.estimators.inputs import checked_numbers
-from samplers.toolkit import as_positive
+from ewa.estimators.likelihoods import LIKELIHOODS
+from ewa.estimators.single_index import SingleIndexModel
+from ewa.results import TaskResult
+from samplers.toolkit import as_floats, as_positive
 
 
 class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
@@ -27,12 +29,18 @@ class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
     True
     """
 
-    _binary = False
+    _kind = "SingleIndexRegressor"
+    _likelihood = LIKELIHOODS["gaussian"]
+    _first_prediction = 0.0
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None) -> Self:
         """Learn more rows, in order."""
         self._learn_table(X, y, tasks)
         return self
+
+    def learn_rows(self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None) -> TaskResult:
+        """`partial_fit` that returns each row's prediction from before its y. A row without a y is only predicted."""
+        return self._learn_table(X, y, tasks, gaps=True)
 
     def predict(self, X: ArrayLike, *, tasks: ArrayLike | None = None) -> np.ndarray:
         """A task never seen gets what all tasks have in common."""
@@ -40,22 +48,24 @@ class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
 
     def predict_one(self, x: Any, *, task: Hashable = None) -> float:
         """One row's prediction; 0 before anything is learned."""
-        return self._forecast_one(x, task, 0.0)
+        return self._forecast_one(x, task)
 
     def predict_interval(self, X: ArrayLike, *, tasks: ArrayLike | None = None, level: float = 0.9) -> np.ndarray:
         """(n, 2) ends of intervals whose width is tuned online to hold this share of new y."""
         if as_positive("level", level) >= 1:
             raise ValueError(f"level must lie between 0 and 1, not {level}")
-        predictions, half_widths = self._forecast(X, tasks, level)
-        return np.column_stack([predictions - half_widths, predictions + half_widths])
+        intervals = self._likelihood.intervals(*self._forecast(X, tasks, level))
+        assert intervals is not None
+        return intervals
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None, *, tasks: ArrayLike | None = None) -> float:
         """R^2."""
         return float(r2_score(y, self.predict(X, tasks=tasks), sample_weight=sample_weight))
 
-    def _coded(self, y: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+    def _coded(self, y: np.ndarray, classes: None) -> tuple[np.ndarray, dict[str, Any]]:
         try:
-            numbers = y.astype(np.float64)
+            numbers = as_floats(y)
         except (TypeError, ValueError) as error:
             raise ValueError(f"y must hold numbers ({error}); for labels use SingleIndexClassifier") from None
-        return checked_numbers("y", numbers), {}
+        checked_numbers("y", np.where(np.isnan(numbers), 0.0, numbers))
+        return numbers, {}

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ewa.links.ball import BallEWA
-from ewa.links.recursive import OnlineGradient
+from ewa.paper.ball import BallEWA
+from ewa.paper.dictionaries import GRID
+from ewa.paper.gradient import OnlineGradient
 from samplers import L1Sphere, SparseL1Sphere
 from samplers.toolkit import Prior, as_count, as_positive, as_prior
 
@@ -57,25 +58,28 @@ def regret_bound(
     """
     if not isinstance(within_task, BallEWA | OnlineGradient):
         raise ValueError("the bound needs links in a ball: within_task must be a BallEWA or an OnlineGradient")
-    if isinstance(as_prior(prior), SparseL1Sphere) or not hasattr(prior, "radius"):
+    if as_prior(prior).sparse or prior.reach is None:
         raise ValueError(f"the bound needs a uniform prior on a ball or a sphere, not {prior!r}")
     eta, T, n = as_positive("eta", eta), as_count("tasks", tasks), as_count("rows", rows)
     dictionary, R, d = within_task.dictionary, within_task.radius, prior.dim
-    heights = np.abs(dictionary(np.linspace(-1, 1, 4001))).max(axis=0)
+    heights = np.abs(dictionary(GRID)).max(axis=0)
     reach = R * float((heights / np.arange(1, dictionary.size + 1)).max())
     C, L1 = within_task.loss.bound(reach, max_y), within_task.loss.lipschitz(reach, max_y)
     if isinstance(within_task, BallEWA):
         W = within_task.zeta * C**2 / 8 + _psi(dictionary.size, 2 * L1 * reach, within_task.zeta * n)
     else:
         W = R**2 / (2 * within_task.step * n) + within_task.step * L1**2 * float(heights @ heights) / 2
-    M = as_positive("max_x", max_x) * float((prior._geometry.radius / prior._geometry.weights).max())
+    M = as_positive("max_x", max_x) * float(prior.reach.max())
     A = 2 * L1 * R * dictionary.lipschitz() * M
-    finding = (
-        d * math.log(2) / (eta * T) + _psi(d - 1, A, eta * T) if isinstance(prior, L1Sphere) else _psi(d, A, eta * T)
-    )
+    if isinstance(prior, L1Sphere):  # noqa: SIM108
+        finding = d * math.log(2) / (eta * T) + _psi(d - 1, A, eta * T)
+    else:
+        finding = _psi(d, A, eta * T)
     return Bound(W, W + eta * C**2 / 8 + finding, C)
 
 
 def _psi(k: int, A: float, tau: float) -> float:
     """The least of A s + k log(1/s)/tau over s in (0, 1]: the price of shrinking a k-dimensional prior by s."""
-    return 0.0 if k == 0 else k / tau * (1 + math.log(A * tau / k)) if A * tau > k else A
+    if k == 0:
+        return 0.0
+    return k / tau * (1 + math.log(A * tau / k)) if A * tau > k else A

@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
-from ewa.links.dictionaries import as_dictionary, check_index
+from ewa.paper.dictionaries import as_dictionary, check_index
 from samplers import L1Sphere
 from samplers.toolkit import Prior, Seed, as_array, as_loss, as_positive, as_prior
 
 TaskList = Sequence[tuple[ArrayLike, ArrayLike]]
-_SCREENED, _REFINED = 24, 2
+_SCREENED = 24  # draws from the prior that are fitted roughly
+_REFINED = 2  # the best of them, from which theta is then optimised
+_ROUGH, _WARM, _FINAL = 60, 150, 1500  # gradient steps for the links: to screen, from the last links, and to report
+_SMOOTHINGS = (0.1, 0.02, 0.004)  # widths over which a loss's corners are rounded, as shares of the radius
 
 
 class Hindsight(NamedTuple):
@@ -38,21 +41,21 @@ def best_in_hindsight(
     A missed optimum makes a regret look smaller than it is, so give the true index or the learner's where you can.
     """
     problem = _Problem(tasks, as_prior(prior).dim, dictionary, radius, loss)
-    if not hasattr(prior, "radius"):
+    if prior.reach is None:
         raise ValueError(f"the index needs a bounded prior, not {prior!r}")
-    reach, dim = prior._geometry.radius / prior._geometry.weights, prior.dim
+    reach, dim = prior.reach, prior.dim
     check_index(np.abs(problem.X).max(axis=(0, 1)) * reach)
     points = (
         prior.sample(_SCREENED, rng=rng) if starts is None else as_array("starts", np.atleast_2d(starts), (None, dim))
     )
     if not np.all(prior.contains(points)):
         raise ValueError(f"every start must lie in {prior!r}")
-    found = sorted((problem.fit(theta, None, 60) for theta in points), key=lambda one: one.loss)[:_REFINED]
+    found = sorted((problem.fit(theta, None, _ROUGH) for theta in points), key=lambda one: one.loss)[:_REFINED]
 
     def objective(v: np.ndarray) -> tuple[float, np.ndarray]:
         """theta = reach * v/|v|_1. In a ball, v has one more coordinate, which takes up the slack."""
         norm = np.abs(v).sum()
-        found.append(problem.fit(reach * v[:dim] / norm, found[-1].links, 150))
+        found.append(problem.fit(reach * v[:dim] / norm, found[-1].links, _WARM))
         slope = np.append(reach * problem.slope(found[-1]), np.zeros(len(v) - dim))
         return found[-1].loss, (slope - np.sign(v) * (slope @ v) / norm) / norm
 
@@ -62,7 +65,7 @@ def best_in_hindsight(
         found[:] = [min(found, key=lambda one: one.loss), start]
         minimize(objective, v, jac=True, method="L-BFGS-B", options={"maxfun": 40, "ftol": 1e-7})
     best = min(found, key=lambda one: one.loss)
-    return min(best, problem.fit(best.theta, best.links, 1500), key=lambda one: one.loss)
+    return min(best, problem.fit(best.theta, best.links, _FINAL), key=lambda one: one.loss)
 
 
 def compound_regret(
@@ -86,48 +89,45 @@ def within_task_regret(
     check_index(z)
     problem = _Problem([(z[:, None], y)], 1, dictionary, radius, loss)
     suffered = problem.loss(as_array("predictions", predictions, z.shape), problem.y[0]).mean()
-    return float(suffered) - problem.fit(np.ones(1), None, 3000).loss
+    return float(suffered) - problem.fit(np.ones(1), None, 2 * _FINAL).loss
 
 
 class _Problem:
     """All tasks at once, padded to one length with rows of no weight."""
 
     def __init__(self, tasks: TaskList, dim: int, dictionary: Any, radius: float, loss: Any) -> None:
-        self.dictionary, self.radius, self.loss = (
-            as_dictionary(dictionary),
-            as_positive("radius", radius),
-            as_loss(loss),
-        )
+        self.dictionary = as_dictionary(dictionary)
+        self.radius = as_positive("radius", radius)
+        self.loss = as_loss(loss)
         if not len(tasks):
             raise ValueError("there must be at least one task")
         arrays = [as_array("X", X, (None, dim)) for X, _ in tasks]
         shape = (len(tasks), max(map(len, arrays)))
         self.X, self.y, self.weights = np.zeros((*shape, dim)), np.ones(shape), np.zeros(shape)
         for t, (X, (_, y)) in enumerate(zip(arrays, tasks, strict=True)):
-            self.X[t, : len(X)], self.y[t, : len(X)], self.weights[t, : len(X)] = (
-                X,
-                as_array("y", y, (len(X),)),
-                1 / len(X),
-            )
+            self.X[t, : len(X)] = X
+            self.y[t, : len(X)] = as_array("y", y, (len(X),))
+            self.weights[t, : len(X)] = 1 / len(X)
         self.loss.check_labels(self.y.ravel())
 
     def fit(self, theta: np.ndarray, links: np.ndarray | None, steps: int) -> Hindsight:
         """Accelerated projected gradient descent. A loss with corners is smoothed, less and less."""
         phi = self.dictionary(self.X @ theta)
         gram = np.swapaxes(phi, 1, 2) @ (self.weights[..., None] * phi)
-        links, steepest = np.zeros(gram.shape[:2]) if links is None else links, np.linalg.eigvalsh(gram)[:, -1:] + 1e-12
+        links = np.zeros(gram.shape[:2]) if links is None else links
+        steepest = np.linalg.eigvalsh(gram)[:, -1:] + 1e-12
         if self.loss.name == "squared":
             pull = ((self.weights * self.y)[:, None] @ phi)[:, 0]
             links = self._descend(links, lambda b: (np.vecdot(gram, b[:, None]) - pull) / steepest, steps)
         else:
             slope = self.loss.lipschitz(self.radius * np.abs(phi).max(), np.abs(self.y).max()) + 1e-12
-            for width in self.radius * np.array([0.1, 0.02, 0.004]):
+            for width in self.radius * np.array(_SMOOTHINGS):
 
                 def step(b: np.ndarray, width: float = width) -> np.ndarray:
                     slopes = self.weights * self._slopes(np.vecdot(phi, b[:, None]), width)
                     return (slopes[:, None] @ phi)[:, 0] * width / (slope * steepest)
 
-                links = self._descend(links, step, steps // 3)
+                links = self._descend(links, step, steps // len(_SMOOTHINGS))
         losses = self.weights * self.loss(np.vecdot(phi, links[:, None]), self.y)
         return Hindsight(float(losses.sum()) / len(links), theta, links)
 
@@ -136,7 +136,7 @@ class _Problem:
         z = self.X @ fit.theta
         low, high = np.maximum(z - 1e-5, -1), np.minimum(z + 1e-5, 1)
         below, above = (np.vecdot(self.dictionary(end), fit.links[:, None]) for end in (low, high))
-        slopes = self.weights * self._slopes((below + above) / 2, 0.004 * self.radius) * (above - below) / (high - low)
+        slopes = self.weights * self._slopes((below + above) / 2, _SMOOTHINGS[-1] * self.radius) * (above - below) / (high - low)
         return np.tensordot(slopes, self.X, 2) / len(self.X)
 
     def _slopes(self, predictions: np.ndarray, width: float) -> np.ndarray:

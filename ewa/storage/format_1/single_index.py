@@ -15,8 +15,20 @@ def estimator_state(old: Saved) -> Saved:
         "settings": old["settings"],
         "feature_names": learned.get("feature_names_in_"),
         "classes": {"sorted": learned["classes_"], "seen": learned["_labels"]} if "classes_" in learned else None,
-        "metadata": {"ewa run": learned["_run"]} if "_run" in learned else {},
+        "metadata": {"ewa run": _run(learned["_run"], "classes_" in learned)} if "_run" in learned else {},
         "model": _model(learned["_engine"]),
+    }
+
+
+def _run(old: Saved, classifies: bool) -> Saved:
+    predictions, half_widths = old["forecasts"]
+    spread = np.nan if classifies else half_widths
+    return {
+        "options": old["request"],
+        "schema": old["schema"],
+        "digest": old["digest"],
+        "rows_learned": old["learned"],
+        "forecasts": np.column_stack([predictions, predictions - spread, predictions + spread]),
     }
 
 
@@ -44,7 +56,7 @@ def _model(engine: Saved) -> Saved:
             "structures": engine["names"],
             "regrets": hedges["regrets"],
             "gaps": hedges["gaps"],
-            "rows": float(hedges["rows"][0]),
+            "rows": hedges["rows"].item(),
         },
         "intervals": engine["multiples"],
         "structures": {name: _structure(one, engine["scaling"]) for name, one in engine["structures"].items()},
@@ -92,14 +104,15 @@ def _sampled_index(old: Saved) -> Saved:
 
 
 def _particles(old: Saved) -> Saved:
+    if old["draws"].shape != old["stream"].shape:
+        raise ValueError("the generators' states differ in size")
     return {
         "points": old["points"],
         "log_weights": old["log_weights"],
         "energy": old["energy"],
         "log_evidence": old["log_evidence"],
         "met_forbidden": old["met_forbidden"],
-        "move_generator": old["stream"],
-        "draw_generator": old["draws"],
+        "generator": old["stream"],
         "tuning": {"step": old["step"], **old["shape"]},
     }
 

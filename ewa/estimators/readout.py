@@ -1,0 +1,165 @@
+"""Reading the single index and its links off a model."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ewa.blas import one_blas_thread
+from ewa.estimators.history import History
+from ewa.estimators.index_loss import IndexLoss
+from ewa.estimators.likelihoods import LIKELIHOODS
+from ewa.estimators.model import Model
+from ewa.estimators.sampled import index_prior
+from ewa.estimators.scaling import Clipping
+from ewa.estimators.structure import FORMS, Structure
+from samplers import GibbsPosterior
+from samplers.toolkit import Growing
+
+_ENDS = (0.05, 0.95)  # of a 90% interval
+_BAND = 1.645  # standard deviations to either side, likewise
+
+
+class Index(NamedTuple):
+    """Over all features. The weights are on standardised features, have l1 norm 1, and the largest is positive."""
+
+    weight: np.ndarray
+    std: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """What a model has learned, as tables.
+
+    `features` has each feature's `mean` over the remembered rows, and its `weight` in the index with its `std` and the
+    `lower` and `upper` ends of a 90% interval. `structures` has each one's `weight` and `meaning`, the heaviest first.
+    `task_rows` counts each task's remembered rows. `particles` are those of the index, with their `particle_weights`,
+    or None where no index is sampled.
+    """
+
+    features: pd.DataFrame
+    structures: pd.DataFrame
+    task_rows: dict[Hashable, int]
+    particles: pd.DataFrame | None
+    particle_weights: np.ndarray | None
+
+
+class Link(NamedTuple):
+    """One task's link on a grid of the index, which has unit variance, with a 90% band; and the task's rows."""
+
+    grid: np.ndarray
+    mean: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    indices: np.ndarray
+    y: np.ndarray
+
+
+def shown_structure(model: Model) -> str:
+    """Of the structures whose index is sampled, the one with more weight."""
+    weights = model.weights()
+    return "sparse" if "sparse" in model.sampled and weights["sparse"] > weights["single"] else "single"
+
+
+def read_index(model: Model) -> Index:
+    scaling = model.scaling
+    index = Index(*np.zeros((4, model.history.X.shape[1])))
+    sampled = model.sampled.get(shown_structure(model))
+    if sampled is None:  # at most one feature has varied
+        for column in (index.weight, index.lower, index.upper):
+            column[scaling.indexed_features] = 1.0
+        return index
+    cloud = sampled.population.cloud
+    values = cloud.values * (scaling.x.scale[scaling.indexed] / sampled.scale)
+    values /= np.abs(values).sum(axis=1, keepdims=True)
+    mean = cloud.weights @ values
+    sign = np.sign(mean[np.abs(mean).argmax()])
+    values *= sign
+    mean *= sign
+    weights = mean / np.abs(mean).sum()
+    lower, upper = np.quantile(values, _ENDS, axis=0, weights=cloud.weights, method="inverted_cdf")
+    index.weight[sampled.features] = weights
+    index.std[sampled.features] = np.sqrt(cloud.weights @ (values - mean) ** 2)
+    index.lower[sampled.features] = np.minimum(lower, weights)
+    index.upper[sampled.features] = np.maximum(upper, weights)
+    return index
+
+
+def read_inclusion(model: Model) -> np.ndarray:
+    """Each feature's probability of being in the sparse index; NaN where there is no such structure."""
+    inclusion = np.zeros(model.history.X.shape[1])
+    if "sparse" in model.sampled:
+        sampled = model.sampled["sparse"]
+        inclusion[sampled.features] = sampled.population.cloud.inclusion()
+    elif "sparse" in model.structures:
+        inclusion[:] = model.structures["sparse"].directions[0] != 0
+    else:
+        inclusion[:] = np.nan
+    return inclusion
+
+
+def describe(model: Model, names: list[str]) -> Description:
+    features = pd.DataFrame({"mean": model.history.X.mean(axis=0), **read_index(model)._asdict()}, index=names)
+    weights = model.weights()
+    meanings = [FORMS[name].description for name in weights]
+    structures = pd.DataFrame({"weight": weights.values(), "meaning": meanings}, index=list(weights))
+    structures = structures.sort_values("weight", ascending=False, kind="stable")
+    task_rows = dict(zip(model.history.codes, model.history.counts.tolist(), strict=True))
+    sampled = model.sampled.get(shown_structure(model))
+    if sampled is None:
+        return Description(features, structures, task_rows, None, None)
+    cloud = sampled.population.cloud
+    particles = pd.DataFrame(cloud.values, columns=[names[j] for j in sampled.features])
+    return Description(features, structures, task_rows, particles, cloud.weights)
+
+
+def index_posterior(model: Model, names: list[str]) -> GibbsPosterior:
+    features = model.scaling.indexed_features
+    if not len(features):
+        raise ValueError("no feature has varied yet, so there is no index")
+    name = shown_structure(model)
+    with one_blas_thread():
+        loss = IndexLoss.of(model.structures[name], model.past())
+    return GibbsPosterior(index_prior(name, len(features)), loss, names=[names[j] for j in features])
+
+
+def read_links(model: Model, labels: Iterable[Hashable], points: int) -> Iterator[Link]:
+    """The links of remembered tasks under the single-index structure, as the mean of y."""
+    scaling, history = model.scaling, model.history
+    structure = model.structures[shown_structure(model)]
+    theta = structure.design.thetas[0]
+    sign = -1.0 if theta @ read_index(model).weight[scaling.x.columns] < 0 else 1.0
+    rows_by_task = np.split(np.argsort(history.tasks, kind="stable"), np.cumsum(history.counts)[:-1])
+    for label in labels:
+        if label not in history.codes:
+            raise ValueError(f"the model remembers no task {label!r}")
+        rows = rows_by_task[history.codes[label]]
+        indices = scaling.standardised(history.X[rows]) @ theta
+        grid = np.linspace(min(indices.min(), -1.0), max(indices.max(), 1.0), points)
+        signal, deviation = _signal_along(structure, indices, structure.sites.values[rows], grid)
+        curves = [model.likelihood.mean(signal + side * _BAND * deviation) for side in (0, -1, 1)]
+        mean, lower, upper = (scaling.y_centre + scaling.y_scale * curve for curve in curves)
+        yield Link(sign * grid, mean, lower, upper, sign * indices, history.y[rows])
+
+
+def _signal_along(
+    structure: Structure, indices: np.ndarray, sites: np.ndarray, grid: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """One task's signal and its standard deviation, from a structure that has the index as its only feature."""
+    one = np.ones(1)
+    unchanged = Clipping(columns=np.zeros(1, np.int64), low=-np.inf * one, high=np.inf * one, centre=0 * one, scale=one)
+    history = History(indices[:, None], np.zeros(len(indices)), np.zeros(len(indices), np.int64), [0])
+    alone = replace(
+        structure,
+        likelihood=LIKELIHOODS["gaussian"],  # whose forecast is the signal itself
+        design=structure.design._replace(clipping=unchanged, thetas=one[None]),
+        sites=Growing(sites),
+        misfits=Growing(np.zeros((1, 2))),
+    )
+    alone.rebuild_states(history)
+    mean, variance = alone.predict(history, grid[:, None], np.zeros(len(grid), np.int64)).T
+    return mean, np.sqrt(np.maximum(variance - structure.noise, 0))

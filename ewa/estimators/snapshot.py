@@ -1,0 +1,42 @@
+"""A model as it was before it began to learn some rows, so that Ctrl-C or an error can be undone.
+
+Taking a snapshot costs nothing that grows with the history. Learning replaces attributes, appends to arrays, and
+overwrites only the tasks' lists, filter states and misfits. The first two can be computed again from the rows.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from ewa.estimators.history import NONE, History
+from ewa.estimators.model import Model
+from ewa.estimators.structure import Structure, no_states
+from samplers.toolkit import Growing
+
+
+class Snapshot:
+    def __init__(self, model: Model, labels: Sequence[Hashable]) -> None:
+        """Before rows with these labels are learned."""
+        history = model.history
+        self._model = dict(vars(model))
+        self._rows = history.X, history.y, history.tasks
+        self._labels = history.codes
+        self._tasks = len(history.codes)
+        codes = history.codes_of(list(set(labels)))
+        self._touched = codes[codes != NONE]
+        # Without their states, which a refresh can then free.
+        self._structures = {name: vars(one) | {"states": None} for name, one in model.structures.items()}
+        self._misfits = {name: one.misfits.values[self._touched] for name, one in model.structures.items()}
+
+    def restored(self) -> Model:
+        """A new model. The snapshot stays as it is, so this may itself be interrupted."""
+        X, y, tasks = self._rows
+        history = History(X, y, tasks, list(islice(self._labels, self._tasks)))
+        structures = {}
+        for name, fields in self._structures.items():
+            misfits = fields["misfits"].values.copy()
+            misfits[self._touched] = self._misfits[name]
+            structures[name] = replace(Structure(**fields), misfits=Growing(misfits), states=no_states())
+        model = replace(Model(**self._model), history=history, structures=structures)
+        model.rebuild_states()
+        return model

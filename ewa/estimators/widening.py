@@ -1,0 +1,43 @@
+"""Making room in a model for features that were 0 in every row so far, and so were inert."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ewa.estimators.history import History
+from ewa.estimators.model import Model
+from ewa.estimators.variances import Variances
+
+
+def widened(model: Model, places: np.ndarray, features: int) -> Model:
+    """A model whose present features stand at these increasing places among more. It takes over the filter states."""
+
+    def spread(array: np.ndarray) -> np.ndarray:
+        """The array's last axis ends with one entry for each feature."""
+        fixed = array.shape[-1] - len(places)
+        wider = np.zeros((*array.shape[:-1], fixed + features))
+        wider[..., np.concatenate([np.arange(fixed), fixed + places])] = array
+        return wider
+
+    def spread_variances(variances: Variances) -> Variances:
+        return variances._replace(members=spread(variances.members))
+
+    history = model.history
+    clipping = model.scaling.x._replace(columns=places[model.scaling.x.columns])
+    structures = {
+        name: replace(
+            structure,
+            directions=spread(structure.directions),
+            design=structure.design._replace(clipping=clipping),
+            common_variances=spread_variances(structure.common_variances),
+            task_variances=spread_variances(structure.task_variances),
+        )
+        for name, structure in model.structures.items()
+    }
+    return replace(
+        model,
+        history=History(spread(history.X), history.y, history.tasks, list(history.codes)),
+        scaling=model.scaling._replace(x=clipping),
+        structures=structures,
+        sampled={name: index._replace(features=places[index.features]) for name, index in model.sampled.items()},
+    )

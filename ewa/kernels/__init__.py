@@ -1,0 +1,1 @@
+"""The Chebyshev, Gram and factorisation code that the paper's learners and the estimators share."""

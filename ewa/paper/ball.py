@@ -1,0 +1,75 @@
+"""Algorithm 2 of Mai: exponential weights over links in a weighted l1 ball."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from ewa.paper.within_task import Runs, WithinTask, loss_key, project
+from ewa.paper.dictionaries import as_dictionary
+from samplers import WeightedL1Ball
+from samplers.toolkit import MAX_PARTICLES, OnlineLinear, as_count, as_loss, as_positive
+
+
+class BallEWA(WithinTask):
+    """mu_1 is uniform on {sum_j j |beta_j| <= radius}. Predict the mean of h(z) under mu_i, then multiply mu_i by
+    exp(-zeta loss(h(z), y)). `radius` is the paper's C2 + 1.
+
+    mu_i is carried by `particles` links, which are resampled and moved whenever their weights collapse.
+
+    >>> from ewa import Chebyshev
+    >>> learner = BallEWA(Chebyshev(2), radius=1.0, zeta=30.0)
+    >>> float(learner.run(np.zeros(50), np.full(50, 0.5), rng=0)[-1].round(2))
+    0.5
+    """
+
+    settings = ("radius", "zeta", "particles")
+    has_mix_loss = True
+
+    def __init__(
+        self, dictionary: Any, *, radius: float, zeta: float, loss: Any = "squared", particles: int = 2048
+    ) -> None:
+        self.dictionary = as_dictionary(dictionary)
+        self.loss = as_loss(loss)
+        self.radius = as_positive("radius", radius)
+        self.zeta = as_positive("zeta", zeta)
+        self.particles = as_count("particles", particles, 32, MAX_PARTICLES)
+        self.mirrors = self.dictionary.symmetric
+        self._prior = WeightedL1Ball(np.arange(1, self.dictionary.size + 1), self.radius)
+
+    def runs(self, thetas: np.ndarray, seed: int, *, rough: bool = False, mix: bool = False) -> Runs:
+        # A random cloud is not its own mirror image, so theta and -theta must share one sign.
+        if self.mirrors and not thetas[:, 0].min() > 0:
+            thetas = thetas * np.sign(thetas[np.arange(len(thetas)), (thetas != 0).argmax(axis=1)])[:, None]
+        first = OnlineLinear(self._prior, self.loss, self.zeta, self.particles, seed)
+        return _CloudRuns(self, thetas, [first] * len(thetas))
+
+    def row_cost(self, mix: bool) -> float | None:
+        if self.loss.formula is None or self.dictionary.basis is None:
+            return None
+        return 1e-9 * self.particles * (1 + min(self.zeta, 30))  # the larger zeta, the more often the links move
+
+    def key(self) -> tuple[Any, ...]:
+        return BallEWA, self.dictionary.key(), loss_key(self.loss), self.radius, self.zeta, self.particles
+
+
+class _CloudRuns(Runs):
+    def __init__(self, learner: BallEWA, thetas: np.ndarray, clouds: list[OnlineLinear]) -> None:
+        self._learner = learner
+        self._thetas = thetas
+        self._clouds = clouds
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        features = self._learner.dictionary(project(self._thetas, x))
+        return np.array([cloud.predict(row) for cloud, row in zip(self._clouds, features, strict=True)])
+
+    def after(self, X: np.ndarray, y: np.ndarray) -> tuple[Runs, np.ndarray]:
+        clouds = [copy.copy(cloud) for cloud in self._clouds]
+        predictions = [
+            cloud.learn(self._learner.dictionary(project(X, theta)), y)
+            for cloud, theta in zip(clouds, self._thetas, strict=True)
+        ]
+        return _CloudRuns(self._learner, self._thetas, clouds), np.array(predictions).T
+
+    def mix_loss(self) -> np.ndarray:
+        return np.array([-cloud.log_evidence / self._learner.zeta for cloud in self._clouds])

@@ -1,0 +1,240 @@
+"""Algorithm 1 of Mai (EWA-LL). For each task t:
+
+1. draw theta from pi_t;
+2. run the within-task learner on z = X @ theta, and suffer its mean loss L_t(theta);
+3. pi_{t+1} is proportional to exp(-eta L_t(theta)) pi_t.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ewa.paper import states
+from ewa.paper.own import as_learner
+from ewa.paper.task_loss import TaskLoss
+from ewa.paper.within_task import TASK, Runs, Tasks, WithinTask
+from ewa.results import TaskResult
+from ewa.storage.archive import State, write_model
+from ewa.storage.own_parts import OwnParts
+from ewa.storage.particles import checked_particles
+from samplers import GibbsPosterior
+from samplers.toolkit import (Cloud, Effort, Energy, Population, Prior, Seed, Term, as_array, as_choice, as_generator, as_positive, as_prior, as_threads, posterior_of, prior_from_state, prior_state)
+
+_ROUNDING_BUDGET = 0.05  # a bound on float32's error in log pi_t; tasks that would pass it are kept in float64
+
+
+class _Belief(NamedTuple):
+    """All that a task changes. One assignment commits it, so Ctrl-C leaves a task learned wholly or not at all."""
+
+    pi: Population
+    rounding: float  # the bound so far on float32's error
+
+
+class EWALL:
+    """Continual single-index learning, to the letter of Algorithm 1: nothing is rescaled, and no rate is learned.
+
+    `task_loss` is "prequential" (the paper's), or "mix" for a learner that has one. `predict` is "draw" (the paper's),
+    or "average" over pi_t, which obeys the same bound for a convex loss. pi_t is carried by `particles` SMC particles,
+    on `threads` threads or on the workers of a `dask.distributed` client.
+
+    >>> import ewa, samplers
+    >>> theta, tasks = ewa.simulate(tasks=30, rows=100, features=3, rng=0)
+    >>> links = ewa.GaussianEWA(ewa.Chebyshev(8), scale=1 / np.arange(1, 9), zeta=5.0)
+    >>> learner = EWALL(samplers.L1Sphere(3), links, eta=500.0, task_loss="mix", rng=0)
+    >>> losses = [learner.learn_task(X, y).loss for X, y in tasks]
+    >>> bool(np.abs(np.abs(learner.cloud.mean()) - np.abs(theta)).max() < 0.02)
+    True
+    """
+
+    def __init__(
+        self,
+        prior: Prior,
+        within_task: Any,
+        *,
+        eta: float,
+        task_loss: str = "prequential",
+        predict: str = "draw",
+        particles: int = 256,
+        rng: Seed = None,
+        threads: int | None = None,
+        client: Any = None,
+    ) -> None:
+        if as_prior(prior).reach is None:
+            raise ValueError("EWALL needs a bounded prior, such as L1Sphere, so that theta . x stays in [-1, 1]")
+        self.prior = prior
+        self.within_task = within_task
+        self.eta = eta
+        self.task_loss = as_choice("task_loss", task_loss, ("prequential", "mix"))
+        self.predict = as_choice("predict", predict, ("draw", "average"))
+        self._settings(None, None)
+        generator = as_generator(rng)
+        self._effort = Effort(as_threads(threads))
+        self._belief = _Belief(Population.from_prior(prior, particles, generator), 0.0)
+        self._seed = int(generator.integers(2**61))
+        self._client = client
+
+    @property
+    def tasks_seen(self) -> int:
+        return self._belief.pi.rounds
+
+    @property
+    def cloud(self) -> Cloud:
+        """pi_t as weighted particles, folded onto one sign where theta and -theta are one model."""
+        return self._belief.pi.cloud
+
+    @property
+    def posterior(self) -> GibbsPosterior:
+        """pi_t, for MCMC and diagnostics."""
+        return posterior_of(self._belief.pi)
+
+    def learn_task(
+        self, X: ArrayLike, y: ArrayLike, *, eta: float | None = None, within_task: Any = None
+    ) -> TaskResult:
+        """Predict each row before its y, then update pi_t. `eta` and `within_task` apply to this task alone."""
+        task = self.start_task(eta=eta, within_task=within_task)
+        task.learn(X, y)
+        return task.finish()
+
+    def start_task(self, *, eta: float | None = None, within_task: Any = None) -> "OpenTask":
+        """The same row by row. Nothing changes here until the task's `finish()`."""
+        eta, learner = self._settings(eta, within_task)
+        pi = self._belief.pi
+        seed = self._seed + pi.rounds
+
+        # Step 1.
+        thetas = pi.particles.points
+        weights = np.exp(pi.particles.log_weights)
+        if self.predict == "draw":
+            chosen = np.random.default_rng([seed, 1]).choice(len(thetas), p=weights)
+            thetas, weights = thetas[[chosen]], np.ones(1)
+
+        runs = learner.runs(thetas, seed, rough=self.predict == "average")
+        return OpenTask(self, learner, runs, weights, partial(self._update, learner, eta, seed))
+
+    def save(self, path: str | Path) -> None:
+        """Write the learner, with its training rows, for `ewa.load`."""
+        parts, (pi, rounding) = OwnParts(), self._belief
+        state = {
+            "prior": prior_state(self.prior),
+            "within_task": states.learner_state(as_learner(self.within_task), parts),
+            "settings": {"eta": self.eta, "task_loss": self.task_loss, "predict": self.predict},
+            "seed": self._seed,
+            "rounding": rounding,
+            "tasks_seen": pi.rounds,
+            "particles": pi.state(),
+            "past": [states.task_loss_state(term.loss, parts) for term in pi.energy.terms],
+        }
+        write_model(path, "EWALL", state)
+
+    @classmethod
+    def from_state(cls, state: State, parts: OwnParts, client: Any) -> "EWALL":
+        """For `ewa.load`."""
+        prior = prior_from_state(state["prior"])
+        particles = checked_particles(state["particles"], prior.dim)
+        model = cls(prior, states.learner_from(state["within_task"], parts), **state["settings"], particles=2, rng=0, client=client)
+        mix = model.task_loss == "mix"
+        losses = [states.task_loss_from(run, parts, prior.dim, mix, client) for run in state["past"]]
+        if sum(len(loss.tasks.table) for loss in losses) != state["tasks_seen"]:
+            raise ValueError("some of the tasks are missing")
+        energy = Energy(*(Term(loss, 1.0, loss.symmetric) for loss in losses))
+        model._belief = _Belief(Population.from_state(prior, energy, particles, state["tasks_seen"]), state["rounding"])
+        model._seed = int(state["seed"])
+        return model
+
+    def _settings(self, eta: float | None, within_task: Any) -> tuple[float, WithinTask]:
+        learner = as_learner(self.within_task if within_task is None else within_task)
+        if self.task_loss == "mix" and not learner.has_mix_loss:
+            raise ValueError("task_loss='mix' needs BallEWA, or GaussianEWA with the squared loss; use 'prequential'")
+        return as_positive("eta", self.eta if eta is None else eta, zero=True), learner
+
+    def _update(self, learner: WithinTask, eta: float, seed: int, X: np.ndarray, y: np.ndarray) -> None:
+        """Step 3."""
+        loss, rounding = self._task_loss(learner, eta, seed, X, y)
+        self._belief = _Belief(self._belief.pi.updated(Term(loss, 1.0, loss.symmetric), self._effort), rounding)
+
+    def _task_loss(self, learner: WithinTask, eta: float, seed: int, X: np.ndarray, y: np.ndarray) -> tuple[TaskLoss, float]:
+        """eta L_t, in float32 while the budget for rounding lasts; and how much of that budget is then spent."""
+        mix = self.task_loss == "mix"
+        weight = eta / len(y)
+        shift, error = learner.rounding(y, mix)
+        rounding = math.hypot(self._belief.rounding, weight * error) if error < math.inf else math.inf
+        dtype: Any = np.float32
+        if rounding >= _ROUNDING_BUDGET:
+            dtype, rounding = np.float64, self._belief.rounding
+        shifted = (y - shift).astype(dtype)
+        squares = float(np.square(shifted, dtype=np.float64).sum())
+        table = np.array([(len(y), seed, weight, shift, squares)], TASK)
+        return TaskLoss.of(learner, mix, Tasks(X.astype(dtype), shifted, table), self._client), rounding
+
+
+class _Rows(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+    predictions: np.ndarray
+
+
+class OpenTask:
+    """Step 2, a task in progress: `predict(x)`, `update(x, y)`, and at its end `finish()`."""
+
+    def __init__(self, owner: EWALL, learner: WithinTask, runs: Runs, weights: np.ndarray, step_3: Callable[[np.ndarray, np.ndarray], None]) -> None:
+        self._owner = owner
+        self._number = owner.tasks_seen
+        self._loss = learner.loss
+        self._weights = weights
+        self._step_3 = step_3
+        self._runs = runs
+        self._calls: list[_Rows] = []
+        self._finished_calls = 0
+
+    def predict(self, x: ArrayLike) -> float:
+        self._check_open()
+        row = self._checked(as_array("x", x, (self._owner.prior.dim,))[None])[0]
+        return float(self._average(self._runs.predict(row)[None])[0])
+
+    def update(self, x: ArrayLike, y: float) -> None:
+        self.learn(as_array("x", x, (self._owner.prior.dim,))[None], as_array("y", y, ()).reshape(1))
+
+    def learn(self, X: ArrayLike, y: ArrayLike) -> None:
+        """`update` for several rows."""
+        self._check_open()
+        X = self._checked(X)
+        y = as_array("y", y, (len(X),))
+        self._loss.check_labels(y)
+        runs, predictions = self._runs.after(X, y)
+        self._calls[self._finished_calls :] = [_Rows(X, y, self._average(predictions))]
+        vars(self).update(_runs=runs, _finished_calls=self._finished_calls + 1)  # in one step, which Ctrl-C cannot split
+
+    def finish(self) -> TaskResult:
+        self._check_open()
+        calls = self._calls[: self._finished_calls]
+        if not calls:
+            raise ValueError("the task has no rows: call update(x, y) before finish()")
+        X, y, predictions = calls[0] if len(calls) == 1 else map(np.concatenate, zip(*calls, strict=True))
+        result = TaskResult(predictions, float(self._loss(predictions, y).sum()) / len(y))
+        self._step_3(X, y)
+        return result
+
+    def _checked(self, X: ArrayLike) -> np.ndarray:
+        prior = self._owner.prior
+        assert prior.reach is not None
+        X = as_array("X", X, (None, prior.dim))
+        reach = np.abs(X) * prior.reach
+        if reach.max() > 1 + 1e-12:
+            i, j = np.unravel_index(reach.argmax(), X.shape)
+            raise ValueError(
+                f"X[{i}, {j}] is {X[i, j]:g}, so the index theta . x can leave [-1, 1]: scale this feature into "
+                f"[-{1 / prior.reach[j]:g}, {1 / prior.reach[j]:g}], or use SingleIndexRegressor, which scales for you"
+            )
+        return X
+
+    def _average(self, predictions: np.ndarray) -> np.ndarray:
+        return np.einsum("ij,j->i", np.ascontiguousarray(predictions, dtype=np.float64), self._weights)
+
+    def _check_open(self) -> None:
+        if self._owner.tasks_seen != self._number:
+            raise RuntimeError("this task is over: it was finished, or another task was learned after it started")

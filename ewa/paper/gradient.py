@@ -1,0 +1,33 @@
+"""Projected online gradient descent, as a within-task learner."""
+
+from typing import Any
+
+import numpy as np
+
+from ewa.paper.recursive import Recursive
+from ewa.paper.rules import GradientRule
+from ewa.paper.within_task import loss_key
+from samplers.toolkit import Formula, as_positive
+
+_UNUSED = Formula(0, 0.0)  # where Python computes the slopes of the user's own loss
+
+
+class OnlineGradient(Recursive):
+    """Online gradient descent from 0 with a fixed step, projected on {sum_j j |beta_j| <= radius} (Zinkevich 2003).
+
+    >>> from ewa import Chebyshev
+    >>> OnlineGradient(Chebyshev(1), radius=1.5, step=0.25).run([0.0, 0.0, 0.0], [2.0, 2.0, 2.0])
+    array([0. , 1. , 1.5])
+    """
+
+    settings = ("radius", "step")
+
+    def __init__(self, dictionary: Any, *, radius: float, step: float, loss: Any = "squared") -> None:
+        super().__init__(dictionary, loss)
+        self.radius = as_positive("radius", radius)
+        self.step = as_positive("step", step)
+        self.rule = GradientRule(self.loss.formula or _UNUSED, self.radius, self.step, np.empty(0))
+        self.first_state = np.zeros(self.dictionary.size)
+
+    def key(self) -> tuple[Any, ...]:
+        return OnlineGradient, self.dictionary.key(), loss_key(self.loss), self.radius, self.step

@@ -1,0 +1,123 @@
+"""What `EWALL` needs of a learner of one task's link."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ewa.paper.dictionaries import check_index
+from samplers import Loss
+from samplers.toolkit import Seed, as_array, as_generator
+
+# One record for each task. Its rows' y are stored less `shift`, and `squares` is the sum of their squares.
+TASK = np.dtype(
+    [("rows", np.int64), ("seed", np.int64), ("weight", np.float64), ("shift", np.float64), ("squares", np.float64)],
+    align=True,
+)
+
+
+class Tasks(NamedTuple):
+    """Tasks laid end to end. The precision of X is the precision at which their losses are computed."""
+
+    X: np.ndarray
+    y: np.ndarray
+    table: np.ndarray
+
+
+class Rounding(NamedTuple):
+    shift: float  # what to subtract from a task's y before it is stored
+    error: float  # how far float32 might then be off in n times the task's loss
+
+
+class Runs:
+    """A learner in the middle of one task, run once for each of several indices. It never changes."""
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """Each index's prediction for one row."""
+        raise NotImplementedError
+
+    def after(self, X: np.ndarray, y: np.ndarray) -> tuple["Runs", np.ndarray]:
+        """The runs after these rows, and their predictions (rows, indices), each made before its y."""
+        raise NotImplementedError
+
+    def mix_loss(self) -> np.ndarray:
+        """n times the mix loss of the rows so far, for a learner that has one."""
+        raise NotImplementedError
+
+
+def project(X: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    """X @ theta in [-1, 1], with bits that do not depend on how many rows come together."""
+    return np.minimum(np.maximum((X * theta).sum(axis=-1), -1.0), 1.0)
+
+
+class WithinTask:
+    """A learner of one task's link. A subclass writes `runs` and `key`, and may speed up `task_losses`."""
+
+    loss: Loss
+    settings: ClassVar[tuple[str, ...]] = ()  # the keywords that a saved model holds, beside dictionary and loss
+    has_mix_loss = False
+    mirrors = False  # whether it does the same with -z as with z
+
+    def start(self, rng: Seed = None) -> "LinkState":
+        """One task's state, with `predict(z)` and `update(z, y)`."""
+        return LinkState(self, int(as_generator(rng).integers(2**62)))
+
+    def run(self, z: ArrayLike, y: ArrayLike, *, rng: Seed = None) -> np.ndarray:
+        """The predictions for one task, each made before its y."""
+        return self.start(rng).learn(z, y)
+
+    def runs(self, thetas: np.ndarray, seed: int, *, rough: bool = False, mix: bool = False) -> Runs:
+        """All indices share the seed's random numbers. `rough` allows float32; `mix` asks for the mix loss."""
+        raise NotImplementedError
+
+    def key(self) -> tuple[Any, ...]:
+        """Equal for learners that do the same."""
+        raise NotImplementedError
+
+    def task_losses(self, thetas: np.ndarray, tasks: Tasks, mix: bool) -> np.ndarray:
+        """For each index, the sum over tasks of weight * n * the task's loss."""
+        sums = np.zeros(len(thetas))
+        first = 0
+        for task in tasks.table:
+            rows = slice(first, first + task["rows"])
+            runs, predictions = self.runs(thetas, int(task["seed"]), mix=mix).after(tasks.X[rows], tasks.y[rows])
+            losses = runs.mix_loss() if mix else self.loss(predictions.T, tasks.y[rows]).sum(axis=1)
+            sums += task["weight"] * losses
+            first = rows.stop
+        return sums
+
+    def row_cost(self, mix: bool) -> float | None:
+        """Rough seconds for one index and row, if threads may share the work."""
+        return None
+
+    def rounding(self, y: np.ndarray, mix: bool) -> Rounding:
+        return Rounding(0.0, np.inf)
+
+
+class LinkState:
+    """One task in progress. A refused row leaves it as it was."""
+
+    def __init__(self, learner: WithinTask, seed: int) -> None:
+        self._loss = learner.loss
+        self._runs = learner.runs(np.ones((1, 1)), seed)
+
+    def predict(self, z: float) -> float:
+        index = as_array("z", z, ()).reshape(1)
+        check_index(index)
+        return float(self._runs.predict(index)[0])
+
+    def update(self, z: float, y: float) -> None:
+        self.learn(as_array("z", z, ()).reshape(1), as_array("y", y, ()).reshape(1))
+
+    def learn(self, z: ArrayLike, y: ArrayLike) -> np.ndarray:
+        """Several rows' predictions, each made before its y."""
+        z = as_array("z", z, (None,))
+        y = as_array("y", y, z.shape)
+        check_index(z)
+        self._loss.check_labels(y)
+        self._runs, predictions = self._runs.after(z[:, None], y)
+        return predictions[:, 0].copy()
+
+
+def loss_key(loss: Loss) -> Any:
+    return loss.formula or id(loss.function)

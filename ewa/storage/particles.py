@@ -1,0 +1,24 @@
+"""The check of saved SMC particles."""
+
+from typing import Any
+
+import numpy as np
+
+from ewa.storage.arrays import Sizes
+
+_GENERATOR = (4, 16)  # xoshiro256++'s four words, for each of 16 lanes
+
+
+def checked_particles(state: dict[str, Any], dim: int) -> dict[str, Any]:
+    sizes = Sizes()
+    sizes.floats(state["points"], "particles", dim)
+    sizes.floats(state["log_weights"], "particles")
+    sizes.floats(state["energy"], "particles")
+    sizes.checked(state["generator"], np.uint64, *_GENERATOR)
+    tuning = state["tuning"]
+    sizes.floats(tuning["mean"], dim)
+    sizes.floats(tuning["axis"], dim)
+    sizes.floats(tuning["factor"], 1 if len(tuning["factor"]) == 1 else dim, dim)
+    if not np.isclose(np.exp(state["log_weights"]).sum(), 1.0):
+        raise ValueError("the particles' weights do not sum to 1")
+    return state
