@@ -2,28 +2,27 @@
 
 from typing import TYPE_CHECKING
 
+from dcml_bridge.learners import LEARNER_FILES
 from ewa.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from dcml_bridge.learners.descent import SGDLearner, SGLDLearner
     from dcml_bridge.learners.gibbs import GibbsLearner
     from dcml_bridge.learners.rlm import RLMLearner
-    from dcml_bridge.meta.dcml import DCML
-    from dcml_bridge.meta.detectors import BOCPD, Boundaries, Window
-    from dcml_bridge.storage import load
+    from dcml_bridge.learners.sgd import SGDLearner
+    from dcml_bridge.learners.sgld import SGLDLearner
+    from dcml_bridge.meta.dcml import DCML, load
+    from dcml_bridge.meta.poster.bocpd import BOCPD
+    from dcml_bridge.meta.poster.detectors import Boundaries, Window
 
 __all__ = ["BOCPD", "DCML", "Boundaries", "GibbsLearner", "RLMLearner", "SGDLearner", "SGLDLearner", "Window", "load"]
 
 _HOMES = {
-    "BOCPD": "meta.detectors",
-    "Boundaries": "meta.detectors",
+    "BOCPD": "meta.poster.bocpd",
+    "Boundaries": "meta.poster.detectors",
     "DCML": "meta.dcml",
-    "GibbsLearner": "learners.gibbs",
-    "RLMLearner": "learners.rlm",
-    "SGDLearner": "learners.descent",
-    "SGLDLearner": "learners.descent",
-    "Window": "meta.detectors",
-    "load": "storage",
+    "Window": "meta.poster.detectors",
+    "load": "meta.dcml",
+    **{name: f"learners.{file}" for name, file in LEARNER_FILES.items()},
 }
 __getattr__ = lazy_names(__name__, _HOMES, ("theory",))
 

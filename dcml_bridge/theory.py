@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dcml_bridge.meta.poster import A, Cost
+from dcml_bridge.meta.poster.rule import PosterStep
 from dcml_bridge.meta.steps import Step
 from samplers.toolkit import as_array, as_count
 
@@ -36,63 +36,99 @@ class DynamicRegret:
 
 
 class _Slot(NamedTuple):
+    tasks: int
+    best: np.ndarray  # u* = (beta*, phi*)
     best_cost: float
     bound: float
     feasible: bool
     variance: float
     diameter: float
     largest_gradient: float
-    best: np.ndarray
 
 
 def dynamic_regret(steps: Sequence[Step], boundaries: Iterable[int] = ()) -> DynamicRegret:
     """For the steps of `DCML.from_paper`. `boundaries` are the tasks, counted from 0, that truly open a slot."""
-    if not steps or any(step._cost_function is None for step in steps):
+    poster_steps = [step for step in steps if isinstance(step, PosterStep)]
+    tasks = len(poster_steps)
+    if tasks == 0 or tasks != len(steps):
         raise ValueError("dynamic regret is about the poster's cost: give one or more steps of DCML.from_paper")
-    cuts = sorted({0, len(steps), *(as_count("a boundary", start, 0, len(steps)) for start in boundaries)})
-    slots = _Slot(*map(np.array, zip(*(_slot(steps[a:b]) for a, b in pairwise(cuts)), strict=True)))  # type: ignore[arg-type]
-    cost, best_cost = sum(step.cost for step in steps), float(np.sum(slots.best_cost))
-    path_length = float(np.linalg.norm(np.diff(slots.best, axis=0), axis=1).sum()) + 1
-    within = 1.5 * np.sum(slots.diameter * slots.largest_gradient * np.sqrt(np.diff(cuts) - 1))
-    shifting = np.max(slots.diameter) * np.sqrt(2 * path_length * np.sum(slots.largest_gradient**2))
+    starts = {as_count("a boundary", start, 0, tasks) for start in boundaries}
+    slots = [_slot(poster_steps[start:end]) for start, end in pairwise(sorted(starts | {0, tasks}))]
+
+    cost = sum(step.cost for step in steps)
+    best_cost = sum(slot.best_cost for slot in slots)
+    lengths = np.array([slot.tasks for slot in slots])
+    diameters = np.array([slot.diameter for slot in slots])
+    gradients = np.array([slot.largest_gradient for slot in slots])
+    path_length = 1.0 + sum(float(np.linalg.norm(after.best - before.best)) for before, after in pairwise(slots))
+
+    # Theorem 1: (3/2) sum_n D_n G_n sqrt(M_n - 1), and D_max sqrt(2 P* sum_n G_n^2).
+    within_slots = float(3 / 2 * np.sum(diameters * gradients * np.sqrt(lengths - 1)))
+    from_shifts = float(diameters.max() * np.sqrt(2 * path_length * np.sum(gradients**2)))
     return DynamicRegret(
         regret=cost - best_cost,
         cost=cost,
         best_cost=best_cost,
-        bound=float(np.sum(slots.bound)),
-        bound_applies=bool(np.all(slots.feasible)),
-        variances=np.asarray(slots.variance),
-        diameters=np.asarray(slots.diameter),
+        bound=sum(slot.bound for slot in slots),
+        bound_applies=all(slot.feasible for slot in slots),
+        variances=np.array([slot.variance for slot in slots]),
+        diameters=diameters,
         path_length=path_length,
-        theorem_terms=(best_cost / len(steps), float(within) / len(steps), float(shifting) / len(steps)),
+        theorem_terms=(best_cost / tasks, within_slots / tasks, from_shifts / tasks),
     )
 
 
-def _slot(steps: Sequence[Step]) -> _Slot:
+def _slot(steps: Sequence[PosterStep]) -> _Slot:
     """H = 2 kappa_n sqrt(a (b V^2 + eps_n + eps0)) + sum kappa_t Delta_t, and the regret of online gradient descent:
 
     (D^2/2)(1/gamma_first + sum (1/gamma_t - 1/gamma_{t-1})_+) + sum gamma_t |g_t|^2/2, with D = max |u_t - u*|.
     """
-    costs: list[Cost] = [step._cost_function for step in steps]
-    kappa, b, eps, eps0, delta, _ = np.array(costs).T
-    w, u = np.array([s.weights.ravel() for s in steps]), np.array([[s.beta, *s.phi.ravel()] for s in steps])
-    shares, gammas = kappa / kappa.sum(), np.array([step.gamma for step in steps])
-    variance = shares @ ((w - shares @ w) ** 2).sum(axis=1)
-    beta = np.sqrt((b[0] * variance + shares @ eps + eps0[0]) / A)
-    best, distances = np.append(beta, shares @ w), ((u[:, 1:] - w) ** 2).sum(axis=1)
-    in_beta, in_phi = np.array([f.gradient(*at) for f, *at in zip(costs, u[:, 0], distances, strict=True)]).T
-    gradients, diameter = in_beta**2 + in_phi**2 * distances, np.linalg.norm(u - best, axis=1).max()
-    bound = diameter**2 / 2 * np.maximum(np.diff(1 / gammas, prepend=0), 0).sum() + gammas @ gradients / 2
-    feasible = all(low <= beta <= high for low, high in map(Cost.beta_range, costs))
+    costs = [step.cost_function for step in steps]
+    first = costs[0]  # a, b and eps0 are the same for every task
+    kappas = np.array([f.kappa for f in costs])
+    weights = np.array([step.weights.ravel() for step in steps])
+
+    # The best u* = (beta*, phi*) in hindsight, and its cost H.
+    shares = kappas / kappas.sum()
+    best_phi = shares @ weights
+    variance = shares @ ((weights - best_phi) ** 2).sum(axis=1)
+    mean_eps = shares @ np.array([f.eps for f in costs])
+    best_beta = np.sqrt((first.b * variance + mean_eps + first.eps0) / first.a)
+    best_cost = 2 * first.a * best_beta * kappas.sum() + kappas @ np.array([f.delta for f in costs])
+    best = np.append(best_beta, best_phi)
+    ranges = [f.beta_range() for f in costs]
+
+    # The bound on the regret against u*.
+    path = np.array([np.append(step.beta, step.phi) for step in steps])
+    diameter = np.linalg.norm(path - best, axis=1).max()
+    gammas = np.array([step.gamma for step in steps])
+    squared_gradients = np.array([_squared_gradient(step) for step in steps])
+    rises = np.maximum(np.diff(1 / gammas, prepend=0), 0)
+    bound = diameter**2 / 2 * rises.sum() + gammas @ squared_gradients / 2
     return _Slot(
-        2 * A * beta * kappa.sum() + kappa @ delta, bound, feasible, variance, diameter, gradients.max() ** 0.5, best
+        tasks=len(steps),
+        best=best,
+        best_cost=float(best_cost),
+        bound=float(bound),
+        feasible=all(low <= best_beta <= high for low, high in ranges),
+        variance=variance,
+        diameter=diameter,
+        largest_gradient=np.sqrt(squared_gradients.max()),
     )
+
+
+def _squared_gradient(step: PosterStep) -> float:
+    """|g_t|^2, for the gradient of f_t in (beta, phi)."""
+    f = step.cost_function
+    squared_distance = float(((step.phi - step.weights) ** 2).sum())
+    return f.slope_in_beta(step.beta, squared_distance) ** 2 + f.pull_on_phi(step.beta) ** 2 * squared_distance
 
 
 def average_excess_risk(steps: Sequence[Step], truths: ArrayLike, second_moment: ArrayLike | None = None) -> float:
     """Under the squared loss, the mean of (w - w*)' E[x x'] (w - w*). By default E[x x'] is the identity."""
     weights = np.array([step.weights for step in steps])
-    errors = (weights - as_array("truths", truths, weights.shape)).reshape(*weights.shape[:2], -1)
+    errors = weights - as_array("truths", truths, weights.shape)
     dim = weights.shape[1]
+    errors = errors.reshape(len(steps), dim, -1)
     moment = np.eye(dim) if second_moment is None else as_array("second_moment", second_moment, (dim, dim))
     return float(((moment @ errors) * errors).sum() / len(steps))

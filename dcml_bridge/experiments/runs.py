@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dcml_bridge import DCML
 from dcml_bridge.experiments.streams import Episode
-from dcml_bridge.meta.dcml import DCML
 
 Judge = Callable[[np.ndarray, Episode], float]  # the loss of weights on an episode
+
+_SMALL_PHI = 20  # weights, of which a plot shows the first two. Set by hand
 
 
 class Trace(NamedTuple):
@@ -40,19 +42,36 @@ def follow(
     method: Any, episodes: Iterable[Episode], judge: Judge, report: Callable[[float], None] = lambda _: None
 ) -> Trace:
     """`method` is a `DCML`, or a function from an episode to weights."""
-    rows, view = [], None
+    losses = []
+    environments = []
+    changes = []
+    path = []
+    betas = []
+    hops = []
+    view = None
     for episode in episodes:
         if isinstance(method, DCML):
-            step, phi = method.learn_task(episode.X, episode.y), np.asarray(method.phi).ravel()
-            view = plane(len(phi)) if view is None else view
-            weights, state = step.weights, [phi @ view, step.beta, step.hopped]
+            step = method.learn_task(episode.X, episode.y)
+            weights = step.weights
+            if view is None:
+                view = plane(weights.size)
+            path.append(np.asarray(method.phi).ravel() @ view)
+            betas.append(step.beta)
+            hops.append(step.hopped)
         else:
-            weights, state = method(episode), []
-        rows.append((judge(weights, episode), episode.environment, episode.changed, *state))
+            weights = method(episode)
+        losses.append(judge(weights, episode))
+        environments.append(episode.environment)
+        changes.append(episode.changed)
         report(1)
-    return Trace(*map(np.array, zip(*rows, strict=True)))
+    trace = Trace(np.array(losses), np.array(environments), np.array(changes))
+    if isinstance(method, DCML):
+        return trace._replace(path=np.array(path), betas=np.array(betas), hops=np.array(hops))
+    return trace
 
 
 def plane(size: int) -> np.ndarray:
     """The first two coordinates of a small phi, and a fixed random view of a large one."""
-    return np.eye(size, 2) if size <= 20 else np.linalg.qr(np.random.default_rng(0).normal(size=(size, 2)))[0]
+    if size <= _SMALL_PHI:
+        return np.eye(size, 2)
+    return np.linalg.qr(np.random.default_rng(0).normal(size=(size, 2))).Q

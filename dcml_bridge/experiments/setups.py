@@ -12,18 +12,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dcml_bridge import BOCPD, DCML, Boundaries, GibbsLearner, RLMLearner, SGDLearner, SGLDLearner, Window
 from dcml_bridge.experiments import streams
 from dcml_bridge.experiments.runs import Judge, Trace, distance, error_rate, follow, least_squares
-from dcml_bridge.learners.descent import SGDLearner, SGLDLearner
-from dcml_bridge.learners.gibbs import GibbsLearner
-from dcml_bridge.learners.rlm import RLMLearner
-from dcml_bridge.meta.dcml import DCML
-from dcml_bridge.meta.detectors import BOCPD, Boundaries, Window
 from samplers.toolkit import as_choice
 
 LEARNERS = {"gibbs": GibbsLearner, "rlm": RLMLearner, "sgd": SGDLearner, "sgld": SGLDLearner}
 METHODS = ("alone", "default", "paper-true", "paper-none", "paper-window", "paper-bocpd")
-_PILOT_TASKS = 200
+_AUTHORS_WINDOW = 10
+
+# The pilot's length and what it tries were set by hand.
+_MOST_PILOT_TASKS = 200
+_TASKS_PER_PILOT_TASK = 5
+_STRENGTHS_ALONE = (100.0, 300.0, 1000.0, 3000.0)
+# gamma0 and rho, as shares of the rate that takes phi all the way to w.
+_GAMMA0_SHARES = (0.03, 0.2, 1.0)
+_RHO_SHARES = (0.2, 1.0)
 
 
 class Setup(NamedTuple):
@@ -43,33 +47,57 @@ def base_learner(name: str, loss: str = "squared", **options: dict[str, Any]) ->
 
 
 def synthetic(learner: str) -> Setup:
-    base, constants = base_learner(learner, sgd={"steps": 2}, sgld={"steps": 2}), {"lipschitz": 30.0, "growth": 2.0}
-    return Setup(streams.synthetic, base, distance, "excess risk", constants | {"diameter": 5.0}, 100, 2, 0.8)
+    """With the authors' constants."""
+    return Setup(
+        stream=streams.synthetic,
+        base=base_learner(learner, sgd={"steps": 2}, sgld={"steps": 2}),
+        judge=distance,
+        measure="excess risk",
+        constants={"lipschitz": 30.0, "growth": 2.0, "diameter": 5.0},
+        rows=100,
+        weights=2,
+        kappa_rho=0.8,
+    )
 
 
 def few_shot(learner: str) -> Setup:
-    constants = {"lipschitz": 4.0, "growth": 0.2, "diameter": 12.0}
-    return Setup(streams.few_shot, base_learner(learner), distance, "squared distance to the truth", constants, 50, 10)
+    """The growth is the risk's curvature, 2 X'X/m. The other constants were set by hand."""
+    return Setup(
+        stream=streams.few_shot,
+        base=base_learner(learner),
+        judge=distance,
+        measure="squared distance to the truth",
+        constants={"lipschitz": 4.0, "growth": 0.2, "diameter": 12.0},
+        rows=50,
+        weights=10,
+    )
 
 
 def images(learner: str, folder: Path) -> Setup:
-    base, constants = (
-        base_learner(learner, "softmax", gibbs={"draws": 200}),
-        {"lipschitz": math.sqrt(2), "growth": 0.01},
+    """On rows of unit length the softmax loss is sqrt(2)-Lipschitz. The other constants were set by hand."""
+    base = base_learner(learner, "softmax", gibbs={"draws": 200})
+    return Setup(
+        stream=partial(streams.images, streams.read_images(folder)),
+        base=base,
+        judge=error_rate,
+        measure="error rate",
+        constants={"lipschitz": math.sqrt(2), "growth": 0.01, "diameter": 60.0},
+        rows=50,
+        weights=1960,
     )
-    stream = partial(streams.images, streams.read_images(folder))
-    return Setup(stream, base, error_rate, "error rate", constants | {"diameter": 60.0}, 50, 1960)
 
 
 def run_method(setup: Setup, method: str, tasks: int, p: float, seed: int, report: Callable[[float], None]) -> Trace:
-    contenders, pilot = (
-        _contenders(setup, method, seed),
-        partial(setup.stream, min(_PILOT_TASKS, 1 + tasks // 5), p, seed + 1),
-    )
+    pilot_tasks = min(_MOST_PILOT_TASKS, 1 + tasks // _TASKS_PER_PILOT_TASK)
+    pilot = partial(setup.stream, pilot_tasks, p, seed + 1)
     stream = partial(setup.stream, tasks, p, seed)
-    if len(contenders) > 1:
-        contenders.sort(key=lambda make: follow(make(pilot), pilot(), setup.judge).losses.mean())
-    return follow(contenders[0](stream), stream(), setup.judge, report)
+
+    def pilot_loss(make: Callable[[Any], Any]) -> float:
+        return follow(make(pilot), pilot(), setup.judge).losses.mean()
+
+    contenders = _contenders(setup, method, seed)
+    make_best = min(contenders, key=pilot_loss) if len(contenders) > 1 else contenders[0]
+    return follow(make_best(stream), stream(), setup.judge, report)
 
 
 def _contenders(setup: Setup, method: str, seed: int) -> list[Callable[[Any], Any]]:
@@ -79,23 +107,33 @@ def _contenders(setup: Setup, method: str, seed: int) -> list[Callable[[Any], An
     if method == "alone" and setup.judge is distance:
         return [lambda stream: least_squares]
     if method == "alone":
-        return [partial(_alone, setup.base, strength, seed) for strength in (100.0, 300.0, 1000.0, 3000.0)]
-    lipschitz, growth, diameter = setup.constants.values()
+        return [partial(_alone, setup.base, strength, seed) for strength in _STRENGTHS_ALONE]
+    lipschitz = setup.constants["lipschitz"]
+    growth = setup.constants["growth"]
+    diameter = setup.constants["diameter"]
     kappa = setup.base.constants(setup.rows, setup.weights, lipschitz, growth).kappa
     if setup.kappa_rho is not None:
         return [partial(_paper, setup, method, seed, None, setup.kappa_rho / kappa)]
     whole_way = diameter / (kappa * math.sqrt(2 * growth))  # about the rate that takes phi all the way to w
-    shares = product((0.03, 0.2, 1.0), (1.0,) if method == "paper-none" else (0.2, 1.0))
-    return [partial(_paper, setup, method, seed, first * whole_way, hop * whole_way) for first, hop in shares]
+    rho_shares = (1.0,) if method == "paper-none" else _RHO_SHARES  # with no detector, rho is never used
+    return [
+        partial(_paper, setup, method, seed, gamma0_share * whole_way, rho_share * whole_way)
+        for gamma0_share, rho_share in product(_GAMMA0_SHARES, rho_shares)
+    ]
 
 
 def _alone(base: Any, strength: float, seed: int, stream: Any) -> Callable[[streams.Episode], np.ndarray]:
     rng = np.random.default_rng(seed)
-    return lambda e: base.learn(e.X, e.y, np.zeros((e.X.shape[1], e.y.max() + 1)), strength, rng=rng)
+
+    def learn(episode: streams.Episode) -> np.ndarray:
+        phi = np.zeros((episode.X.shape[1], episode.y.max() + 1))
+        return base.learn(episode.X, episode.y, phi, strength, rng=rng)
+
+    return learn
 
 
 def _paper(setup: Setup, method: str, seed: int, gamma0: float | None, rho: float, stream: Any) -> DCML:
-    detector: Any = {"paper-window": Window(10), "paper-bocpd": BOCPD()}.get(method)
+    detector: Any = {"paper-window": Window(_AUTHORS_WINDOW), "paper-bocpd": BOCPD()}.get(method)
     if method == "paper-true":
         detector = Boundaries([t for t, episode in enumerate(stream()) if episode.changed])
     return DCML.from_paper(setup.base, **setup.constants, rho=rho, gamma0=gamma0, detector=detector, rng=seed)

@@ -1,12 +1,14 @@
-"""What the base learners share, and what a user's own must have."""
+"""The interface of a base learner: the poster's w_t = A(u_t, S_t)."""
 
-from typing import Any, NamedTuple
+import math
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dcml_bridge.learners.losses import ModelLoss
+from dcml_bridge.learners.losses import LinearLoss
 from ewa.blas import one_blas_thread
+from ewa.storage.own_parts import OwnParts
 from samplers.toolkit import Seed, as_array, as_generator, as_positive
 
 
@@ -22,6 +24,14 @@ class Constants(NamedTuple):
     rate: float | None = None
 
 
+class Rows(NamedTuple):
+    """A task's checked rows, which no caller holds, and the shape of the weights that they call for."""
+
+    X: np.ndarray
+    y: np.ndarray
+    shape: tuple[int, ...]
+
+
 class Task(NamedTuple):
     """A task's rows, with what the meta-learner chose for it."""
 
@@ -33,12 +43,14 @@ class Task(NamedTuple):
 
 
 class BaseLearner:
-    """`loss` is "squared", "logistic" (labels -1 and 1), "softmax" (labels from 0), or any loss that `samplers.Loss`
-    takes, such as your own function of (prediction, y), whose `gradient` is its derivative in the prediction.
+    """What the meta-learner asks of a base learner, which keeps nothing from one task to the next.
+
+    A new one sets `saved_as` to its exported name, and writes `checked_rows`, `solve_task` and `constants`. The other
+    methods have defaults. `LinearLearner` supplies what the learners of X @ w share.
     """
 
-    def __init__(self, loss: Any = "squared", *, gradient: Any = None, classes: int | None = None) -> None:
-        self._loss = ModelLoss(loss, gradient, classes)
+    saved_as: ClassVar[str]
+    linear_loss: LinearLoss | None = None  # if the model is X @ w. The default rule reads its evidence
 
     def learn(
         self,
@@ -55,52 +67,47 @@ class BaseLearner:
         `rate` is the lambda of a learner that draws; by default, the number of rows.
         """
         with one_blas_thread():
-            return self._learn(self._task(X, y, phi, strength, rate), as_generator(rng))
+            return self.solve_task(self._checked_task(X, y, phi, strength, rate), as_generator(rng))
+
+    def checked_rows(self, X: ArrayLike, y: ArrayLike, shape: tuple[int, ...] | None) -> Rows:
+        """Copies of a task's rows, or a refusal. `shape` is that of phi, once there is one."""
+        raise NotImplementedError
+
+    def solve_task(self, task: Task, rng: np.random.Generator) -> np.ndarray:
+        """New weights of phi's shape. The task's arrays must be left as they are."""
+        raise NotImplementedError
 
     def constants(self, rows: int, weights: int, lipschitz: float, growth: float) -> Constants:
         """For L-Lipschitz losses whose risk has this quadratic growth."""
         raise NotImplementedError
 
-    def _task(self, X: ArrayLike, y: ArrayLike, phi: ArrayLike, strength: float, rate: float | None) -> Task:
-        phi = as_array("phi", phi, (None,) * min(max(np.ndim(phi), 1), 2))
-        X, y, _ = self._loss.checked(X, y, phi.shape)
-        return Task(X, y, phi, as_positive("strength", strength), as_positive("rate", len(X) if rate is None else rate))
+    def first_phi(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Where the poster's update starts, unless it was given a phi."""
+        return np.zeros(shape)
 
-    def _learn(self, task: Task, rng: np.random.Generator) -> np.ndarray:
+    def largest_strength(self, X: np.ndarray, curvature: float) -> float:
+        """Beyond it the learner is unstable on a loss of about this curvature in the prediction."""
+        return math.inf
+
+    def saved_state(self, parts: OwnParts) -> dict[str, Any]:
+        """By default a file only names the learner, and `load` is given it again as `base`.
+
+        A learner that can be rebuilt returns a plain state with {"kind": saved_as}, and writes `from_saved_state`.
+        """
+        return parts.refer("base", self)
+
+    @classmethod
+    def from_saved_state(cls, state: dict[str, Any], parts: OwnParts) -> "BaseLearner":
         raise NotImplementedError
 
-    def _largest_strength(self, X: np.ndarray, curvature: float) -> float:
-        """Beyond it the learner is unstable on a loss of about this curvature in the prediction."""
-        return np.inf
+    def _checked_task(self, X: ArrayLike, y: ArrayLike, phi: ArrayLike, strength: float, rate: float | None) -> Task:
+        phi = as_phi(phi)
+        rows = self.checked_rows(X, y, phi.shape)
+        strength = as_positive("strength", strength)
+        rate = as_positive("rate", len(rows.X) if rate is None else rate)
+        return Task(rows.X, rows.y, phi, strength, rate)
 
 
-class OwnLearner(BaseLearner):
-    """The user's: `learn(X, y, phi, strength, rng)` returns weights. It may name its `loss` and `classes`.
-
-    `DCML.from_paper` also needs `constants(rows, weights, lipschitz, growth)`, which returns (kappa, F).
-    """
-
-    def __init__(self, source: Any) -> None:
-        if not callable(getattr(source, "learn", None)):
-            raise TypeError(f"a base learner needs the method learn(X, y, phi, strength, rng); {source!r} has none")
-        super().__init__(getattr(source, "loss", "squared"), classes=getattr(source, "classes", None))
-        self.source = source
-
-    def constants(self, rows: int, weights: int, lipschitz: float, growth: float) -> Constants:
-        kappa, floor = self.source.constants(rows, weights, lipschitz, growth)[:2]
-        return Constants(as_positive("the learner's kappa", kappa), as_positive("the learner's F", floor, zero=True))
-
-    def _learn(self, task: Task, rng: np.random.Generator) -> np.ndarray:
-        return self.source.learn(task.X.copy(), task.y.copy(), task.phi.copy(), task.strength, rng=rng)
-
-
-def as_base_learner(base: Any) -> BaseLearner:
-    built_in = isinstance(base, BaseLearner) and type(base).__module__.startswith("dcml_bridge.")
-    return base if built_in else OwnLearner(base)
-
-
-def in_row_space(task: Task) -> tuple[Task, np.ndarray]:
-    """The task in an orthonormal basis (features, rank) of its rows' span, outside which the loss is flat."""
-    rows, features = task.X.shape
-    basis = np.linalg.qr(task.X.T)[0] if rows < features else np.eye(features)
-    return task._replace(X=task.X @ basis, phi=basis.T @ task.phi), basis
+def as_phi(phi: ArrayLike) -> np.ndarray:
+    """A checked copy, which is a vector or a matrix."""
+    return as_array("phi", phi, (None, None) if np.ndim(phi) >= 2 else (None,))

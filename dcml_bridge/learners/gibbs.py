@@ -6,13 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dcml_bridge.learners.base import BaseLearner, Constants, Task, in_row_space
+from dcml_bridge.learners.base import Constants, Task
+from dcml_bridge.learners.linear import LinearLearner, in_row_space
 from dcml_bridge.learners.rlm import regularised_fit
 from samplers import Gaussian, GibbsPosterior
 from samplers.toolkit import as_choice, as_count, as_positive
 
+# All set by hand. The warm-up is as long as the run, within these bounds; a single draw is the last of a short run.
+_LEAST_WARMUP = 100
+_MOST_WARMUP = 400
+_RUN_FOR_ONE_DRAW = 10
 
-class GibbsLearner(BaseLearner):
+
+class GibbsLearner(LinearLearner):
     """Draws from exp(-lambda L_S(w)) N(phi, sigma^2 I), where strength = lambda sigma^2.
 
     `output` is the "mean" of `draws` draws, or one "draw". `scale` fixes sigma, which the meta-learner otherwise
@@ -22,6 +28,8 @@ class GibbsLearner(BaseLearner):
     >>> float(posterior.sample(rng=0).values.mean().round(1))
     2.0
     """
+
+    saved_as = "GibbsLearner"
 
     def __init__(
         self,
@@ -35,7 +43,8 @@ class GibbsLearner(BaseLearner):
         classes: int | None = None,
     ) -> None:
         super().__init__(loss, gradient=gradient, classes=classes)
-        self.output, self.draws = as_choice("output", output, ("mean", "draw")), as_count("draws", draws)
+        self.output = as_choice("output", output, ("mean", "draw"))
+        self.draws = as_count("draws", draws)
         self.scale = None if scale is None else as_positive("scale", scale)
         self.sub_gaussian = as_positive("sub_gaussian", sub_gaussian)
 
@@ -43,32 +52,41 @@ class GibbsLearner(BaseLearner):
         self, X: ArrayLike, y: ArrayLike, phi: ArrayLike, strength: float, *, rate: float | None = None
     ) -> GibbsPosterior:
         """The law that `learn` draws from, over the flattened weights. Its draws go to ArviZ."""
-        return self._posterior(self._task(X, y, phi, strength, rate))
+        return self._posterior(self._checked_task(X, y, phi, strength, rate))
 
     def constants(self, rows: int, weights: int, lipschitz: float, growth: float) -> Constants:
-        scale = self.scale or (rows * weights) ** -0.25 / math.sqrt(lipschitz)
-        kappa = self.sub_gaussian / (scale * math.sqrt(growth * rows))
-        return Constants(kappa, lipschitz * scale * math.sqrt(weights), scale=scale)
+        """kappa^2 = s^2/(alpha m sigma^2) and F = L sigma sqrt(d), for m rows and d weights."""
+        sigma = self.scale or (rows * weights) ** -0.25 / math.sqrt(lipschitz)
+        kappa = self.sub_gaussian / (sigma * math.sqrt(growth * rows))
+        return Constants(kappa, floor=lipschitz * sigma * math.sqrt(weights), scale=sigma)
+
+    def solve_task(self, task: Task, rng: np.random.Generator) -> np.ndarray:
+        """Outside the rows' span the posterior is the prior, so only the span is sampled."""
+        inner, basis = in_row_space(task)
+        if self.output == "mean":
+            inside = self._sample(inner, self.draws, rng).mean(axis=0)
+            outside = task.phi
+        else:
+            inside = self._sample(inner, _RUN_FOR_ONE_DRAW, rng)[-1]
+            outside = self._prior(task).sample(rng=rng).reshape(task.phi.shape)
+        return outside + basis @ (inside.reshape(inner.phi.shape) - basis.T @ outside)
+
+    def saved_settings(self) -> dict[str, Any]:
+        return {"output": self.output, "draws": self.draws, "scale": self.scale, "sub_gaussian": self.sub_gaussian}
 
     def _sigma(self, task: Task) -> float:
         return self.scale or math.sqrt(task.strength / task.rate)
 
-    def _posterior(self, task: Task) -> GibbsPosterior:
-        sigma = self._sigma(task)
-        loss = self._loss.for_sampler(task.X, task.y)
-        return GibbsPosterior(Gaussian(task.phi.ravel(), sigma), rate=task.strength / sigma**2, **loss)
+    def _prior(self, task: Task) -> Gaussian:
+        return Gaussian(task.phi.ravel(), self._sigma(task))
 
-    def _learn(self, task: Task, rng: np.random.Generator) -> np.ndarray:
-        """Outside the rows' span the posterior is the prior, so only the span is sampled."""
-        inner, basis = in_row_space(task)
-        start = None if self._loss.name == "squared" else regularised_fit(self._loss, inner).ravel()
-        count, warmup = self.draws if self.output == "mean" else 10, min(max(self.draws, 100), 400)
-        values = self._posterior(inner).sample(count, chains=1, init=start, warmup=warmup, rng=rng, threads=1).values[0]
-        if self.output == "mean":
-            w, inside = task.phi, values.mean(axis=0)
-        else:
-            w, inside = (
-                Gaussian(task.phi.ravel(), self._sigma(task)).sample(rng=rng).reshape(task.phi.shape),
-                values[-1],
-            )
-        return w + basis @ (inside.reshape(inner.phi.shape) - basis.T @ w)
+    def _posterior(self, task: Task) -> GibbsPosterior:
+        rate = task.strength / self._sigma(task) ** 2
+        return GibbsPosterior(self._prior(task), rate=rate, **self.linear_loss.for_sampler(task.X, task.y))
+
+    def _sample(self, task: Task, count: int, rng: np.random.Generator) -> np.ndarray:
+        """One chain (count, weights). It starts at the mode, unless the law is Gaussian and is drawn exactly."""
+        mode = None if self.linear_loss.is_squared else regularised_fit(self.linear_loss, task).ravel()
+        warmup = min(max(self.draws, _LEAST_WARMUP), _MOST_WARMUP)
+        draws = self._posterior(task).sample(count, chains=1, init=mode, warmup=warmup, rng=rng, threads=1)
+        return draws.values[0]

@@ -1,111 +1,113 @@
-"""The loss of a linear model X @ w: a `samplers.Loss`, summed over the columns of y, or the softmax."""
+"""The loss of a linear model X @ w. The weights are (features,), or (features, k) for k classes or k columns of y."""
 
-import math
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from ewa.storage.errors import ModelFileError
+from ewa.storage.own_parts import OwnParts
 from samplers import EmpiricalRisk, Loss, QuadraticLoss
-from samplers.toolkit import as_array, as_count, as_loss, kernel, lean_kernel
+from samplers.toolkit import as_loss
 
 MAX_WEIGHTS = 100_000
 
 
-@lean_kernel
-def _softmax(scores: np.ndarray, labels: np.ndarray) -> float:
-    """The summed loss log sum_k exp(scores_k) - scores_label. The scores (m, classes) become its slopes."""
-    loss = 0.0
-    for i in range(len(scores)):
-        row, top, mass = scores[i], -math.inf, 0.0
-        for score in row:
-            top = max(top, score)
-        loss += top - row[labels[i]]
-        for k in range(len(row)):
-            row[k] = math.exp(row[k] - top)
-            mass += row[k]
-        for k in range(len(row)):
-            row[k] = row[k] / mass - (k == labels[i])
-        loss += math.log(mass)
-    return loss
+class LinearLoss(ABC):
+    name: str
+    classes: int | None = None
+    classifies: bool  # y holds labels, so there is no noise to learn
+    is_log_odds: bool  # the predictions are log odds, so the loss's curvature is p (1 - p)
+    is_squared = False
+    idle_outputs = 0  # directions among the outputs along which the loss is flat
 
+    @abstractmethod
+    def checked_labels(self, y: np.ndarray, shape: tuple[int, ...] | None) -> tuple[np.ndarray, tuple[int, ...]]:
+        """y as this loss takes it, and the shape of one row's prediction. `shape` is that of phi, if known."""
 
-@kernel
-def _softmax_risk(x: np.ndarray, data: tuple[np.ndarray, np.ndarray]) -> float:
-    X, labels = data
-    return _softmax(np.dot(X, x.reshape(X.shape[1], -1)), labels) / len(X)
+    @abstractmethod
+    def sums_and_slopes(self, predictions: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For several models' predictions (models, rows, ...): each one's summed loss, and its slopes in them."""
 
-
-@kernel
-def _softmax_gradient(x: np.ndarray, data: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    X, labels = data
-    slopes = np.dot(X, x.reshape(X.shape[1], -1))
-    _softmax(slopes, labels)
-    return np.dot(X.T, slopes).ravel() / len(X)
-
-
-class ModelLoss:
-    """Weights are (features,), or (features, k) for k classes or for a squared loss on k columns of y."""
-
-    def __init__(self, loss: Any, gradient: Any = None, classes: int | None = None) -> None:
-        softmax = isinstance(loss, str) and loss == "softmax"
-        if gradient is not None and (not callable(loss) or isinstance(loss, Loss)):
-            raise ValueError("gradient goes with a loss that is your own function of (prediction, y)")
-        if classes is not None and not softmax:
-            raise ValueError("classes goes with loss='softmax'")
-        try:
-            self.pointwise = None if softmax else as_loss(loss) if gradient is None else Loss(loss, derivative=gradient)
-        except ValueError as error:
-            raise ValueError(str(error).replace("one of ", "one of 'softmax', ")) from None
-        self.name = "softmax" if self.pointwise is None else self.pointwise.name
-        self.classes = None if classes is None else as_count("classes", classes, 2, MAX_WEIGHTS)
-        self.classifies = self.name in ("softmax", "logistic", "hinge")
-
-    def checked(
-        self, X: ArrayLike, y: ArrayLike, shape: tuple[int, ...] | None
-    ) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
-        """A task's arrays, and the shape of its weights, which must be `shape` if that is known."""
-        X = as_array("X", X, (None, shape[0] if shape else None))
-        columns = () if self.name != "squared" else shape[1:] if shape else (None,) * (np.ndim(y) == 2)
-        y = as_array("y", y, (len(X), *columns))
-        if max(np.abs(X).max(), np.abs(y).max()) > 1e100:
-            raise ValueError("X and y must stay below 1e100, or their squares overflow: rescale them")
-        if self.pointwise is not None:
-            self.pointwise.check_labels(y)
-            found = (X.shape[1], *y.shape[1:])
-        else:
-            classes = shape[-1] if shape else self.classes or max(int(y.max()) + 1, 2)
-            if (wrong := np.flatnonzero((y < 0) | (y >= classes) | (y % 1 != 0))).size:
-                raise ValueError(
-                    f"the softmax loss takes the labels 0 to {classes - 1}, but y[{wrong[0]}] is {y[wrong[0]]:g}. "
-                    "If the first task lacks a class, give their number as classes="
-                )
-            found, y = (X.shape[1], classes), y.astype(np.int64)
-        as_count("the number of weights", math.prod(found), 1, MAX_WEIGHTS)
-        if shape and shape != found:
-            raise ValueError(f"phi has the shape {shape}, but this task's weights have the shape {found}")
-        return X, y, found
-
-    def terms(self, predictions: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For several models' predictions (models, m, ...): each one's summed loss, and the slopes."""
-        if self.pointwise is None:
-            slopes = np.array(predictions, order="C")
-            return np.array([_softmax(scores, y) for scores in slopes]), slopes
-        y = y.reshape(predictions.shape[1:])
-        return self.pointwise(predictions, y).reshape(len(predictions), -1).sum(axis=1), self.pointwise.derivative(
-            predictions, y
-        )
-
-    def risk(self, w: np.ndarray, X: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
-        """L_S(w), the mean loss, and its gradient."""
-        (loss,), (slopes,) = self.terms((X @ w)[None], y)
-        return loss / len(X), X.T @ slopes / len(X)
-
+    @abstractmethod
     def for_sampler(self, X: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         """L_S of the flattened weights, as arguments of `GibbsPosterior`."""
-        if self.pointwise is None:
-            return {"loss": _softmax_risk, "gradient": _softmax_gradient, "data": (np.ascontiguousarray(X), y)}
+
+    @abstractmethod
+    def saved_state(self, parts: OwnParts) -> dict[str, Any]:
+        """What `loss_arguments` reads."""
+
+    def risk_and_gradient(self, w: np.ndarray, X: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        """L_S(w), the mean loss, and its gradient."""
+        sums, slopes = self.sums_and_slopes((X @ w)[None], y)
+        return sums[0] / len(X), X.T @ slopes[0] / len(X)
+
+
+class PointwiseLoss(LinearLoss):
+    """A `samplers.Loss`, summed over the columns of y."""
+
+    def __init__(self, loss: Any, gradient: Any = None) -> None:
+        try:
+            self._loss = as_loss(loss) if gradient is None else Loss(loss, derivative=gradient)
+        except ValueError as error:
+            raise ValueError(str(error).replace("one of ", "one of 'softmax', ")) from None
+        self._given = loss
+        self._gradient = gradient
+        self.name = self._loss.name
+        self.classifies = self.name in ("logistic", "hinge")
+        self.is_log_odds = self.name == "logistic"
+        self.is_squared = self.name == "squared"
+
+        kind = type(self._loss)
+        overridden = kind.__call__ is not Loss.__call__ or kind.derivative is not Loss.derivative
+        self._is_own = overridden or self.name == "custom"
+        # A `Loss` hands a function copies, and copies what it returns. An overriding method needs the same care.
+        self._guarded = Loss(self._loss.__call__, derivative=self._loss.derivative) if overridden else self._loss
+
+    def checked_labels(self, y: np.ndarray, shape: tuple[int, ...] | None) -> tuple[np.ndarray, tuple[int, ...]]:
+        self._loss.check_labels(y.copy())
+        return y, y.shape[1:]
+
+    def sums_and_slopes(self, predictions: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        y = y.reshape(predictions.shape[1:])
+        losses = self._guarded(predictions, y).reshape(len(predictions), -1)
+        return losses.sum(axis=1), self._guarded.derivative(predictions, y)
+
+    def for_sampler(self, X: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         if y.ndim == 1:
-            return {"loss": EmpiricalRisk(X, y, self.pointwise)}
-        A, b = np.kron(X.T @ X, np.eye(y.shape[1])), (X.T @ y).ravel()
-        return {"loss": QuadraticLoss(2 * A / len(X), 2 * b / len(X), (y**2).sum() / len(X))}
+            return {"loss": EmpiricalRisk(X, y, self._guarded if self.name == "custom" else self._loss)}
+        gram = np.kron(X.T @ X, np.eye(y.shape[1]))
+        moments = (X.T @ y).ravel()
+        return {"loss": QuadraticLoss(2 * gram / len(X), 2 * moments / len(X), (y**2).sum() / len(X))}
+
+    def saved_state(self, parts: OwnParts) -> dict[str, Any]:
+        if not self._is_own:
+            return {"name": self.name, "parameter": self._loss.parameter}
+        return {
+            "name": "own",
+            "function": parts.refer("loss", self._given),
+            "gradient": None if self._gradient is None else parts.refer("gradient", self._gradient),
+            "was_loss_object": isinstance(self._given, Loss),
+        }
+
+
+def loss_arguments(state: dict[str, Any], parts: OwnParts) -> dict[str, Any]:
+    """The `loss`, `gradient` and `classes` that give a learner the saved loss."""
+    if state["name"] == "softmax":
+        return {"loss": "softmax", "classes": state["classes"]}
+    if state["name"] != "own":
+        return {"loss": Loss(state["name"], state["parameter"])}
+    loss = parts.find(state["function"])
+    if isinstance(loss, Loss):  # it brings its own derivative
+        return {"loss": loss}
+    if state["gradient"] is not None:
+        return {"loss": loss, "gradient": parts.find(state["gradient"])}
+    return {"loss": loss, "gradient": _gradient_if_given(parts) if state["was_loss_object"] else None}
+
+
+def _gradient_if_given(parts: OwnParts) -> Any:
+    """A `Loss(function, derivative=...)` may come back to `load` as its two functions."""
+    try:
+        return parts.find(OwnParts().refer("gradient", None))
+    except ModelFileError:
+        return None

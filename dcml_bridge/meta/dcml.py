@@ -1,20 +1,32 @@
 """The meta-learner's loop. For each task, a rule hands the base learner phi and a strength, and then updates itself."""
 
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dcml_bridge.learners.base import Task, as_base_learner
-from dcml_bridge.meta.detectors import as_detector
-from dcml_bridge.meta.memory import MemoryRule
-from dcml_bridge.meta.poster import PosterRule
-from dcml_bridge.meta.steps import Step
+from dcml_bridge.learners.own import as_base_learner, restored_base
+from dcml_bridge.meta.default.rule import DefaultRule
+from dcml_bridge.meta.poster.rule import PosterRule
+from dcml_bridge.meta.steps import Rule, Step
 from ewa.blas import one_blas_thread
-from samplers.toolkit import Seed, as_array, as_count, as_generator, as_positive
+from ewa.storage.own_parts import OwnParts
+from samplers.toolkit import Seed, as_count, as_generator
 
-MAX_MEMORY = 1000
+_SEEDS = 2**62
+_RULES: dict[str, type[Rule]] = {"default": DefaultRule, "poster": PosterRule}
+
+
+class _Progress(NamedTuple):
+    """All that a task changes. It is replaced whole, and nothing in it is ever changed in place.
+
+    So a task is learned wholly or not at all, another thread reads a whole state, and `copy.copy` is a snapshot.
+    """
+
+    rule: Rule
+    tasks_seen: int
 
 
 class DCML:
@@ -31,9 +43,10 @@ class DCML:
     """
 
     def __init__(self, base: Any, *, memory: int = 8, rng: Seed = None) -> None:
-        self.base, self._learner = base, as_base_learner(base)
-        self._rule: MemoryRule | PosterRule = MemoryRule(as_count("memory", memory, 0, MAX_MEMORY))
-        self._seed, self.tasks_seen = int(as_generator(rng).integers(2**62)), 0
+        self.base = base
+        self._learner = as_base_learner(base)
+        self._progress = _Progress(DefaultRule.start(memory), tasks_seen=0)
+        self._seed = int(as_generator(rng).integers(_SEEDS))
 
     @classmethod
     def from_paper(
@@ -59,42 +72,75 @@ class DCML:
         meta = cls(base, rng=rng)
         if not callable(getattr(base, "constants", None)):
             raise TypeError("from_paper needs a base learner with constants(rows, weights, lipschitz, growth)")
-        numbers = {"lipschitz": lipschitz, "growth": growth, "diameter": diameter, "rho": rho, "eps0": eps0}
-        meta._rule = PosterRule(
-            **{name: as_positive(name, value) for name, value in numbers.items()},  # type: ignore[arg-type]
-            gamma0=None if gamma0 is None else as_positive("gamma0", gamma0),
-            detector=as_detector(detector),
-            phi=None if phi is None else as_array("phi", phi, (None,) * min(max(np.ndim(phi), 1), 2)),
-            beta=None if beta is None else as_positive("beta", beta),
+        rule = PosterRule.start(
+            lipschitz=lipschitz,
+            growth=growth,
+            diameter=diameter,
+            rho=rho,
+            eps0=eps0,
+            gamma0=gamma0,
+            detector=detector,
+            phi=phi,
+            beta=beta,
         )
+        meta._progress = _Progress(rule, tasks_seen=0)
         return meta
 
     @property
     def phi(self) -> np.ndarray | None:
         """The centre of the present environment; None before the first task, unless it was given."""
-        return None if self._rule.phi is None else self._rule.phi.copy()
+        phi = self._progress.rule.phi
+        return None if phi is None else phi.copy()
 
     @property
     def beta(self) -> float | None:
         """The poster's beta; under the default rule, the last task's strength."""
-        return self._rule.beta
+        return self._progress.rule.beta
+
+    @property
+    def tasks_seen(self) -> int:
+        return self._progress.tasks_seen
 
     def learn_task(self, X: ArrayLike, y: ArrayLike) -> Step:
-        """Learn one task. A task that is refused, or that fails, changes nothing."""
-        rule, rng = self._rule, np.random.default_rng([self._seed, self.tasks_seen])
-        X, y, shape = self._learner._loss.checked(X, y, None if rule.phi is None else rule.phi.shape)
-
-        def learn(phi: np.ndarray, strength: float, rate: float) -> np.ndarray:
-            weights = self._learner._learn(Task(X, y, phi, strength, rate), rng)
-            return as_array("the base learner's weights", weights, shape)
-
+        """Learn one task, wholly or not at all. A task that is refused, or that fails, changes nothing."""
+        rule, tasks_seen = self._progress
+        rows = self._learner.checked_rows(X, y, None if rule.phi is None else rule.phi.shape)
+        rng = np.random.default_rng([self._seed, tasks_seen])
         with one_blas_thread():
-            self._rule, step = rule.advance(self._learner, learn, X, y, shape)
-        self.tasks_seen += 1
+            next_rule, step = rule.advance(self._learner, rows, tasks_seen, rng)
+        self._progress = _Progress(next_rule, tasks_seen + 1)
         return step
 
     def save(self, path: str | Path) -> None:
         """Write the meta-learner for `dcml_bridge.load`. It holds no training rows."""
-        from dcml_bridge.storage import save
+        from ewa.storage.archive import write_model  # it imports pandas, which learning does not need
 
-        save(self, path)
+        rule, tasks_seen = self._progress
+        parts = OwnParts()
+        state = {
+            "base": self._learner.saved_state(parts),
+            "seed": self._seed,
+            "tasks_seen": tasks_seen,
+            "rule": rule.saved_state(parts),
+        }
+        write_model(path, "DCML", state)
+
+    @classmethod
+    def from_saved_state(cls, state: dict[str, Any], parts: OwnParts) -> "DCML":
+        """What `load` makes of a file's state."""
+        meta = cls(restored_base(state["base"], parts), rng=0)
+        rule = _RULES[state["rule"]["kind"]].from_saved_state(state["rule"], parts)
+        meta._seed = as_count("the seed", state["seed"], 0, _SEEDS)
+        meta._progress = _Progress(rule, as_count("tasks_seen", state["tasks_seen"], 0))
+        return meta
+
+
+def load(path: str | Path, *, base: Any = None, loss: Any = None, gradient: Any = None, detector: Any = None) -> DCML:
+    """Open a saved `DCML`. It goes on with the same bits as if it had never been saved.
+
+    Your own `base` learner, `loss`, `gradient` or `detector` is not stored: give it again.
+    """
+    from ewa.storage.archive import read_model  # it imports pandas, which learning does not need
+
+    parts = OwnParts(base=base, loss=loss, gradient=gradient, detector=detector)
+    return read_model(path, {"DCML": partial(DCML.from_saved_state, parts=parts)})

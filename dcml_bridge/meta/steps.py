@@ -1,12 +1,14 @@
 """What a rule and the meta-learner's loop hand each other."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-Learn = Callable[[np.ndarray, float, float], np.ndarray]  # the base learner on this task: (phi, strength, rate) -> w
+from dcml_bridge.learners.base import BaseLearner, Rows, Task
+from ewa.storage.arrays import Sizes
+from ewa.storage.own_parts import OwnParts
+from samplers.toolkit import as_array, as_positive
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +28,41 @@ class Step:
     strength: float
     rate: float
     gamma: float
-    _cost_function: Any = field(default=None, repr=False)
+
+
+class Rule(Protocol):
+    """A meta-learner's algorithm, at one moment. A rule never changes: a task gives the next one."""
+
+    @property
+    def phi(self) -> np.ndarray | None: ...
+
+    @property
+    def beta(self) -> float | None: ...
+
+    def advance(self, base: BaseLearner, rows: Rows, t: int, rng: np.random.Generator) -> tuple["Rule", Step]:
+        """Learn task t, counted from 0. The step goes to the user, so it shares no array with either rule."""
+
+    def saved_state(self, parts: OwnParts) -> dict[str, Any]: ...
+
+    @classmethod
+    def from_saved_state(cls, state: dict[str, Any], parts: OwnParts) -> "Rule": ...
+
+
+def task_weights(base: BaseLearner, task: Task, rng: np.random.Generator) -> np.ndarray:
+    """w_t = A(u_t, S_t), as a checked copy that the learner does not hold."""
+    return as_array("the base learner's weights", base.solve_task(task, rng), task.phi.shape)
 
 
 def towards(phi: np.ndarray, w: np.ndarray, share: float) -> np.ndarray:
     """Both rules move phi a share of the way to a task's weights."""
     return (1 - share) * phi + share * w
+
+
+def saved_phi_and_beta(rule: Rule) -> dict[str, Any]:
+    return {"shape": None if rule.phi is None else list(rule.phi.shape), "phi": rule.phi, "beta": rule.beta}
+
+
+def restored_phi_and_beta(state: dict[str, Any]) -> tuple[np.ndarray | None, float | None]:
+    phi = None if state["shape"] is None else Sizes().floats(state["phi"], *state["shape"])
+    beta = None if state["beta"] is None else as_positive("beta", state["beta"], zero=True)
+    return phi, beta

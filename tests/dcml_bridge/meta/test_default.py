@@ -4,16 +4,11 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-import dcml_bridge
 from dcml_bridge import BOCPD, DCML, GibbsLearner, RLMLearner, SGDLearner, SGLDLearner
 from dcml_bridge.experiments import runs, setups, streams
-from dcml_bridge.learners.losses import ModelLoss
-from dcml_bridge.meta.evidence import Bowls
-
-
-class Ridge:
-    def learn(self, X, y, phi, strength, rng):
-        return phi + np.linalg.solve(X.T @ X + len(X) / (2 * strength) * np.eye(len(phi)), X.T @ (y - X @ phi))
+from dcml_bridge.learners.losses import PointwiseLoss
+from dcml_bridge.meta.default.evidence import QuadraticApproximations
+from tests.dcml_bridge.parts import Ridge
 
 
 def share_of_alone(base, p, tasks=2000, unit=1.0):
@@ -44,11 +39,12 @@ def test_every_base_learner_gains(base):
 def test_the_evidence_is_a_gaussians(shape):
     rng = np.random.default_rng(0)
     X, y, phi = rng.normal(size=shape), rng.normal(size=shape[0]), rng.normal(size=shape[1])
-    bowls, spreads = Bowls(ModelLoss("squared"), X, y, phi[None, :, None]), np.array([[0.01, 1.0, 50.0]])
-    (misfit,), (complexity,), _ = bowls.evidence(spreads)
+    approximations = QuadraticApproximations(PointwiseLoss("squared"), X, y, phi[None, :, None])
+    spreads = np.array([[0.01, 1.0, 50.0]])
+    (evidence,) = approximations.evidences(spreads)
     expected = [multivariate_normal.logpdf(y, X @ phi, np.eye(len(y)) / 2 + s * X @ X.T) for s in spreads[0]]
-    np.testing.assert_allclose(-misfit - complexity - len(y) / 2 * np.log(np.pi), expected)
-    np.testing.assert_allclose(bowls.mode(0, 0.5)[:, 0], Ridge().learn(X, y, phi, 0.5 * len(y), None))
+    np.testing.assert_allclose(-evidence.misfit - evidence.complexity - len(y) / 2 * np.log(np.pi), expected)
+    np.testing.assert_allclose(approximations.mode(0, 0.5)[:, 0], Ridge().learn(X, y, phi, 0.5 * len(y), None))
 
 
 def test_an_environment_that_returns_is_known_at_once():
@@ -73,7 +69,7 @@ def test_the_memory_is_bounded():
     for episode in streams.few_shot(300, 0.3, 0):
         meta.learn_task(episode.X, episode.y)
         sizes.append(len(pickle.dumps(meta)))
-    assert len(meta._rule.known) == 3 and max(sizes) < 30_000
+    assert len(meta._progress.rule.memory.remembered) == 3 and max(sizes) < 30_000
 
 
 def test_awkward_tasks():
@@ -113,25 +109,3 @@ def test_a_bad_task_is_refused_and_changes_nothing(rule):
         with pytest.raises(ValueError, match=cause):
             meta.learn_task(*task)
     assert pickle.dumps(meta) == before
-
-
-@pytest.mark.parametrize("rule", METAS)
-@pytest.mark.parametrize("base", [GibbsLearner(output="draw"), SGLDLearner("huber", batch=9, rate=50.0)], ids=type)
-def test_a_saved_meta_learner_goes_on_with_the_same_bits(tmp_path, rule, base):
-    unbroken, meta = METAS[rule](base), METAS[rule](base)
-    for X, y, *_ in streams.few_shot(15, 0.3, 0):
-        meta.save(tmp_path / "m")
-        meta = dcml_bridge.load(tmp_path / "m")
-        np.testing.assert_array_equal(meta.learn_task(X, y).weights, unbroken.learn_task(X, y).weights)
-
-
-def test_your_own_parts_are_asked_for(tmp_path):
-    for base, parts in (
-        (Ridge(), {"base": Ridge()}),
-        (RLMLearner(np.hypot, gradient=np.add), {"loss": np.hypot, "gradient": np.add}),
-    ):
-        DCML(base).save(tmp_path / "m")
-        for role in parts:
-            with pytest.raises(ValueError, match=f"pass {role}="):
-                dcml_bridge.load(tmp_path / "m", **parts | {role: None})
-        assert type(dcml_bridge.load(tmp_path / "m", **parts).base) is type(base)

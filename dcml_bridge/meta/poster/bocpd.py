@@ -1,0 +1,161 @@
+"""Bayesian online change-point detection (Adams and MacKay 2007) on the tasks' weights.
+
+A *run* is a guess at when the present slot began. Within it the weights are N(mean, variance I), with a
+normal-inverse-gamma law of the two. A new run's prior is taken from all tasks so far, so units do not matter.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, logsumexp
+
+from ewa.storage.arrays import Sizes
+from samplers.toolkit import as_count, as_positive
+
+# All three were set by hand.
+_RUNS_KEPT = 32  # bounds the work for a task
+_PRIOR_SHAPE = 2.0  # of the inverse-gamma prior on a run's variance
+_LEAST_SPREAD = 4  # the prior variance of a new run's mean is at least this many times that within a run
+
+_LEAST_VARIANCE = 1e-200  # keeps the logarithm finite when two tasks have the same weights
+
+
+class Runs(NamedTuple):
+    """Arrays over the runs."""
+
+    starts: np.ndarray
+    log_weights: np.ndarray
+    means: np.ndarray  # (runs, weights)
+    counts: np.ndarray  # how many tasks each mean is worth
+    scatters: np.ndarray  # half the summed squares about the mean
+
+
+class Overall(NamedTuple):
+    """Of all tasks so far."""
+
+    last_weights: np.ndarray
+    mean: np.ndarray
+    spread: float  # a weight's variance about the mean
+    log_variance: float  # within a slot, from successive tasks: a mean of logarithms, which the changes hardly move
+
+    def after(self, task: int, w: np.ndarray) -> "Overall":
+        variance = max(float(np.mean((w - self.last_weights) ** 2)) / 2, _LEAST_VARIANCE)
+        spread = float(np.mean((w - self.mean) ** 2))
+        return Overall(
+            last_weights=w,
+            mean=self.mean + (w - self.mean) / (task + 1),
+            spread=self.spread + (spread - self.spread) / task,
+            log_variance=self.log_variance + (math.log(variance) - self.log_variance) / task,
+        )
+
+
+class BOCPDState(NamedTuple):
+    runs: Runs  # the likeliest first
+    overall: Overall
+    last_change: int
+
+    def saved_state(self) -> dict[str, Any]:
+        return {
+            "starts": self.runs.starts,
+            "log_weights": self.runs.log_weights,
+            "means": self.runs.means,
+            "counts": self.runs.counts,
+            "scatters": self.runs.scatters,
+            "last_weights": self.overall.last_weights,
+            "overall_mean": self.overall.mean,
+            "overall_spread": self.overall.spread,
+            "log_variance": self.overall.log_variance,
+            "last_change": self.last_change,
+        }
+
+    @classmethod
+    def from_saved_state(cls, state: dict[str, Any], sizes: Sizes) -> "BOCPDState":
+        runs = Runs(
+            starts=sizes.checked(state["starts"], np.int64, "runs"),
+            log_weights=sizes.floats(state["log_weights"], "runs"),
+            means=sizes.floats(state["means"], "runs", "weights"),
+            counts=sizes.floats(state["counts"], "runs"),
+            scatters=sizes.floats(state["scatters"], "runs"),
+        )
+        overall = Overall(
+            last_weights=sizes.floats(state["last_weights"], "weights"),
+            mean=sizes.floats(state["overall_mean"], "weights"),
+            spread=float(state["overall_spread"]),
+            log_variance=float(state["log_variance"]),
+        )
+        return cls(runs, overall, as_count("the last change", state["last_change"], 0))
+
+
+@dataclass(frozen=True)
+class BOCPD:
+    """Bayesian online change-point detection (Adams and MacKay 2007) on the tasks' weights.
+
+    A change is reported when the likeliest run starts after the last change. Only the likeliest runs are kept.
+    """
+
+    saved_as: ClassVar[str] = "BOCPD"
+    hazard: float = 0.05
+
+    def __post_init__(self) -> None:
+        if as_positive("hazard", self.hazard) >= 1:
+            raise ValueError(f"hazard must lie between 0 and 1, not {self.hazard}")
+
+    def detect(self, state: BOCPDState | None, task: int, weights: np.ndarray) -> tuple[bool, BOCPDState]:
+        w = weights.flatten()
+        if state is None:
+            return False, _first_state(w)
+        overall = state.overall.after(task, w)
+        variance = math.exp(overall.log_variance)
+
+        # Each run goes on, or a new one starts with this task.
+        new_count = variance / max(overall.spread, _LEAST_SPREAD * variance)
+        runs = Runs(
+            starts=np.append(state.runs.starts, task),
+            log_weights=np.append(state.runs.log_weights + math.log1p(-self.hazard), math.log(self.hazard)),
+            means=np.vstack([state.runs.means, state.overall.mean]),
+            counts=np.append(state.runs.counts, new_count),
+            scatters=np.append(state.runs.scatters, 0.0),
+        )
+        runs = _likeliest(_observed(runs, task, w, variance))
+        last_change = max(int(runs.starts[0]), state.last_change)
+        return last_change > state.last_change, BOCPDState(runs, overall, last_change)
+
+    def saved_settings(self) -> dict[str, Any]:
+        return {"hazard": self.hazard}
+
+
+def _first_state(w: np.ndarray) -> BOCPDState:
+    runs = Runs(
+        starts=np.zeros(1, np.int64), log_weights=np.zeros(1), means=w[None], counts=np.ones(1), scatters=np.zeros(1)
+    )
+    return BOCPDState(runs, Overall(last_weights=w, mean=w, spread=0.0, log_variance=0.0), last_change=0)
+
+
+def _observed(runs: Runs, task: int, w: np.ndarray, variance: float) -> Runs:
+    """Weigh each run by its Student-t predictive density of w, and add w to it."""
+    dim = len(w)
+    tasks_in_run = task - runs.starts - (runs.starts == 0)  # the very first task only placed its run's mean
+    shapes = _PRIOR_SHAPE + dim * tasks_in_run / 2
+    scales = _PRIOR_SHAPE * variance + runs.scatters
+    added_scatter = ((w - runs.means) ** 2).sum(axis=1) * runs.counts / (2 * (runs.counts + 1))
+    log_normaliser = gammaln(shapes + dim / 2) - gammaln(shapes) - dim / 2 * np.log(scales * (1 + 1 / runs.counts))
+    return Runs(
+        starts=runs.starts,
+        log_weights=runs.log_weights + log_normaliser - (shapes + dim / 2) * np.log1p(added_scatter / scales),
+        means=runs.means + (w - runs.means) / (runs.counts + 1)[:, None],
+        counts=runs.counts + 1,
+        scatters=runs.scatters + added_scatter,
+    )
+
+
+def _likeliest(runs: Runs) -> Runs:
+    kept = np.argsort(-runs.log_weights, kind="stable")[:_RUNS_KEPT]
+    return Runs(
+        starts=runs.starts[kept],
+        log_weights=runs.log_weights[kept] - logsumexp(runs.log_weights[kept]),
+        means=runs.means[kept],
+        counts=runs.counts[kept],
+        scatters=runs.scatters[kept],
+    )
