@@ -39,14 +39,14 @@ def run(
 ) -> None:
     """Learn a linear model for each task of a table. Each is judged on its second half, from its first."""
     with working():
-        from dcml_bridge.cli.table import run_table
+        from dcml_bridge.cli.table import refuse_to_replace, run_table
         from ewa.cli.inputs import new_schema
         from ewa.tables import read_table
 
+        refuse_to_replace(table, out)
         cells = read_table(table, missing=missing or (), decimal=decimal, dates=dates, encoding=encoding, sheet=sheet)
-        run_table(
-            cells, new_schema(cells, features, drop, target=target, task=task, kind=kind), learner, seed, out, as_json
-        )
+        schema = new_schema(cells, features, drop, target=target, task=task, kind=kind)
+        run_table(cells, schema, learner, seed, out, as_json)
 
 
 @app.command()
@@ -61,7 +61,8 @@ def synthetic(
 ) -> None:
     """The authors' estimation of a moving mean in two dimensions."""
     with working():
-        from dcml_bridge.cli.experiment import run_experiment, setups
+        from dcml_bridge.cli.experiment import run_experiment
+        from dcml_bridge.experiments import setups
 
         run_experiment(setups.synthetic(learner), p or [0.01, 0.05, 0.2, 0.5, 1.0], tasks, methods, seed, out, as_json)
 
@@ -78,7 +79,8 @@ def few_shot(
 ) -> None:
     """Regression from five noisy looks at each of ten weights."""
     with working():
-        from dcml_bridge.cli.experiment import run_experiment, setups
+        from dcml_bridge.cli.experiment import run_experiment
+        from dcml_bridge.experiments import setups
 
         run_experiment(setups.few_shot(learner), p or [0.0, 0.05, 0.2], tasks, methods, seed, out, as_json)
 
@@ -96,6 +98,7 @@ def images(
 ) -> None:
     """10-way, 5-shot classification that shifts between Omniglot, MNIST and FashionMNIST."""
     with working():
-        from dcml_bridge.cli.experiment import run_experiment, setups
+        from dcml_bridge.cli.experiment import run_experiment
+        from dcml_bridge.experiments import setups
 
         run_experiment(setups.images(learner, folder), p or [0.2], tasks, methods, seed, out, as_json)

@@ -13,6 +13,8 @@ from ewa.cli.shell import make_folder, print_json, say
 from ewa.tables import write_csv
 from samplers.toolkit import as_choice, progress_bar
 
+_COLUMN_WIDTH = 15
+
 
 def run_experiment(
     setup: setups.Setup,
@@ -26,12 +28,15 @@ def run_experiment(
     chosen = [as_choice("--method", method, setups.METHODS) for method in dict.fromkeys(methods or setups.METHODS)]
     if out is not None:
         make_folder(out)
-    with progress_bar(True, "Learning", len(set(ps)) * len(chosen) * tasks) as report, one_blas_thread():
-        results = {p: {m: setups.run_method(setup, m, tasks, p, seed, report) for m in chosen} for p in sorted(set(ps))}
-    rows = [_row(p, method, traces) for p, traces in results.items() for method in traces]
-    columns = {key: [row.get(key) for row in rows] for key in {key: None for row in rows for key in row}}
+    ps = sorted(set(ps))
+    results = {}
+    with progress_bar(True, "Learning", len(ps) * len(chosen) * tasks) as report, one_blas_thread():
+        for p in ps:
+            results[p] = {method: setups.run_method(setup, method, tasks, p, seed, report) for method in chosen}
+    rows = [_row(p, method, results[p]) for p in ps for method in chosen]
+    names = list(dict.fromkeys(name for row in rows for name in row))
     if out is not None:
-        write_csv(out / "results.csv", columns)
+        write_csv(out / "results.csv", {name: [row.get(name) for row in rows] for name in names})
         for p, traces in results.items():
             plot_run(out / f"run_p{p:g}.png", traces, setup.measure, f"p = {p:g}")
         plot_against_p(out / "loss_against_p.png", results, setup.measure)
@@ -40,9 +45,19 @@ def run_experiment(
         print_json({"measure": setup.measure, "tasks": tasks, "results": rows})
         return
     print(f"Mean {setup.measure} over {tasks:,} tasks")
-    for cells in (list(columns), *zip(*columns.values(), strict=True)):
-        shown = (f"{cell:.4g}" if isinstance(cell, float) else "" if cell is None else str(cell) for cell in cells)
-        print("".join(f"{text:<15}" for text in shown).rstrip())
+    print(_line(names))
+    for row in rows:
+        print(_line([row.get(name) for name in names]))
+
+
+def _line(cells: list[Any]) -> str:
+    return "".join(_shown(cell).ljust(_COLUMN_WIDTH) for cell in cells).rstrip()
+
+
+def _shown(cell: Any) -> str:
+    if cell is None:
+        return ""
+    return f"{cell:.4g}" if isinstance(cell, float) else str(cell)
 
 
 def _row(p: float, method: str, traces: dict[str, Trace]) -> dict[str, Any]:

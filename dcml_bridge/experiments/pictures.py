@@ -6,8 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dcml_bridge.experiments.runs import Trace
+from ewa.storage.atomic import atomic_file
 
 _SHOWN = 200  # tasks in the close views
+_SKIPPED_SHARE = 100  # the running mean starts after one task in this many, so that its wild start sets no scale
 
 
 def plot_run(path: Path, traces: dict[str, Trace], measure: str, title: str = "") -> None:
@@ -19,9 +21,9 @@ def plot_run(path: Path, traces: dict[str, Trace], measure: str, title: str = ""
     for k, (name, trace) in enumerate(traces.items()):
         style = {"color": f"C{k}", "linewidth": 2.0 if name == "default" else 1.0}
         count = np.arange(1, len(trace.losses) + 1)
-        running.plot(
-            count[len(count) // 100 :], (trace.losses.cumsum() / count)[len(count) // 100 :], label=name, **style
-        )
+        running_mean = trace.losses.cumsum() / count
+        skipped = len(count) // _SKIPPED_SHARE
+        running.plot(count[skipped:], running_mean[skipped:], label=name, **style)
         if trace.path is not None and trace.betas is not None and trace.hops is not None:
             moving.plot(*trace.path[:_SHOWN].T, ".-", color=f"C{k}", linewidth=0.7, markersize=3)
             betas.plot(trace.betas[:_SHOWN], **style)
@@ -36,14 +38,20 @@ def plot_run(path: Path, traces: dict[str, Trace], measure: str, title: str = ""
     hops.set_yticks(range(len(rows)), list(rows))
     figure.legend(loc="outside lower center", ncols=len(traces), frameon=False)
     figure.suptitle(title, parse_math=False)
-    figure.savefig(path, dpi=100)
+    _save(figure, path)
 
 
 def plot_against_p(path: Path, results: dict[float, dict[str, Trace]], measure: str) -> None:
-    figure, ps = Figure(figsize=(6.5, 4.2), layout="constrained"), sorted(results)
+    ps = sorted(results)
+    figure = Figure(figsize=(6.5, 4.2), layout="constrained")
     axes = figure.subplots()
     for name in results[ps[0]]:
         axes.plot(ps, [results[p][name].losses.mean() for p in ps], "o-", markersize=4, label=name)
     axes.set(xlabel="p, the chance of a change before each task", ylabel=f"mean {measure}")
     figure.legend(loc="outside right upper", frameon=False)
-    figure.savefig(path, dpi=100)
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    with atomic_file(path) as stream:
+        figure.savefig(stream, format="png", dpi=100)

@@ -7,8 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-IMAGE_SETS, _IMAGE_ODDS = ("omniglot", "mnist", "fashion"), (0.5, 0.25, 0.25)
-_WAYS, _SHOTS, _QUERIES = 10, 5, 15
+IMAGE_SETS = ("omniglot", "mnist", "fashion")
+_IMAGE_ODDS = (0.5, 0.25, 0.25)
+_WAYS = 10
+_SHOTS = 5
+_QUERIES = 15
+_LEAST_LENGTH = 1e-12  # so that a blank image stays 0
 
 
 class Episode(NamedTuple):
@@ -24,36 +28,45 @@ class Episode(NamedTuple):
 
 def synthetic(tasks: int, p: float, seed: int, rows: int = 100) -> Iterator[Episode]:
     """The authors' estimation of a mean in two dimensions, whose environment moves by (1, 1)."""
-    rng, centre = np.random.default_rng(seed), np.full(2, -5.0)
+    rng = np.random.default_rng(seed)
+    centre = np.full(2, -5.0)
     for t in range(tasks):
         changed = bool(t and rng.random() < p)
         centre = centre + changed
         truth = rng.normal(centre)
-        yield Episode(np.ones((rows, 1)), rng.normal(truth, 0.1**0.5, (rows, 2)), changed, truth[None])
+        points = rng.normal(truth, 0.1**0.5, (rows, 2))
+        yield Episode(np.ones((rows, 1)), points, changed, truth=truth[None])
 
 
 def few_shot(tasks: int, p: float, seed: int) -> Iterator[Episode]:
     """Five noisy looks at each of 10 weights, which lie close to an environment drawn from N(0, 4 I)."""
-    rng, X = np.random.default_rng(seed), np.tile(np.eye(10), (5, 1))
+    rng = np.random.default_rng(seed)
+    X = np.tile(np.eye(10), (5, 1))
     centre = rng.normal(0, 2, 10)
     for t in range(tasks):
         changed = bool(t and rng.random() < p)
-        centre = rng.normal(0, 2, 10) if changed else centre
+        if changed:
+            centre = rng.normal(0, 2, 10)
         truth = rng.normal(centre, 0.15)
         yield Episode(X, rng.normal(X @ truth), changed, truth)
 
 
 def images(sets: dict[str, list[np.ndarray]], tasks: int, p: float, seed: int) -> Iterator[Episode]:
     """10-way tasks of 5 shots and 15 queries. Omniglot draws fresh characters; the others keep their labels."""
-    rng, name = np.random.default_rng(seed), ""
-    labels = np.repeat(np.arange(_WAYS), _SHOTS), np.repeat(np.arange(_WAYS), _QUERIES)
+    rng = np.random.default_rng(seed)
+    shot_labels = np.repeat(np.arange(_WAYS), _SHOTS)
+    query_labels = np.repeat(np.arange(_WAYS), _QUERIES)
+    name = ""
     for t in range(tasks):
         last = name
-        name = str(rng.choice(IMAGE_SETS, p=_IMAGE_ODDS)) if t == 0 or rng.random() < p else name
+        if t == 0 or rng.random() < p:
+            name = str(rng.choice(IMAGE_SETS, p=_IMAGE_ODDS))
         classes = rng.choice(len(sets[name]), _WAYS, replace=False) if name == "omniglot" else range(_WAYS)
         drawn = np.array([rng.choice(sets[name][k], _SHOTS + _QUERIES, replace=False) for k in classes])
-        shots, queries = (np.concatenate(part) for part in (drawn[:, :_SHOTS], drawn[:, _SHOTS:]))
-        yield Episode(shots, labels[0], t > 0 and name != last, None, (queries, labels[1]), name)
+        shots = np.concatenate(drawn[:, :_SHOTS])
+        queries = np.concatenate(drawn[:, _SHOTS:])
+        changed = t > 0 and name != last
+        yield Episode(shots, shot_labels, changed, held_out=(queries, query_labels), environment=name)
 
 
 def read_images(folder: Path) -> dict[str, list[np.ndarray]]:
@@ -63,14 +76,15 @@ def read_images(folder: Path) -> dict[str, list[np.ndarray]]:
         path = folder / f"{name}.npz"
         try:
             with np.load(path, allow_pickle=False) as file:
-                pixels, labels = file["images"].astype(np.float64), file["labels"]
+                pixels = file["images"].astype(np.float64)
+                labels = file["labels"]
             if pixels.shape[1:] != (28, 28) or labels.shape != (len(pixels),) or not np.isfinite(pixels).all():
                 raise ValueError(f"found images {pixels.shape} and labels {labels.shape}")
         except (OSError, KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
             raise ValueError(f"{path} must hold finite `images` (N, 28, 28) and `labels` (N,): {error}") from None
         rows = pixels.reshape(-1, 14, 2, 14, 2).mean(axis=(2, 4)).reshape(-1, 196)
         rows -= rows.mean(axis=1, keepdims=True)
-        rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+        rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), _LEAST_LENGTH)
         classes = [rows[labels == label] for label in np.unique(labels)]
         sets[name] = [one for one in classes if len(one) >= _SHOTS + _QUERIES]
         if len(sets[name]) < _WAYS:

@@ -36,3 +36,30 @@ def test_bad_input(command, tmp_path):
             "dcml", "run", "-", "--task", "t", "--target", "y", stdin="t,x,y\na,1,1\nb,2,2\nc,3,5\n", status=2
         ).stderr
     )
+
+
+SMALL_TABLE = "t,x,y\n" + "".join(f"{k % 2},{k},{k * k % 7}\n" for k in range(12))
+RUN = ("--task", "t", "--target", "y", "--learner", "rlm")
+
+
+@pytest.mark.parametrize("output", ["tasks.csv", "run.png"])
+@pytest.mark.parametrize("out", [".", "absent/..", "linked"])
+def test_an_output_never_replaces_the_input(command, tmp_path, output, out):
+    table = tmp_path / output
+    table.write_text(SMALL_TABLE)
+    (tmp_path / "linked").mkdir()
+    (tmp_path / "linked" / output).symlink_to(table)
+    assert "replace the input" in command("dcml", "run", table, *RUN, "--out", tmp_path / out, status=2).stderr
+    assert table.read_text() == SMALL_TABLE
+
+
+def test_a_plot_that_fails_halfway_leaves_the_last_one(command, tmp_path, monkeypatch):
+    def fill_the_disk(figure, stream, **options):
+        stream.write(b"half")
+        raise OSError("no space left")
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", fill_the_disk)
+    (tmp_path / "run.png").write_bytes(b"last")
+    command("dcml", "run", "-", *RUN, "--out", tmp_path, stdin=SMALL_TABLE, status=2)
+    assert (tmp_path / "run.png").read_bytes() == b"last"
+    assert {path.name for path in tmp_path.iterdir()} == {"run.png", "tasks.csv"}
