@@ -47,8 +47,6 @@ class QuadraticApproximations:
 
     def descend(self, spreads: np.ndarray) -> None:
         """Move each approximation towards the mode at its spread, by steps that shorten where they fail."""
-        if self._loss.is_squared:
-            return
         lengths = np.ones((len(spreads), 1, 1))
         for _ in range(_STEPS):
             shifts = self._shifts + lengths * (self._shifts_to_modes(spreads) - self._shifts)

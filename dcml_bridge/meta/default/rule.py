@@ -116,7 +116,8 @@ class _Posterior:
         spreads = np.array([environment.phi_variance + memory.spreads for environment in environments])
         log_joints = np.array([environment.log_weights for environment in environments])
         for _ in range(1 if loss.is_squared else _DESCENTS):
-            self.approximations.descend(_geometric_means(spreads, log_joints))
+            if not loss.is_squared:  # which is its own approximation everywhere
+                self.approximations.descend(_geometric_means(spreads, log_joints))
             self._evidences = self.approximations.evidences(spreads)
             for k, environment in enumerate(environments):
                 log_joints[k] = environment.log_joint(self._evidences[k], rows.y.size, learns_noise=not loss.classifies)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, logsumexp
+from scipy.special import gammaln
 
 from ewa.storage.arrays import Sizes
 from samplers.toolkit import as_count, as_positive
@@ -154,7 +154,7 @@ def _likeliest(runs: Runs) -> Runs:
     kept = np.argsort(-runs.log_weights, kind="stable")[:_RUNS_KEPT]
     return Runs(
         starts=runs.starts[kept],
-        log_weights=runs.log_weights[kept] - logsumexp(runs.log_weights[kept]),
+        log_weights=runs.log_weights[kept] - np.logaddexp.reduce(runs.log_weights[kept]),
         means=runs.means[kept],
         counts=runs.counts[kept],
         scatters=runs.scatters[kept],
