@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ewa.tables.dates import read_moments, require_moments
-from ewa.tables.labels import read_labels
+from ewa.tables.dates import PARTS, read_moments
+from ewa.tables.labels import cell_labels, lookalike_warnings, read_labels
 from ewa.tables.messages import TableError, listed, printable, quoted
-from ewa.tables.numbers import is_number, read_numbers, require_numbers
+from ewa.tables.numbers import is_number, require_numbers
 from ewa.tables.schema import FEATURE_ROLE, Feature, Schema
-from ewa.tables.table import Column, Table, first_row
+from ewa.tables.table import Column, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,43 +26,49 @@ def encode(table: Table, schema: Schema, *, need_target: bool = True) -> Dataset
     schema.check_size(table)
     columns = [table.column(feature.name, FEATURE_ROLE) for feature in schema.features]
     target = table.column(schema.target, "the target") if need_target else table.find(schema.target)
-    tasks = None if schema.task is None else _tasks(table, table.column(schema.task, "the task"))
+    warnings: list[str] = []
+    tasks = None
+    if schema.task is not None:
+        tasks = _tasks(table, table.column(schema.task, "the task"), warnings)
     y = np.full(len(table), np.nan) if target is None else _target(table, target, schema)
     X = np.empty((len(table), len(schema.feature_names)))
-    warnings: list[str] = []
     start = 0
     for feature, column in zip(schema.features, columns, strict=True):
         stop = start + len(feature.names)
         warnings += _fill_block(X[:, start:stop], table, column, feature, schema.markers(table))
         start = stop
-    unreported = [warning for warning in table.warnings if warning not in schema.warnings]
-    return Dataset(X, y, tasks, table.lines.copy(), unreported + warnings)
+    unreported = [warning for warning in table.warnings + warnings if warning not in schema.warnings]
+    return Dataset(X, y, tasks, table.lines.copy(), unreported)
 
 
 def _fill_block(out: np.ndarray, table: Table, column: Column, feature: Feature, markers: tuple[str, ...]) -> list[str]:
-    if feature.type == "number":
-        out[:, 0] = require_numbers(table, column, read_numbers(table, column, markers, feature.spelling))
-    elif feature.type == "category":
+    """Write one feature's columns of X, and return the warnings about them."""
+    warnings = []
+    if feature.type == "category":
         codes, labels = read_labels(column, markers, feature.levels)
         known = len(feature.levels)
         out[:] = codes[:, None] == np.arange(known)
         out[codes < 0] = np.nan
         if len(labels) > known:
-            place = printable(table.place(column, first_row(codes >= known)))
-            return [f"{place}: the model has not seen {listed(labels[known:])}; such rows are in no category."]
-    else:
+            place = printable(table.place(column, codes >= known))
+            warnings.append(f"{place}: the model has not seen {listed(labels[known:])}; such rows are in no category.")
+        warnings += lookalike_warnings(column.name, labels)
+    elif feature.type in PARTS:
         moments = read_moments(table, column, markers, clock_only=feature.type == "time", saved=feature.spelling)
-        require_moments(table, column, moments, feature.type)
         out[:] = np.column_stack(moments.features(feature.type))
-    return []
+    else:
+        out[:, 0] = require_numbers(table, column, feature.numbers(table, column, markers))
+    return warnings
 
 
-def _tasks(table: Table, column: Column) -> np.ndarray:
-    codes, labels = column.distinct()
+def _tasks(table: Table, column: Column, warnings: list[str]) -> np.ndarray:
+    codes, labels = cell_labels(column)
+    tasks = np.array(labels, dtype=object)[codes]
     if "" in labels:
-        place = table.place(column, first_row(codes == labels.index("")))
+        place = table.place(column, tasks == "")
         raise TableError(f"{place}: the task is empty. Give every row its task, or remove the row.")
-    return np.array(labels, dtype=object)[codes]
+    warnings += lookalike_warnings(column.name, labels)
+    return tasks
 
 
 def _target(table: Table, column: Column, schema: Schema) -> np.ndarray:
@@ -70,14 +76,12 @@ def _target(table: Table, column: Column, schema: Schema) -> np.ndarray:
     if schema.classes and not all(map(is_number, schema.classes)):
         codes = read_labels(column, markers, schema.classes, is_target=True)[0]
     else:
-        numbers = read_numbers(table, column, markers, schema.target_decimal)
+        numbers = schema.target_feature.numbers(table, column, markers)
         values = require_numbers(table, column, numbers, is_target=True)
         if not schema.classes:
             return values.copy()
         codes = np.select([np.isnan(values), *(values == float(label) for label in schema.classes)], [-1, 0, 1], 2)
     if (codes > 1).any():
         first, second = map(quoted, schema.classes)
-        raise table.refusal(
-            column, first_row(codes > 1), f"is neither of the model's classes, {first} and {second}. Correct it."
-        )
+        raise table.refusal(column, codes > 1, f"is neither of the model's classes, {first} and {second}. Correct it.")
     return np.where(codes < 0, np.nan, codes)

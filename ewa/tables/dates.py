@@ -6,33 +6,37 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ewa.tables.markers import is_missing_value
-from ewa.tables.table import Column, Table, first_row
+from ewa.tables.cells import is_missing_value
+from ewa.tables.table import Column, Table
 
-_DAY = 86_400
-_YEAR = 365.2425
+_DAY = 86_400  # seconds
+_YEAR = 365.2425  # days
 _ORIGIN = datetime.date(2000, 1, 1).toordinal()
 _SPREADSHEET_ORIGIN = datetime.date(1899, 12, 30).toordinal()
 _CALENDAR = ("trend", "year_sin", "year_cos", "week_sin", "week_cos")
 PARTS = {"date": _CALENDAR, "time": ("day_sin", "day_cos"), "datetime": (*_CALENDAR, "day_sin", "day_cos")}
 
-# Spelled here because strptime and calendar follow the machine's locale.
-_MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:end]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for end in (3, 4, None)}
 _CLOCK = re.compile(
     r"(?:^|,? +|T)(\d\d?)(?::(\d\d)(?::(\d\d(?:[.,]\d+)?))?|\.(\d\d)\.(\d\d))"
     r"\s?([ap]m)? ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?$",
     re.IGNORECASE,
 )
 _SERIAL_WITH_TIME = re.compile(r"([2-5]\d{4})[.,](\d+)")
-_YEAR_FIRST = re.compile(r"(\d{4})(?:[-/](\d\d)|([-/.])(\d\d?)\3(\d\d?))")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
-_NAMED = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(?:(\d\d?)(?:st|nd|rd|th|\.)?[- /]?)?([a-z]{3,9})\.?[- /]?(?:(\d\d?)(?:st|nd|rd|th)?,? )?(\d{4}|\d\d)"
+_YEAR_FIRST_OR_NAMED = re.compile(r"\d{4}(?:[-/]\d\d|([-/.])\d\d?\1\d\d?)|[\w ,./-]{0,20}[a-z]{3}[\w ,./-]{0,10}\d\d")
+# What strptime has no place for: a weekday, the ending of 1st, and the t of Sept.
+_ORNAMENT = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |(?<=\d)(st|nd|rd|th)|(?<=sep)t(?!e)")
+# Strict formats, because parsers that guess swap a day and a month that do not fit, and make up missing parts.
+_YEAR_LAST_FORMATS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y")}
+_OTHER_FORMATS = (
+    *("%Y %m %d", "%Y %m"),
+    *("%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y", "%b %Y"),
+    *("%d %B %Y", "%d %B %y", "%B %d %Y", "%B %d %y", "%B %Y"),
 )
 
 
@@ -40,7 +44,6 @@ _NAMED = re.compile(
 class Moments:
     days: np.ndarray  # since 1 January 2000; NaN without a date
     seconds: np.ndarray  # since midnight; NaN without a time
-    stray: np.ndarray
     order: str | None  # None when no date is written with the year last
 
     def features(self, kind: str) -> list[np.ndarray]:
@@ -60,14 +63,35 @@ def _cycle(turns: np.ndarray) -> list[np.ndarray]:
     return [np.round(np.sin(angle), 12) + 0.0, np.round(np.cos(angle), 12) + 0.0]
 
 
-def _split_clock(cell: str, clock_first: bool) -> tuple[str, float]:
-    """The date part of a cell, and its seconds since midnight. 10.03.04 alone is a time only if ``clock_first``."""
+def _split(cell: Any, clock_first: bool) -> tuple[str | int, float]:
+    """A cell's date, as text or as a count of days since the origin, and its seconds since midnight."""
+    if isinstance(cell, str):
+        return _split_text(cell, clock_first)
+    if isinstance(cell, pd.Period):
+        cell = cell.start_time
+    if isinstance(cell, datetime.timedelta):  # a spreadsheet may hold a time of day as the time since midnight
+        cell = (datetime.datetime.min + cell % datetime.timedelta(days=1)).time()
+    seconds = math.nan
+    if isinstance(cell, datetime.datetime | datetime.time):
+        nanoseconds = 10**9 * cell.second + 1000 * cell.microsecond + getattr(cell, "nanosecond", 0)
+        seconds = 3600 * cell.hour + 60 * cell.minute + nanoseconds / 10**9
+    if isinstance(cell, datetime.date):
+        return cell.toordinal() - _ORIGIN, seconds
+    if isinstance(cell, datetime.time):
+        return "", seconds
+    # A number may be a date too, told by its digits: 20240131, or 45352.25.
+    return _split_text(str(cell).removesuffix(".0"), clock_first)
+
+
+def _split_text(cell: str, clock_first: bool) -> tuple[str, float]:
+    """10.03.04 alone is a time only if ``clock_first``."""
     if (match := _SERIAL_WITH_TIME.fullmatch(cell)) and not clock_first:
         return match[1], round(float(f"0.{match[2]}") * _DAY)
     match = _CLOCK.search(cell)
     if not match or (match[4] and match.start() == 0 and not clock_first):
         return cell, math.nan
-    hour, minute = int(match[1]), int(match[2] or match[4])
+    hour = int(match[1])
+    minute = int(match[2] or match[4])
     second = float((match[3] or match[5] or "0").replace(",", "."))
     if hour > (12 if match[6] else 24) or minute > 59 or second >= 61:
         return cell, math.nan
@@ -77,39 +101,37 @@ def _split_clock(cell: str, clock_first: bool) -> tuple[str, float]:
 
 
 @lru_cache(maxsize=4096)
-def _day(text: str, order: str) -> float:
-    if match := _YEAR_FIRST.fullmatch(text):
-        year, month, day = match[1], int(match[2] or match[4]), int(match[5] or 1)
-    elif match := _YEAR_LAST.fullmatch(text):
-        year, month, day = match[4], int(match[3]), int(match[1])
-        if order == "mdy":
-            month, day = day, month
-    elif (match := _NAMED.fullmatch(text.lower())) and (match[1] or match[3] or len(match[4]) == 4):
-        year, month, day = match[4], _MONTHS.get(match[2], 0), int(match[1] or match[3] or 1)
-    else:
-        return math.nan
-    century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
-    with suppress(ValueError):
-        return datetime.date(century + int(year), month, day).toordinal() - _ORIGIN
+def _day(date: str | int, order: str) -> float:
+    """Days since the origin, or NaN. Bare digits are 20240131, or a spreadsheet's serial number (1954 to 2064)."""
+    if isinstance(date, int):
+        return date
+    if re.fullmatch(r"[2-5]\d{4}", date):
+        return int(date) + _SPREADSHEET_ORIGIN - _ORIGIN
+    formats: tuple[str, ...] = ()
+    if re.fullmatch(r"(19|20)\d{6}", date):
+        formats = ("%Y%m%d",)
+    elif _YEAR_LAST.fullmatch(date):
+        formats = _YEAR_LAST_FORMATS[order]
+    elif _YEAR_FIRST_OR_NAMED.fullmatch(date.lower()):
+        formats = _OTHER_FORMATS
+    parts = re.findall(r"\d+|[^\W\d]+", _ORNAMENT.sub("", date.lower()))
+    for candidate in formats:
+        with suppress(ValueError):
+            return datetime.datetime.strptime(" ".join(parts), candidate).toordinal() - _ORIGIN
     return math.nan
 
 
-def _numbered_day(text: str) -> float:
-    """A date written as 20240131, or as a spreadsheet's serial number between 1954 and 2064."""
-    if re.fullmatch(r"(19|20)\d{6}", text):
-        return _day(f"{text[:4]}-{text[4:6]}-{text[6:]}", "dmy")
-    return int(text) + _SPREADSHEET_ORIGIN - _ORIGIN if re.fullmatch(r"[2-5]\d{4}", text) else math.nan
+def is_clock(cell: Any) -> bool:
+    date, seconds = _split(cell, clock_first=True)
+    return date == "" and seconds <= _DAY
 
 
-def is_clock(cell: str) -> bool:
-    date, seconds = _split_clock(cell, clock_first=True)
-    return not date and not math.isnan(seconds)
-
-
-def is_date(cell: str, *, numbered: bool = False) -> bool:
-    date = _split_clock(cell, clock_first=False)[0]
-    days = (_day(date, "dmy"), _day(date, "mdy"), _numbered_day(date) if numbered else math.nan)
-    return not all(map(math.isnan, days))
+def is_date(cell: Any, *, numbered: bool = False) -> bool:
+    """Whether a plain cell is a date. Bare digits count only if ``numbered``."""
+    date, _ = _split(cell, clock_first=False)
+    if isinstance(date, str) and date.isdigit() and not numbered:
+        return False
+    return any(not math.isnan(_day(date, order)) for order in _YEAR_LAST_FORMATS)
 
 
 def read_moments(
@@ -119,34 +141,28 @@ def read_moments(
     key = ("moments", markers, clock_only)
     if key in column.readings:
         return column.readings[key]
-    codes, cells = column.distinct()
-    absent = np.array([is_missing_value(cell, markers) for cell in cells])
-    pairs = [("", math.nan) if gap else _split_clock(cell, clock_only) for cell, gap in zip(cells, absent, strict=True)]
+    codes, cells = column.distinct
+    absent = np.array([is_missing_value(cell, markers) for cell in cells], dtype=bool)
+    pairs = [_split("" if gap else cell, clock_only) for cell, gap in zip(cells, absent, strict=True)]
     dates = [date for date, _ in pairs]
     seconds = np.array([second for _, second in pairs])
-    order = None if clock_only else _order(table, column, dates, codes, saved)
-    day_of = {date: _numbered_day(date) if date.isdigit() else _day(date, order or "dmy") for date in set(dates)}
+    order = None if clock_only else _order(table, column, dates, saved)
+    day_of = {date: _day(date, order or "dmy") for date in set(dates)}
     days = np.array([day_of[date] for date in dates], dtype=np.float64)
     stray = ~absent & np.isnan(seconds if clock_only else days)
-    moments = Moments(days[codes], seconds[codes], stray[codes], order)
+    if stray.any():
+        orders = {None: "date", "dmy": "date with the day first", "mdy": "date with the month first"}
+        what = "time of day" if clock_only else orders[order]
+        advice = "Correct it, name it with --missing, or leave the column out with --drop."
+        raise table.refusal(column, stray[codes], f"is not a {what}. {advice}")
+    moments = Moments(days[codes], seconds[codes], order)
     if saved in (None, order):
         column.readings[key] = moments
     return moments
 
 
-def require_moments(table: Table, column: Column, moments: Moments, kind: str) -> None:
-    if moments.stray.any():
-        order = {"dmy": " with the day first", "mdy": " with the month first"}.get(moments.order or "", "")
-        what = "time of day" if kind == "time" else f"date{order}"
-        raise table.refusal(
-            column,
-            first_row(moments.stray),
-            f"is not a {what}. Correct it, name it with --missing, or leave the column out with --drop.",
-        )
-
-
-def _order(table: Table, column: Column, dates: list[str], codes: np.ndarray, saved: str | None) -> str | None:
-    year_last = [match for date in dict.fromkeys(dates) if (match := _YEAR_LAST.fullmatch(date))]
+def _order(table: Table, column: Column, dates: list[str | int], saved: str | None) -> str | None:
+    year_last = [match for date in dict.fromkeys(dates) if (match := _YEAR_LAST.fullmatch(str(date)))]
     if not year_last:
         return None
     if table.options.dates:
@@ -164,6 +180,6 @@ def _order(table: Table, column: Column, dates: list[str], codes: np.ndarray, sa
         return None
     raise table.refusal(
         column,
-        first_row(codes == dates.index(doubtful)),
+        column.distinct[0] == dates.index(doubtful),
         "may have the day or the month first, and no date in the column settles it. Add --dates dmy or --dates mdy.",
     )

@@ -1,104 +1,90 @@
 """Delimited text: its encoding, its separator and its records."""
 
-import codecs
 import csv
 import io
+import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, tee
 
-from ewa.tables.layout import Row, assemble
+import pandas as pd
+from charset_normalizer import from_bytes
+
+from ewa.tables.layout import PROBE_ROWS, Row, assemble
 from ewa.tables.messages import TableError, printable, quoted
 from ewa.tables.numbers import is_number
 from ewa.tables.table import Table
 
-# UTF-32 comes first because its little-endian mark begins with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_NON_WESTERN = ["cp1250", "cp1251", "cp1253", "cp1255", "cp1256", "cp932", "gb18030", "cp949", "big5", "mac_roman"]
+try:
+    import pyarrow as pa
+except ImportError:
+    pa = None
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _SEPARATORS = "\t;|,"  # A tie goes to the earlier one, which is less likely to be part of a cell.
-_PROBE_LINES = 200
+_MARKUP = re.compile(r'\s*(\[\s*$|\[?\s*\{\s*("|$)|<(\?xml|!doctype|html|table))', re.IGNORECASE)
+_NOT_TEXT_ADVICE = "Name its encoding with --encoding, or save the table as UTF-8 CSV, Parquet or xlsx."
+_BINARY = re.compile("(?:[\x01-\x08\x0e-\x19].{0,50}){3}", re.DOTALL)  # text has a stray control at most
 
 
 def read_delimited(content: bytes, name: str, encoding: str | None) -> Table:
     warnings: list[str] = []
-    content = _as_utf8(content, name, encoding, warnings)
-    lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline=None)
-    head = list(islice(lines, _PROBE_LINES))
-    if head and re.match(r'\s*(\[\s*$|\[?\s*\{\s*("|$)|<(\?xml|!doctype|html|table))', head[0], re.IGNORECASE):
+    # NULs pad fixed-width exports, Ctrl-Z ends DOS files, and joined files have byte-order marks in the middle.
+    text = _decode(content, name, encoding, warnings).replace("\0", "").replace("\ufeff", "").rstrip("\x1a")
+    lines = io.TextIOWrapper(io.BytesIO(text.encode(errors="replace")), "utf-8")  # a StringIO is four times as large
+    del text
+    head = list(islice(lines, 2 * PROBE_ROWS)) or [""]
+    if _BINARY.search("".join(head[:3])):
+        raise TableError(f"{name} is not text. {_NOT_TEXT_ADVICE}")
+    if _MARKUP.match(head[0]):
         raise TableError(f"{name} is JSON, HTML or XML. Save the table as CSV, TSV, Parquet or xlsx.")
-    if head and (declared := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE)) and declared[1] != '"':
-        separator, head[0] = declared[1], "\n"
+    if declared := re.fullmatch(r'"?sep=([^"\n])"?\s*', head[0], re.IGNORECASE):
+        separator = declared[1]
+        head[0] = "\n"
     else:
         separator = _separator(head)
     every_line: Iterable[str] = chain(head, lines)
     if separator == " ":
         every_line = (line.strip() + "\n" for line in every_line)
-    table = assemble(_records(every_line, separator, name), name, warnings)
+    table = assemble(_records(every_line, separator, name), name, warnings, _text_array)
     table.separator = separator
     return table
 
 
-def _as_utf8(content: bytes, name: str, encoding: str | None, warnings: list[str]) -> bytes:
-    encoding = encoding or _evident_encoding(content)
-    try:
-        text = content.decode(encoding or "utf-8")
-    except LookupError:
-        raise TableError(f"--encoding {quoted(str(encoding))} is unknown. Try utf-8, cp1252 or utf-16.") from None
-    except UnicodeError as error:
-        before = content[: getattr(error, "start", 0)]
-        line = max(before.count(b"\n"), before.count(b"\r")) + 1
-        if encoding:
+def _text_array(cells: Sequence[str]) -> pd.api.extensions.ExtensionArray:
+    """Arrow holds short cells in a fifth of the memory that Python's strings take."""
+    return pd.arrays.ArrowExtensionArray(pa.array(cells, pa.string())) if pa else pd.array(cells, "string")
+
+
+def _decode(content: bytes, name: str, encoding: str | None, warnings: list[str]) -> str:
+    if encoding:
+        try:
+            return content.decode(encoding)
+        except LookupError:
+            raise TableError(f"--encoding {quoted(encoding)} is unknown. Try utf-8, cp1252 or utf-16.") from None
+        except UnicodeError as error:
+            line = len((content[: getattr(error, "start", 0)] + b".").splitlines())
             raise TableError(f"{name}, line {line} is not {encoding}. Name the encoding with --encoding.") from None
-        encoding = _legacy_encoding(content)
-        text = content.decode(encoding, errors="replace")
-        warnings.append(
-            printable(f"{name}, line {line} is not UTF-8, so it is read as {encoding}. ")
-            + "If names look wrong, set --encoding."
-        )
-    start = text[:4096]
-    if len(re.findall("[\x01-\x08\x0e-\x19]", start)) > max(2, len(start) // 50):
-        raise TableError(f"{name} is not text. Save the table as CSV, TSV, Parquet or xlsx.")
-    # NULs pad fixed-width exports, Ctrl-Z ends DOS files, and joined files have byte-order marks in the middle.
-    return text.replace("\0", "").replace("\ufeff", "").rstrip("\x1a").encode(errors="replace")
-
-
-def _evident_encoding(content: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    even, odd = content[0:2000:2].count(0), content[1:2000:2].count(0)
-    if max(even, odd) > min(len(content), 2000) / 4 and min(even, odd) < max(even, odd) / 10:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def _legacy_encoding(content: bytes) -> str:
-    """Western text has lone accents, on which detectors guess badly; other scripts have runs of high bytes."""
-    sample = b"\n".join(line for line in content[: 1 << 22].splitlines() if not line.isascii())
-    with suppress(UnicodeDecodeError):
-        sample.decode("cp1252")
-        if not re.search(rb"[\x80-\xff]{4}|([\x81-\x9f][\x40-\xfc]){3}", sample):
-            return "cp1252"
-    from charset_normalizer import from_bytes
-
-    best = from_bytes(sample, cp_isolation=_NON_WESTERN).best()
-    # On a few words the detector takes Cyrillic for a two-byte script, whose bytes are not nearly all this high.
-    high = re.findall(rb"[\x80-\xff]", sample)
-    is_cyrillic = min(high, default=b"") >= b"\xc0" and sum(byte >= b"\xe0" for byte in high) > 0.7 * len(high)
-    if is_cyrillic and (best is None or not best.encoding.startswith("cp125") or len(high) < 100):
-        return "cp1251"
-    return best.encoding if best else "latin-1"
+    # The library's test for garbled prose rejects honest tables, so it gets one character to judge and no threshold.
+    # That leaves a byte-order mark, else UTF-8 if all the bytes are valid, else Windows-1252.
+    match = from_bytes(
+        content, cp_isolation=_ENCODINGS, steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise TableError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. {_NOT_TEXT_ADVICE}")
+    text = str(match)
+    if "\0" in text:
+        warnings.append(printable(f"{name} holds NUL bytes, which are dropped. If it is UTF-16, set --encoding."))
+    elif match.encoding == "cp1252":
+        note = f"{name} is not UTF-8, so it is read as Windows-1252. If names look wrong, set --encoding."
+        warnings.append(printable(note))
+    return text
 
 
 def _separator(head: list[str]) -> str:
-    """The separator that cuts the most lines into the same number of cells."""
+    """The separator that cuts the largest share of the records into the same number of cells."""
     lines = [line for line in head if line.strip()]
     lines = [line for line in lines if not line.startswith("#")] or lines
 
@@ -110,27 +96,33 @@ def _separator(head: list[str]) -> str:
 
     def agreement(separator: str) -> float:
         rows = split(separator)
-        if separator != "," and sum(len(row) > 1 for row in rows) == len(lines):
-            return len(lines)  # even with a ragged row, lest decimal commas win and hide the real fault
-        return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        if separator != "," and 0 < widths.total() == len(rows):
+            return 1.0  # even with a ragged row, lest decimal commas win and hide the real fault
+        return max(widths.values(), default=0) / max(1, len(rows))
 
     best = max(_SEPARATORS, key=agreement)
-    if agreement(best) < len(lines):
-        spaced = split(" ", map(str.strip, lines))
-        aligned = len({len(row) for row in spaced}) == 1 and len(spaced[0]) > 1
+    if agreement(best) < 1 and (spaced := split(" ", map(str.strip, lines))):
+        width = len(spaced[-1])
+        # The header is one cell short above R's row names.
+        aligned = all(len(row) == width for row in spaced[1:]) and max(2, width - 1) <= len(spaced[0]) <= width
         if aligned and any(map(is_number, spaced[-1])) and best not in lines[0]:
             return " "
     return best
 
 
 def _records(lines: Iterable[str], separator: str, name: str) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    """The records that are not blank, each with the line on which it starts."""
+    parsed, raw = tee(chain(lines, ["\n"]))  # with one more line, a quote left open on the last one spans lines too
+    reader = csv.reader(parsed, delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for cells in reader:
-            if reader.line_num > line and _swallowed_rows(cells, separator):
-                raise csv.Error
-            yield line, cells
+            first = next(raw)
+            if reader.line_num > line:
+                _check_quotes([first, *islice(raw, reader.line_num - line)], separator)
+            if "".join(cells).strip() and not first.startswith("```"):
+                yield line, cells
             line = reader.line_num + 1
     except csv.Error:
         raise TableError(
@@ -139,11 +131,7 @@ def _records(lines: Iterable[str], separator: str, name: str) -> Iterator[Row]:
         ) from None
 
 
-def _swallowed_rows(cells: list[str], separator: str) -> bool:
-    """Whether the later lines of a quoted cell all look like rows of the table."""
-    for cell in cells:
-        later = [line for line in cell.split("\n")[1:] if line]
-        whole = later if cell.endswith("\n") else later[:-1]
-        if whole and all(line.count(separator) >= max(1, len(cells) - 1) for line in whole):
-            return True
-    return False
+def _check_quotes(lines: list[str], separator: str) -> None:
+    """A record that spans lines must be strict CSV, spaces aside. Else an open quote has swallowed the rows below."""
+    unpadded = (re.sub(rf'" +(?={re.escape(separator)}|$)', '"', line) for line in lines)
+    list(csv.reader(unpadded, delimiter=separator, skipinitialspace=True, strict=True))

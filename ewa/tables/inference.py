@@ -2,19 +2,24 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ewa.tables.dates import is_clock, is_date, read_moments, require_moments
+from ewa.tables.cells import is_missing_value, label, plain
+from ewa.tables.dates import is_clock, is_date, read_moments
+from ewa.tables.durations import holds_durations, read_durations
 from ewa.tables.labels import read_labels
-from ewa.tables.markers import is_missing_value
 from ewa.tables.messages import TableError, listed, quoted
-from ewa.tables.numbers import is_number, parse_number, read_numbers, require_numbers
+from ewa.tables.numbers import Numbers, is_number, parse_number, read_numbers, require_numbers
 from ewa.tables.schema import Feature, Schema
 from ewa.tables.suspects import suspect_columns
-from ewa.tables.table import CELL_BREAK, Column, Table, first_row, tidy
+from ewa.tables.table import Column, Table
 
-_PROBE = 500
+_SAMPLE = 500  # cells that suggest a column's type; all of its cells are then held to that type
+_FEW_CELLS = 20  # too few to suggest a type, or to call text an ID
+_FEW_LEVELS = 12  # as many as a list of bands or choices has
 _DATE_NAME = re.compile(r"(^|[\W_])(date|datetime|timestamp|when|datum|fecha)($|[\W_])", re.IGNORECASE)
 _TIME_NAME = re.compile(r"time|hour|zeit|hora|heure", re.IGNORECASE)
 _BAND = re.compile(r"[<>]=? ?\d.*|\d+ ?(\+|-\d+|more).*")
@@ -47,7 +52,10 @@ def infer_schema(
         columns = list(dict.fromkeys(table.column(name, "--features") for name in features))
         if target_column in columns:
             raise TableError(f"{quoted(target_column.name)} is the target. Take it out of --features.")
-    classes, y, decimal = _target(table, target_column, kind)
+    markers = table.options.missing
+    is_duration = holds_durations(target_column, _sample(target_column, markers))
+    numbers = (read_durations if is_duration else read_numbers)(table, target_column, markers)
+    classes, y = _target(table, target_column, numbers, kind)
 
     chosen: list[Feature] = []
     left_out: dict[str, list[str]] = {}
@@ -70,28 +78,28 @@ def infer_schema(
         kind="classification" if classes else "regression",
         classes=classes,
         features=tuple(chosen),
-        missing=table.options.missing,
-        target_decimal=decimal,
+        missing=markers,
+        target_decimal=None if numbers.stray.any() else numbers.decimal,
+        target_type="duration" if is_duration else "number",
     )
     schema.check_size(table)
     schema.warnings.extend([*table.warnings, *notes, *suspect_columns(table, schema, y)])
     return schema
 
 
-def _target(table: Table, column: Column, kind: str) -> tuple[tuple[str, str] | None, np.ndarray, str | None]:
-    """The classes if there are any, the target as numbers, and its decimal mark."""
+def _target(table: Table, column: Column, numbers: Numbers, kind: str) -> tuple[tuple[str, str] | None, np.ndarray]:
+    """The classes if there are any, and the target as numbers."""
     where = f"{table.name}, column {quoted(column.name)}"
-    numbers = read_numbers(table, column, table.options.missing)
     if kind != "regression" and numbers.stray.any():
         codes, labels = read_labels(column, table.options.missing, is_target=True)
         if len(labels) == 2 and not any(map(is_number, labels)):
             first, second = sorted(labels, key=str.casefold)
-            return (first, second), np.where(codes < 0, np.nan, codes), None
+            return (first, second), np.where(codes < 0, np.nan, codes)
         if np.isnan(numbers.values).all():
             rarest = int(np.argmin(np.bincount(codes[codes >= 0], minlength=1)))
             raise table.refusal(
                 column,
-                first_row(codes == rarest),
+                codes == rarest,
                 f"is not a number, and the target has {len(labels):,} different values ({listed(labels, 4)}). "
                 "A target holds numbers or exactly two labels.",
             )
@@ -102,29 +110,32 @@ def _target(table: Table, column: Column, kind: str) -> tuple[tuple[str, str] | 
     if kind == "classification" and len(values) != 2:
         raise TableError(f"{where}: classification needs two different values, not {len(values):,}. Change --kind.")
     if kind == "regression" or len(values) != 2:
-        return None, y, numbers.decimal
+        return None, y
     low, high = (repr(value + 0.0).removesuffix(".0") for value in values.tolist())
-    return (low, high), y, numbers.decimal
+    return (low, high), y
 
 
-def _probe(column: Column, markers: tuple[str, ...]) -> list[str]:
-    """Some cells that hold a value, from all along the column."""
-    cells = column.text.split(CELL_BREAK)
-    spread = map(tidy, cells[:: max(1, len(cells) // _PROBE)])
-    found = [cell for cell in spread if not is_missing_value(cell, markers)]
-    if len(found) < 20 < len(cells) // _PROBE:
-        found = [cell for cell in column.distinct()[1] if not is_missing_value(cell, markers)]
-    return (found or [cell for cell in map(tidy, set(cells)) if not is_missing_value(cell, markers)])[: 2 * _PROBE]
+def _sample(column: Column, markers: tuple[str, ...]) -> list[Any]:
+    """Some plain cells that hold a value, from all along the column."""
+    step = max(1, len(column.cells) // _SAMPLE)
+    found = [cell for cell in map(plain, column.cells.iloc[::step]) if not is_missing_value(cell, markers)]
+    if len(found) < _FEW_CELLS and step > 1:
+        found = [cell for cell in column.distinct[1] if not is_missing_value(cell, markers)]
+    return found[: 2 * _SAMPLE]
 
 
 def _feature(table: Table, column: Column, *, named: bool, numeric_only: bool) -> Feature | str:
     """The feature that a column gives, or the reason why it gives none."""
     markers = table.options.missing
-    probe = _probe(column, markers)
-    if not probe:
+    sample = _sample(column, markers)
+    if not sample:
         return "having no values"
-    moment = _moment_type(column, probe)
-    if moment is None and any(map(is_number, probe)) and not _are_numbered_labels(probe):
+    is_categorical = isinstance(column.cells.dtype, pd.CategoricalDtype)
+    if not is_categorical and holds_durations(column, sample):
+        read_durations(table, column, markers)  # refuses a cell that is none
+        return Feature(column.name, "duration")
+    moment = None if is_categorical else _moment_type(column, sample)
+    if not is_categorical and moment is None and any(map(is_number, sample)) and not _are_numbered_labels(sample):
         numbers = read_numbers(table, column, markers)
         if not numbers.stray.any() or _is_numeric_with_strays(column, numbers.values, numbers.stray):
             if np.isnan(require_numbers(table, column, numbers)).all():
@@ -136,38 +147,38 @@ def _feature(table: Table, column: Column, *, named: bool, numeric_only: bool) -
         return "not being numeric"
     if moment is not None:
         moments = read_moments(table, column, markers, clock_only=moment == "time")
-        require_moments(table, column, moments, moment)
         has_times = moment == "date" and bool((moments.seconds > 0).any())
         return Feature(column.name, "datetime" if has_times else moment, spelling=moments.order)
     codes, levels = read_labels(column, markers)
-    if not named and len(levels) >= max(20, 0.9 * np.count_nonzero(codes >= 0)):
+    if not named and len(levels) >= max(_FEW_CELLS, 0.9 * np.count_nonzero(codes >= 0)):
         return "being text that differs in nearly every row, like an ID"
     return Feature(column.name, "category", tuple(levels))
 
 
-def _moment_type(column: Column, probe: list[str]) -> str | None:
-    numbered = bool(_DATE_NAME.search(column.name)) and all(is_date(cell, numbered=True) for cell in probe)
-    dates, clocks = sum(map(is_date, probe)), sum(map(is_clock, probe))
+def _moment_type(column: Column, sample: list[Any]) -> str | None:
+    numbered = bool(_DATE_NAME.search(column.name)) and all(is_date(cell, numbered=True) for cell in sample)
     if numbered:
         return "date"
-    if 3 * max(dates, clocks) < 2 * len(probe):
+    dates = sum(map(is_date, sample))
+    clocks = sum(map(is_clock, sample))
+    if 3 * max(dates, clocks) < 2 * len(sample):
         return None
     # 10.03.04 is both, so the name breaks a tie.
     return "time" if clocks > dates or (clocks == dates and _TIME_NAME.search(column.name)) else "date"
 
 
-def _are_numbered_labels(probe: list[str]) -> bool:
+def _are_numbered_labels(sample: list[Any]) -> bool:
     """Tell labels like "1 year" and "2 years", or addresses, from measurements in a few mixed units."""
-    units = {number[1] for cell in probe if (number := parse_number(cell, ".") or parse_number(cell, ","))}
-    return "" not in units and len(units) > (1 if len(set(probe)) <= 12 else 3)
+    units = {number[1] for cell in sample if (number := parse_number(cell, ".") or parse_number(cell, ","))}
+    return "" not in units and len(units) > (1 if len(set(sample)) <= _FEW_LEVELS else 3)
 
 
 def _is_numeric_with_strays(column: Column, values: np.ndarray, stray: np.ndarray) -> bool:
     """Tell numbers with a few faults, which are refused, from labels of which some are digits."""
-    words = {tidy(cell) for cell in column.cells()[stray]}
+    words = {label(plain(cell)) for cell in column.cells[stray]}
     numbers = values[~np.isnan(values)]
     distinct = len(np.unique(numbers))
-    if distinct <= 12 and any(_BAND.fullmatch(word) for word in words):
+    if distinct <= _FEW_LEVELS and any(_BAND.fullmatch(word) for word in words):
         return False
     share = len(numbers) / (len(numbers) + stray.sum())
     return share >= 0.9 or all(map(is_number, words)) or (len(words) <= 3 and (share >= 0.5 or distinct >= 10))

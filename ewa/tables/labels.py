@@ -1,25 +1,40 @@
-"""Columns of labels: the levels of a category, and the classes of a target."""
+"""Columns of labels: tasks, the levels of a category, and the classes of a target."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
-from ewa.tables.markers import is_missing_text, is_missing_value
+from ewa.tables.cells import is_missing_text, is_missing_value, label
+from ewa.tables.messages import listed, quoted
 from ewa.tables.table import Column
 
 
-def _key(label: str) -> str:
+def cell_labels(column: Column) -> tuple[np.ndarray, list[str]]:
+    """Each row's index into the labels of the column's distinct cells. A missing cell's label is empty."""
+    codes, cells = column.distinct
+    labels = [label(cell) for cell in cells]
+    if isinstance(column.cells.dtype, pd.ArrowDtype) and column.cells.dtype.kind != "U":
+        # Saved models know the tasks and levels of a Parquet file by the names that Arrow gives them.
+        names = column.cells.iloc[np.unique(codes, return_index=True)[1]].astype("large_string[pyarrow]")
+        labels = [name if text else "" for name, text in zip(names, labels, strict=True)]
+    elif column.cells.dtype.kind == "f":
+        labels = [text.removesuffix(".0") for text in labels]  # one gap makes floats of pandas' integers
+    return codes, labels
+
+
+def _key(text: str) -> str:
     # Spreadsheets change the case of these words when they save a file.
-    return label.lower() if label.lower() in ("true", "false", "yes", "no") else label
+    return text.lower() if text.lower() in ("true", "false", "yes", "no") else text
 
 
 def read_labels(
     column: Column, markers: tuple[str, ...], known: Sequence[str] = (), *, is_target: bool = False
 ) -> tuple[np.ndarray, list[str]]:
     """Each row's index into the labels (-1 where missing), and the labels: ``known``, then new ones as they appear."""
-    codes, cells = column.distinct()
+    codes, cells = cell_labels(column)
     labels = list(known)
-    positions = {_key(label): position for position, label in enumerate(labels)}
+    positions = {_key(text): position for position, text in enumerate(labels)}
     indices = []
     for cell in cells:
         # R writes a missing target as NA, whereas None is a plausible class.
@@ -31,4 +46,18 @@ def read_labels(
             positions[_key(cell)] = len(labels)
             labels.append(cell)
         indices.append(positions[_key(cell)])
-    return np.array(indices)[codes], labels
+    return np.array(indices, dtype=np.int64)[codes], labels
+
+
+def lookalike_warnings(name: str, labels: Iterable[str]) -> list[str]:
+    """A warning, if some of a column's labels differ only in case or spacing."""
+    groups: dict[str, list[str]] = {}
+    for text in dict.fromkeys(labels):
+        groups.setdefault("".join(text.casefold().split()), []).append(text)
+    alike = [text for group in groups.values() if len(group) > 1 for text in group]
+    if not alike:
+        return []
+    return [
+        f"Column {quoted(name)} has labels that differ only in case or spacing, and are kept apart: {listed(alike)}. "
+        "If they mean the same, spell them alike."
+    ]

@@ -1,66 +1,85 @@
 """Find the table among a sheet's rows: pass over titles, units, blank rows, totals and footnotes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ewa import limits
+from ewa.tables.cells import is_missing_value, label
 from ewa.tables.dates import is_date
-from ewa.tables.markers import is_missing_value
 from ewa.tables.messages import TableError, printable, quoted
 from ewa.tables.numbers import is_number
-from ewa.tables.table import CELL_BREAK, Column, Table, tidy
+from ewa.tables.table import Table
 
-Row = tuple[int, list[str]]  # the line on which it starts, and its cells
+Row = tuple[int, list[Any]]  # the line on which it starts, and its cells; an empty cell is ""
+ColumnMaker = Callable[[Sequence[Any]], Any]  # from cells to what a DataFrame holds them in
 
-_PROBE_ROWS = 100
-_FOOTER_ROWS = 20
-_BLOCK_CELLS = 20_000
+PROBE_ROWS = 100  # in which the header is looked for
+_TITLE_ROWS = 30  # the longest preamble whose rows are as wide as the table's
+_FOOTER_ROWS = 20  # the longest footer
+_BLOCK_ROWS = 1000  # go into a DataFrame together, so that few cells are Python objects at once
 _TOTAL = re.compile(r"((grand )?totals?|totale|sum|summe|gesamt|average):?", re.IGNORECASE)
 
 
-def assemble(rows: Iterator[Row], name: str, warnings: list[str]) -> Table:
-    rows = (row for row in rows if (text := "".join(row[1]).strip()) and not text.startswith("```"))
-    head = list(islice(rows, _PROBE_ROWS))
+def assemble(rows: Iterator[Row], name: str, warnings: list[str], to_column: ColumnMaker) -> Table:
+    """The table among rows that are not blank."""
+
+    def pass_over(row: Row, what: str) -> None:
+        text = " ".join(cell.strip() for cell in _shown(row)[1] if cell.strip())
+        warnings.append(printable(f"{name}, line {row[0]} is passed over as {what}: {quoted(text)}."))
+
+    head = list(islice(rows, PROBE_ROWS))
     if not head:
         raise TableError(f"{name} is empty. A table needs a header and at least one row.")
     check_shape(name, 0, max(len(cells) for _, cells in head))
-
-    def passed_over(row: Row, what: str) -> None:
-        text = " ".join(cell.strip() for cell in row[1] if cell.strip())
-        warnings.append(printable(f"{name}, line {row[0]} is passed over as {what}: {quoted(text)}."))
-
-    start, numeric = _find_header(head)
-    header_line, header = head[start]
+    start, numeric = _find_header([_shown(row) for row in head])
+    header = head[start]
+    header_line, titles = _shown(header)
     if start:
-        passed_over(head[0], "a title" if start == 1 else f"the start of a title (the header is line {header_line})")
-    if all(is_number(cell) and not cell.strip().isdigit() for cell in header if cell.strip()):
+        pass_over(head[0], "a title" if start == 1 else f"the start of a title (the header is line {header_line})")
+    if all(is_number(title) and not title.strip().isdigit() for title in titles if title.strip()):
         raise TableError(f"{name}, line {header_line} holds numbers, not column names. Add a header line above it.")
-    body = head[start + 1 :]
-    if len(body) > 1 and _is_units(body[0][1], numeric):
-        passed_over(body.pop(0), "a row of units")
+    first_rows = head[start + 1 :]
+    if len(first_rows) > 1 and _is_units(_shown(first_rows[0])[1], numeric):
+        pass_over(first_rows.pop(0), "a row of units")
 
-    store = _Store(name, header_line, header)
-    pending = body
-    # The last rows are held back until it is known that they are not a footer.
-    while block := list(islice(rows, _FOOTER_ROWS + _BLOCK_CELLS // len(header))):
-        pending = list(chain(pending, block))
-        store.add(pending[:-_FOOTER_ROWS])
-        pending = pending[-_FOOTER_ROWS:]
-    while len(pending) > (footer := _footer_length(pending, len(_filled(header)))) > 0:
+    # Files joined end to end repeat their header.
+    body = (row for row in chain(first_rows, rows) if row[1] != header[1])
+    if _has_row_names(header[1], first_rows):
+        note = f"{name}: the header is one cell short, so each row's first cell is taken for a row name and left out."
+        warnings.append(printable(f"{note} To keep it, name it in the header."))
+        body = ((line, cells if _is_note(cells, len(titles)) else cells[1:]) for line, cells in body)
+
+    blocks: list[pd.DataFrame] = []
+    pending: list[Row] = []
+    while block := list(islice(body, _BLOCK_ROWS)):
+        pending += block
+        check_shape(name, len(blocks) * _BLOCK_ROWS, len(titles))
+        blocks.append(_frame(pending[:-_FOOTER_ROWS], name, header, to_column))
+        del pending[:-_FOOTER_ROWS]  # the last rows wait until it is known that they are not a footer
+    while footer := _footer_length([_shown(row) for row in pending], len(_filled(titles))):
         for row in pending[-footer:]:
-            passed_over(row, "a footnote")
+            pass_over(row, "a footnote")
         del pending[-footer:]
-    store.add(pending[:-1])
-    if pending and store.is_total(pending[-1][1]):
-        passed_over(pending[-1], "a row of totals")
+    blocks.append(_frame(pending[:-1], name, header, to_column))
+    if pending and _is_total(_shown(pending[-1])[1], blocks):
+        pass_over(pending[-1], "a row of totals")
     else:
-        store.add(pending[-1:])
-    if not store.lines:
+        blocks.append(_frame(pending[-1:], name, header, to_column))
+    frame = pd.concat(blocks).set_axis(titles, axis="columns")
+    if frame.empty:
         raise TableError(f"{name} has a header on line {header_line} but no rows below it.")
-    return build_table(name, header, store.texts(), np.concatenate(store.lines), warnings)
+    check_shape(name, *frame.shape)
+    return Table(name, frame.reset_index(drop=True), frame.index.to_numpy(), warnings)
+
+
+def check_bytes(name: str, size: int) -> None:
+    if size > limits.MAX_BYTES:
+        raise TableError(f"{name} is over the limit of {limits.MAX_BYTES / 1024**3:g} GiB. Keep fewer rows or columns.")
 
 
 def check_shape(name: str, rows: int, columns: int) -> None:
@@ -70,75 +89,51 @@ def check_shape(name: str, rows: int, columns: int) -> None:
         raise TableError(f"{name} is over the limit of {limits.MAX_CELLS:,} cells. Keep fewer rows or columns.")
 
 
-def build_table(name: str, header: list[str], texts: list[str], lines: np.ndarray, warnings: list[str]) -> Table:
-    """Give every column a name of its own, and leave out those with neither a name nor a value."""
-    titles = [tidy(title.replace("\n", " ")) for title in header]
-    taken = set(titles)
-    data: dict[str, Column] = {}
-    for position, (title, text) in enumerate(zip(titles, texts, strict=True), 1):
-        if not title and not re.search(r"[^\s\x00]", text):
-            continue
-        if not title or title in data:
-            problem = f"repeats the name {quoted(title)}" if title else "has no name"
-            title = f"{title or 'column'}_{position}"
-            while title in taken:
-                title += "_"
-            taken.add(title)
-            warnings.append(printable(f"{name}: column {position} {problem}, so it is called {quoted(title)}."))
-        data[title] = Column(title, text)
-    return Table(name, data, lines, warnings)
-
-
-class _Store:
-    """Rows turned into columns a block at a time, so that few cells are separate objects at once."""
-
-    def __init__(self, name: str, header_line: int, header: list[str]) -> None:
-        self.name, self.header_line, self.header = name, header_line, header
-        self.named = max(_filled(header)) + 1
-        self.blocks: list[list[str]] = [[] for _ in header]
-        self.lines: list[np.ndarray] = []
-        self.count = 0
-
-    def add(self, rows: list[Row]) -> None:
-        width = len(self.header)
-        # Files joined end to end repeat their header.
-        rows = [row for row in rows if row[1] != self.header and (len(row[1]) == width or self._fit(*row))]
-        if not rows:
-            return
-        self.count += len(rows)
-        check_shape(self.name, self.count, width)
-        lines, records = zip(*rows, strict=True)
-        self.lines.append(np.array(lines, dtype=np.int64))
-        for blocks, cells in zip(self.blocks, zip(*records, strict=True), strict=True):
-            blocks.append(CELL_BREAK.join(cells))
-
-    def _fit(self, line: int, cells: list[str]) -> bool:
-        """Pad or trim empty cells at a row's end; False for a comment. Any other misfit may be a shifted row."""
-        width = len(self.header)
-        if len(cells) < self.named and cells[0].startswith("#"):
-            return False
-        if len(cells) < self.named or "".join(cells[width:]).strip():
+def _frame(rows: list[Row], name: str, header: Row, to_column: ColumnMaker) -> pd.DataFrame:
+    """Rows indexed by their lines. Empty cells at a row's end are padded or trimmed; other misfits may be shifted."""
+    header_line, titles = _shown(header)
+    width = len(titles)
+    named = max(_filled(titles)) + 1
+    fitted = {}
+    for line, cells in rows:
+        if len(cells) == width:
+            fitted[line] = cells
+        elif len(cells) >= named and not _filled(cells[width:]):
+            fitted[line] = cells[:width] + [""] * (width - len(cells))
+        elif len(cells) >= named or not cells[0].startswith("#"):
             advice = "Put cells that hold the separator in quotes" if len(cells) > width else "Add the missing cells"
             raise TableError(
-                f"{self.name}, line {line} has {len(cells)} cell{'s' * (len(cells) > 1)}, "
-                f"but the header on line {self.header_line} has {self.named}. {advice}, or remove the line."
+                f"{name}, line {line} has {len(cells)} cell{'s' * (len(cells) > 1)}, "
+                f"but the header on line {header_line} has {named}. {advice}, or remove the line."
             )
-        cells[:] = cells[:width] + [""] * (width - len(cells))
-        return True
+    columns = zip(*fitted.values(), strict=True) if fitted else [()] * width
+    frame = pd.DataFrame(dict(enumerate(map(to_column, columns))), copy=False)
+    return frame.set_axis(np.array(list(fitted), dtype=np.int64))
 
-    def is_total(self, cells: list[str]) -> bool:
-        """A last row labelled Total, in a column that has no such value above it."""
-        position = min(_filled(cells))
-        if not self.lines or position >= len(self.header) or not _TOTAL.fullmatch(cells[position].strip()):
-            return False
-        return not any(cells[position] in block.split(CELL_BREAK) for block in self.blocks[position])
 
-    def texts(self) -> list[str]:
-        texts = []
-        for blocks in self.blocks:
-            texts.append(CELL_BREAK.join(blocks))
-            blocks.clear()
-        return texts
+def _shown(row: Row) -> Row:
+    """A row as a person sees it, by which its role is judged."""
+    return row[0], [label(cell) for cell in row[1]]
+
+
+def _is_note(cells: list[str], width: int) -> bool:
+    return len(cells) == 1 or (len(cells) < width and cells[0].startswith("#"))
+
+
+def _has_row_names(titles: list[Any], rows: list[Row]) -> bool:
+    """Whether every row has one cell more than the header, as R writes them, and not for a trailing separator."""
+    records = [cells for _, cells in rows if cells != titles and not _is_note(cells, len(titles))]
+    if {len(cells) for cells in records} != {len(titles) + 1}:
+        return False
+    return 2 * sum(bool(cells[-1].strip()) for cells in records) >= len(records)
+
+
+def _is_total(cells: list[str], above: list[pd.DataFrame]) -> bool:
+    """A last row labelled Total, in a column that has no such value above it."""
+    position = min(_filled(cells), default=0)
+    if not any(map(len, above)) or position not in above[0] or not _TOTAL.fullmatch(cells[position].strip()):
+        return False
+    return not any(block[position].eq(cells[position]).any() for block in above)
 
 
 def _filled(cells: list[str]) -> set[int]:
@@ -158,7 +153,8 @@ def _find_header(head: list[Row]) -> tuple[int, set[int]]:
     rows = [cells for _, cells in head]
     sample = rows[len(rows) // 2 :][-15:]
     typical = sorted(sample, key=lambda cells: len(_filled(cells)))[len(sample) * 3 // 4]
-    used, numeric = _filled(typical), _values(typical)
+    used = _filled(typical)
+    numeric = _values(typical)
     wide = [
         index
         for index, cells in enumerate(rows)
@@ -167,8 +163,9 @@ def _find_header(head: list[Row]) -> tuple[int, set[int]]:
     start = wide[0]
     if start and _values(rows[start]) == _filled(rows[start]) and len(_words(rows[start - 1])) > 1:
         return start - 1, numeric  # a header narrower than its rows, which are then refused by line
-    for index in wide[1:30]:
-        current, candidate = rows[start], rows[index]
+    for index in wide[1:_TITLE_ROWS]:
+        current = rows[start]
+        candidate = rows[index]
         if not numeric or (numeric & _values(candidate) and len(candidate) >= len(typical)):
             break
         names = [cell for cell in current if cell.strip()]
@@ -195,7 +192,8 @@ def _is_units(cells: list[str], numeric: set[int]) -> bool:
 def _footer_length(rows: list[Row], width: int) -> int:
     """How many of the last rows are notes: lone texts that lack the separators or stand below a gap."""
     for count in range(1, len(rows)):
-        previous, (line, cells) = rows[-count - 1][0], rows[-count]
+        previous, _ = rows[-count - 1]
+        line, cells = rows[-count]
         if width < 2 or _filled(cells) != {0} or _words(cells) != {0}:
             break
         if len(cells) == 1 or line > previous + 1 or re.match(r"(source|note)s?:", cells[0], re.IGNORECASE):

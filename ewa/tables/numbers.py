@@ -4,15 +4,17 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ewa.tables.markers import is_missing_value
+from ewa.tables.cells import is_missing_value
 from ewa.tables.messages import quoted
-from ewa.tables.table import CELL_BREAK, Column, Table, first_row
+from ewa.tables.table import Column, Table
 
 _CURRENCY = r"(?:US|R)?[$€£¥₹₩₽]"
 _ATTACHED_UNIT = r"%|°[CF]?|[kmc]?m|[km]?g|ms|min|m[lL]|kWh?|lbs?"
@@ -26,24 +28,26 @@ _DIGITS = {
     ",": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,\d*)?"),
 }
 _TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
-_PLAIN_MARKERS = ["", " ", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "?", "-", "***"]
-_MARKED_CELL = re.compile(r"\x00([^\x00.,]*[.,][^\x00]*)")
-_PROBE = 200
+_PLAIN_MARKERS = ["", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "?", "-", "***"]
+_BLOCK_CELLS = 50_000  # become Python's strings at once
+_VOTERS = 200  # cells that settle a column's decimal mark; more would only take time
 
 
 @dataclass(frozen=True)
 class Numbers:
     values: np.ndarray  # NaN where the cell is missing or is no number
     stray: np.ndarray  # True where it is no number
-    decimal: str | None  # None when the column has neither mark
+    decimal: str | None = None  # None when nothing in the column calls for a mark
 
 
-def parse_number(cell: str, decimal: str) -> tuple[float, str] | None:
+def parse_number(cell: Any, decimal: str) -> tuple[float, str] | None:
     """The value and the unit of a cell, or None.
 
     >>> parse_number("(1.234,50)", ","), parse_number("12 kg", "."), parse_number("1,5", ".")
     ((-1234.5, ''), (12.0, 'kg'), None)
     """
+    if not isinstance(cell, str):
+        return (float(cell), "") if type(cell) in (int, float, Decimal) else None
     cell = unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHY).strip()
     bracketed = cell.startswith("(") and cell.endswith(")")
     match = _DECORATED.fullmatch(cell[1:-1] if bracketed else cell)
@@ -58,7 +62,7 @@ def parse_number(cell: str, decimal: str) -> tuple[float, str] | None:
     return -value if minuses else value, unit.strip()
 
 
-def is_number(cell: str) -> bool:
+def is_number(cell: Any) -> bool:
     return bool(parse_number(cell, ".") or parse_number(cell, ","))
 
 
@@ -67,7 +71,7 @@ def read_numbers(table: Table, column: Column, markers: tuple[str, ...], saved: 
     decimal = _decimal_mark(table, column, saved)
     key = ("numbers", decimal, markers)
     if key not in column.readings:
-        values = _plain_values(column, decimal or ".", markers)
+        values = _bare_values(column, decimal or ".", markers)
         if values is None:
             values, stray = _decorated_values(column, decimal or ".", markers)
         else:
@@ -86,35 +90,45 @@ def require_numbers(table: Table, column: Column, numbers: Numbers, *, is_target
     bad = numbers.stray | np.isinf(numbers.values)
     if not bad.any():
         return numbers.values
-    row, count = first_row(bad), int(bad.sum())
+    row = bad.argmax()
     what = "a finite number" if np.isinf(numbers.values[row]) else "a number"
-    if numbers.stray[row] and is_number(column.cells()[row]):
+    if numbers.stray[row] and is_number(column.cells.iloc[row]):
         what = "written like the other numbers (see its unit, or set the decimal mark with --decimal)"
-    others = f", nor are {count - 1:,} more cells" if count > 2 else ""
+    others = f", nor are {bad.sum() - 1:,} more cells" if bad.sum() > 2 else ""
     leave_out = "" if is_target else ", or leave the column out with --drop"
     raise table.refusal(
-        column, row, f"is not {what}{others}. Correct it, or name it with --missing if it means no value{leave_out}."
+        column, bad, f"is not {what}{others}. Correct it, or name it with --missing if it means no value{leave_out}."
     )
 
 
-def _plain_values(column: Column, decimal: str, markers: tuple[str, ...]) -> np.ndarray | None:
-    """The whole column in one conversion, when it holds only bare numbers and common markers."""
-    text = column.text
-    # Python would read 1_000 as a number, and 1.234 as a fraction where the point groups thousands.
-    if "_" in text or (decimal == "," and "." in text):
+def _bare_values(column: Column, decimal: str, markers: tuple[str, ...]) -> np.ndarray | None:
+    """The whole column at speed, when it is numeric, or text of bare numbers and common markers."""
+    cells = column.cells
+    if cells.dtype.kind in "iuf":
+        values = cells.to_numpy(np.float64, na_value=np.nan)
+        if cells.dtype.kind == "f" and cells.dtype.itemsize == 4:
+            # A float32 stands for its shortest decimal: 0.1, as in a CSV file of the same table, not 0.10000000149.
+            values = values.astype(np.float32).astype(str).astype(np.float64)
+        return np.where(np.isnan(values), np.nan, values)  # one bit pattern for NaN, since the values get hashed
+    if not column.is_text:
         return None
-    cells = np.array((text.replace(",", ".") if decimal == "," else text).split(CELL_BREAK), dtype=object)
-    if not markers:
-        with suppress(ValueError):
-            return cells.astype(np.float64)
-    cells[pd.Series(cells, dtype=object).isin([*_PLAIN_MARKERS, *markers]).to_numpy()] = "nan"
-    with suppress(ValueError):
-        return cells.astype(np.float64)
-    return None
+    # Python would read 1_000 as a number, and 1.234 as a fraction where the point groups thousands.
+    if any(cells.str.contains(mark, regex=False).any() for mark in ("_." if decimal == "," else "_")):
+        return None
+    cells = cells.str.strip()
+    cells = cells.mask(cells.isin([*_PLAIN_MARKERS, *markers]))
+    if decimal == ",":
+        cells = cells.str.replace(",", ".")
+    try:
+        # Both casts round correctly, which pd.to_numeric does not.
+        numbers = cells.astype("double[pyarrow]" if isinstance(cells.dtype, pd.ArrowDtype) else np.float64)
+    except (ValueError, TypeError):
+        return None
+    return numbers.to_numpy(np.float64, na_value=np.nan, copy=True)
 
 
 def _decorated_values(column: Column, decimal: str, markers: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
-    codes, cells = column.distinct()
+    codes, cells = column.distinct
     parsed = [(math.nan, "") if is_missing_value(cell, markers) else parse_number(cell, decimal) for cell in cells]
     units: Counter[str] = Counter()
     for number, count in zip(parsed, np.bincount(codes).tolist(), strict=True):
@@ -128,21 +142,28 @@ def _decorated_values(column: Column, decimal: str, markers: tuple[str, ...]) ->
     return values[codes], stray[codes]
 
 
+def _marked_texts(cells: pd.Series) -> Iterator[str]:
+    """The text cells that hold a point or a comma."""
+    for start in range(0, len(cells) if cells.dtype.kind in "OU" else 0, _BLOCK_CELLS):
+        block = cells.iloc[start : start + _BLOCK_CELLS].to_numpy(object)
+        yield from (cell for cell in block if isinstance(cell, str) and ("." in cell or "," in cell))
+
+
 def _evidence(column: Column) -> tuple[str | None, str | None]:
-    """The decimal mark that a column's cells prove, and its first cell that reads either way, like 1,234."""
+    """The decimal mark that a column's text proves, and its first cell that reads either way, like 1,234."""
     if "decimal" not in column.readings:
         votes: Counter[str] = Counter()
-        doubtful, words = None, 0
-        marked = "." in column.text or "," in column.text
-        for match in _MARKED_CELL.finditer(CELL_BREAK + column.text if marked else ""):
-            marks = [mark for mark in ".," if parse_number(match[1], mark)]
+        doubtful = None
+        words = 0
+        for cell in _marked_texts(column.cells):
+            marks = [mark for mark in ".," if parse_number(cell, mark)]
             if len(marks) == 1:
                 votes[marks[0]] += 1
             elif marks:
-                doubtful = doubtful or match[1]
-            elif not is_missing_value(match[1].strip()):
+                doubtful = doubtful or cell
+            elif not is_missing_value(cell.strip()):
                 words += 1
-            if votes.total() + words >= _PROBE:
+            if votes.total() + words >= _VOTERS:
                 break
         # A few clock times or version numbers that happen to parse prove nothing.
         proven = votes.most_common(1)[0][0] if votes.total() > words else None
@@ -150,32 +171,33 @@ def _evidence(column: Column) -> tuple[str | None, str | None]:
     return column.readings["decimal"]
 
 
+def _has_typed_fractions(column: Column) -> bool:
+    if column.cells.dtype.kind == "f":
+        values = column.cells.to_numpy(np.float64, na_value=0.0)
+        return bool((np.floor(values) < values).any())
+    is_mixed = column.cells.dtype.kind == "O" and not column.is_text
+    return is_mixed and any(isinstance(cell, float | Decimal) for cell in column.distinct[1])
+
+
 def _decimal_mark(table: Table, column: Column, saved: str | None) -> str | None:
-    if "." not in column.text and "," not in column.text:
-        return None
-    if column.stores_numbers:
-        return "."
+    if _has_typed_fractions(column):
+        return "."  # whatever --decimal says, also for the text between them
     proven, doubtful = _evidence(column)
     if table.options.decimal or proven or doubtful is None:
         return table.options.decimal or proven
-    elsewhere = {_evidence(other)[0] for other in table.data.values() if not other.stores_numbers} - {None}
+    elsewhere = {_evidence(other)[0] for other in table.data.values()} - {None}
     if len(elsewhere) == 1:
         return elsewhere.pop()
     if saved:
         return saved
     if "." in doubtful and table.separator != ";":
         return "."
-    row = first_row(column.cells() == doubtful)
-    if "," in doubtful and table.separator in (",", ";"):
-        # Spreadsheets separate with semicolons exactly where the comma is the decimal mark.
-        mark, role = (",", "the decimal mark") if table.separator == ";" else (".", "grouping thousands")
-        note = (
-            f"{table.place(column, row)}: the comma in {quoted(doubtful)} is read as {role}. "
-            "If that is wrong, set --decimal."
-        )
-        if note not in table.warnings:
-            table.warnings.append(note)
-        return mark
-    raise table.refusal(
-        column, row, "may have a decimal mark or a thousands mark. Name the decimal mark: --decimal . or --decimal ,"
-    )
+    rows = column.cells.isin([doubtful]).to_numpy()
+    if "," not in doubtful or table.separator not in (",", ";"):
+        advice = "Name the decimal mark: --decimal . or --decimal ,"
+        raise table.refusal(column, rows, f"may have a decimal mark or a thousands mark. {advice}")
+    # Spreadsheets separate with semicolons exactly where the comma is the decimal mark.
+    role = "the decimal mark" if table.separator == ";" else "grouping thousands"
+    place = table.place(column, rows)
+    table.warn(f"{place}: the comma in {quoted(doubtful)} is read as {role}. If that is wrong, set --decimal.")
+    return "," if table.separator == ";" else "."

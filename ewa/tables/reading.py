@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from ewa import limits
 from ewa.tables.binary import read_parquet, read_xlsx
+from ewa.tables.cells import tidy
 from ewa.tables.delimited import read_delimited
+from ewa.tables.layout import check_bytes
 from ewa.tables.messages import TableError, quoted
-from ewa.tables.table import Options, Table, tidy
+from ewa.tables.table import Options, Table
 
+_BLOCK_BYTES = 2**24  # a pipe has no size, so the limit is checked a block at a time
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook. Save it as xlsx or CSV",
     b"\x1f\x8b": "compressed. Unpack it, or pipe it in with zcat and give - as the table",
@@ -63,7 +65,7 @@ def _content(source: str | Path, name: str) -> bytes:
         path = Path(source)
         if path.is_dir():
             raise TableError(f"{name} is a folder. Give the path of a table in it.")
-        _check_size(path.stat().st_size, name)
+        check_bytes(name, path.stat().st_size)
         with path.open("rb") as stream:
             return _read_limited(stream, name)
     except FileNotFoundError:
@@ -73,14 +75,10 @@ def _content(source: str | Path, name: str) -> bytes:
 
 
 def _read_limited(stream: BinaryIO, name: str) -> bytes:
-    blocks, size = [], 0
-    while block := stream.read(1 << 24):
+    blocks = []
+    size = 0
+    while block := stream.read(_BLOCK_BYTES):
         size += len(block)
-        _check_size(size, name)
+        check_bytes(name, size)
         blocks.append(block)
     return b"".join(blocks)
-
-
-def _check_size(size: int, name: str) -> None:
-    if size > limits.MAX_BYTES:
-        raise TableError(f"{name} is over the limit of {limits.MAX_BYTES / 1024**3:g} GiB. Keep fewer rows or columns.")

@@ -7,10 +7,11 @@ from typing import Any
 
 from ewa import limits
 from ewa.tables.dates import PARTS, read_moments
+from ewa.tables.durations import read_durations
 from ewa.tables.labels import read_labels
 from ewa.tables.messages import TableError, printable, quoted
-from ewa.tables.numbers import read_numbers
-from ewa.tables.table import Table
+from ewa.tables.numbers import Numbers, read_numbers
+from ewa.tables.table import Column, Table
 
 _VERSION = 1
 FEATURE_ROLE = "a feature of the model"
@@ -21,7 +22,7 @@ class Feature:
     """One column of the table, which becomes one or more columns of X."""
 
     name: str
-    type: str  # number, category, date, time or datetime
+    type: str  # number, duration, category, date, time or datetime
     levels: tuple[str, ...] = ()
     spelling: str | None = None  # a number's decimal mark, or a date's order of day and month
 
@@ -29,14 +30,23 @@ class Feature:
     def names(self) -> list[str]:
         if self.type == "category":
             return [f"{self.name}={level}" for level in self.levels]
-        return [self.name] if self.type == "number" else [f"{self.name}:{part}" for part in PARTS[self.type]]
+        return [f"{self.name}:{part}" for part in PARTS[self.type]] if self.type in PARTS else [self.name]
+
+    def numbers(self, table: Table, column: Column, markers: tuple[str, ...]) -> Numbers:
+        """The values of a number or a duration."""
+        if self.type == "duration":
+            return read_durations(table, column, markers)
+        if column.cells.dtype.kind == "m":
+            table.warn(f"Column {quoted(column.name)} is read as seconds. If the model has another unit, train again.")
+            return read_durations(table, column, markers)
+        return read_numbers(table, column, markers, self.spelling)
 
     def extended(self, table: Table, markers: tuple[str, ...]) -> "Feature":
         column = table.column(self.name, FEATURE_ROLE)
         if self.type == "category":
             return replace(self, levels=tuple(read_labels(column, markers, self.levels)[1]))
-        if self.type == "number":
-            spelling = read_numbers(table, column, markers, self.spelling).decimal
+        if self.type not in PARTS:
+            spelling = self.numbers(table, column, markers).decimal
         else:
             spelling = read_moments(table, column, markers, clock_only=self.type == "time", saved=self.spelling).order
         return replace(self, spelling=spelling or self.spelling)
@@ -54,6 +64,12 @@ class Schema:
     missing: tuple[str, ...] = ()
     target_decimal: str | None = None
     warnings: list[str] = field(default_factory=list, compare=False)
+    target_type: str = "number"  # or duration
+
+    @property
+    def target_feature(self) -> Feature:
+        """How the target is read, unless its classes are words."""
+        return Feature(self.target, self.target_type, spelling=self.target_decimal)
 
     @property
     def feature_names(self) -> list[str]:
@@ -67,11 +83,13 @@ class Schema:
                 groups.append(f"{count} numeric")
             else:
                 names = [feature.name for feature in self.features if feature.type == kind]
-                groups.append(f"{count} {kind} ({', '.join(names[:4])}{', ...' if count > 4 else ''})")
+                what = "duration in seconds" if kind == "duration" else kind
+                groups.append(f"{count} {what} ({', '.join(names[:4])}{', ...' if count > 4 else ''})")
+        unit = " in seconds" if self.target_type == "duration" else ""
         classes = f" ({' or '.join(self.classes)})" if self.classes else ""
         width = len(self.feature_names)
         return printable(
-            f"{self.kind} of {self.target}{classes} on {width} feature{'s' * (width != 1)}; "
+            f"{self.kind} of {self.target}{unit}{classes} on {width} feature{'s' * (width != 1)}; "
             f"columns: {', '.join(groups) or 'none'}"
         )
 
@@ -82,9 +100,9 @@ class Schema:
     def extended(self, table: Table) -> "Schema":
         """The same columns and types, with the category levels that ``table`` adds."""
         markers = self.markers(table)
-        decimal, target = self.target_decimal, table.find(self.target)
-        if target is not None:
-            decimal = read_numbers(table, target, markers, decimal).decimal or decimal
+        decimal = self.target_decimal
+        if table.find(self.target):
+            decimal = self.target_feature.extended(table, markers).spelling
         features = tuple(feature.extended(table, markers) for feature in self.features)
         schema = replace(self, features=features, missing=markers, target_decimal=decimal, warnings=[])
         schema.check_size(table)
@@ -120,6 +138,7 @@ class Schema:
             "features": [{**asdict(feature), "levels": list(feature.levels)} for feature in self.features],
             "missing": list(self.missing),
             "target_decimal": self.target_decimal,
+            **({} if self.target_type == "number" else {"target_type": self.target_type}),
         }
 
     @classmethod
@@ -132,12 +151,17 @@ class Schema:
                 for item in saved["features"]
             )
             for feature in features:
-                if feature.type not in ("number", "category", *PARTS):
+                if feature.type not in ("number", "duration", "category", *PARTS):
                     raise KeyError(feature.type)
-            classes = (saved["classes"][0], saved["classes"][1]) if saved["classes"] else None
-            missing = tuple(saved["missing"])
             return cls(
-                saved["target"], saved["task"], saved["kind"], classes, features, missing, saved["target_decimal"]
+                target=saved["target"],
+                task=saved["task"],
+                kind=saved["kind"],
+                classes=(saved["classes"][0], saved["classes"][1]) if saved["classes"] else None,
+                features=features,
+                missing=tuple(saved["missing"]),
+                target_decimal=saved["target_decimal"],
+                target_type=saved.get("target_type", "number"),
             )
         except (LookupError, TypeError) as error:
             raise TableError(f"The model's record of its columns is damaged ({error!r}). Train it again.") from None

@@ -1,18 +1,17 @@
-"""Warnings about features that should probably not be features. Nothing here changes what is encoded."""
+"""Warnings about columns that are probably not what the user means. Nothing here changes what is encoded."""
 
 import re
 
 import numpy as np
 import pandas as pd
 
-from ewa.tables.labels import read_labels
+from ewa.tables.labels import cell_labels, lookalike_warnings, read_labels
 from ewa.tables.messages import listed, quoted
-from ewa.tables.numbers import read_numbers
 from ewa.tables.schema import Schema
 from ewa.tables.table import Table
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^id[\W_]|^(index|row|unnamed: 0)$)|[a-z]I[dD]$")
-_SAMPLE = 5000
+_SAMPLE = 5000  # rows; an exact relation shows in a sample as well as in the whole
 _MIN_ROWS = 10  # with fewer, coincidences are common
 _UNEXPLAINED = 1e-6  # share of the target's variance; leaves room for rounded cells
 
@@ -22,11 +21,13 @@ def suspect_columns(table: Table, schema: Schema, y: np.ndarray) -> list[str]:
     if len(rows) > _SAMPLE:
         rows = np.sort(np.random.default_rng(0).choice(rows, _SAMPLE, replace=False))
     y = y[rows]
-    ids, leaks, numeric = [], [], {}
+    ids = []
+    leaks = []
+    numeric = {}
     for feature in schema.features:
         column = table.data[feature.name]
-        if feature.type == "number":
-            values = read_numbers(table, column, schema.missing).values
+        if feature.type in ("number", "duration"):
+            values = feature.numbers(table, column, schema.missing).values
             if _is_id(feature.name, values):
                 ids.append(feature.name)
             if _orders_target(values[rows], y):
@@ -42,6 +43,11 @@ def suspect_columns(table: Table, schema: Schema, y: np.ndarray) -> list[str]:
     warnings += [f"Column {quoted(name)} gives the target {target} away. {advice}" for name in leaks]
     if terms := _linear_terms(numeric, y):
         warnings.append(f"A linear combination of {listed(terms)} gives the target {target} away. {advice}")
+    warnings += lookalike_warnings(schema.target, schema.classes or ())
+    if schema.task is not None:
+        warnings += lookalike_warnings(schema.task, cell_labels(table.data[schema.task])[1])
+    for feature in schema.features:
+        warnings += lookalike_warnings(feature.name, feature.levels)
     return warnings
 
 

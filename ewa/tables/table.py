@@ -1,41 +1,37 @@
-"""A table's cells as text, whatever format they came from."""
+"""A DataFrame, with what a message needs to point at one of its cells."""
 
 import difflib
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ewa.tables.messages import TableError, listed, quoted
-
-CELL_BREAK = "\0"
-
-
-def tidy(text: str) -> str:
-    """Text without the differences that nobody sees: surrounding space, and how accents are stored."""
-    return unicodedata.normalize("NFC", text.strip())
+from ewa.tables.cells import label, plain, tidy
+from ewa.tables.messages import TableError, listed, printable, quoted
 
 
 @dataclass(eq=False)
 class Column:
-    """One column. Its cells are joined into one string, which takes a fifth of the memory of a string for each."""
-
     name: str
-    text: str = field(repr=False)
-    stores_numbers: bool = False  # Parquet and xlsx numbers are spelled with a point, whatever --decimal says
-    readings: dict[Any, Any] = field(default_factory=dict, repr=False)
+    cells: pd.Series = field(repr=False)
+    readings: dict[Any, Any] = field(default_factory=dict, repr=False)  # so that the cells are parsed only once
 
-    def cells(self) -> np.ndarray:
-        return np.array(self.text.split(CELL_BREAK), dtype=object)
+    @property
+    def is_text(self) -> bool:
+        return pd.api.types.infer_dtype(self.cells) == "string"
 
-    def distinct(self) -> tuple[np.ndarray, list[str]]:
-        """Each row's index into the distinct tidied cells, and those cells in order of first appearance."""
-        codes, raw = pd.factorize(self.cells())
-        merged, values = pd.factorize(np.array([tidy(cell) for cell in raw], dtype=object))
-        return merged[codes], list(values)
+    @cached_property
+    def distinct(self) -> tuple[np.ndarray, list[Any]]:
+        """Each row's index into the distinct cells, and those cells, made plain, in order of first appearance."""
+        # True equals 1, so cells of mixed types are compared as Python shows them.
+        is_mixed = pd.api.types.infer_dtype(self.cells).startswith("mixed")
+        codes, _ = pd.factorize(self.cells.map(repr) if is_mixed else self.cells, use_na_sentinel=False)
+        first_rows = np.unique(codes, return_index=True)[1]
+        codes = codes.astype(np.min_scalar_type(len(first_rows)))  # they are kept, so they should be small
+        return codes, [plain(cell) for cell in self.cells.iloc[first_rows].tolist()]
 
 
 @dataclass(frozen=True)
@@ -47,23 +43,46 @@ class Options:
     dates: str | None = None
 
 
-@dataclass(eq=False)
 class Table:
-    """Named columns of text, the file line of each row, and warnings about what was passed over."""
+    """Named columns of text or of typed cells. ``lines`` says where each row is in its file; by default 1, 2, 3...
 
-    name: str
-    data: dict[str, Column] = field(repr=False)
-    lines: np.ndarray = field(repr=False)
-    warnings: list[str] = field(default_factory=list)
-    separator: str | None = None
-    options: Options = Options()
+    >>> Table("sales", pd.DataFrame({"Shop": [4, 7]})).name_of("shop", "the task")
+    'Shop'
+    """
+
+    def __init__(
+        self, name: str, frame: pd.DataFrame, lines: np.ndarray | None = None, warnings: Sequence[str] = ()
+    ) -> None:
+        self.name = name
+        self.lines = np.arange(1, len(frame) + 1) if lines is None else lines
+        self.warnings = list(warnings)
+        self.separator: str | None = None
+        self.options = Options()
+        self.frame = self._with_unique_names(frame)
+        self.data = {title: Column(title, cells) for title, cells in self.frame.items()}
+
+    def _with_unique_names(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Give every column a name of its own, and leave out those with neither a name nor a value."""
+        titles = [label(plain(title)).replace("\n", " ") for title in frame.columns]
+        positions: dict[str, int] = {}
+        for position, title in enumerate(titles):
+            if not title and all(plain(cell) == "" for cell in frame.iloc[:, position].unique()):
+                continue
+            if not title or title in positions:
+                problem = f"repeats the name {quoted(title)}" if title else "has no name"
+                title = f"{title or 'column'}_{position + 1}"
+                while title in titles or title in positions:
+                    title += "_"
+                self.warn(f"{self.name}: column {position + 1} {problem}, so it is called {quoted(title)}.")
+            positions[title] = position
+        return frame.iloc[:, list(positions.values())].set_axis(list(positions), axis="columns")
 
     @property
     def columns(self) -> list[str]:
         return list(self.data)
 
     def __len__(self) -> int:
-        return len(self.lines)
+        return len(self.frame)
 
     def find(self, name: str) -> Column | None:
         """The column of exactly this name, else the one that differs in case and spacing only."""
@@ -76,6 +95,7 @@ class Table:
         return self.data[matches[0]] if matches else None
 
     def column(self, name: str, role: str) -> Column:
+        """Like ``find``, but an absent column is refused, with the ``role`` for which it was wanted."""
         found = self.find(name)
         if found is not None:
             return found
@@ -86,16 +106,22 @@ class Table:
             f"{self.name} has no column {quoted(name)} ({role}). Its columns are {listed(self.columns, 20)}.{hint}"
         )
 
-    def place(self, column: Column, row: int) -> str:
-        return f"{self.name}, line {self.lines[row]}, column {quoted(column.name)}"
+    def name_of(self, name: str, role: str) -> str:
+        """The table's exact name for a column's name as typed."""
+        return self.column(name, role).name
 
-    def refusal(self, column: Column, row: int, complaint: str) -> TableError:
-        """An error that names a cell's place and content; ``complaint`` continues the sentence."""
-        return TableError(f"{self.place(column, row)}: {quoted(column.cells()[row].strip())} {complaint}")
+    def warn(self, message: str) -> None:
+        if printable(message) not in self.warnings:
+            self.warnings.append(printable(message))
 
+    def place(self, column: Column, flags: np.ndarray) -> str:
+        """Where the first flagged row's cell is."""
+        return f"{self.name}, line {self.lines[flags.argmax()]}, column {quoted(column.name)}"
 
-def first_row(flags: np.ndarray | Sequence[bool]) -> int:
-    return int(np.argmax(flags))
+    def refusal(self, column: Column, flags: np.ndarray, complaint: str) -> TableError:
+        """An error that names the first flagged cell and its place; ``complaint`` continues the sentence."""
+        cell = plain(column.cells.iloc[flags.argmax()])
+        return TableError(f"{self.place(column, flags)}: {quoted(label(cell))} {complaint}")
 
 
 def _name_key(name: str) -> str:

@@ -1,6 +1,5 @@
 """Write CSV that keeps every bit of its numbers, and whose text stays text in a spreadsheet."""
 
-import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -9,11 +8,12 @@ from pathlib import Path
 from typing import IO, Any, TextIO
 
 import numpy as np
+import pandas as pd
 
 from ewa.storage.atomic import atomic_file
 from ewa.tables.messages import printable
 
-_BLOCK = 50_000
+_BLOCK = 50_000  # rows held as text at once
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 _HARMLESS = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]")
 # Where spreadsheets split on semicolons or tabs, a new cell starts after each one, even inside our quotes.
@@ -63,9 +63,9 @@ def _cells(values: Sequence[Any] | np.ndarray) -> list[str]:
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, float | np.floating):
-        return "" if math.isnan(value) else repr(float(value))
-    return "" if value is None else _text(str(value))
+    if not isinstance(value, str) and pd.isna(value) is True:
+        return ""
+    return repr(float(value)) if isinstance(value, float | np.floating) else _text(str(value))
 
 
 @lru_cache(maxsize=4096)

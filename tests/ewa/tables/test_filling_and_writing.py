@@ -2,6 +2,7 @@ import csv
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -52,6 +53,10 @@ def test_ordinary_labels_stay_as_typed(label):
 @pytest.mark.parametrize("label", ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\tx"])
 def test_formulas_become_text(label):
     assert written({label: np.array([label])}) == [["'" + label]] * 2
+
+
+def test_every_missing_value_is_an_empty_cell():
+    assert written({"x": [None, np.nan, pd.NA, pd.NaT, np.datetime64("NaT", "s")]})[1:] == [[""]] * 5
 
 
 def test_formula_after_a_semicolon():

@@ -3,6 +3,7 @@ import io
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from ewa import limits
@@ -84,10 +85,53 @@ def test_untidy_table_reads_like_the_clean_one(tmp_path, name):
 
 
 @pytest.mark.parametrize(("label", "encoding"), [("Москва центр", "cp1251"), ("東京のみせ", "cp932")])
-def test_legacy_encoding_named_or_guessed(tmp_path, label, encoding):
+def test_other_encoding_is_named_or_warned_about(tmp_path, label, encoding):
     content = f"shop,x,sales\n{label},1,2\n".encode(encoding)
     assert load(tmp_path, content, encoding=encoding).tasks[0] == label
-    assert load(tmp_path, content).tasks[0] == label
+    load(tmp_path, content)
+    assert "--encoding" in read_table(tmp_path / "table.csv").warnings[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("label", ["é", "ÉÉÉ", "São Paulo", "€5 ½ ±°"])
+@pytest.mark.parametrize(("plain_rows", "accented_rows"), [(0, 1), (0, 300), (3000, 1)])
+def test_encodings_that_need_no_flag(tmp_path, encoding, label, plain_rows, accented_rows):
+    text = "shop,x,sales\n" + "a,1,2\n" * plain_rows + f"{label},1,2\n" * accented_rows
+    assert load(tmp_path, text.encode(encoding)).tasks[-1] == label
+    assert bool(read_table(tmp_path / "table.csv").warnings) == (encoding == "cp1252")
+
+
+def test_utf16_without_a_mark_is_not_misread_in_silence(tmp_path):
+    content = "shop,x,sales\nŁad,1,2\n".encode("utf-16-le")
+    assert load(tmp_path, content, encoding="utf-16-le").tasks[0] == "Ład"
+    assert "--encoding" in read_table(tmp_path / "table.csv").warnings[0]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize("cell", ["a,b,c\nd,e,f\ng,h,i\nj", 'say "a",\n\n"b",,,\nc', "a;b\n" * 9 + "c", "a\n1,2,3\n"])
+def test_quoted_cell_with_separators_and_line_breaks(tmp_path, separator, cell):
+    frame = pd.DataFrame({"shop": [cell, "b", cell], "x": [1, 2, 3], "sales": [4, 5, 6]})
+    data = load(tmp_path, frame.to_csv(index=False, sep=separator))
+    assert list(data.tasks) == [cell.strip(), "b", cell.strip()]
+    assert data.y.tolist() == [4, 5, 6]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", " "])
+def test_row_names_are_left_out_with_a_warning(tmp_path, separator):
+    text = '"shop","x","sales"\n"1","a",1.5,4\n"2","b b",2.5,5\n"3","a",NA,7\n'
+    data = load(tmp_path, text.replace(",", separator))
+    np.testing.assert_array_equal(data.X, [[1.5], [2.5], [np.nan]])
+    assert data.y.tolist() == [4, 5, 7]
+    assert "row name" in read_table(tmp_path / "table.csv").warnings[0]
+
+
+@pytest.mark.parametrize(
+    "error", ["#SPILL!", "#CALC!", "#BLOCKED!", "#FIELD!", "#GETTING_DATA", "#ERROR!", "#¡VALOR!", "#N/D", "Err:502"]
+)
+def test_spreadsheet_errors_are_missing(tmp_path, error):
+    data = load(tmp_path, f"shop,x,c,sales\na,1,#tag!,1\na,{error},{error},{error}\n")
+    np.testing.assert_array_equal(data.X, [[1, 1], [np.nan, np.nan]])
+    np.testing.assert_array_equal(data.y, [1, np.nan])
 
 
 def test_aligned_with_spaces(tmp_path):
@@ -138,6 +182,12 @@ def test_xlsx(tmp_path):
         read_table(tmp_path / "t.xlsx", sheet="x")
 
 
+def test_text_is_read_without_pyarrow(tmp_path, monkeypatch):
+    expected = load(tmp_path, CLEAN)
+    monkeypatch.setattr("ewa.tables.delimited.pa", None)
+    assert_same(load(tmp_path, CLEAN), expected)
+
+
 def test_absent_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(TableError, match=r'pip install "\.\[parquet\]"'):
@@ -160,6 +210,8 @@ def test_absent_extra(tmp_path, monkeypatch):
         (CLEAN.replace("dark blue", "dark, blue"), "line 3 has 7 cells"),
         (CLEAN.replace("dark blue,", ""), "line 3 has 5 cells"),
         (CLEAN.replace("10.25", '"10.25'), "line 2: a quotation mark"),
+        (CLEAN.replace("10.25", '"10.25').replace("grün", '"grün"'), "line 2: a quotation mark"),
+        (CLEAN.replace("5,\n", '5,"7\n'), "line 5: a quotation mark"),
         (CLEAN.replace("NA", ""), "line 3, column 'shop': the task is empty"),
         ("shop,d,sales\na,01/02/2024,1\n", "line 2, column 'd'.*--dates"),
         ("shop;x;sales\na;1.234;1\n", "line 2, column 'x'.*--decimal"),

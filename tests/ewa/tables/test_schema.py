@@ -1,13 +1,9 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from ewa.tables import Schema, TableError, encode, infer_schema, read_table
-
-DATA = Path(__file__).resolve().parents[3] / "../shared/data"
-needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data is absent")
 
 
 @pytest.fixture
@@ -104,15 +100,13 @@ def test_ids_and_leaks_are_named_and_kept(table):
         assert expected in warning
 
 
-@needs_data
 @pytest.mark.parametrize(
     "name", ["bike_hourly", "parkinsons", "beijing_ozone", "school_ilea", "landmine", "opera_experts"]
 )
-def test_no_false_alarms(name):
-    assert infer_schema(read_table(DATA / f"tables/{name}.csv"), target="y", task="task").warnings == []
+def test_no_false_alarms(public_data, name):
+    assert infer_schema(read_table(public_data / f"tables/{name}.csv"), target="y", task="task").warnings == []
 
 
-@needs_data
 @pytest.mark.parametrize(
     ("name", "target", "shape", "warning"),
     [
@@ -122,16 +116,15 @@ def test_no_false_alarms(name):
         ("WorldBank_life_expectancy_CR_newlines.csv", "2010", (264, 56), "'Country Name'"),
     ],
 )
-def test_published_files(name, target, shape, warning):
-    read = read_table(DATA / "as-published" / name)
+def test_published_files(public_data, name, target, shape, warning):
+    read = read_table(public_data / "as-published" / name)
     schema = infer_schema(read, target=target)
     assert encode(read, schema).X.shape == shape
     assert warning in " ".join(schema.warnings)
 
 
-@needs_data
-def test_two_savings_of_one_table_agree():
-    tables = [read_table(path, missing=["-200"]) for path in DATA.glob("as-published/AirQuality*")]
+def test_two_savings_of_one_table_agree(public_data):
+    tables = [read_table(path, missing=["-200"]) for path in public_data.glob("as-published/AirQuality*")]
     first, second = (encode(read, infer_schema(read, target="CO(GT)")) for read in tables)
     # The files differ in the last column, where the one with semicolons has 10,086 for 1.0086.
     np.testing.assert_array_equal(first.X[:, :-1], second.X[:, :-1])

@@ -1,0 +1,60 @@
+"""Single cells, of text or typed: their plain form, their label, and whether they hold a value."""
+
+import datetime
+import re
+import unicodedata
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_MISSING = re.compile(
+    r"|n/a|nan|nat|null|<na>|\\n|\?|err:\d{3}"
+    r"|#(n/a|nv|div/0!|value!|ref!|name\?|num!|null!|wert!|spill!|calc!|getting_data)",
+    re.IGNORECASE,
+)
+# Spreadsheets add error values and translate them, so the others are told by their shape and their capitals.
+_SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[^\W\d][\w/. ]*[!?]|#[^\W\d]/[^\W\d]")
+# Among words these may be real values: NA is Namibia, and None is a kind of garage.
+_MISSING_AMONG_NUMBERS = re.compile(r"na|n\.a\.|none|[-+]nan|[-\u2013\u2014]+|\*+|\.+|\u2026", re.IGNORECASE)
+
+
+def tidy(text: str) -> str:
+    """Text without the differences that nobody sees: surrounding space, and how accents are stored."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def plain(cell: Any) -> Any:
+    """Tidy text, or a typed value. None, NaN, NaT and pd.NA become the empty text."""
+    if isinstance(cell, str):
+        return tidy(cell)
+    if pd.api.types.is_scalar(cell) and pd.isna(cell):
+        return ""
+    if isinstance(cell, np.datetime64):
+        return pd.Timestamp(cell)
+    if isinstance(cell, np.timedelta64):
+        return pd.Timedelta(cell)
+    return cell.item() if isinstance(cell, np.generic) else cell
+
+
+def label(cell: Any) -> str:
+    """The text that names a plain cell as a task, a level or a column."""
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
+        return cell.date().isoformat()
+    return str(cell)
+
+
+def is_missing_text(text: str, markers: Collection[str] = ()) -> bool:
+    """Whether a label stands for no value."""
+    if _MISSING.fullmatch(text) or (_SPREADSHEET_ERROR.fullmatch(text) and text.isupper()):
+        return True
+    return any(text.casefold() == marker.casefold() for marker in markers)
+
+
+def is_missing_value(cell: Any, markers: Collection[str] = ()) -> bool:
+    """Whether a plain cell in a column of numbers or dates holds no value."""
+    text = label(cell)
+    return bool(_MISSING_AMONG_NUMBERS.fullmatch(text)) or is_missing_text(text, markers)
