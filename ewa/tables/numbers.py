@@ -106,7 +106,7 @@ def _bare_values(column: Column, decimal: str, markers: tuple[str, ...]) -> np.n
     cells = column.cells
     if cells.dtype.kind in "iuf":
         values = cells.to_numpy(np.float64, na_value=np.nan)
-        if cells.dtype.kind == "f" and cells.dtype.itemsize == 4:
+        if cells.dtype.kind == "f" and getattr(cells.dtype, "itemsize", None) == 4:
             # A float32 stands for its shortest decimal: 0.1, as in a CSV file of the same table, not 0.10000000149.
             values = values.astype(np.float32).astype(str).astype(np.float64)
         return np.where(np.isnan(values), np.nan, values)  # one bit pattern for NaN, since the values get hashed

@@ -33,6 +33,7 @@ def test_a_dataframe_encodes_like_its_csv_file(tmp_path):
             "shop": [4, 7, 4],
             "count": pd.array([1, None, 3], "Int64"),
             "share": np.float32([0.1, np.nan, 0.7]),
+            "rare": pd.arrays.SparseArray([0.5, np.nan, 0]),
             "open": pd.array([True, None, False], "boolean"),
             "sky": pd.Categorical(["rain", None, "sun"]),
             "note": pd.array(["a", None, "b"], "string"),
