@@ -1,44 +1,46 @@
 """MCMC samplers as sides, whose cost is the time of one effective draw, by ArviZ's smallest bulk ESS.
 
-Our time is a whole call of `sample`, warm-up included, that reaches an ESS of 100,000. A peer is warmed up off the
-clock, and then goes on for a few seconds in each repeat.
+Our time is a whole call of `sample`, warm-up included, that is sized to reach an ESS of 100,000 or to last 8 seconds,
+whichever comes first. A peer is warmed up off the clock, and then goes on for about 2 seconds in each repeat.
 """
 
 import math
 
+import numpy as np
+
 from benchmarks.agreement import folded, of_chains
-from benchmarks.measure import Run, Settings, Side, compilation, timed
+from benchmarks.measure import Run, Settings, Side, timed
 
 UNIT = "us/ESS"
-_PILOT_DRAWS = 1000
+_PILOT_DRAWS = 1000  # a chain; the default of `sample`
+_WANTED_ESS = 100_000  # enough for the warm-up to be a small part of the time
+_OUR_SECONDS = 8.0  # a run that this cuts short pays more for its warm-up, so the cap never flatters us
+_PEER_SECONDS = 2.0  # gives the slowest of the best peers an ESS near 1,000, which ArviZ estimates to about 10%
 
 
 def our_side(posterior, settings: Settings, *, threads: int = 1, axis=None, name: str = "ours") -> Side:
     """The default sampler. Draws are folded along `axis`, if there is one."""
-    wanted = settings.size(100_000, 2000)
-    compiled = compilation(lambda: posterior.sample(_PILOT_DRAWS, rng=0, threads=threads))
 
-    def attempt(seed: int) -> tuple[Run, float]:
-        nonlocal draws
+    def sample(draws: int, seed: int):
         seconds, result = timed(posterior.sample, draws, rng=seed, threads=threads)
-        estimate, ess = of_chains(result.values if axis is None else folded(result.values, axis))
-        draws = math.ceil(1.2 * draws * wanted / ess)  # the margin makes a second attempt rare
-        return Run(1e6 * seconds / ess, estimate), ess
+        return seconds, *of_chains(result.values if axis is None else folded(result.values, axis))
+
+    first_seconds, _ = timed(posterior.sample, _PILOT_DRAWS, rng=0, threads=threads)
+    pilot_seconds, _, pilot_ess = sample(_PILOT_DRAWS, 0)
+    growth = settings.size(min(_WANTED_ESS / pilot_ess, _OUR_SECONDS / pilot_seconds), 1)
+    draws = math.ceil(_PILOT_DRAWS * max(growth, 1))
 
     def run(seed: int) -> Run:
-        while True:
-            result, ess = attempt(seed)
-            if ess >= wanted:
-                return result
+        seconds, estimate, ess = sample(draws, seed)
+        return Run(1e6 * seconds / ess, estimate)
 
-    draws = _PILOT_DRAWS
-    attempt(0)
-    return Side(name, run, compiled)
+    return Side(name, run, max(first_seconds - pilot_seconds, 0.0))
 
 
 def starting_points(posterior):
     """Points of the posterior (n, dim) for the peers to warm up from, so that none is judged on finding the mode."""
-    return posterior.sample(_PILOT_DRAWS, rng=0, threads=1).values.reshape(-1, posterior.prior.dim)[::8]
+    points = posterior.sample(_PILOT_DRAWS, rng=0, threads=1).values.reshape(-1, posterior.prior.dim)
+    return np.random.default_rng(0).permutation(points)
 
 
 def peer_side(name: str, advance, settings: Settings, *, least: int, to_point=None, compiled: float = 0.0) -> Side:
@@ -47,7 +49,7 @@ def peer_side(name: str, advance, settings: Settings, *, least: int, to_point=No
     `to_point` maps them from the peer's coordinates to ours, off the clock.
     """
     warm_up, _ = timed(advance, least)
-    steps = max(least, int(least * settings.size(2.0, 0.3) / warm_up))
+    steps = max(least, int(least * settings.size(_PEER_SECONDS, 0.3) / warm_up))
 
     def run(seed: int) -> Run:
         seconds, values = timed(advance, steps)

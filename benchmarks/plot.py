@@ -21,7 +21,7 @@ _BOUND = {"marker": "|", "markersize": 13, "markeredgewidth": 2, "color": "0.15"
 
 
 def draw(results: dict[str, list[Row]], processors: list[str]) -> Figure:
-    named = [(name, row) for name in WORKLOADS for row in results.get(name, [])]
+    named = [(name, row) for name in WORKLOADS for row in results.get(name, []) if row.peer_costs]
     groups = {title: [pair for pair in named if pair[1].target.at_most == kind] for kind, title in _TITLES.items()}
     groups = {title: rows for title, rows in groups.items() if rows}
     figure = Figure(figsize=(11, 1.8 + 0.28 * len(named)), layout="constrained")

@@ -30,7 +30,7 @@ NO_TARGET = Target()
 
 @dataclass
 class Row:
-    """The costs of two sides in `unit`, one pair for each repeat."""
+    """The costs of two sides in `unit`, one pair for each repeat. Work that has no peer has only our costs."""
 
     label: str
     peer: str
@@ -42,8 +42,14 @@ class Row:
     compilation: dict[str, float] = field(default_factory=dict)  # seconds, for each side
     note: str = ""
 
+    @classmethod
+    def alone(cls, label: str, unit: str, costs: list[float], note: str = "") -> "Row":
+        return cls(label, "", unit, costs, [], None, note=note)
+
     @property
     def ratios(self) -> list[float]:
+        if not self.peer_costs:
+            return []
         pairs = zip(self.our_costs, self.peer_costs, strict=True)
         return [ours / peer if self.target.at_most else peer / ours for ours, peer in pairs]
 

@@ -32,6 +32,9 @@ def number(value: float) -> str:
 
 
 def _cells(row: Row) -> tuple[str, ...]:
+    if not row.peer_costs:
+        spread = f"{number(min(row.our_costs))}-{number(max(row.our_costs))} {row.unit}"
+        return (row.label, "", number(median(row.our_costs)), "", row.unit, "", spread, "", "", "", "")
     must, aim, at_most = row.target
     return (
         row.label,

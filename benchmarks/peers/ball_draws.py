@@ -1,5 +1,8 @@
 """Exact draws from the unit l1 ball in NumPy: exponentials, signs and one division, with its fastest generator."""
 
+from collections.abc import Iterator
+from itertools import chain, count
+
 import numpy as np
 
 
@@ -13,6 +16,11 @@ def draw_many(rng: np.random.Generator, size: int, dim: int) -> np.ndarray:
     bits = np.unpackbits(np.frombuffer(rng.bytes(-(-points.size // 8)), np.uint8), count=points.size)
     points *= (2 * bits.view(np.int8) - 1).reshape(size, dim)
     return points
+
+
+def buffered(rng: np.random.Generator, size: int, dim: int) -> Iterator[np.ndarray]:
+    """Bulk draws handed out one at a time. `chain` walks the rows in C, which is faster than a generator's `yield`."""
+    return chain.from_iterable(draw_many(rng, size, dim) for _ in count())
 
 
 def draw_one(rng: np.random.Generator, dim: int) -> np.ndarray:

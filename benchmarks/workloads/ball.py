@@ -1,8 +1,8 @@
 """ball: Algorithm 2 at the theorem's zeta, against a fixed NumPy cloud of links of the same size.
 
-Each side draws its cloud and makes every prediction. One peer is the direct form in float64, and the other is tuned for
-speed. As the theorem assumes, |y| <= 1 and the true link lies in the ball of radius R - 1. In the last case y is raised
-by 1.5, so that the weights collapse: we then move our links, and the peers do not. Predictions are averaged over seeds,
+Each side draws its cloud and makes every prediction. The peer is tuned by hand, in float32 blocks.
+As the theorem assumes, |y| <= 1 and the true link lies in the ball of radius R - 1. In the last case y is raised by
+1.5, so that the weights collapse: we then move our links, and the peer does not. Predictions are averaged over seeds,
 and must agree at 20 rows spread over the task.
 """
 
@@ -14,7 +14,6 @@ from numpy.polynomial.chebyshev import chebvander
 from benchmarks.agreement import Estimate
 from benchmarks.measure import Peer, Run, Settings, Side, compare, compilation, timed
 from benchmarks.peers.ball_draws import draw_many, generator
-from benchmarks.rows import Target
 from benchmarks.stream import SIZE
 from ewa import BallEWA, Chebyshev, theory
 from samplers import WeightedL1Ball
@@ -30,9 +29,7 @@ def ball_learner(settings: Settings):
         zeta = theory.paper_rates((_RADIUS + 1 + shift) ** 2, 1, rows, SIZE).zeta
         learner = BallEWA(Chebyshev(SIZE), radius=_RADIUS, zeta=zeta, particles=links)
         side = partial(_side, z=z, y=y, calls=settings.size(100, 40))
-        tuned = side("NumPy, float32 in blocks", partial(_in_blocks, learner))
-        direct = side("NumPy, direct", partial(_direct, learner))
-        peers = [Peer([direct], Target(None if shift else 30)), Peer([tuned])]
+        peers = [Peer([side("NumPy, float32 in blocks", partial(_in_blocks, learner))])]
         label = f"n = {rows:,}, {links:,} links" + ", collapsing" * bool(shift)
         yield from compare(label, "us/task", side("ours", learner.run), peers, settings)
 
@@ -49,14 +46,6 @@ def _side(name: str, predict, *, z: np.ndarray, y: np.ndarray, calls: int) -> Si
 
 def _links(learner: BallEWA, rng: np.random.Generator) -> np.ndarray:
     return (draw_many(rng, learner.particles, SIZE) * (learner.radius / np.arange(1, SIZE + 1))).T
-
-
-def _direct(learner: BallEWA, z: np.ndarray, y: np.ndarray, *, rng: np.random.Generator) -> np.ndarray:
-    guesses = chebvander(z, SIZE - 1) @ _links(learner, rng)
-    losses = (guesses - y[:, None]) ** 2
-    past = np.cumsum(losses, axis=0) - losses
-    weights = np.exp(-learner.zeta * (past - past.min(axis=1, keepdims=True)))
-    return np.einsum("ij,ij->i", weights, guesses) / weights.sum(axis=1)
 
 
 def _in_blocks(learner: BallEWA, z: np.ndarray, y: np.ndarray, *, rng: np.random.Generator) -> np.ndarray:

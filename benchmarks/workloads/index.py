@@ -1,5 +1,7 @@
 """D: MCMC on the index's posterior after 100 tasks of 100 rows and 10 features, against BlackJAX and emcee.
 
+BlackJAX runs twice: as NUTS, which carries the target, and as Metropolis vectorised over chains.
+
 The peers cannot sample a sphere, so they sample v, with theta = (1, v)/(1 + |v|_1), the largest coordinate first, and
 the factor (1 + |v|_1)^-d in the density. All draws are folded onto the true index's side.
 """
@@ -11,16 +13,23 @@ from benchmarks.agreement import folded
 from benchmarks.chains import UNIT, our_side, starting_points
 from benchmarks.measure import Peer, Settings, compare
 from benchmarks.peers.ensemble import emcee_sides
+from benchmarks.peers.metropolis import metropolis_sides
 from benchmarks.peers.nuts import nuts_sides
 from benchmarks.peers.single_index import MixLoss, chebyshev, task_energies
 from benchmarks.rows import Target
-from benchmarks.stream import SIZE, ZETA, learn, simulate
+from benchmarks.stream import SIZE, ZETA, Stream, learn, simulate
 
 
 def index_posterior(settings: Settings):
     stream = simulate(settings.size(100, 20), 100, 10)
-    posterior, loss = learn(stream, 0)[0].posterior, MixLoss.of(stream)
+    posterior = learn(stream, 0)[0].posterior
     ours = our_side(posterior, settings, axis=stream.theta)
+    peers = _peers(stream, posterior, settings) if settings.peers else []
+    yield from compare("index posterior", UNIT, ours, peers, settings)
+
+
+def _peers(stream: Stream, posterior, settings: Settings) -> list[Peer]:
+    loss = MixLoss.of(stream)
     order = np.argsort(-np.abs(stream.theta))
     back, points = np.argsort(order), starting_points(posterior)[:, order]
     starts, (X, y) = points[:, 1:] / points[:, :1], stream.arrays()
@@ -33,8 +42,9 @@ def index_posterior(settings: Settings):
         return log_jacobian - loss.evaluate_many(thetas[:, back])
 
     nuts = nuts_sides(_jax_density, (X[:, :, order], y), starts, settings, to_point)
+    metropolis = metropolis_sides(_jax_density, (X[:, :, order], y), starts, settings, to_point)
     emcee = emcee_sides(numpy_density, starts, settings, walkers=(32,), steps=600, to_point=to_point)
-    yield from compare("index posterior", UNIT, ours, [Peer(nuts, Target(50, 300)), Peer(emcee)], settings)
+    return [Peer(nuts, Target(100, 300)), Peer(metropolis), Peer(emcee, once=True)]
 
 
 def _chart(xp, v):

@@ -21,16 +21,20 @@ def learning(settings: Settings):
         return learning_run(stream, seconds, cloud, loss)
 
     ours, small = learning_side(stream), simulate(3, 100, 10)
+    if not settings.peers:
+        yield from compare("learn the stream", "s", ours, [], settings)
+        return
     numpy = Side("SMC with a NumPy loss", run_numpy, compilation(lambda: single_index.learn(small, 0)))
     yield from compare("learn the stream", "s", ours, [Peer([numpy], Target(15, 50))], settings)
     for dim in (10, 50):
-        yield _loss_row(simulate(tasks, 100, dim), settings.repeats)
+        yield _loss_row(simulate(tasks, 100, dim))
 
 
-def _loss_row(stream: Stream, repeats: int) -> Row:
+def _loss_row(stream: Stream) -> Row:
+    """One run is enough: a mean over so many rows hardly depends on the seed, and not at all on the machine."""
     links = within_task()
     oracle = float(np.mean([(links.run(X @ stream.theta, y) - y) ** 2 for X, y in stream.tasks]))
-    learners, losses = zip(*(learn(stream, seed) for seed in range(repeats)), strict=True)
-    gap = max(stream.truth_gap(learner.cloud) for learner in learners)
+    learner, loss = learn(stream, 0)
     label = f"mean loss, d = {len(stream.theta)}"
-    return Row(label, "the true index", "loss", list(losses), [oracle] * repeats, gap, Target(1.01, at_most=True))
+    gap = stream.truth_gap(learner.cloud)
+    return Row(label, "the true index", "loss", [loss], [oracle], gap, Target(1.01, at_most=True))

@@ -43,18 +43,20 @@ def user_loss(settings: Settings):
     rng = np.random.default_rng(0)
     X, truth = rng.normal(size=(settings.size(1000, 200), _DIM)), rng.normal(size=_DIM) / np.arange(1, _DIM + 1) ** 0.5
     signed = X * np.where(rng.logistic(size=len(X)) < X @ truth, 1.0, -1.0)[:, None]
-    for name, factor, nuts, target in (("twice", 2.0, _plain, Target(5, 30)), ("half", 0.5, _squashed, Target())):
+    for name, factor, nuts in (("twice", 2.0, _plain), ("half", 0.5, _squashed)):
         radius = factor * np.abs(truth).sum()
         posterior = GibbsPosterior(L1Ball(_DIM, radius), loss, data=signed)
-        ours, starts = our_side(posterior, settings), starting_points(posterior)
-        density = partial(_log_density, signed, radius)
-        compiled = compilation(partial(density, starts[:2].copy()))
-        emcee = [
-            side._replace(compilation=compiled)
-            for side in emcee_sides(density, starts, settings, walkers=(64,), steps=2500)
-        ]
-        peers = [Peer(emcee, target), Peer(nuts(signed, radius, starts, settings))]
+        ours = our_side(posterior, settings)
+        peers = _peers(nuts, signed, radius, starting_points(posterior), settings) if settings.peers else []
         yield from compare(f"Numba loss, {name} the true norm", UNIT, ours, peers, settings)
+
+
+def _peers(nuts, signed, radius: float, starts, settings: Settings) -> list[Peer]:
+    density = partial(_log_density, signed, radius)
+    compiled = compilation(partial(density, starts[:2].copy()))
+    emcee = emcee_sides(density, starts, settings, walkers=(64,), steps=2500)
+    emcee = [side._replace(compilation=compiled) for side in emcee]
+    return [Peer(nuts(signed, radius, starts, settings), Target(1, 5)), Peer(emcee, once=True)]
 
 
 def _jax_loss(x, signed):

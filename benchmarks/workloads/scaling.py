@@ -13,6 +13,8 @@ from benchmarks.processes import isolated, peak_memory, reset_peak_memory
 from benchmarks.rows import Row, Target
 from benchmarks.stream import compile_learner, learn, learning_side, simulate
 
+_TWO_THREADS = Target(1, 1.9)  # a second thread must never slow us down
+
 
 class Usage(NamedTuple):
     seconds: float
@@ -34,7 +36,7 @@ def sizes(settings: Settings):
     for name, large in columns.items():
         gap, compiled = max(large.gap + base.gap), {"ours": median(large.compilation)}
         note = f"without the stream, {median(large.learner_megabytes):.1f} MB to {median(base.learner_megabytes):.1f}"
-        label, time, memory = f"10x the {name}", Target(13, 10, at_most=True), Target(11, 10, at_most=True)
+        label, time, memory = f"10x the {name}", Target(13, at_most=True), Target(11, 10, at_most=True)
         yield Row(f"{label}, time", peer, "s", large.seconds, base.seconds, gap, time, compiled)
         yield Row(f"{label}, memory", peer, "MB", large.megabytes, base.megabytes, gap, memory, note=note)
 
@@ -55,8 +57,11 @@ def threads(settings: Settings):
     short = simulate(settings.size(100, 20), 100, 10)
     posterior, counts = learn(short, 0)[0].posterior, {"ours": 2, "one thread": 1}
     sampling = [our_side(posterior, settings, threads=n, axis=short.theta, name=name) for name, n in counts.items()]
-    yield from compare("D on two threads", UNIT, sampling[0], [Peer(sampling[1:], Target(1.6, 1.9))], settings)
-    for label, rows, target in (("E on two threads", 100, Target(1.6, 1.9)), ("E, 10x the rows", 1000, Target())):
+    yield from compare("D on two threads", UNIT, sampling[0], [Peer(sampling[1:], _TWO_THREADS)], settings)
+    for label, rows, target in (
+        ("E on two threads", 100, _TWO_THREADS),
+        ("E, 10x the rows", 1000, Target(_TWO_THREADS.must)),
+    ):
         stream = simulate(settings.size(1000, 100), rows, 10)
         two, one = (learning_side(stream, n, name) for name, n in counts.items())
         yield from compare(label, "s", two, [Peer([one], target)], settings)

@@ -26,11 +26,15 @@ def link_posterior(settings: Settings):
     A, b = 2 * _ZETA * features.T @ features, 2 * _ZETA * features.T @ y
     for radius in (3.0, 1.5):
         posterior = GibbsPosterior(WeightedL1Ball(_WEIGHTS, radius), QuadraticLoss(A, b))
-        ours, starts = our_side(posterior, settings), starting_points(posterior)
-        hopsy = hopsy_sides(np.linalg.solve(A, b), np.linalg.inv(A), _WEIGHTS, radius, starts[0], settings)
-        emcee = emcee_sides(partial(_log_density, A, b, radius), starts, settings, walkers=(64, 256), steps=1000)
-        peers = [Peer(hopsy, Target(20, 100)), Peer(emcee)]
+        ours = our_side(posterior, settings)
+        peers = _peers(A, b, radius, starting_points(posterior), settings) if settings.peers else []
         yield from compare(f"link posterior, radius {radius:g}", UNIT, ours, peers, settings)
+
+
+def _peers(A, b, radius: float, starts: np.ndarray, settings: Settings) -> list[Peer]:
+    hopsy = hopsy_sides(np.linalg.solve(A, b), np.linalg.inv(A), _WEIGHTS, radius, starts[0], settings)
+    emcee = emcee_sides(partial(_log_density, A, b, radius), starts, settings, walkers=(64, 256), steps=1000)
+    return [Peer(hopsy, Target(70, 500)), Peer(emcee, once=True)]
 
 
 def _log_density(A, b, radius: float, points: np.ndarray) -> np.ndarray:
