@@ -1,7 +1,8 @@
 """MCMC samplers as sides, whose cost is the time of one effective draw, by ArviZ's smallest bulk ESS.
 
-Our time is a whole call of `sample`, warm-up included, that is sized to reach an ESS of 100,000 or to last 8 seconds,
-whichever comes first. A peer is warmed up off the clock, and then goes on for about 2 seconds in each repeat.
+Our time is a whole call of `sample`, warm-up included, that is sized to reach an ESS of 100,000, or to draw for 15
+seconds after its warm-up if that is less. A peer is warmed up off the clock, and then goes on for about 2 seconds in
+each repeat.
 """
 
 import math
@@ -13,8 +14,9 @@ from benchmarks.measure import Run, Settings, Side, timed
 
 UNIT = "us/ESS"
 _PILOT_DRAWS = 1000  # a chain; the default of `sample`
+_FEW_DRAWS = 10  # such a call is all warm-up
 _WANTED_ESS = 100_000  # enough for the warm-up to be a small part of the time
-_OUR_SECONDS = 8.0  # a run that this cuts short pays more for its warm-up, so the cap never flatters us
+_OUR_SECONDS = 15.0  # a run that this cuts short pays more for its warm-up, so the cap never flatters us
 _PEER_SECONDS = 2.0  # gives the slowest of the best peers an ESS near 1,000, which ArviZ estimates to about 10%
 
 
@@ -25,16 +27,20 @@ def our_side(posterior, settings: Settings, *, threads: int = 1, axis=None, name
         seconds, result = timed(posterior.sample, draws, rng=seed, threads=threads)
         return seconds, *of_chains(result.values if axis is None else folded(result.values, axis))
 
-    first_seconds, _ = timed(posterior.sample, _PILOT_DRAWS, rng=0, threads=threads)
-    pilot_seconds, _, pilot_ess = sample(_PILOT_DRAWS, 0)
-    growth = settings.size(min(_WANTED_ESS / pilot_ess, _OUR_SECONDS / pilot_seconds), 1)
-    draws = math.ceil(_PILOT_DRAWS * max(growth, 1))
+    first_call, warm_up = (timed(posterior.sample, _FEW_DRAWS, rng=0, threads=threads)[0] for _ in range(2))
+    draws = _PILOT_DRAWS
+    if not settings.quick:
+        pilot_seconds, _, pilot_ess = sample(_PILOT_DRAWS, 0)
+        pilots_worth = _WANTED_ESS / pilot_ess
+        if pilot_seconds > warm_up:  # else drawing is too quick to time, and needs no cap
+            pilots_worth = min(pilots_worth, _OUR_SECONDS / (pilot_seconds - warm_up))
+        draws = math.ceil(_PILOT_DRAWS * max(pilots_worth, 1))
 
     def run(seed: int) -> Run:
         seconds, estimate, ess = sample(draws, seed)
         return Run(1e6 * seconds / ess, estimate)
 
-    return Side(name, run, max(first_seconds - pilot_seconds, 0.0))
+    return Side(name, run, max(first_call - warm_up, 0.0))
 
 
 def starting_points(posterior):
