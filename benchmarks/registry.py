@@ -11,6 +11,7 @@ class Workload(NamedTuple):
     module: str  # in benchmarks.workloads
     function: str  # takes Settings, and yields Rows
     cores: int = 1
+    alone: bool = True  # it can time our side alone, as `--against` needs
 
     def run(self, settings: Settings) -> list[Row]:
         return list(getattr(import_module(f"benchmarks.workloads.{self.module}"), self.function)(settings))
@@ -22,13 +23,15 @@ WORKLOADS = {
     "C": Workload("truncated", "link_posterior"),
     "D": Workload("index", "index_posterior"),
     "E": Workload("lifelong", "learning"),
-    "F": Workload("scaling", "sizes"),
-    "G": Workload("scaling", "threads", cores=2),
+    "F": Workload("scaling", "sizes", alone=False),
+    "G": Workload("scaling", "threads", cores=2, alone=False),
     "H": Workload("logistic", "user_loss"),
     "rounds": Workload("rounds", "online_rounds"),
     "ball": Workload("ball", "ball_learner"),
-    "tables": Workload("tables", "public_tables"),
-    "million": Workload("tables", "million_rows"),
-    "dask": Workload("cluster", "moves", cores=2),
+    "estimator": Workload("estimator", "small_table"),
+    "updates": Workload("estimator", "one_row_updates"),
+    "tables": Workload("tables", "public_tables", alone=False),
+    "million": Workload("tables", "million_rows", alone=False),
+    "dask": Workload("cluster", "moves", cores=2, alone=False),
     "dcml": Workload("meta", "long_stream"),
 }

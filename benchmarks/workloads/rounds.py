@@ -34,18 +34,21 @@ _UPDATES = {
 
 def online_rounds(settings: Settings):
     rng = np.random.default_rng(0)
-    X = rng.uniform(-1, 1, (settings.size(10_000, 500), _DIM))
+    rounds = 10_000 if settings.peers else 3000  # only the growth needs a long run
+    X = rng.uniform(-1, 1, (settings.size(rounds, 500), _DIM))
     y = X @ L1Sphere(_DIM).sample(rng=rng) + _NOISE * rng.normal(size=len(X))
     for label, update in _UPDATES.items():
-        yield _row(label, update, X, y, settings.repeats)
+        yield _row(label, update, X, y, settings)
 
 
-def _row(label: str, update, X: np.ndarray, y: np.ndarray, repeats: int) -> Row:
+def _row(label: str, update, X: np.ndarray, y: np.ndarray, settings: Settings) -> Row:
     covariance, window = np.linalg.inv(X.T @ X), len(y) // 10
     exact = Estimate(np.append(covariance @ X.T @ y, _NOISE * np.sqrt(np.diag(covariance))), 0.0)
     compiled = compilation(lambda: _play(update, X[:50], y[:50], 0))
-    times, clouds = zip(*(_play(update, X, y, seed) for seed in range(repeats)), strict=True)
+    times, clouds = zip(*(_play(update, X, y, seed) for seed in settings.seeds), strict=True)
     times = 1e6 * np.array(times)
+    if not settings.peers:
+        return Row.alone(f"{label}, {len(y):,} rounds", "us/round", times.mean(axis=1).tolist())
     first, last = times[:, :window].mean(axis=1).tolist(), times[:, -window:].mean(axis=1).tolist()
     largest = max(gap(of_particles(cloud.values, cloud.weights), exact) for cloud in clouds)
     # The particles move rarely and replay every loss when they do, so one window can miss most of the cost.
