@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from ewa.aggregation.aggregator import Aggregator
     from ewa.estimators.classifier import SingleIndexClassifier
     from ewa.estimators.regressor import SingleIndexRegressor
-    from ewa.paper.ewall import EWALL
+    from ewa.loading import load
     from ewa.paper.ball import BallEWA
     from ewa.paper.dictionaries import Chebyshev, Fourier
+    from ewa.paper.ewall import EWALL
     from ewa.paper.gaussian import GaussianEWA
     from ewa.paper.gradient import OnlineGradient
     from ewa.simulation import simulate
-    from ewa.loading import load
 
 __all__ = [
     "EWALL",

@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from ewa.model.readout import read_index, shown_structure
 from ewa.scores import Record
 from ewa.tables.messages import printable
 from samplers.toolkit import as_array
@@ -15,7 +14,8 @@ from samplers.toolkit import as_array
 __all__ = ["calibration", "coverage", "index", "learning_curve", "link", "sampler_health"]
 
 _COLOURS = ("#1f6fb2", "#c8451d", "#8a8a8a")
-_MOST_FEATURES, _MOST_POINTS = 25, 2000
+_MOST_FEATURES, _MOST_POINTS = 25, 2000  # beyond these a plot cannot be read
+_DOT_AREA = 14  # of a particle of average weight, in square points
 
 
 def learning_curve(
@@ -71,7 +71,9 @@ def calibration(y: ArrayLike, predictions: ArrayLike, *, ax: Axes | None = None)
 
 def index(model: Any, *, ax: Axes | None = None) -> Axes:
     """A fitted estimator's largest index weights, with 90% posterior intervals."""
-    ax, (weights, _, low, high), names = _axes(ax), read_index(model._fitted()), model._names()
+    ax, features = _axes(ax), model.describe().features
+    weights, low, high = (features[column].to_numpy() for column in ("weight", "lower", "upper"))
+    names = features.index
     order = np.argsort(-np.abs(weights), kind="stable")[:_MOST_FEATURES]
     places = np.arange(len(order))
     ax.axvline(0, color=_COLOURS[2], linewidth=0.8)
@@ -85,31 +87,32 @@ def index(model: Any, *, ax: Axes | None = None) -> Axes:
 
 def link(model: Any, task: Hashable = None, *, ax: Axes | None = None) -> Axes:
     """One task's link, its 90% band and its rows."""
-    (curve,) = model._links([task])
+    (curve,) = model.links([task])
     ax, shown = _axes(ax), slice(None, None, 1 + len(curve.y) // _MOST_POINTS)
     ax.plot(curve.indices[shown], curve.y[shown], ".", color=_COLOURS[2], markersize=3, alpha=0.6)
-    ax.fill_between(curve.grid, curve.low, curve.high, color=_COLOURS[0], alpha=0.25, linewidth=0)
+    ax.fill_between(curve.grid, curve.lower, curve.upper, color=_COLOURS[0], alpha=0.25, linewidth=0)
     ax.plot(curve.grid, curve.mean, color=_COLOURS[0])
-    ax.set(xlabel="index, in standard deviations", ylabel="probability" if model._binary else "y")
+    ax.set(xlabel="index, in standard deviations", ylabel="probability" if hasattr(model, "classes_") else "y")
     ax.set_title("" if task is None else _label(task), parse_math=False)
     return ax
 
 
 def sampler_health(model: Any, *, ax: Axes | None = None) -> Axes:
     """The particles on the index's two largest weights. A healthy cloud has many distinct points of similar size."""
-    ax, engine = _axes(ax), model._fitted()
-    if (sample := engine.samples.get(shown_structure(engine))) is None:
+    ax, described = _axes(ax), model.describe()
+    if described.particles is None:
         ax.text(0.5, 0.5, "With one varying feature or none,\nthere is no index to sample.", ha="center", va="center")
         ax.set_axis_off()
         return ax
-    cloud, names = sample.cloud, model._names()
-    first, second = np.argsort(-np.abs(cloud.mean()), kind="stable")[:2]
-    sizes, count = 14 * len(cloud.weights) * cloud.weights, len(cloud.weights)
-    ax.scatter(cloud.values[:, first], cloud.values[:, second], sizes, _COLOURS[0], alpha=0.5, linewidths=0)
-    ax.set_xlabel(_label(names[sample.features[first]]), parse_math=False)
-    ax.set_ylabel(_label(names[sample.features[second]]), parse_math=False)
-    distinct, ess = len(np.unique(cloud.values.round(12), axis=0)), 1 / (cloud.weights**2).sum()
-    ax.set_title(f"{count} particles: {distinct} distinct, effective size {ess:.0f}", fontsize="medium")
+    values, names, weights = described.particles.to_numpy(), described.particles.columns, described.particle_weights
+    first, second = np.argsort(-np.abs(weights @ values), kind="stable")[:2]
+    sizes = _DOT_AREA * len(weights) * weights
+    ax.scatter(values[:, first], values[:, second], sizes, _COLOURS[0], alpha=0.5, linewidths=0)
+    ax.set_xlabel(_label(names[first]), parse_math=False)
+    ax.set_ylabel(_label(names[second]), parse_math=False)
+    distinct = len(np.unique(values.round(12), axis=0))
+    ess = 1 / (weights**2).sum()
+    ax.set_title(f"{len(weights)} particles: {distinct} distinct, effective size {ess:.0f}", fontsize="medium")
     ax.locator_params(nbins=5)
     return ax
 

@@ -14,13 +14,15 @@ class Record(NamedTuple):
     y: np.ndarray
     predictions: np.ndarray
     tasks: np.ndarray | None = None
-    half_widths: np.ndarray | None = None
+    intervals: np.ndarray | None = None
     log_loss: bool = False
 
     def learned(self) -> "Record":
         """Without the rows that have no y."""
         kept = ~np.isnan(self.y)
-        return Record(*(None if part is None else part[kept] for part in self[:4]), self.log_loss)  # type: ignore[arg-type, call-arg]
+        tasks = None if self.tasks is None else self.tasks[kept]
+        intervals = None if self.intervals is None else self.intervals[kept]
+        return Record(self.y[kept], self.predictions[kept], tasks, intervals, self.log_loss)
 
     def losses(self) -> dict[str, np.ndarray]:
         """Each row's loss, from the second row on, for the model and two baselines."""
@@ -29,14 +31,19 @@ class Record(NamedTuple):
         return {name: row_losses(values, self.y, self.log_loss)[1:] for name, values in forecasts.items()}
 
     def covered(self) -> np.ndarray | None:
-        return None if self.half_widths is None else (np.abs(self.y - self.predictions) <= self.half_widths)[1:]
+        if self.intervals is None:
+            return None
+        lower, upper = self.intervals.T
+        return ((lower <= self.y) & (self.y <= upper))[1:]
 
     def figures(self) -> dict[str, float | None]:
         """Mean losses over rows; and scores, which are means over tasks, as a share of y's variance if squared."""
         if len(self.y) < 2:
             return dict.fromkeys(("loss", "baseline_loss", "score", "baseline_score", "coverage"))
-        (ours, baseline, _), covered = self.losses().values(), self.covered()
-        codes, unit = _codes(self.tasks, len(self.y))[1:], 1.0 if self.log_loss else float(self.y.var())
+        ours, baseline, _ = self.losses().values()
+        covered = self.covered()
+        codes = _codes(self.tasks, len(self.y))[1:]
+        unit = 1.0 if self.log_loss else float(self.y.var())
         scores = [
             float(pd.Series(losses).groupby(codes).mean().mean()) / unit if unit else None
             for losses in (ours, baseline)

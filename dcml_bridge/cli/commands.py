@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ewa.cli import options as o
+from ewa.cli.outputs import claimed, refuse_to_replace
 from ewa.cli.shell import new_app, working
 
 app = new_app("Continual meta-learning in shifting environments. Start with: dcml synthetic")
@@ -39,14 +40,15 @@ def run(
 ) -> None:
     """Learn a linear model for each task of a table. Each is judged on its second half, from its first."""
     with working():
-        from dcml_bridge.cli.table import refuse_to_replace, run_table
+        from dcml_bridge.cli.table import FILES, run_table
         from ewa.cli.inputs import new_schema
         from ewa.tables import read_table
 
-        refuse_to_replace(table, out)
+        refuse_to_replace(table, out, FILES)
         cells = read_table(table, missing=missing or (), decimal=decimal, dates=dates, encoding=encoding, sheet=sheet)
         schema = new_schema(cells, features, drop, target=target, task=task, kind=kind)
-        run_table(cells, schema, learner, seed, out, as_json)
+        with claimed(out):
+            run_table(cells, schema, learner, seed, out, as_json)
 
 
 @app.command()
@@ -60,7 +62,7 @@ def synthetic(
     as_json: o.Json = False,
 ) -> None:
     """The authors' estimation of a moving mean in two dimensions."""
-    with working():
+    with working(), claimed(out):
         from dcml_bridge.cli.experiment import run_experiment
         from dcml_bridge.experiments import setups
 
@@ -78,7 +80,7 @@ def few_shot(
     as_json: o.Json = False,
 ) -> None:
     """Regression from five noisy looks at each of ten weights."""
-    with working():
+    with working(), claimed(out):
         from dcml_bridge.cli.experiment import run_experiment
         from dcml_bridge.experiments import setups
 
@@ -97,7 +99,7 @@ def images(
     as_json: o.Json = False,
 ) -> None:
     """10-way, 5-shot classification that shifts between Omniglot, MNIST and FashionMNIST."""
-    with working():
+    with working(), claimed(out):
         from dcml_bridge.cli.experiment import run_experiment
         from dcml_bridge.experiments import setups
 

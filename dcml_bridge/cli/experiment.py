@@ -9,7 +9,7 @@ from dcml_bridge.experiments import setups
 from dcml_bridge.experiments.pictures import plot_against_p, plot_run
 from dcml_bridge.experiments.runs import Trace
 from ewa.blas import one_blas_thread
-from ewa.cli.shell import make_folder, print_json, say
+from ewa.cli.shell import print_json, say
 from ewa.tables import write_csv
 from samplers.toolkit import as_choice, progress_bar
 
@@ -26,8 +26,6 @@ def run_experiment(
     as_json: bool,
 ) -> None:
     chosen = [as_choice("--method", method, setups.METHODS) for method in dict.fromkeys(methods or setups.METHODS)]
-    if out is not None:
-        make_folder(out)
     ps = sorted(set(ps))
     results = {}
     with progress_bar(True, "Learning", len(ps) * len(chosen) * tasks) as report, one_blas_thread():

@@ -1,8 +1,6 @@
 """`dcml run`."""
 
 import copy
-import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -15,13 +13,14 @@ from dcml_bridge.experiments.pictures import plot_run
 from dcml_bridge.experiments.runs import Trace, plane
 from dcml_bridge.experiments.setups import base_learner
 from ewa.cli.inputs import filled
-from ewa.cli.shell import make_folder, print_json, say, warn
+from ewa.cli.shell import print_json, say, warn
 from ewa.tables import Schema, Table, encode, write_csv
 from samplers import Loss
 from samplers.toolkit import progress_bar
 
 _TASKS_FILE = "tasks.csv"
 _PLOT_FILE = "run.png"
+FILES = (_TASKS_FILE, _PLOT_FILE)
 
 
 class _Tasks(NamedTuple):
@@ -46,24 +45,8 @@ class _Run(NamedTuple):
     hops: np.ndarray
 
 
-def refuse_to_replace(table: str, out: Path | None) -> None:
-    """Refuse an --out in which an output is the input table, under any name, or is the file on standard input."""
-    if out is None:
-        return
-    for name in (_TASKS_FILE, _PLOT_FILE):
-        try:
-            source = os.fstat(sys.stdin.fileno()) if table == "-" else os.stat(table)
-            target = os.stat(os.path.realpath(out / name))
-        except OSError:  # one of the two is not there, so nothing can be lost
-            continue
-        if os.path.samestat(source, target):
-            raise ValueError(f"writing {out / name} would replace the input table. Choose another --out.")
-
-
 def run_table(table: Table, schema: Schema, learner: str, seed: int, out: Path | None, as_json: bool) -> None:
     tasks = _tasks_of(table, schema)
-    if out is not None:
-        make_folder(out)
     loss = "logistic" if schema.classes else "squared"
     measure = "log loss" if schema.classes else "squared error"
     base = base_learner(learner, loss)

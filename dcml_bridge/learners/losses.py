@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ewa.storage.errors import ModelFileError
 from ewa.storage.own_parts import OwnParts
 from samplers import EmpiricalRisk, Loss, QuadraticLoss
 from samplers.toolkit import as_loss
@@ -51,8 +50,6 @@ class PointwiseLoss(LinearLoss):
             self._loss = as_loss(loss) if gradient is None else Loss(loss, derivative=gradient)
         except ValueError as error:
             raise ValueError(str(error).replace("one of ", "one of 'softmax', ")) from None
-        self._given = loss
-        self._gradient = gradient
         self.name = self._loss.name
         self.classifies = self.name in ("logistic", "hinge")
         self.is_log_odds = self.name == "logistic"
@@ -83,11 +80,11 @@ class PointwiseLoss(LinearLoss):
     def saved_state(self, parts: OwnParts) -> dict[str, Any]:
         if not self._is_own:
             return {"name": self.name, "parameter": self._loss.parameter}
+        gradient = self._loss.given_derivative
         return {
             "name": "own",
-            "function": parts.refer("loss", self._given),
-            "gradient": None if self._gradient is None else parts.refer("gradient", self._gradient),
-            "was_loss_object": isinstance(self._given, Loss),
+            "function": parts.refer("loss", self._loss.function or self._loss),
+            "gradient": None if gradient is None else parts.refer("gradient", gradient),
         }
 
 
@@ -98,16 +95,6 @@ def loss_arguments(state: dict[str, Any], parts: OwnParts) -> dict[str, Any]:
     if state["name"] != "own":
         return {"loss": Loss(state["name"], state["parameter"])}
     loss = parts.find(state["function"])
-    if isinstance(loss, Loss):  # it brings its own derivative
+    if isinstance(loss, Loss) or state["gradient"] is None:  # a `Loss` brings its own derivative
         return {"loss": loss}
-    if state["gradient"] is not None:
-        return {"loss": loss, "gradient": parts.find(state["gradient"])}
-    return {"loss": loss, "gradient": _gradient_if_given(parts) if state["was_loss_object"] else None}
-
-
-def _gradient_if_given(parts: OwnParts) -> Any:
-    """A `Loss(function, derivative=...)` may come back to `load` as its two functions."""
-    try:
-        return parts.find(OwnParts().refer("gradient", None))
-    except ModelFileError:
-        return None
+    return {"loss": loss, "gradient": parts.find(state["gradient"])}

@@ -7,7 +7,7 @@ import numpy as np
 
 from dcml_bridge.learners.losses import MAX_WEIGHTS, LinearLoss
 from ewa.storage.own_parts import OwnParts
-from samplers.toolkit import as_count, kernel, lean_kernel
+from samplers.toolkit import array_function, as_count, kernel, lean_kernel
 
 
 class SoftmaxLoss(LinearLoss):
@@ -69,7 +69,7 @@ def _risk(x: np.ndarray, data: tuple[np.ndarray, np.ndarray]) -> float:
     return _softmax(np.dot(X, x.reshape(X.shape[1], -1)), labels) / len(X)
 
 
-@kernel
+@array_function
 def _gradient(x: np.ndarray, data: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
     """Only for the samplers' kernels: returning an array to Python during Ctrl-C can crash the interpreter."""
     X, labels = data

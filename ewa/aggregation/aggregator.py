@@ -12,7 +12,6 @@ from ewa.results import row_losses
 from samplers.toolkit import as_array, as_choice, as_positive, unmasked
 
 
-
 @dataclass(frozen=True, eq=False)
 class Aggregate:
     """`predictions` (n,), each made before its y, and the `weights` (n, K) that made them.

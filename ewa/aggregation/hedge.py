@@ -33,7 +33,9 @@ class Hedges(NamedTuple):
 
     def copy(self) -> "Hedges":
         """Hedges that may learn while these stay as they are."""
-        return Hedges(self.loss, self.rate, self.linear, self.shares, self.regrets.copy(), self.gaps.copy(), self.rows.copy())
+        return Hedges(
+            self.loss, self.rate, self.linear, self.shares, self.regrets.copy(), self.gaps.copy(), self.rows.copy()
+        )
 
 
 def new_hedges(count: int, loss: int, variants: list[tuple[bool, float]], rate: float = 0.0) -> Hedges:

@@ -4,10 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ewa.aggregation.aggregator import Aggregator
-from ewa.cli.inputs import new_schema
-from ewa.cli.shell import make_folder, print_json, say, warn
-from ewa.tables import Table, encode, printable, write_csv
+from ewa import Aggregator
+from ewa.cli.inputs import encoded, new_schema
+from ewa.cli.outputs import claimed
+from ewa.cli.shell import print_json, say
+from ewa.tables import Table, printable, write_csv
+
+FILES = ("predictions.csv", "weights.csv")
 
 
 def aggregate_table(
@@ -21,13 +24,15 @@ def aggregate_table(
 ) -> None:
     kind = "classification" if aggregator.loss == "log" else "regression"
     schema = new_schema(table, features, drop, target=target, kind=kind, numeric_only=True)
-    dataset, names = encode(table, schema), schema.feature_names
-    warn(*dataset.warnings)
+    dataset = encoded(table, schema)
+    names = schema.feature_names
     result = aggregator.run(dataset.X, dataset.y)
     if out is not None:
-        rows = {"row": np.arange(len(dataset.y))}
-        write_csv(make_folder(out) / "predictions.csv", rows | {"y": dataset.y, "prediction": result.predictions})
-        write_csv(out / "weights.csv", dict(zip(names, result.weights.T, strict=True)))
+        with claimed(out):
+            write_csv(
+                out / FILES[0], {"row": np.arange(len(dataset.y)), "y": dataset.y, "prediction": result.predictions}
+            )
+            write_csv(out / FILES[1], dict(zip(names, result.weights.T, strict=True)))
         say(f"Wrote predictions.csv and weights.csv in {out}")
     losses = {
         "loss": result.loss,

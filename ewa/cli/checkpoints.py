@@ -1,4 +1,4 @@
-"""A model's `_run`: how far `ewa run` got, so that the one file is a whole checkpoint."""
+"""How far `ewa run` got. It is kept in the model's `metadata_`, so that the one file is a whole checkpoint."""
 
 import hashlib
 from pathlib import Path
@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ewa.model.readout import widen
-from ewa.storage.models import load
+from ewa import load
 from ewa.tables import Schema
+
+_KEY = "ewa run"
 
 
 class Stream(NamedTuple):
@@ -21,48 +22,67 @@ class Stream(NamedTuple):
     def digest(self, rows: int, columns: Any = slice(None)) -> str:
         digest = hashlib.sha256(repr(None if self.tasks is None else self.tasks[:rows].tolist()).encode())
         for values in (self.X[:rows, columns], self.y[:rows]):
-            digest.update(np.where(np.isnan(values), np.nan, values + 0.0).tobytes())
+            digest.update(np.where(np.isnan(values), np.nan, values + 0.0).tobytes())  # one NaN, and one 0
         return digest.hexdigest()
 
 
-def save_checkpoint(
-    path: Path, model: Any, request: dict[str, Any], schema: Schema, stream: Stream, forecasts: np.ndarray
-) -> None:
-    """`forecasts` (2, rows done) are the predictions and half-widths so far."""
-    digest = stream.digest(forecasts.shape[1])
-    model._run = {"request": request, "schema": schema.to_dict(), "digest": digest, "forecasts": forecasts}
-    model._run["learned"] = model._engine.seen
+class Checkpoint(NamedTuple):
+    model: Any
+    schema: Schema
+    forecasts: np.ndarray  # (rows done, 3): each row's prediction, and its interval's ends
+
+
+def saved_schema(model: Any) -> Schema | None:
+    """That of the table which `ewa run` made this model from, if it did."""
+    run = getattr(model, "metadata_", {}).get(_KEY)
+    return None if run is None else Schema.from_dict(run["schema"])
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint, options: dict[str, Any], stream: Stream) -> None:
+    model, schema, forecasts = checkpoint
+    model.metadata_[_KEY] = {
+        "options": options,
+        "schema": schema.to_dict(),
+        "digest": stream.digest(len(forecasts)),
+        "rows_learned": model.n_samples_seen_,
+        "forecasts": forecasts,
+    }
     model.save(path)
 
 
-def open_checkpoint(path: Path, request: dict[str, Any], client: Any) -> tuple[Any, Schema]:
+def open_checkpoint(path: Path, options: dict[str, Any], client: Any) -> Checkpoint:
     model = load(path, client=client)
-    if not hasattr(model, "_run"):
+    schema = saved_schema(model)
+    if schema is None:
         raise ValueError(f"{path} was not written by ewa run, so it cannot be resumed. Choose another --out.")
-    if model._engine.seen != model._run["learned"]:
+    run = model.metadata_[_KEY]
+    if model.n_samples_seen_ != run["rows_learned"]:
         raise ValueError(f"{path} has learned other rows since ewa run wrote it. Choose another --out.")
-    for name, then in model._run["request"].items():
-        if then != request[name] and not (name == "kind" and "auto" in (then, request[name])):
+    for name, then in run["options"].items():
+        if then != options[name] and not (name == "kind" and "auto" in (then, options[name])):
             raise ValueError(
-                f"{path} was run with --{name.replace('_', '-')} {then!r}, not {request[name]!r}. "
+                f"{path} was run with --{name.replace('_', '-')} {then!r}, not {options[name]!r}. "
                 "Give the same options, or leave out --resume to start again."
             )
-    return model, Schema.from_dict(model._run["schema"])
+    return Checkpoint(model, schema, run["forecasts"])
 
 
-def continue_on(model: Any, old: Schema, new: Schema, stream: Stream) -> np.ndarray:
-    """The forecasts so far, if the table still starts with the same rows. The model gets room for new categories."""
-    forecasts, firsts = model._run["forecasts"], np.cumsum([0] + [len(feature.names) for feature in new.features])
-    places = np.concatenate([first + np.arange(len(f.names)) for first, f in zip(firsts, old.features, strict=False)])
-    if len(stream.y) < forecasts.shape[1] or stream.digest(forecasts.shape[1], places) != model._run["digest"]:
-        by_task = " With --order tasks, rows may only be added to the last task or to new ones."
-        raise ValueError(
-            f"the table's first {forecasts.shape[1]:,} rows are not those that the model learned: earlier rows were "
-            f"changed, removed or moved. Only append rows, or leave out --resume to start again."
-            + by_task
-            * (model._run["request"]["order"] == "tasks")
+def continued(checkpoint: Checkpoint, schema: Schema, stream: Stream) -> Checkpoint:
+    """The checkpoint under a schema that may have more categories, if the table still starts with the same rows."""
+    model, old, forecasts = checkpoint
+    run, done = model.metadata_[_KEY], len(forecasts)
+    firsts = np.cumsum([0] + [len(feature.names) for feature in schema.features[:-1]])
+    places = np.concatenate(
+        [first + np.arange(len(one.names)) for first, one in zip(firsts, old.features, strict=True)]
+    )
+    if len(stream.y) < done or stream.digest(done, places) != run["digest"]:
+        message = (
+            f"the table's first {done:,} rows are not those that the model learned: earlier rows were "
+            "changed, removed or moved. Only append rows, or leave out --resume to start again."
         )
-    if firsts[-1] > len(places):
-        widen(model._engine, places, int(firsts[-1]))
-        model.n_features_in_, model.feature_names_in_ = int(firsts[-1]), np.array(new.feature_names, dtype=object)
-    return forecasts
+        if run["options"]["order"] == "tasks":
+            message += " With --order tasks, rows may only be added to the last task or to new ones."
+        raise ValueError(message)
+    if len(schema.feature_names) > len(places):
+        model.add_features(schema.feature_names)
+    return Checkpoint(model, schema, forecasts)

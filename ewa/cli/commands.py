@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ewa.cli import options as o
+from ewa.cli.outputs import refuse_to_replace
 from ewa.cli.shell import connected, new_app, working
 
 app = new_app("Continual single-index learning on tables. Start with: ewa demo")
@@ -48,9 +49,10 @@ def run(
         from ewa.tables import read_table
 
         cells = read_table(table, missing=missing or (), decimal=decimal, dates=dates, encoding=encoding, sheet=sheet)
-        from ewa.cli.run import Request, run_table
+        from ewa.cli.run import FILES, Options, run_table
 
-        request = Request(target, task, features, drop, kind, order, structure, half_life, seed)
+        refuse_to_replace(table, out, FILES)
+        request = Options(target, task, features, drop, kind, order, structure, half_life, seed)
         with connected(scheduler) as client:
             run_table(cells, request, out, resume=resume, as_json=as_json, client=client)
 
@@ -70,11 +72,11 @@ def predict(
 ) -> None:
     """Predict a table's rows with a saved model, without learning them."""
     with working():
-        from ewa.cli.predict import predict_table
+        from ewa.cli.predict import output_file, predict_table
         from ewa.tables import read_table
 
         cells = read_table(table, missing=missing or (), decimal=decimal, dates=dates, encoding=encoding, sheet=sheet)
-        predict_table(model, cells, task, level, out)
+        predict_table(model, cells, task, level, None if out is None else output_file(out, [table, model]))
 
 
 @app.command()
@@ -118,8 +120,9 @@ def aggregate(
     """Combine columns of forecasts with exponential weights."""
     with working():
         from ewa import Aggregator
-        from ewa.cli.aggregate import aggregate_table
+        from ewa.cli.aggregate import FILES, aggregate_table
         from ewa.tables import read_table
 
         cells = read_table(table, missing=missing or (), decimal=decimal, dates=dates, encoding=encoding, sheet=sheet)
+        refuse_to_replace(table, out, FILES)
         aggregate_table(cells, target, features, drop, Aggregator(loss=loss, rate=rate, share=share), out, as_json)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ewa.cli.shell import warn
-from ewa.tables import Filled, Schema, Table, fill_from_past, infer_schema
-from ewa.tables.messages import listed
+from ewa.limits import LARGEST_VALUE
+from ewa.tables import Dataset, Filled, Schema, Table, encode, fill_from_past, infer_schema
+from ewa.tables.messages import listed, quoted
 
 
 def column_names(table: Table, given: list[str] | None) -> list[str]:
@@ -22,6 +23,20 @@ def new_schema(table: Table, features: list[str] | None, drop: list[str] | None,
     return schema
 
 
+def encoded(table: Table, schema: Schema, *, need_target: bool = True) -> Dataset:
+    """The table as arrays, with its warnings shown. A value that no model can take is refused before any work."""
+    dataset = encode(table, schema, need_target=need_target)
+    warn(*dataset.warnings)
+    for name, values in zip([*schema.feature_names, schema.target], [*dataset.X.T, dataset.y], strict=True):
+        too_large = np.abs(values) >= LARGEST_VALUE
+        if too_large.any():
+            place = f"{table.name}, line {dataset.lines[too_large.argmax()]}, column {quoted(name)}"
+            raise ValueError(
+                f"{place}: values must stay below {LARGEST_VALUE:g}. Correct it, or name it with --missing."
+            )
+    return dataset
+
+
 def filled(X: np.ndarray, schema: Schema, start: np.ndarray | None = None) -> Filled:
     """Fill the missing features, and say how many there were."""
     result = fill_from_past(X, start=start)
@@ -29,8 +44,8 @@ def filled(X: np.ndarray, schema: Schema, start: np.ndarray | None = None) -> Fi
     names = [feature.name for feature, j in zip(schema.features, firsts, strict=True) if result.counts[j]]
     if names:
         leading = int(result.leading[firsts].sum())
-        warn(
+        note = (
             f"Filled {result.counts[firsts].sum():,} missing values with the mean of earlier rows, in {listed(names)}."
-            + f" {leading:,} had no earlier value, and became 0." * bool(leading)
         )
+        warn(f"{note} {leading:,} had no earlier value, and became 0." if leading else note)
     return result

@@ -7,10 +7,11 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import typer
+
+_CONNECTING_SECONDS = 10  # a scheduler that is up answers well within them
 
 
 def new_app(help_text: str) -> typer.Typer:
@@ -20,7 +21,8 @@ def new_app(help_text: str) -> typer.Typer:
 def launch(app: typer.Typer) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            # A file or a pipe gets UTF-8 whatever the locale; a terminal gets what it can show.
+            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
     app()
 
 
@@ -42,18 +44,6 @@ def print_json(result: dict[str, Any]) -> None:
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
     print(json.dumps(plain(result), indent=2, allow_nan=False))
-
-
-def make_folder(folder: Path) -> Path:
-    """Before the work, so that a bad --out is refused at once."""
-    import tempfile
-
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise ValueError(f"cannot write into the folder {folder} ({error.strerror}). Choose another --out.") from None
-    return folder
 
 
 @contextmanager
@@ -79,8 +69,10 @@ def working() -> Iterator[None]:
     except BrokenPipeError:
         raise
     except (ValueError, OSError, MemoryError) as error:
-        named = isinstance(error, OSError) and error.filename and error.strerror
-        say(f"Error: {f'{error.filename}: {error.strerror}' if named else str(error) or 'out of memory'}")  # type: ignore[union-attr]
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            say(f"Error: {error.filename}: {error.strerror}")
+        else:
+            say(f"Error: {str(error) or 'out of memory'}")
         raise typer.Exit(2) from None
 
 
@@ -94,5 +86,5 @@ def connected(scheduler: str | None) -> Iterator[Any]:
         from distributed import Client
     except ImportError:
         raise ValueError('--scheduler needs Dask: run pip install ".[dask]" in a clone of ewa-engine.') from None
-    with Client(scheduler, timeout=10, set_as_default=False) as client:
+    with Client(scheduler, timeout=_CONNECTING_SECONDS, set_as_default=False) as client:
         yield client

@@ -125,7 +125,9 @@ class ContinualEstimator(BaseEstimator):
         remaining = iter(enumerate(names))
         places = [next((place for place, name in remaining if name == wanted), None) for wanted in present]
         if None in places:
-            raise ValueError(f"names must hold the present features in their order, but lacks {present[places.index(None)]!r}")
+            raise ValueError(
+                f"names must hold the present features in their order, but lacks {present[places.index(None)]!r}"
+            )
         wider = widened(model, np.array(places), len(names))
         vars(self).update(_model=wider, n_features_in_=len(names), feature_names_in_=np.array(names, dtype=object))
 
@@ -213,7 +215,9 @@ class ContinualEstimator(BaseEstimator):
     def _resources(self) -> Resources:
         jobs = 1 if self.n_jobs is None else as_count("n_jobs", self.n_jobs, -_MOST_JOBS, _MOST_JOBS)
         threads = as_threads(jobs) if jobs >= 0 else max(as_threads(None) + 1 + jobs, 1)
-        return Resources(as_count("particles", self.particles, _FEWEST_PARTICLES, _MOST_PARTICLES), threads, self.client)
+        return Resources(
+            as_count("particles", self.particles, _FEWEST_PARTICLES, _MOST_PARTICLES), threads, self.client
+        )
 
     def _row(self, x: Any) -> tuple[np.ndarray, np.ndarray | None]:
         values, names = named_row(x, getattr(self, "feature_names_in_", None))
@@ -257,7 +261,14 @@ class ContinualEstimator(BaseEstimator):
         return self._learn(X, y, as_labels(tasks, len(X)), names, classes=classes, gaps=gaps)
 
     def _learn(
-        self, X: np.ndarray, y: np.ndarray, labels: list[Hashable], names: Any, *, classes: Any = None, gaps: bool = False
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        labels: list[Hashable],
+        names: Any,
+        *,
+        classes: Any = None,
+        gaps: bool = False,
     ) -> TaskResult:
         """Only the last step changes what the estimator is seen to have learned. `gaps` allows rows without a y."""
         coded, attributes = self._coded(y, classes)

@@ -60,7 +60,13 @@ def state_shape(deviations: int, features: int) -> tuple[int, int]:
 
 def new_room(design: Design, features: int) -> Room:
     shape = state_shape(len(design.deviation_variances), features)
-    return Room(np.zeros(len(design.clipping.columns)), np.zeros(features), np.zeros(features), np.zeros(shape[1]), np.zeros(shape))
+    return Room(
+        np.zeros(len(design.clipping.columns)),
+        np.zeros(features),
+        np.zeros(features),
+        np.zeros(shape[1]),
+        np.zeros(shape),
+    )
 
 
 @inline
@@ -160,7 +166,14 @@ def learn_rows(
 
 @lean_kernel
 def predict_rows(
-    rule: Any, design: Design, model: Filter, lists: Lists, room: Room, X: np.ndarray, tasks: np.ndarray, out: np.ndarray
+    rule: Any,
+    design: Design,
+    model: Filter,
+    lists: Lists,
+    room: Room,
+    X: np.ndarray,
+    tasks: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """The means and variances of new rows of these tasks."""
     for k in range(len(X)):
@@ -191,7 +204,13 @@ def common_system(
 
 @kernel
 def _add_rows(
-    design: Design, model: Filter, lists: Lists, coefficients: np.ndarray, room: Room, batch: np.ndarray, gram: np.ndarray
+    design: Design,
+    model: Filter,
+    lists: Lists,
+    coefficients: np.ndarray,
+    room: Room,
+    batch: np.ndarray,
+    gram: np.ndarray,
 ) -> float:
     deviations, size = len(room.state), len(room.features)
     log_det = 0.0

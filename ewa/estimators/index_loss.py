@@ -19,8 +19,8 @@ from ewa.kernels.chebyshev import FLOAT32_ROUNDING, RUN, chebyshev_system
 from ewa.kernels.factorisation import eliminate
 from samplers.toolkit import LANES, LaneArray, dot, full, in_blocks, inline, lean_kernel, scratch, view
 
-# While the index is still wrong the links look flat, and flat links would never find it. So their variances have floors,
-# in units of the noise.
+# While the index is still wrong the links look flat, and flat links would never find it. So their variances have
+# floors, in units of the noise.
 _TASK_FLOOR, _COMMON_FLOOR = 0.02, 0.3
 _ROUNDING_BUDGET = 0.05  # nats that float32 may be off by; otherwise float64 is used
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ewa.limits import LARGEST_VALUE
 from samplers.toolkit import as_floats, is_missing, unmasked
-
-_LARGEST = 1e150  # beyond it, squares overflow
 
 
 def for_scikit_learn(X: Any, names: np.ndarray | None) -> Any:
@@ -42,12 +41,13 @@ def named_row(x: Any, names: np.ndarray | None) -> tuple[Any, np.ndarray | None]
 def checked_numbers(name: str, values: np.ndarray, names: np.ndarray | None = None) -> np.ndarray:
     """A private, writable, contiguous copy, with every value finite."""
     values = as_floats(values)
-    fine = np.abs(values) < _LARGEST
+    fine = np.abs(values) < LARGEST_VALUE
     if not fine.all():
         row, *column = np.argwhere(~fine)[0]
         place = f"row {row}" + "".join(f", column {j if names is None else repr(names[j])}" for j in column)
         found = str(values[~fine][0]).replace("nan", "NaN")
-        raise ValueError(f"{name} is {found} in {place}; values must be finite and below {_LARGEST:g}. Fill or drop it")
+        demand = f"values must be finite and below {LARGEST_VALUE:g}"
+        raise ValueError(f"{name} is {found} in {place}; {demand}. Fill or drop it")
     return values
 
 

@@ -35,7 +35,12 @@ def index_term(loss: IndexLoss) -> Term:
 
 
 def follow(
-    last: SampledIndex | None, prior: Prior, loss: IndexLoss, restart: bool, rng: np.random.Generator, resources: Resources
+    last: SampledIndex | None,
+    prior: Prior,
+    loss: IndexLoss,
+    restart: bool,
+    rng: np.random.Generator,
+    resources: Resources,
 ) -> Population:
     """Particles for this loss, carried on from `last` if there is one.
 

@@ -30,7 +30,12 @@ def model_state(model: Model) -> State:
         "half_life": model.half_life,
         "rows": {"X": history.X, "y": history.y, "task": history.tasks},
         "tasks": list(history.codes),
-        "rows_at": {"now": counts.now, "refresh": counts.refresh, "resampling": counts.resampling, "restart": counts.restart},
+        "rows_at": {
+            "now": counts.now,
+            "refresh": counts.refresh,
+            "resampling": counts.resampling,
+            "restart": counts.restart,
+        },
         "scaling": _scaling_state(model.scaling),
         "weights": {"structures": model.names, "regrets": hedges.regrets, "gaps": hedges.gaps, "rows": hedges.rows[0]},
         "intervals": model.multiples,

@@ -77,7 +77,9 @@ class Variances(NamedTuple):
         places, groups = self._layout(sloped)
         ratios = squares / self.values(sloped)
         count = len(self.groups)
-        step = log_step(np.bincount(groups, ratios, count), np.bincount(groups, determined, count), self.groups, _GROUP_PULL)
+        step = log_step(
+            np.bincount(groups, ratios, count), np.bincount(groups, determined, count), self.groups, _GROUP_PULL
+        )
         members = self.members.copy()
         members[places] += log_step(ratios * np.exp(-step[groups]), determined, members[places], _MEMBER_PULL)
         return Variances(self.defaults, self.groups + step, members)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ewa.paper.within_task import Runs, WithinTask, loss_key, project
 from ewa.paper.dictionaries import as_dictionary
+from ewa.paper.within_task import Runs, WithinTask, loss_key, project
 from samplers import WeightedL1Ball
 from samplers.toolkit import MAX_PARTICLES, OnlineLinear, as_count, as_loss, as_positive
 

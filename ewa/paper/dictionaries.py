@@ -11,16 +11,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ewa.kernels.chebyshev import fill_chebyshev
-from samplers.toolkit import (as_floats, dispatched, implements, 
+from samplers.toolkit import (
     LANES,
     LaneArray,
     Lanes,
     as_count,
+    as_floats,
+    dispatched,
+    implements,
     in_blocks,
-    inline,
     lean_kernel,
     sin_cos_pi,
-    specialise,
     view,
 )
 

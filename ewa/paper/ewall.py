@@ -23,7 +23,24 @@ from ewa.storage.archive import State, write_model
 from ewa.storage.own_parts import OwnParts
 from ewa.storage.particles import checked_particles
 from samplers import GibbsPosterior
-from samplers.toolkit import (Cloud, Effort, Energy, Population, Prior, Seed, Term, as_array, as_choice, as_generator, as_positive, as_prior, as_threads, posterior_of, prior_from_state, prior_state)
+from samplers.toolkit import (
+    Cloud,
+    Effort,
+    Energy,
+    Population,
+    Prior,
+    Seed,
+    Term,
+    as_array,
+    as_choice,
+    as_generator,
+    as_positive,
+    as_prior,
+    as_threads,
+    posterior_of,
+    prior_from_state,
+    prior_state,
+)
 
 _ROUNDING_BUDGET = 0.05  # a bound on float32's error in log pi_t; tasks that would pass it are kept in float64
 
@@ -136,7 +153,14 @@ class EWALL:
         """For `ewa.load`."""
         prior = prior_from_state(state["prior"])
         particles = checked_particles(state["particles"], prior.dim)
-        model = cls(prior, states.learner_from(state["within_task"], parts), **state["settings"], particles=2, rng=0, client=client)
+        model = cls(
+            prior,
+            states.learner_from(state["within_task"], parts),
+            **state["settings"],
+            particles=2,
+            rng=0,
+            client=client,
+        )
         mix = model.task_loss == "mix"
         losses = [states.task_loss_from(run, parts, prior.dim, mix, client) for run in state["past"]]
         if sum(len(loss.tasks.table) for loss in losses) != state["tasks_seen"]:
@@ -157,7 +181,9 @@ class EWALL:
         loss, rounding = self._task_loss(learner, eta, seed, X, y)
         self._belief = _Belief(self._belief.pi.updated(Term(loss, 1.0, loss.symmetric), self._effort), rounding)
 
-    def _task_loss(self, learner: WithinTask, eta: float, seed: int, X: np.ndarray, y: np.ndarray) -> tuple[TaskLoss, float]:
+    def _task_loss(
+        self, learner: WithinTask, eta: float, seed: int, X: np.ndarray, y: np.ndarray
+    ) -> tuple[TaskLoss, float]:
         """eta L_t, in float32 while the budget for rounding lasts; and how much of that budget is then spent."""
         mix = self.task_loss == "mix"
         weight = eta / len(y)
@@ -181,7 +207,14 @@ class _Rows(NamedTuple):
 class OpenTask:
     """Step 2, a task in progress: `predict(x)`, `update(x, y)`, and at its end `finish()`."""
 
-    def __init__(self, owner: EWALL, learner: WithinTask, runs: Runs, weights: np.ndarray, step_3: Callable[[np.ndarray, np.ndarray], None]) -> None:
+    def __init__(
+        self,
+        owner: EWALL,
+        learner: WithinTask,
+        runs: Runs,
+        weights: np.ndarray,
+        step_3: Callable[[np.ndarray, np.ndarray], None],
+    ) -> None:
         self._owner = owner
         self._number = owner.tasks_seen
         self._loss = learner.loss
@@ -207,7 +240,9 @@ class OpenTask:
         self._loss.check_labels(y)
         runs, predictions = self._runs.after(X, y)
         self._calls[self._finished_calls :] = [_Rows(X, y, self._average(predictions))]
-        vars(self).update(_runs=runs, _finished_calls=self._finished_calls + 1)  # in one step, which Ctrl-C cannot split
+        vars(self).update(
+            _runs=runs, _finished_calls=self._finished_calls + 1
+        )  # in one step, which Ctrl-C cannot split
 
     def finish(self) -> TaskResult:
         self._check_open()

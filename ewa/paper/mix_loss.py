@@ -8,7 +8,6 @@ Rows are summed at the lanes' precision in short runs; runs and tasks are summed
 factorised at the lanes' precision, since its sums are no more exact than that.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -18,14 +17,11 @@ from ewa.kernels.factorisation import eliminate
 from ewa.paper.dictionaries import ChebyshevBasis, fill_basis
 from samplers.toolkit import (
     LaneArray,
-    Lanes,
     combine,
     convert,
     full,
     inline,
     lean_kernel,
-    log,
-    maximum,
     scratch,
     specialise,
     view,

@@ -28,7 +28,9 @@ class OwnLearner(WithinTask):
 class _OwnRuns(Runs):
     """The user's states change in place, so `after` hands them on. Runs without states make them again from the rows."""
 
-    def __init__(self, source: Any, thetas: np.ndarray, seed: int, past: tuple[tuple[np.ndarray, np.ndarray], ...]) -> None:
+    def __init__(
+        self, source: Any, thetas: np.ndarray, seed: int, past: tuple[tuple[np.ndarray, np.ndarray], ...]
+    ) -> None:
         self._source = source
         self._thetas = thetas
         self._seed = seed

@@ -15,7 +15,9 @@ from samplers.toolkit import (
     any_lane,
     combine,
     convert,
+    dispatched,
     full,
+    implements,
     inline,
     lean_kernel,
     loss_slope,
@@ -23,8 +25,6 @@ from samplers.toolkit import (
     maximum,
     scratch,
     sigmoid,
-    dispatched,
-    implements,
     view,
     where,
 )

@@ -14,45 +14,41 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from ewa import plots
-from ewa.model.history import COUNT
-from ewa.model.readout import Link
-from ewa.model.structure import FORMS
 from ewa.scores import Record
 from ewa.storage.atomic import atomic_file
 from ewa.tables.messages import printable
 
+# These keep the page to a few megabytes, which a browser opens at once.
 MOST_TASKS = 2000
-_DOTS_IN_ALL = 60_000
+_DOTS_IN_ALL, _DOTS_A_PANEL = 60_000, 400
+_POINTS_A_CURVE = 30
 _WIDTH, _HEIGHT = 400, 250  # of a link's panel
 
 
 def write_report(path: Path, title: str, description: str, model: Any, record: Record) -> None:
     """`record` holds the rows that have a y."""
-    y, predictions, tasks, half_widths, log_loss = record
+    y, predictions, tasks, intervals, log_loss = record
     pictures = {
         "curve": _picture(partial(plots.learning_curve, y, predictions, tasks, log_loss=log_loss)),
         "index": _picture(partial(plots.index, model), max(3.4, 0.8 + 0.2 * min(model.n_features_in_, 25))),
         "calibration": _picture(partial(plots.calibration, y, predictions)),
         "health": _picture(partial(plots.sampler_health, model)),
     }
-    if half_widths is not None:
-        intervals = np.column_stack([predictions - half_widths, predictions + half_widths])
+    if intervals is not None:
         pictures["coverage"] = _picture(partial(plots.coverage, y, intervals))
-    history, weights = model._engine.history, model.structure_weights_
+    described = model.describe()
     templates = Environment(loader=PackageLoader("ewa.report", "."), autoescape=True, undefined=StrictUndefined)
     page = templates.get_template("page.html.jinja").generate(
         title=printable(title),
         description=description,
         rows=len(y),
-        tasks=len(history.codes),
+        tasks=len(described.task_rows),
         most_tasks=MOST_TASKS,
         log_loss=log_loss,
         figures=record.figures(),
-        structures=[
-            (name, weights[name], FORMS[name].description) for name in sorted(weights, key=lambda k: -weights[k])
-        ],
+        structures=list(described.structures.itertuples()),
         pictures=pictures,
-        panels=_panels(model),
+        panels=_panels(model, described.task_rows),
         size=(_WIDTH, _HEIGHT),
     )
     with atomic_file(path, text=True) as stream:
@@ -69,13 +65,12 @@ def _picture(draw: Callable[..., Any], height: float = 3.4) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def _panels(model: Any) -> Iterator[dict[str, Any]]:
+def _panels(model: Any, task_rows: dict[Any, int]) -> Iterator[dict[str, Any]]:
     """Thousands of Matplotlib axes would take minutes, so the links are drawn as plain SVG paths."""
-    history = model._engine.history
-    codes = np.sort(np.argsort(-history.tasks.values[:, COUNT], kind="stable")[:MOST_TASKS])
-    labels, dots = list(history.codes), min(_DOTS_IN_ALL // len(codes), 400)
-    chosen = [labels[code] for code in codes]
-    for label, link in zip(chosen, model._links(chosen, 30), strict=True):
+    largest = set(sorted(task_rows, key=lambda label: -task_rows[label])[:MOST_TASKS])
+    chosen = [label for label in task_rows if label in largest]
+    dots = min(_DOTS_IN_ALL // len(chosen), _DOTS_A_PANEL)
+    for label, link in zip(chosen, model.links(chosen, _POINTS_A_CURVE), strict=True):
         yield {
             "name": "all rows" if label is None else printable(str(label)),
             "rows": len(link.y),
@@ -83,8 +78,8 @@ def _panels(model: Any) -> Iterator[dict[str, Any]]:
         }
 
 
-def _paths(link: Link, dots: int) -> dict[str, Any]:
-    (left, right), values = np.sort(link.grid[[0, -1]]), np.concatenate([link.y, link.low, link.high])
+def _paths(link: Any, dots: int) -> dict[str, Any]:
+    (left, right), values = np.sort(link.grid[[0, -1]]), np.concatenate([link.y, link.lower, link.upper])
     bottom, top = values.min(), values.max()
 
     def points(x: np.ndarray, y: np.ndarray) -> list[str]:
@@ -96,7 +91,7 @@ def _paths(link: Link, dots: int) -> dict[str, Any]:
 
     shown = slice(None, None, -(-len(link.y) // dots))
     return {
-        "band": "M" + "L".join(points(link.grid, link.low) + points(link.grid, link.high)[::-1]) + "Z",
+        "band": "M" + "L".join(points(link.grid, link.lower) + points(link.grid, link.upper)[::-1]) + "Z",
         "line": "M" + "L".join(points(link.grid, link.mean)),
         "dots": "".join(f"M{point}h0" for point in points(link.indices[shown], link.y[shown])),
         "ranges": f"index {left:.1f} to {right:.1f}, y {bottom:.3g} to {top:.3g}",

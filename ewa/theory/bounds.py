@@ -9,7 +9,7 @@ import numpy as np
 from ewa.paper.ball import BallEWA
 from ewa.paper.dictionaries import GRID
 from ewa.paper.gradient import OnlineGradient
-from samplers import L1Sphere, SparseL1Sphere
+from samplers import L1Sphere
 from samplers.toolkit import Prior, as_count, as_positive, as_prior
 
 
@@ -71,7 +71,7 @@ def regret_bound(
         W = R**2 / (2 * within_task.step * n) + within_task.step * L1**2 * float(heights @ heights) / 2
     M = as_positive("max_x", max_x) * float(prior.reach.max())
     A = 2 * L1 * R * dictionary.lipschitz() * M
-    if isinstance(prior, L1Sphere):  # noqa: SIM108
+    if isinstance(prior, L1Sphere):
         finding = d * math.log(2) / (eta * T) + _psi(d - 1, A, eta * T)
     else:
         finding = _psi(d, A, eta * T)

@@ -136,7 +136,12 @@ class _Problem:
         z = self.X @ fit.theta
         low, high = np.maximum(z - 1e-5, -1), np.minimum(z + 1e-5, 1)
         below, above = (np.vecdot(self.dictionary(end), fit.links[:, None]) for end in (low, high))
-        slopes = self.weights * self._slopes((below + above) / 2, _SMOOTHINGS[-1] * self.radius) * (above - below) / (high - low)
+        slopes = (
+            self.weights
+            * self._slopes((below + above) / 2, _SMOOTHINGS[-1] * self.radius)
+            * (above - below)
+            / (high - low)
+        )
         return np.tensordot(slopes, self.X, 2) / len(self.X)
 
     def _slopes(self, predictions: np.ndarray, width: float) -> np.ndarray:

@@ -32,7 +32,7 @@ def _loss(learner: Saved) -> Saved:
     if loss == "softmax":
         return {"name": "softmax", "classes": learner["settings"]["classes"]}
     if isinstance(loss, dict):
-        return {"name": "own", "function": loss, "gradient": learner["gradient"], "was_loss_object": False}
+        return {"name": "own", "function": loss, "gradient": learner["gradient"]}
     name, parameter = loss
     return {"name": name, "parameter": parameter}
 

@@ -53,6 +53,7 @@ def test_a_model_with_no_memory_is_saved(tmp_path):
     [
         (default(Ridge()), {"base": Ridge()}),
         (default(RLMLearner(**OWN_LOSS)), OWN_LOSS),
+        (default(RLMLearner(Loss(log_cosh, derivative=log_cosh_slope))), OWN_LOSS),
         (poster(RLMLearner(), detector=Counting()), {"detector": Counting()}),
     ],
 )

@@ -7,11 +7,11 @@ import zipfile
 
 import numpy as np
 import pytest
+from tests.ewa.lifelong.test_ewall import RunningSlope
 
 import ewa
 from ewa import EWALL, BallEWA, Chebyshev, GaussianEWA, OnlineGradient, SingleIndexClassifier, SingleIndexRegressor
 from samplers import L1Ball, L1Sphere, SparseL1Sphere
-from tests.ewa.lifelong.test_ewall import RunningSlope
 
 TASKS = ewa.simulate(6, 30, 3, rng=0)[1]
 LINKS = GaussianEWA(Chebyshev(2), scale=1.0, zeta=5.0)

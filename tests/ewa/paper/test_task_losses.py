@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from ewa.links.base import TASK, Tasks
 
 from ewa import EWALL, Chebyshev, Fourier, GaussianEWA, OnlineGradient
-from ewa.links.base import TASK, Tasks
 from samplers import L1Sphere
 from tests import naive
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from ewa.links.base import as_learner
 
 import ewa
 from ewa import EWALL, BallEWA, Chebyshev, GaussianEWA, OnlineGradient
-from ewa.links.base import as_learner
 from samplers import L1Ball, L1Sphere, SparseL1Sphere
 from tests import naive
 
