@@ -27,7 +27,7 @@ def run_python():
             cwd=cwd,
             env={name: str(value) for name, value in environment.items() if value is not None},
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             timeout=600,
         )
         assert done.returncode == 0, done.stdout + done.stderr

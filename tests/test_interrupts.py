@@ -29,7 +29,7 @@ def distance(x, centre):
 
 
 class Job:
-    """`start()` makes an object, `step(it, k)` takes its k-th step, and `done(it)` counts the steps that it has taken."""
+    """`start()` makes an object, `step(it, k)` takes its k-th step, and `done(it)` counts its steps."""
 
     steps = len(TASKS)
 

@@ -39,10 +39,10 @@ def whole(method: Method) -> Method:
 
     @wraps(method)
     def run(self: "ContinualEstimator", *arguments: Any, **options: Any) -> Any:
-        with vars(self).get("_lock") or vars(self).setdefault("_lock", threading.RLock()):
-            snapshot = vars(self).get("_unfinished")
+        with self.__dict__.get("_lock") or self.__dict__.setdefault("_lock", threading.RLock()):
+            snapshot = self.__dict__.get("_unfinished")
             if snapshot is not None:
-                vars(self).update(_model=snapshot.restored(), _unfinished=None)
+                self.__dict__.update(_model=snapshot.restored(), _unfinished=None)
             return method(self, *arguments, **options)
 
     return run  # type: ignore[return-value]
@@ -129,7 +129,7 @@ class ContinualEstimator(BaseEstimator):
                 f"names must hold the present features in their order, but lacks {present[places.index(None)]!r}"
             )
         wider = widened(model, np.array(places), len(names))
-        vars(self).update(_model=wider, n_features_in_=len(names), feature_names_in_=np.array(names, dtype=object))
+        self.__dict__.update(_model=wider, n_features_in_=len(names), feature_names_in_=np.array(names, dtype=object))
 
     @whole
     def save(self, path: str | Path) -> None:
@@ -154,16 +154,16 @@ class ContinualEstimator(BaseEstimator):
         features, names = model.history.X.shape[1], state["feature_names"]
         if names is not None and len(names) != features:
             raise ValueError("the features' names do not match the rows")
-        vars(estimator).update(_first_attributes(model, names), **cls._classes_from(state["classes"]))
+        estimator.__dict__.update(_first_attributes(model, names), **cls._classes_from(state["classes"]))
         estimator.metadata_ = dict(state["metadata"])
         return estimator
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_model" in vars(self)
+        return "_model" in self.__dict__
 
     def __sklearn_clone__(self) -> Self:
         detached = object.__new__(type(self))
-        vars(detached).update(vars(self), client=None)  # a connection is shared, not copied
+        detached.__dict__.update(self.__dict__, client=None)  # a connection is shared, not copied
         twin = BaseEstimator.__sklearn_clone__(detached)
         twin.client = self.client
         return twin
@@ -226,21 +226,21 @@ class ContinualEstimator(BaseEstimator):
     def _table(self, X: ArrayLike) -> np.ndarray:
         self._fitted()
         names = getattr(self, "feature_names_in_", None)
-        X = validate_data(self, for_scikit_learn(X, names), reset=False, ensure_all_finite=False)
-        return checked_numbers("X", X, names)
+        table = validate_data(self, for_scikit_learn(X, names), reset=False, ensure_all_finite=False)
+        return checked_numbers("X", table, names)
 
     @whole
     def _forecast(self, X: ArrayLike, tasks: Any, level: float = LEVEL) -> Forecasts:
         X = self._table(X)
         predictions, half_widths = self._model.predict(X, as_labels(tasks, len(X)), level)
-        return Forecasts(self._oriented(predictions, vars(self)), half_widths)
+        return Forecasts(self._oriented(predictions, self.__dict__), half_widths)
 
     @whole
     def _forecast_one(self, x: Any, task: Hashable) -> float:
         row, label = self._row(x)[0], as_label(task)
         if not self.__sklearn_is_fitted__():
             return self._first_prediction
-        return float(self._oriented(self._model.predict(row, [label]).predictions, vars(self))[0])
+        return float(self._oriented(self._model.predict(row, [label]).predictions, self.__dict__)[0])
 
     def _checked_table(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """X, y and the features' names."""
@@ -284,12 +284,12 @@ class ContinualEstimator(BaseEstimator):
             attributes |= _first_attributes(model, names)
         predictions, half_widths = _predict_and_learn(model, X, coded, labels, resources)
         losses = self._likelihood.losses(predictions[known], coded[known])
-        predictions = self._oriented(predictions, vars(self) | attributes)
+        predictions = self._oriented(predictions, self.__dict__ | attributes)
         predictions[np.isnan(predictions)] = self._first_prediction
         loss = float(losses.sum()) / len(losses) if len(losses) else np.nan
         result = TaskResult(predictions, loss, self._likelihood.intervals(predictions, half_widths))
         if model.rows_at.now:
-            vars(self).update(attributes, _unfinished=None)
+            self.__dict__.update(attributes, _unfinished=None)
         return result
 
     def _new_model(self, features: int) -> Model:
@@ -303,7 +303,7 @@ class ContinualEstimator(BaseEstimator):
 
     @whole
     def _take_over(self, fitted: Self) -> None:
-        kept = {name: value for name, value in vars(self).items() if not _is_learned(name)}
+        kept = {name: value for name, value in self.__dict__.items() if not _is_learned(name)}
         self.__dict__ = kept | {name: value for name, value in vars(fitted).items() if _is_learned(name)}
 
 

@@ -73,8 +73,8 @@ def plain_values(column: Any) -> list[Any]:
 
 def as_label(task: Any) -> Hashable:
     """None stands for the one unnamed task. Any other mark of a missing value is refused."""
-    label = plain(task)
-    if label is not np.ma.masked and not isinstance(label, Hashable):
+    label = np.nan if task is np.ma.masked else plain(task)
+    if not isinstance(label, Hashable):
         raise TypeError(f"a task's label must be text, a number or a tuple of them, not {task!r}")
     if label is not None and is_missing(label):
         raise ValueError(f"a task's label is missing ({task!r}); give each row a label")

@@ -7,9 +7,7 @@ from ewa.estimators.structure import Past, Structure, invert
 
 _SAMPLE = 50_000  # rows from which starting directions are taken
 _STEP_LENGTHS = (1.0, 0.3, 0.0)  # tried in turn; each costs a pass over the rows
-_HOLD = (
-    100  # times the data's whole precision, against a step that changes an index's variance, which counts for nothing
-)
+_HOLD = 100  # times the data's whole precision, against a change in an index's variance, which counts for nothing
 _WHITENING_FLOOR = 0.02  # added to each variance, so that nearly collinear columns do not dominate a direction
 
 

@@ -79,11 +79,13 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
 
     @whole
     def links(self, tasks: Iterable[Hashable], points: int = 60) -> list[readout.Link]:
-        """Each task's link on a `grid` of the index: its `mean`, `lower` and `upper`; and its rows' `indices` and `y`."""
+        """Each task's link: its `mean`, `lower` and `upper` on a `grid`, and its rows' `indices` and `y`."""
         found = readout.read_links(self._fitted(), map(as_label, tasks), as_count("points", points, 2))
         links = []
         for link in found:
-            mean, *ends, y = (self._oriented(part, vars(self)) for part in (link.mean, link.lower, link.upper, link.y))
+            mean, *ends, y = (
+                self._oriented(part, self.__dict__) for part in (link.mean, link.lower, link.upper, link.y)
+            )
             links.append(link._replace(mean=mean, lower=np.minimum(*ends), upper=np.maximum(*ends), y=y))
         return links
 

@@ -7,6 +7,7 @@ overwrites only the tasks' lists, filter states and misfits. The first two can b
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 from ewa.estimators.history import NONE, History
 from ewa.estimators.model import Model
@@ -25,7 +26,9 @@ class Snapshot:
         codes = history.codes_of(list(set(labels)))
         self._touched = codes[codes != NONE]
         # Without their states, which a refresh can then free.
-        self._structures = {name: vars(one) | {"states": None} for name, one in model.structures.items()}
+        self._structures: dict[str, dict[str, Any]] = {
+            name: vars(one) | {"states": no_states()} for name, one in model.structures.items()
+        }
         self._misfits = {name: one.misfits.values[self._touched] for name, one in model.structures.items()}
 
     def restored(self) -> Model:
@@ -36,7 +39,7 @@ class Snapshot:
         for name, fields in self._structures.items():
             misfits = fields["misfits"].values.copy()
             misfits[self._touched] = self._misfits[name]
-            structures[name] = replace(Structure(**fields), misfits=Growing(misfits), states=no_states())
+            structures[name] = replace(Structure(**fields), misfits=Growing(misfits))
         model = replace(Model(**self._model), history=history, structures=structures)
         model.rebuild_states()
         return model

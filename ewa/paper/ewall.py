@@ -240,9 +240,7 @@ class OpenTask:
         self._loss.check_labels(y)
         runs, predictions = self._runs.after(X, y)
         self._calls[self._finished_calls :] = [_Rows(X, y, self._average(predictions))]
-        vars(self).update(
-            _runs=runs, _finished_calls=self._finished_calls + 1
-        )  # in one step, which Ctrl-C cannot split
+        vars(self).update(_runs=runs, _finished_calls=self._finished_calls + 1)  # one step, even for Ctrl-C
 
     def finish(self) -> TaskResult:
         self._check_open()

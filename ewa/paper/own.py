@@ -26,7 +26,7 @@ class OwnLearner(WithinTask):
 
 
 class _OwnRuns(Runs):
-    """The user's states change in place, so `after` hands them on. Runs without states make them again from the rows."""
+    """The user's states change in place, so `after` hands them on. Runs without states replay their rows."""
 
     def __init__(
         self, source: Any, thetas: np.ndarray, seed: int, past: tuple[tuple[np.ndarray, np.ndarray], ...]

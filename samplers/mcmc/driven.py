@@ -93,7 +93,7 @@ class DrivenChains(Chains):
             gradient = function.native_gradient if self.move.needs_gradient else NO_FUNCTION
             if gradient is not None:
                 state_types = [numba.typeof(part) for part in (target, chain, trace)]
-                natives = [compiled(transition, *state_types), function.native, gradient]
+                natives: list[Any] = [compiled(transition, *state_types), function.native, gradient]
                 kinds = [native.kind for native in natives]
                 loop = entry_point(_drive, *kinds, function.context_type, *state_types, numba.int64)
                 return partial(loop, *(native.address for native in natives), context)

@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -74,7 +75,7 @@ def test_the_estimator_and_the_command(client, command, tmp_path):
         SingleIndexRegressor(structure="single", random_state=0, client=c).fit(X, y, tasks=np.arange(80) // 40)
         for c in (client, None)
     )
-    assert_agree(*(model._engine.samples["single"].cloud for model in (spread, alone)))
+    assert_agree(*(model._model.sampled["single"].population.cloud for model in (spread, alone)))
     assert sum(pieces_held(client)) > 0
     spread.save(tmp_path / "model.ewa")
     result = command("ewa", "diagnose", tmp_path / "model.ewa", "--scheduler", client.scheduler.address)
@@ -86,3 +87,44 @@ def test_chains_give_the_same_bits_on_workers(client):
     for method in ("auto", "metropolis"):
         here, there = (posterior.sample(200, method=method, rng=0, client=c).values for c in (None, client))
         np.testing.assert_array_equal(here, there)
+
+
+@pytest.mark.slow
+def test_the_only_worker_may_restart_and_none_at_all_is_said(monkeypatch):
+    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster,
+        cluster.get_client() as client,
+    ):
+        spread = learner(client)
+        for task in TASKS[:4]:
+            spread.learn_task(*task)
+        loss, points = spread.posterior.loss, spread.cloud.values
+        os.kill(next(iter(client.run(os.getpid).values())), signal.SIGKILL)
+        with pytest.warns(UserWarning, match="waiting up to 60 s"):
+            np.testing.assert_allclose(loss.evaluate_many(points), loss.statistics(points), rtol=1e-12)
+        cluster.scale(0)
+        while client.nthreads():
+            time.sleep(0.1)
+        monkeypatch.setattr("samplers.cluster.WORKER_WAIT", 0.5)
+        for action in (lambda: loss.evaluate_many(points), lambda: learner().posterior.sample(10, client=client)):
+            with (
+                pytest.warns(UserWarning, match="no workers"),
+                pytest.raises(ConnectionError, match="no worker joined"),
+            ):
+                action()
+
+
+def test_a_scheduler_without_the_package_gets_one_message():
+    class Bare:
+        def nthreads(self):
+            return {"worker": 1}
+
+        def run_on_scheduler(self, function):
+            return False
+
+        def run(self, function, **options):
+            return {"worker": function()}
+
+    with pytest.raises(ConnectionError, match="scheduler cannot import ewa-engine"):
+        GibbsPosterior(L1Ball(2), QuadraticLoss(np.eye(2), [0.3, 0.1])).sample(10, client=Bare())

@@ -39,6 +39,10 @@ def test_diagnose(run, command, shops, tmp_path):
     assert verdict["converged"] and min(verdict["ess"].values()) > 400
     with xarray.open_dataset(tmp_path / "out" / "posterior.nc", group="posterior") as saved:
         assert saved.x.shape == (4, 1000, 2) and saved.coordinate.values.tolist() == [r"$\frac{$ km/h", "b"]
+        command("ewa", "diagnose", tmp_path / "out" / "model.ewa", "--draws", 30)  # while a reader has the file open
+        assert np.isfinite(saved.x).all()
+    with xarray.open_dataset(tmp_path / "out" / "posterior.nc", group="posterior") as saved:
+        assert saved.x.shape == (4, 30, 2)
     for name in ("trace.png", "rank.png"):
         assert (tmp_path / "out" / name).read_bytes().startswith(b"\x89PNG")
     assert "Not converged" in command("ewa", "diagnose", tmp_path / "out" / "model.ewa", "--draws", 20).stdout

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pandas as pd
@@ -6,6 +7,7 @@ import pytest
 
 import ewa
 from ewa.cli import run as run_module
+from ewa.cli.outputs import claimed
 
 
 def test_the_files_and_figures_are_the_estimators(run, shops, tmp_path):
@@ -131,3 +133,47 @@ def test_the_first_rows_of_files_as_published(command, public_data, tmp_path, na
     (tmp_path / name).write_bytes(b"".join((public_data / "as-published" / name).read_bytes().splitlines(True)[:400]))
     printed = json.loads(command("ewa", "run", tmp_path / name, *PUBLISHED[name], "--json").stdout)
     assert printed["loss"] < printed["baseline_loss"]
+
+
+def test_a_new_run_keeps_the_earlier_results_aside(run, shops, tmp_path):
+    run(shops)
+    earlier = {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    run(shops.assign(y="no number"), status=2)
+    assert not (tmp_path / "out" / "earlier-1").exists()
+    assert str(tmp_path / "out" / "earlier-1") in run(shops[:30]).stderr
+    assert {path.name: path.read_bytes() for path in (tmp_path / "out" / "earlier-1").iterdir()} == earlier
+    assert "earlier-2" in run(shops[:30]).stderr and "Keeping" not in run(shops, "--resume").stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="folders cannot be locked")
+def test_the_second_of_two_runs_into_one_folder_is_refused(run, shops, tmp_path):
+    with claimed(tmp_path / "out"):
+        assert "another run is writing" in run(shops, status=2).stderr
+    assert len(run(shops).rows) == 90
+
+
+def test_no_output_replaces_an_input(run, command, shops, tmp_path):
+    run(shops)
+    table, model, predictions = (
+        tmp_path / "table.csv",
+        tmp_path / "out" / "model.ewa",
+        tmp_path / "out" / "predictions.csv",
+    )
+    (tmp_path / "link.csv").symlink_to(table)
+    before = [path.read_bytes() for path in (table, model, predictions)]
+    for arguments in (
+        ("predict", model, table, "--out", table),
+        ("predict", model, table, "--out", tmp_path / "link.csv"),
+        ("predict", model, table, "--out", model),
+        ("predict", model, predictions, "--out", tmp_path / "out"),
+        ("run", predictions, "--target", "y", "--out", tmp_path / "out"),
+        ("aggregate", predictions, "--target", "y", "--out", tmp_path / "out"),
+    ):
+        assert "would replace the input" in command("ewa", *arguments, status=2).stderr
+    assert [path.read_bytes() for path in (table, model, predictions)] == before
+
+
+def test_redirected_output_is_utf_8_in_any_locale(run_python, tmp_path):
+    (tmp_path / "t.csv").write_text("y,größe 店\n1,1\n2,3\n4,3\n", "utf-8")
+    locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": 0, "PYTHONUTF8": 0, "PYTHONIOENCODING": "cp1252"}
+    assert "größe 店" in run_python("-m", "ewa", "aggregate", tmp_path / "t.csv", "--target", "y", **locale)

@@ -1,7 +1,9 @@
 """scikit-learn's conventions, and the properties of an online learner."""
 
+import copy
 import multiprocessing
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -108,12 +110,71 @@ def test_a_bad_row_is_named_and_nothing_is_learned(kind):
     assert pickle.dumps(model) == before
 
 
-def test_seeds():
+def test_seeds_follow_scikit_learn():
     X, y, _ = table(rows=40)
-    before = np.random.get_state()[1].copy()
-    indices = [SingleIndexRegressor(random_state=seed).fit(X, y).index_.tobytes() for seed in (0, 0, 1, None, None)]
-    assert indices[0] == indices[1] and len(set(indices)) == 4
-    np.testing.assert_array_equal(np.random.get_state()[1], before)
+
+    def index(seed, global_seed):
+        np.random.seed(global_seed)
+        return SingleIndexRegressor(random_state=seed).fit(X, y).index_.tobytes()
+
+    assert index(0, 1) == index(0, 2) != index(1, 2)
+    assert index(None, 1) == index(None, 1) != index(None, 2)
+    index(0, 5)
+    assert np.random.random() == np.random.RandomState(5).random()
+
+
+def test_feature_names_out_checks_its_argument():
+    X, y, _ = table(rows=20)
+    named = SingleIndexRegressor().fit(pd.DataFrame(X, columns=["a", "b", "c"]), y)
+    assert named.get_feature_names_out(["a", "b", "c"]).tolist() == ["index"]
+    with pytest.raises(ValueError, match="not equal to feature_names_in_"):
+        named.get_feature_names_out(["c", "b", "a"])
+    with pytest.raises(ValueError, match="should have length"):
+        SingleIndexRegressor().fit(X, y).get_feature_names_out(["a"])
+
+
+@both
+def test_a_call_copies_no_history_and_keeps_the_client(kind):
+    X, y, tasks = table(kind, rows=4001)
+    model = kind(structure="single", particles=16, random_state=0).fit(X[:3990], y[:3990], tasks=tasks[:3990])
+    model.client = client = object()  # between refreshes nothing asks it
+    model.partial_fit(X[3990:4000], y[3990:4000], tasks=tasks[3990:4000])
+    tracemalloc.start()
+    model.partial_fit(X[4000:], y[4000:], tasks=tasks[4000:])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 2 and model.client is client and model.n_samples_seen_ == 4001
+
+
+@both
+def test_a_copy_learns_apart_from_its_original(kind):
+    X, y, tasks = table(kind)
+    model = kind(random_state=0).partial_fit(X[:100], y[:100], tasks=tasks[:100])
+    before = answers(model, X, tasks)
+    copy.copy(model).partial_fit(X[100:], y[100:], tasks=tasks[100:])
+    np.testing.assert_array_equal(answers(model, X, tasks), before)
+
+
+@both
+def test_learn_rows_predicts_a_row_without_y_and_does_not_learn_it(kind):
+    X, y, tasks = table(kind, rows=60)
+    there = ~np.isin(np.arange(60), [0, 30, 31])
+    found = kind(random_state=0).learn_rows(X, np.where(there, y.astype(object), None), tasks=tasks)
+    expected = kind(random_state=0).learn_rows(X[there], y[there], tasks=tasks[there])
+    np.testing.assert_array_equal(found.predictions[there], expected.predictions)
+    assert np.isfinite(found.predictions).all() and found.loss == expected.loss
+
+
+def test_a_feature_that_was_zero_so_far_can_be_added():
+    X, y, _ = table()
+    X[:80, 1] = 0
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    late = SingleIndexRegressor(random_state=0).partial_fit(frame[["a", "c"]][:80], y[:80])
+    with pytest.raises(ValueError, match="lacks 'c'"):
+        late.add_features(["c", "a"])
+    late.add_features(["a", "b", "c"])
+    whole = SingleIndexRegressor(random_state=0).partial_fit(frame, y)
+    np.testing.assert_array_equal(late.partial_fit(frame[80:], y[80:]).predict(frame), whole.predict(frame))
 
 
 @pytest.mark.slow

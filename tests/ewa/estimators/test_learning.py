@@ -90,7 +90,7 @@ def test_forgetting_recovers_from_a_change_of_index_and_caps_the_memory():
     for model in (forgetful, plain):
         model.partial_fit(np.vstack([X, X2]), np.append(y, y2))
     assert np.abs(forgetful.index_ - THETA[::-1]).max() < 0.08 and np.abs(plain.index_ - THETA[::-1]).max() > 0.25
-    assert len(forgetful._engine.history) <= 900
+    assert sum(forgetful.describe().task_rows.values()) <= 900
 
 
 @pytest.mark.slow

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from ewa.links.base import as_learner
 
 import ewa
 from ewa import EWALL, BallEWA, Chebyshev, GaussianEWA, OnlineGradient
+from ewa.paper.own import as_learner
 from samplers import L1Ball, L1Sphere, SparseL1Sphere
 from tests import naive
 
@@ -99,7 +99,7 @@ def test_the_learner_may_change_from_task_to_task():
         learner.learn_task(X, y, within_task=other)
     theta, expected = np.array([0.6, -0.4]), 0.0
     for k, (other, (X, y)) in enumerate(zip(others, stream, strict=True)):
-        predictions = as_learner(other)._bank(theta[None], learner._seed + k).learn(X, y)[:, 0]
+        predictions = as_learner(other).runs(theta[None], learner._seed + k).after(X, y)[1][:, 0]
         expected += 30 * np.mean((predictions - y) ** 2)
     assert learner.posterior.loss.evaluate_many(theta[None])[0] == pytest.approx(expected, rel=1e-4)
 

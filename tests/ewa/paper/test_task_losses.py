@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from ewa.links.base import TASK, Tasks
 
 from ewa import EWALL, Chebyshev, Fourier, GaussianEWA, OnlineGradient
+from ewa.paper.within_task import TASK, Tasks
 from samplers import L1Sphere
 from tests import naive
 
@@ -24,7 +24,7 @@ def test_task_losses(dictionary, kind, dtype):
     tasks, scale = stream([1, 7, 131]), 1 / np.arange(1, dictionary.size + 1)
     table = np.array([(len(y), 0, 1 / len(y), 0.0, y @ y) for _, y in tasks], TASK)
     X, y = (np.concatenate(part).astype(dtype) for part in zip(*tasks, strict=True))
-    found = GaussianEWA(dictionary, scale=scale, zeta=2.0)._losses(THETAS, Tasks(X, y, table), kind == "mix")
+    found = GaussianEWA(dictionary, scale=scale, zeta=2.0).task_losses(THETAS, Tasks(X, y, table), kind == "mix")
     twin, basis = naive.mix_loss if kind == "mix" else naive.prequential_loss, TWINS[type(dictionary)]
     expected = sum(twin(basis(THETAS @ X.T, dictionary.size), y, scale, 2.0) for X, y in tasks)
     np.testing.assert_allclose(found, expected, rtol=1e-4 if dtype is np.float32 else 1e-9)

@@ -7,11 +7,11 @@ import zipfile
 
 import numpy as np
 import pytest
-from tests.ewa.lifelong.test_ewall import RunningSlope
 
 import ewa
 from ewa import EWALL, BallEWA, Chebyshev, GaussianEWA, OnlineGradient, SingleIndexClassifier, SingleIndexRegressor
 from samplers import L1Ball, L1Sphere, SparseL1Sphere
+from tests.ewa.paper.test_ewall import RunningSlope
 
 TASKS = ewa.simulate(6, 30, 3, rng=0)[1]
 LINKS = GaussianEWA(Chebyshev(2), scale=1.0, zeta=5.0)
@@ -79,12 +79,12 @@ def test_labels_keep_their_types(tmp_path):
     labels = ["1", 1, 1.5, None, ("a", 2), datetime.date(2024, 1, 31), "\ud800\n"]
     model = SingleIndexRegressor(random_state=0).fit(TASKS[0][0][:7], TASKS[0][1][:7], tasks=labels)
     model.save(tmp_path / "m")
-    assert list(ewa.load(tmp_path / "m")._engine.history.codes) == labels
+    assert ewa.load(tmp_path / "m").tasks_ == labels
 
 
 def test_the_file_holds_json_and_plain_arrays(saved):
     with zipfile.ZipFile(saved[1]) as archive:
-        assert json.loads(archive.read("model.json"))["format"] == 1
+        assert json.loads(archive.read("model.json"))["format"] == 2
         arrays = [np.load(io.BytesIO(archive.read(name)), allow_pickle=False) for name in archive.namelist()[1:]]
     assert any(np.array_equal(array, TASKS[0][0]) for array in arrays)
 
@@ -97,7 +97,7 @@ def test_damaged_and_newer_files(saved):
         with pytest.raises(ValueError, match="damaged"):
             ewa.load(saved[1])
     with zipfile.ZipFile(saved[1], "w") as archive:
-        archive.writestr("model.json", '{"format": 2}')
+        archive.writestr("model.json", '{"format": 3}')
     with pytest.raises(ValueError, match=r"newer.*Upgrade"):
         ewa.load(saved[1])
 

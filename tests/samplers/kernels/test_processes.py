@@ -5,9 +5,11 @@ import platform
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import samplers
+from samplers.kernels.jit import kernel
 
 COUNTS_COMPILATIONS = """
 import numba, numpy as np
@@ -102,3 +104,44 @@ def test_kernels_without_avx512(run_python):
     ]
     cpu = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
     assert " passed" in run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, **cpu)
+
+
+def test_code_that_changes_after_its_import_is_not_cached_as_the_new_code(run_python, tmp_path):
+    ignored = shutil.ignore_patterns("__pycache__")
+    source = (
+        shutil.copytree(Path(samplers.__file__).parent, tmp_path / "samplers", ignore=ignored) / "losses/pointwise.py"
+    )
+    call = "print(samplers.Loss('squared')(3, 1))"
+    edit = f"path = pathlib.Path({str(source)!r}); path.write_text(path.read_text().replace('error * error', 'error'))"
+    assert run_python("-c", f"import pathlib, samplers; {edit}; {call}", cwd=tmp_path, NUMBA_CACHE_DIR=None) == "4.0"
+    assert run_python("-c", f"import samplers; {call}", cwd=tmp_path, NUMBA_CACHE_DIR=None) == "2.0"
+
+
+PARALLEL = """
+import numba, numpy as np, samplers
+
+@numba.njit(parallel=True)
+def squares(x):
+    total = 0.0
+    for i in numba.prange(2000):
+        total += (x[0] - 0.3) ** 2 / 2000
+    return total
+
+for loss in (squares, numba.njit(lambda x: squares(x))):
+    posterior = samplers.GibbsPosterior(samplers.L1Ball(2), loss, 500.0)
+    print(posterior.sample(200, rng=0, threads=2).values[..., 0].mean().round(1))
+    print(posterior.sample_smc(rng=0).mean()[0].round(1))
+"""
+
+
+@pytest.mark.slow
+def test_a_parallel_loss_runs_under_the_workqueue_layer(run_python):
+    assert run_python("-c", PARALLEL, NUMBA_THREADING_LAYER="workqueue").split() == ["0.3"] * 4
+
+
+def test_a_kernel_may_not_hand_an_array_to_python():
+    def function(x) -> tuple[float, np.ndarray]:
+        return 0.0, x
+
+    with pytest.raises(TypeError, match="return numbers at most"):
+        kernel(function)

@@ -1,14 +1,13 @@
 """Targets and arguments at the edges: walls, extreme rates, forbidden points, and one or many dimensions."""
 
 import re
-import warnings
 
 import numba
 import numpy as np
 import pytest
 from scipy import stats
 
-from samplers import Gaussian, GibbsPosterior, L1Ball, L1Sphere, MixingWarning, QuadraticLoss, SparseL1Sphere
+from samplers import Gaussian, GibbsPosterior, L1Ball, L1Sphere, QuadraticLoss, SparseL1Sphere
 from tests import naive
 
 METHODS = ["metropolis", "slice", "hmc", "emcee"]
@@ -166,21 +165,19 @@ def test_a_symmetric_target_is_folded(method, prior):
     naive.assert_mean(found, weights @ (grid * np.sign(grid[:, :1])), 5e-4, largest_error=0.01)
 
 
+@pytest.mark.filterwarnings("error::samplers.MixingWarning")
 @pytest.mark.parametrize("kind", ["quadratic", "gradient"])
-def test_a_thousand_dimensions_give_the_law_or_a_warning(kind):
+def test_a_thousand_dimensions_give_the_law(kind):
     prior = L1Ball(1000)
     posterior = GibbsPosterior(prior, QuadraticLoss(np.zeros((1000, 1000)), np.zeros(1000)))
     if kind == "gradient":
         posterior = GibbsPosterior(Gaussian(np.zeros(1000), 1.0), bowl, 50.0, gradient=bowl_slope)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", MixingWarning)
-        x = posterior.sample(256, chains=2, rng=0).values
-    if not any(issubclass(warning.category, MixingWarning) for warning in caught):
-        if kind == "quadratic":
-            naive.assert_mean(naive.batch_means(norm(x) ** 1000, 16), 0.5, largest_error=0.1)
-        else:
-            naive.assert_mean(naive.batch_means(x[..., 0], 16), 30 / 101, largest_error=0.02)
-            assert stats.kstest(x[:, -1, 2:].ravel(), stats.norm.cdf).pvalue > 1e-4
+    x = posterior.sample(256, chains=2, rng=0).values
+    if kind == "quadratic":
+        naive.assert_mean(naive.batch_means(norm(x) ** 1000, 16), 0.5, largest_error=0.1)
+    else:
+        naive.assert_mean(naive.batch_means(x[..., 0], 16), 30 / 101, largest_error=0.02)
+        assert stats.kstest(x[:, -1, 2:].ravel(), stats.norm.cdf).pvalue > 1e-4
 
 
 @pytest.mark.parametrize(

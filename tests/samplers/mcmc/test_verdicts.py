@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from samplers import GibbsPosterior, L1Ball, MixingWarning, QuadraticLoss, SparseL1Sphere
+from tests import naive
 
 
 @numba.njit
@@ -19,27 +20,28 @@ def test_the_defaults_converge_on_an_easy_target(method):
 
 
 @pytest.mark.filterwarnings("ignore::samplers.MixingWarning")
-def test_ensembles_in_separate_modes_are_compared_with_each_other():
-    posterior, init = GibbsPosterior(L1Ball(2), two_wells, 1e4), [[0.6, 0], [0.6, 0], [-0.6, 0], [-0.6, 0]]
-    draws = posterior.sample(256, method="emcee", init=init, rng=0)
-    shares = (draws.values[..., 0] > 0).mean(axis=1)
-    assert not draws.diagnose().converged or np.ptp(shares) < 0.2
-
-
-@pytest.mark.filterwarnings("ignore::samplers.MixingWarning")
 @pytest.mark.parametrize("method", ["metropolis", "slice", "emcee"])
-def test_two_modes_are_weighed_or_reported(method):
-    draws = GibbsPosterior(L1Ball(2), two_wells, 1e4).sample(method=method, rng=0)
-    assert not draws.diagnose().converged or (draws.values[..., 0] > 0).mean() == pytest.approx(0.5, abs=0.1)
+def test_chains_that_stay_in_separate_modes_are_reported(method):
+    posterior, init = GibbsPosterior(L1Ball(2), two_wells, 1e12), [[0.6, 0], [0.6, 0], [-0.6, 0], [-0.6, 0]]
+    draws = posterior.sample(256, method=method, init=init, rng=0)
+    assert np.ptp((draws.values[..., 0] > 0).mean(axis=1)) > 0.5
+    assert "separate modes" in " ".join(draws.diagnose().problems)
+
+
+@pytest.mark.parametrize("method", ["metropolis", "slice", "emcee"])
+def test_two_modes_that_chains_can_cross_are_weighed(method):
+    draws = GibbsPosterior(L1Ball(2), two_wells, 30.0).sample(4000, method=method, rng=0)
+    assert draws.diagnose().problems == []
+    naive.assert_mean(naive.batch_means(draws.values[..., 0] > 0), 0.5, largest_error=0.03)
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::samplers.MixingWarning")
-@pytest.mark.parametrize("rate", [1e5, 1e6])
+@pytest.mark.parametrize("rate", [1e4, 1e5, 1e6])
 def test_the_warm_up_does_not_lose_a_mode(rate):
     for seed in range(12):
-        draws = GibbsPosterior(L1Ball(2), two_wells, rate).sample(rng=seed)
-        assert draws.values[..., 0].min() < 0 < draws.values[..., 0].max() or not draws.diagnose().converged
+        x = GibbsPosterior(L1Ball(2), two_wells, rate).sample(rng=seed).values[..., 0]
+        assert x.min() < 0 < x.max()
 
 
 def test_a_chain_that_cannot_move():

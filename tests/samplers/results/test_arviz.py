@@ -84,3 +84,10 @@ def test_netcdf_round_trip(draws, tmp_path):
 def test_wrong_names_are_refused(names):
     with pytest.raises(ValueError, match="2 different names"):
         GibbsPosterior(Gaussian([0, 0], 1), sum, names=names)
+
+
+@pytest.mark.slow
+def test_a_home_that_cannot_be_written(run_python, tmp_path):
+    (home := tmp_path / "home").touch()  # a file, which stops even a user whom permissions do not bind
+    script = "from samplers.results.arviz import import_arviz; print(import_arviz().__name__)"
+    assert run_python("-c", script, HOME=home, XDG_CACHE_HOME=None) == "arviz"
