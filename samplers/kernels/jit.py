@@ -10,6 +10,7 @@ from typing import Any, get_args
 import numba
 
 from samplers.kernels.cache import DiskCache, source_stamp
+from samplers.kernels.helpers import HelperCompiler
 from samplers.kernels.interrupts import uninterrupted
 
 _OPTIONS: dict[str, Any] = {
@@ -18,7 +19,7 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
-_INLINE: dict[str, Any] = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
+_INLINE: dict[str, Any] = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True, "_nrt": False, "pipeline_class": HelperCompiler}
 
 Function = Callable[..., Any]
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
 Lanes = Any  # in annotations: a vector inside a kernel
@@ -72,26 +72,28 @@ def _llvm(builder: Any, name: str, value: Any) -> Any:
 
 
 def _operator(function: Callable[..., Any], in_place: Any, on_floats: str, on_integers: str) -> None:
+    """Operators are typed and lowered directly, since an overload would be compiled for each pair of types."""
     compares = not on_floats.isalpha() and bool(on_floats)
 
-    @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
+    def result_type(left: Any, right: Any) -> Any:
         kind = _common(left, right)
+        return LanesType(types.boolean) if kind is not None and compares else kind
 
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            a, b = (_widen(context, builder, v, t, kind) for v, t in zip(values, signature.args, strict=True))
-            if not isinstance(kind.dtype, types.Float):
-                return getattr(builder, on_integers)(a, b)
-            if compares:
-                return builder.fcmp_ordered(on_floats, a, b)
-            return getattr(builder, on_floats)(a, b, flags=("contract",))
-
-        return (LanesType(types.boolean) if compares else kind)(left, right), generate
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = _common(*signature.args)
+        a, b = (_widen(context, builder, v, t, kind) for v, t in zip(values, signature.args, strict=True))
+        if not isinstance(kind.dtype, types.Float):
+            return getattr(builder, on_integers)(a, b)
+        if compares:
+            return builder.fcmp_ordered(on_floats, a, b)
+        return getattr(builder, on_floats)(a, b, flags=("contract",))
 
     for name in filter(None, (function, in_place)):
-        overload(name, jit_options={"forceinline": True})(
-            lambda a, b: (lambda a, b: apply(a, b)) if _common(a, b) is not None else None
-        )
+        type_callable(name)(lambda context: result_type)
+        lower_builtin(name, LanesType, LanesType)(generate)
+        for scalar in (types.Number, types.Boolean):
+            lower_builtin(name, LanesType, scalar)(generate)
+            lower_builtin(name, scalar, LanesType)(generate)
 
 
 _operator(operator.add, operator.iadd, "fadd", "add")
@@ -107,28 +109,19 @@ for _function, _sign in ((operator.lt, "<"), (operator.le, "<="), (operator.gt, 
     _operator(_function, None, _sign, "")
 
 
-def _unary(name: str) -> Any:
-    @intrinsic
-    def apply(_: Any, x: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return builder.fneg(values[0]) if name == "neg" else _llvm(builder, name, values[0])
-
-        return x(x), generate
-
-    return apply
+def _unary(function: Callable[..., Any], generate: Callable[[Any, Any], Any]) -> None:
+    type_callable(function)(lambda context: lambda x: x if isinstance(x, LanesType) else None)
+    lower_builtin(function, LanesType)(lambda context, builder, signature, values: generate(builder, values[0]))
 
 
-def _overload_unary(function: Callable[..., Any], name: str) -> None:
-    apply = _unary(name)
-    overload(function, jit_options={"forceinline": True})(
-        lambda x: (lambda x: apply(x)) if isinstance(x, LanesType) else None
-    )
+def nearest_integer(x: Lanes) -> Lanes:
+    raise TypeError("nearest_integer runs in kernels only")
 
 
-_overload_unary(operator.neg, "neg")
-_overload_unary(abs, "fabs")
-_overload_unary(math.sqrt, "sqrt")
-nearest_integer = _unary("rint")
+_unary(operator.neg, lambda builder, x: builder.fneg(x))
+_unary(abs, lambda builder, x: _llvm(builder, "fabs", x))
+_unary(math.sqrt, lambda builder, x: _llvm(builder, "sqrt", x))
+_unary(nearest_integer, lambda builder, x: _llvm(builder, "rint", x))
 
 
 @intrinsic
@@ -244,29 +237,29 @@ def scratch(_: Any, like: Any, rows: Any, columns: Any) -> Any:
     return kind(like, rows, columns), generate
 
 
-@intrinsic
-def _load(_: Any, array: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(builder.gep(values[0], [values[1]]), align=array.dtype.bitwidth // 8)
-
-    return LanesType(array.dtype)(array, types.intp), generate
+@type_callable(operator.getitem)
+def _type_load(context: Any) -> Any:
+    return lambda array, index: LanesType(array.dtype) if isinstance(array, LaneArrayType) else None
 
 
-@intrinsic
-def _store(_: Any, array: Any, index: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = _widen(context, builder, values[2], value, LanesType(array.dtype))
-        builder.store(vector, builder.gep(values[0], [values[1]]), align=array.dtype.bitwidth // 8)
-
-    return types.void(array, types.intp, value), generate
+@lower_builtin(operator.getitem, LaneArrayType, types.Integer)
+def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    index = context.cast(builder, values[1], signature.args[1], types.intp)
+    return builder.load(builder.gep(values[0], [index]), align=signature.args[0].dtype.bitwidth // 8)
 
 
-overload(operator.getitem, jit_options={"forceinline": True})(
-    lambda a, i: (lambda a, i: _load(a, i)) if isinstance(a, LaneArrayType) else None
-)
-overload(operator.setitem, jit_options={"forceinline": True})(
-    lambda a, i, v: (lambda a, i, v: _store(a, i, v)) if isinstance(a, LaneArrayType) else None
-)
+@type_callable(operator.setitem)
+def _type_store(context: Any) -> Any:
+    return lambda array, index, value: types.void if isinstance(array, LaneArrayType) else None
+
+
+@lower_builtin(operator.setitem, LaneArrayType, types.Integer, types.Any)
+def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    dtype = signature.args[0].dtype
+    index = context.cast(builder, values[1], signature.args[1], types.intp)
+    vector = _widen(context, builder, values[2], signature.args[2], LanesType(dtype))
+    builder.store(vector, builder.gep(values[0], [index]), align=dtype.bitwidth // 8)
+    return context.get_dummy_value()
 
 
 @intrinsic
