@@ -3,31 +3,20 @@
 import io
 import warnings
 import zipfile
-from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ewa.tables.cells import plain
 from ewa.tables.layout import PROBE_ROWS, assemble, check_bytes, check_shape
-from ewa.tables.messages import TableError, listed, printable, quoted
+from ewa.tables.messages import TableError, listed, quoted
 from ewa.tables.table import Table
 
 
-def _needs_extra(name: str, extra: str) -> TableError:
-    return TableError(
-        f'{name} needs the {extra} extra. Run pip install ".[{extra}]" in your clone of ewa-engine, '
-        "or save the table as CSV."
-    )
-
-
 def read_parquet(content: bytes, name: str) -> Table:
-    try:
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-    except ImportError:
-        raise _needs_extra(name, "parquet") from None
     try:
         file = pq.ParquetFile(pa.BufferReader(content))
         meta = file.metadata
@@ -51,7 +40,7 @@ def read_parquet(content: bytes, name: str) -> Table:
             cells = column.cast(kind if any(test(kind) for test in typed) else pa.large_string())
             columns.append(pd.Series(pd.arrays.ArrowExtensionArray(cells), name=title))
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-            notes.append(printable(f"{name}: column {quoted(title)} holds {column.type} and is left out."))
+            notes.append(f"{name}: column {quoted(title)} holds {column.type} and is left out.")
     return Table(name, pd.concat(columns, axis="columns") if columns else pd.DataFrame(), warnings=notes)
 
 
@@ -68,7 +57,8 @@ def read_xlsx(content: bytes, name: str, sheet: str | None) -> Table:
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
             return _read_sheet(book, name, sheet)
     except ImportError:
-        raise _needs_extra(name, "xlsx") from None
+        advice = 'Run pip install ".[xlsx]" in your clone of ewa-engine, or save the table as CSV.'
+        raise TableError(f"{name} needs the xlsx extra. {advice}") from None
     except (TableError, MemoryError):
         raise
     except Exception as error:  # openpyxl lets through whatever its zip and XML parsers raise
@@ -89,17 +79,13 @@ def _read_sheet(book: Any, name: str, sheet: str | None) -> Table:
         pages = [page for page in visible if _has_table(page)] or visible
         if len(pages) > 1:
             names = listed([page.title for page in pages])
-            notes.append(printable(f"{name}: of the sheets {names}, the first is read. Choose another with --sheet."))
+            notes.append(f"{name}: of the sheets {names}, the first is read. Choose another with --sheet.")
     rows = [[plain(value) for value in values] for values in pages[0].iter_rows(values_only=True)]
     width = max(map(len, rows), default=0)
     check_shape(name, len(rows), width)
     filled = ((line, cells) for line, cells in enumerate(rows, 1) if any(cell != "" for cell in cells))
-    return assemble(((line, cells + [""] * (width - len(cells))) for line, cells in filled), name, notes, _mixed_array)
-
-
-def _mixed_array(cells: Sequence[Any]) -> pd.Series:
-    """Each cell of a sheet has a type of its own, which pandas must not unify: the task 4 is not 4.0."""
-    return pd.Series(cells, dtype=object)
+    padded = ((line, cells + [""] * (width - len(cells))) for line, cells in filled)
+    return assemble(padded, name, notes, object)  # pandas must not unify the cells' types: the task 4 is not 4.0
 
 
 def _has_table(page: Any) -> bool:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ewa.tables.cells import is_missing_value
 from ewa.tables.table import Column, Table
 
 _DAY = 86_400  # seconds
@@ -141,15 +140,14 @@ def read_moments(
     key = ("moments", markers, clock_only)
     if key in column.readings:
         return column.readings[key]
-    codes, cells = column.distinct
-    absent = np.array([is_missing_value(cell, markers) for cell in cells], dtype=bool)
-    pairs = [_split("" if gap else cell, clock_only) for cell, gap in zip(cells, absent, strict=True)]
+    codes, cells = column.values(markers)
+    pairs = [_split(cell, clock_only) for cell in cells]
     dates = [date for date, _ in pairs]
     seconds = np.array([second for _, second in pairs])
     order = None if clock_only else _order(table, column, dates, saved)
     day_of = {date: _day(date, order or "dmy") for date in set(dates)}
     days = np.array([day_of[date] for date in dates], dtype=np.float64)
-    stray = ~absent & np.isnan(seconds if clock_only else days)
+    stray = np.isnan(seconds if clock_only else days) & [cell != "" for cell in cells]
     if stray.any():
         orders = {None: "date", "dmy": "date with the day first", "mdy": "date with the month first"}
         what = "time of day" if clock_only else orders[order]

@@ -2,27 +2,21 @@
 
 import csv
 import io
+import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice, tee
 
-import pandas as pd
 from charset_normalizer import from_bytes
 
 from ewa.tables.layout import PROBE_ROWS, Row, assemble
-from ewa.tables.messages import TableError, printable, quoted
+from ewa.tables.messages import TableError, quoted
 from ewa.tables.numbers import is_number
-from ewa.tables.table import Table
+from ewa.tables.table import TEXT, Table
 
-try:
-    import pyarrow as pa
-except ImportError:
-    pa = None
-
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _SEPARATORS = "\t;|,"  # A tie goes to the earlier one, which is less likely to be part of a cell.
 _MARKUP = re.compile(r'\s*(\[\s*$|\[?\s*\{\s*("|$)|<(\?xml|!doctype|html|table))', re.IGNORECASE)
 _NOT_TEXT_ADVICE = "Name its encoding with --encoding, or save the table as UTF-8 CSV, Parquet or xlsx."
@@ -48,14 +42,9 @@ def read_delimited(content: bytes, name: str, encoding: str | None) -> Table:
     every_line: Iterable[str] = chain(head, lines)
     if separator == " ":
         every_line = (line.strip() + "\n" for line in every_line)
-    table = assemble(_records(every_line, separator, name), name, warnings, _text_array)
+    table = assemble(_records(every_line, separator, name), name, warnings, TEXT)
     table.separator = separator
     return table
-
-
-def _text_array(cells: Sequence[str]) -> pd.api.extensions.ExtensionArray:
-    """Arrow holds short cells in a fifth of the memory that Python's strings take."""
-    return pd.arrays.ArrowExtensionArray(pa.array(cells, pa.string())) if pa else pd.array(cells, "string")
 
 
 def _decode(content: bytes, name: str, encoding: str | None, warnings: list[str]) -> str:
@@ -68,18 +57,18 @@ def _decode(content: bytes, name: str, encoding: str | None, warnings: list[str]
             line = len((content[: getattr(error, "start", 0)] + b".").splitlines())
             raise TableError(f"{name}, line {line} is not {encoding}. Name the encoding with --encoding.") from None
     # The library's test for garbled prose rejects honest tables, so it gets one character to judge and no threshold.
-    # That leaves a byte-order mark, else UTF-8 if all the bytes are valid, else Windows-1252.
+    # That leaves the form of Unicode that the first bytes show, if all the bytes are valid in it, else Windows-1252.
+    candidates = [json.detect_encoding(content).removesuffix("-sig"), "cp1252"]
     match = from_bytes(
-        content, cp_isolation=_ENCODINGS, steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
+        content, cp_isolation=candidates, steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
     ).best()
     if match is None:
         raise TableError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. {_NOT_TEXT_ADVICE}")
     text = str(match)
     if "\0" in text:
-        warnings.append(printable(f"{name} holds NUL bytes, which are dropped. If it is UTF-16, set --encoding."))
+        warnings.append(f"{name} holds NUL bytes, which are dropped. If it is UTF-16, set --encoding.")
     elif match.encoding == "cp1252":
-        note = f"{name} is not UTF-8, so it is read as Windows-1252. If names look wrong, set --encoding."
-        warnings.append(printable(note))
+        warnings.append(f"{name} is not UTF-8, so it is read as Windows-1252. If names look wrong, set --encoding.")
     return text
 
 

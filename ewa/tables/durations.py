@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ewa.tables.cells import is_missing_value
 from ewa.tables.dates import is_clock
 from ewa.tables.numbers import Numbers
 from ewa.tables.table import Column, Table
@@ -44,10 +43,9 @@ def holds_durations(column: Column, sample: list[Any]) -> bool:
 
 
 def read_durations(table: Table, column: Column, markers: tuple[str, ...]) -> Numbers:
-    codes, cells = column.distinct
-    absent = np.array([is_missing_value(cell, markers) for cell in cells], dtype=bool)
-    seconds = np.where(absent, np.nan, [parse_duration(cell) for cell in cells])
-    stray = ~absent & np.isnan(seconds)
+    codes, cells = column.values(markers)
+    seconds = np.array([parse_duration(cell) for cell in cells])
+    stray = np.isnan(seconds) & [cell != "" for cell in cells]
     if stray.any():
         raise table.refusal(column, stray[codes], "is not a duration like 25:00:00. Correct it, or use --missing.")
     doubtful = np.array([bool(_WITHOUT_SECONDS.fullmatch(str(cell))) for cell in cells], dtype=bool)

@@ -1,22 +1,20 @@
 """Find the table among a sheet's rows: pass over titles, units, blank rows, totals and footnotes."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ewa import limits
 from ewa.tables.cells import is_missing_value, label
 from ewa.tables.dates import is_date
-from ewa.tables.messages import TableError, printable, quoted
+from ewa.tables.messages import TableError, quoted
 from ewa.tables.numbers import is_number
 from ewa.tables.table import Table
 
 Row = tuple[int, list[Any]]  # the line on which it starts, and its cells; an empty cell is ""
-ColumnMaker = Callable[[Sequence[Any]], Any]  # from cells to what a DataFrame holds them in
 
 PROBE_ROWS = 100  # in which the header is looked for
 _TITLE_ROWS = 30  # the longest preamble whose rows are as wide as the table's
@@ -25,12 +23,12 @@ _BLOCK_ROWS = 1000  # go into a DataFrame together, so that few cells are Python
 _TOTAL = re.compile(r"((grand )?totals?|totale|sum|summe|gesamt|average):?", re.IGNORECASE)
 
 
-def assemble(rows: Iterator[Row], name: str, warnings: list[str], to_column: ColumnMaker) -> Table:
-    """The table among rows that are not blank."""
+def assemble(rows: Iterator[Row], name: str, warnings: list[str], dtype: Any) -> Table:
+    """The table among rows that are not blank, with columns of the given ``dtype``."""
 
     def pass_over(row: Row, what: str) -> None:
         text = " ".join(cell.strip() for cell in _shown(row)[1] if cell.strip())
-        warnings.append(printable(f"{name}, line {row[0]} is passed over as {what}: {quoted(text)}."))
+        warnings.append(f"{name}, line {row[0]} is passed over as {what}: {quoted(text)}.")
 
     head = list(islice(rows, PROBE_ROWS))
     if not head:
@@ -51,7 +49,7 @@ def assemble(rows: Iterator[Row], name: str, warnings: list[str], to_column: Col
     body = (row for row in chain(first_rows, rows) if row[1] != header[1])
     if _has_row_names(header[1], first_rows):
         note = f"{name}: the header is one cell short, so each row's first cell is taken for a row name and left out."
-        warnings.append(printable(f"{note} To keep it, name it in the header."))
+        warnings.append(f"{note} To keep it, name it in the header.")
         body = ((line, cells if _is_note(cells, len(titles)) else cells[1:]) for line, cells in body)
 
     blocks: list[pd.DataFrame] = []
@@ -59,18 +57,16 @@ def assemble(rows: Iterator[Row], name: str, warnings: list[str], to_column: Col
     while block := list(islice(body, _BLOCK_ROWS)):
         pending += block
         check_shape(name, len(blocks) * _BLOCK_ROWS, len(titles))
-        blocks.append(_frame(pending[:-_FOOTER_ROWS], name, header, to_column))
+        blocks.append(_frame(pending[:-_FOOTER_ROWS], name, header, dtype))
         del pending[:-_FOOTER_ROWS]  # the last rows wait until it is known that they are not a footer
     while footer := _footer_length([_shown(row) for row in pending], len(_filled(titles))):
         for row in pending[-footer:]:
             pass_over(row, "a footnote")
         del pending[-footer:]
-    blocks.append(_frame(pending[:-1], name, header, to_column))
-    if pending and _is_total(_shown(pending[-1])[1], blocks):
-        pass_over(pending[-1], "a row of totals")
-    else:
-        blocks.append(_frame(pending[-1:], name, header, to_column))
-    frame = pd.concat(blocks).set_axis(titles, axis="columns")
+    frame = pd.concat([*blocks, _frame(pending, name, header, dtype)]).set_axis(titles, axis="columns")
+    if len(frame) > 1 and _ends_in_totals(frame):
+        pass_over((frame.index[-1], frame.iloc[-1].tolist()), "a row of totals")
+        frame = frame.iloc[:-1]
     if frame.empty:
         raise TableError(f"{name} has a header on line {header_line} but no rows below it.")
     check_shape(name, *frame.shape)
@@ -89,7 +85,7 @@ def check_shape(name: str, rows: int, columns: int) -> None:
         raise TableError(f"{name} is over the limit of {limits.MAX_CELLS:,} cells. Keep fewer rows or columns.")
 
 
-def _frame(rows: list[Row], name: str, header: Row, to_column: ColumnMaker) -> pd.DataFrame:
+def _frame(rows: list[Row], name: str, header: Row, dtype: Any) -> pd.DataFrame:
     """Rows indexed by their lines. Empty cells at a row's end are padded or trimmed; other misfits may be shifted."""
     header_line, titles = _shown(header)
     width = len(titles)
@@ -106,9 +102,7 @@ def _frame(rows: list[Row], name: str, header: Row, to_column: ColumnMaker) -> p
                 f"{name}, line {line} has {len(cells)} cell{'s' * (len(cells) > 1)}, "
                 f"but the header on line {header_line} has {named}. {advice}, or remove the line."
             )
-    columns = zip(*fitted.values(), strict=True) if fitted else [()] * width
-    frame = pd.DataFrame(dict(enumerate(map(to_column, columns))), copy=False)
-    return frame.set_axis(np.array(list(fitted), dtype=np.int64))
+    return pd.DataFrame(fitted.values(), index=pd.Index(fitted, dtype=int), columns=range(width), dtype=dtype)
 
 
 def _shown(row: Row) -> Row:
@@ -128,12 +122,11 @@ def _has_row_names(titles: list[Any], rows: list[Row]) -> bool:
     return 2 * sum(bool(cells[-1].strip()) for cells in records) >= len(records)
 
 
-def _is_total(cells: list[str], above: list[pd.DataFrame]) -> bool:
-    """A last row labelled Total, in a column that has no such value above it."""
+def _ends_in_totals(frame: pd.DataFrame) -> bool:
+    """Whether the last row is labelled Total, in a column that has no such value above it."""
+    cells = [label(cell) for cell in frame.iloc[-1]]
     position = min(_filled(cells), default=0)
-    if not any(map(len, above)) or position not in above[0] or not _TOTAL.fullmatch(cells[position].strip()):
-        return False
-    return not any(block[position].eq(cells[position]).any() for block in above)
+    return bool(_TOTAL.fullmatch(cells[position].strip())) and frame.iloc[:, position].eq(cells[position]).sum() == 1
 
 
 def _filled(cells: list[str]) -> set[int]:

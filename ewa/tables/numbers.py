@@ -4,7 +4,6 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -14,7 +13,7 @@ import pandas as pd
 
 from ewa.tables.cells import is_missing_value
 from ewa.tables.messages import quoted
-from ewa.tables.table import Column, Table
+from ewa.tables.table import TEXT, Column, Table
 
 _CURRENCY = r"(?:US|R)?[$€£¥₹₩₽]"
 _ATTACHED_UNIT = r"%|°[CF]?|[kmc]?m|[km]?g|ms|min|m[lL]|kWh?|lbs?"
@@ -28,8 +27,7 @@ _DIGITS = {
     ",": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,\d*)?"),
 }
 _TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
-_PLAIN_MARKERS = ["", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "?", "-", "***"]
-_BLOCK_CELLS = 50_000  # become Python's strings at once
+_BARE = r"(?i) *[-+]?(([0-9]+{mark}?[0-9]*|{mark}[0-9]+)(e[-+]?[0-9]+)?|inf|infinity) *"
 _VOTERS = 200  # cells that settle a column's decimal mark; more would only take time
 
 
@@ -71,11 +69,7 @@ def read_numbers(table: Table, column: Column, markers: tuple[str, ...], saved: 
     decimal = _decimal_mark(table, column, saved)
     key = ("numbers", decimal, markers)
     if key not in column.readings:
-        values = _bare_values(column, decimal or ".", markers)
-        if values is None:
-            values, stray = _decorated_values(column, decimal or ".", markers)
-        else:
-            stray = np.zeros(len(values), dtype=bool)
+        values, stray = _read(column, decimal or ".", markers)
         for marker in markers:
             # Matched by value, because a file that writes -200 in one column writes -200,0 in the next.
             number = parse_number(marker, decimal or ".") or parse_number(marker, ".") or parse_number(marker, ",")
@@ -101,61 +95,59 @@ def require_numbers(table: Table, column: Column, numbers: Numbers, *, is_target
     )
 
 
-def _bare_values(column: Column, decimal: str, markers: tuple[str, ...]) -> np.ndarray | None:
-    """The whole column at speed, when it is numeric, or text of bare numbers and common markers."""
-    cells = column.cells
-    if cells.dtype.kind in "iuf":
-        values = cells.to_numpy(np.float64, na_value=np.nan)
-        if cells.dtype.kind == "f" and getattr(cells.dtype, "itemsize", None) == 4:
-            # A float32 stands for its shortest decimal: 0.1, as in a CSV file of the same table, not 0.10000000149.
-            values = values.astype(np.float32).astype(str).astype(np.float64)
-        return np.where(np.isnan(values), np.nan, values)  # one bit pattern for NaN, since the values get hashed
-    if not column.is_text:
-        return None
-    # Python would read 1_000 as a number, and 1.234 as a fraction where the point groups thousands.
-    if any(cells.str.contains(mark, regex=False).any() for mark in ("_." if decimal == "," else "_")):
-        return None
-    cells = cells.str.strip()
-    cells = cells.mask(cells.isin([*_PLAIN_MARKERS, *markers]))
-    if decimal == ",":
-        cells = cells.str.replace(",", ".")
-    try:
-        # Both casts round correctly, which pd.to_numeric does not.
-        numbers = cells.astype("double[pyarrow]" if isinstance(cells.dtype, pd.ArrowDtype) else np.float64)
-    except (ValueError, TypeError):
-        return None
-    return numbers.to_numpy(np.float64, na_value=np.nan, copy=True)
-
-
-def _decorated_values(column: Column, decimal: str, markers: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
-    codes, cells = column.distinct
-    parsed = [(math.nan, "") if is_missing_value(cell, markers) else parse_number(cell, decimal) for cell in cells]
-    units: Counter[str] = Counter()
-    for number, count in zip(parsed, np.bincount(codes).tolist(), strict=True):
-        if number and not math.isnan(number[0]):
-            units[number[1]] += count
+def _read(column: Column, decimal: str, markers: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The values, and where a cell is no number. Only the cells that are not bare numbers are parsed one by one."""
+    values = _bare_values(column, decimal, markers)
+    rest = np.isnan(values)
+    codes, cells = Column(column.name, column.cells[rest]).values(markers)
+    parsed = [parse_number(cell, decimal) or (math.nan, None) for cell in cells]
+    units = Counter({"": np.count_nonzero(~rest)})
+    for (_, unit), count in zip(parsed, np.bincount(codes), strict=True):
+        if unit is not None:
+            units[unit] += count
     # A unit is dropped only when the whole column shares it: 300 g among kilograms is not 300.
-    unit = max(units, key=units.__getitem__, default="")
-    values = np.array([number[0] if number else math.nan for number in parsed])
-    stray = np.array([not number or not (math.isnan(number[0]) or number[1] == unit) for number in parsed])
-    values[stray] = np.nan
-    return values[codes], stray[codes]
+    shared_unit = units.most_common(1)[0][0]
+    if shared_unit:
+        values[:] = np.nan
+    values[rest] = np.array([value if unit == shared_unit else math.nan for value, unit in parsed])[codes]
+    absent = np.zeros_like(rest)
+    absent[rest] = np.array([cell == "" for cell in cells])[codes]
+    return values, np.isnan(values) & ~absent
 
 
-def _marked_texts(cells: pd.Series) -> Iterator[str]:
-    """The text cells that hold a point or a comma."""
-    for start in range(0, len(cells) if cells.dtype.kind in "OU" else 0, _BLOCK_CELLS):
-        block = cells.iloc[start : start + _BLOCK_CELLS].to_numpy(object)
-        yield from (cell for cell in block if isinstance(cell, str) and ("." in cell or "," in cell))
+def _bare_values(column: Column, decimal: str, markers: tuple[str, ...]) -> np.ndarray:
+    """The numbers that Arrow or NumPy can convert at speed, and NaN for the other cells."""
+    cells = column.cells
+    if cells.dtype.kind not in "iuf":
+        texts = _texts(column)
+        is_bare = texts.str.fullmatch(_BARE.format(mark=re.escape(decimal))) & ~texts.str.strip().isin(markers)
+        # Arrow's cast rounds correctly, which pd.to_numeric does not.
+        cells = texts.where(is_bare).str.strip().str.replace(",", ".").astype("double[pyarrow]")
+    values = cells.to_numpy(np.float64, na_value=np.nan, copy=True)
+    if cells.dtype.kind == "f" and getattr(cells.dtype, "itemsize", None) == 4:
+        # A float32 stands for its shortest decimal: 0.1, as in a CSV file of the same table, not 0.10000000149.
+        return values.astype(np.float32).astype(str).astype(np.float64)
+    return values
+
+
+def _texts(column: Column) -> pd.Series:
+    """The column with its typed cells blanked."""
+    if column.is_text:
+        return column.cells.astype(TEXT)
+    codes, cells = column.distinct
+    return pd.Series([cell if isinstance(cell, str) else None for cell in cells], dtype=TEXT).take(codes)
 
 
 def _evidence(column: Column) -> tuple[str | None, str | None]:
     """The decimal mark that a column's text proves, and its first cell that reads either way, like 1,234."""
+    if column.cells.dtype.kind not in "OU":
+        return None, None
     if "decimal" not in column.readings:
         votes: Counter[str] = Counter()
         doubtful = None
         words = 0
-        for cell in _marked_texts(column.cells):
+        texts = _texts(column)
+        for cell in texts[texts.str.contains("[.,]", na=False)].array:
             marks = [mark for mark in ".," if parse_number(cell, mark)]
             if len(marks) == 1:
                 votes[marks[0]] += 1
@@ -192,7 +184,7 @@ def _decimal_mark(table: Table, column: Column, saved: str | None) -> str | None
         return saved
     if "." in doubtful and table.separator != ";":
         return "."
-    rows = column.cells.isin([doubtful]).to_numpy()
+    rows = _texts(column).isin([doubtful]).to_numpy()
     if "," not in doubtful or table.separator not in (",", ";"):
         advice = "Name the decimal mark: --decimal . or --decimal ,"
         raise table.refusal(column, rows, f"may have a decimal mark or a thousands mark. {advice}")

@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from ewa.tables.cells import label, plain, tidy
+from ewa.tables.cells import is_missing_value, label, plain, tidy
 from ewa.tables.messages import TableError, listed, printable, quoted
+
+TEXT = pd.ArrowDtype(pa.string())  # holds short cells in a fifth of the memory that Python's strings take
 
 
 @dataclass(eq=False)
@@ -32,6 +35,11 @@ class Column:
         first_rows = np.unique(codes, return_index=True)[1]
         codes = codes.astype(np.min_scalar_type(len(first_rows)))  # they are kept, so they should be small
         return codes, [plain(cell) for cell in self.cells.iloc[first_rows].tolist()]
+
+    def values(self, markers: tuple[str, ...]) -> tuple[np.ndarray, list[Any]]:
+        """Like ``distinct``, for numbers, dates or durations: a cell that holds no value is the empty text."""
+        codes, cells = self.distinct
+        return codes, ["" if is_missing_value(cell, markers) else cell for cell in cells]
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,7 @@ class Table:
     ) -> None:
         self.name = name
         self.lines = np.arange(1, len(frame) + 1) if lines is None else lines
-        self.warnings = list(warnings)
+        self.warnings = [printable(warning) for warning in warnings]
         self.separator: str | None = None
         self.options = Options()
         self.frame = self._with_unique_names(frame)

@@ -4,6 +4,8 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from ewa import limits
@@ -101,8 +103,17 @@ def test_encodings_that_need_no_flag(tmp_path, encoding, label, plain_rows, acce
     assert bool(read_table(tmp_path / "table.csv").warnings) == (encoding == "cp1252")
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("label", ["a", "ÉÉÉ", "Ład", "Москва центр", "東京のみせ"])
+@pytest.mark.parametrize("rows", [1, 300])
+def test_utf16_without_a_mark(tmp_path, encoding, label, rows):
+    text = "shop,x,sales\n" + f"{label},1,2\n" * rows
+    assert load(tmp_path, text.encode(encoding)).tasks[-1] == label
+    assert read_table(tmp_path / "table.csv").warnings == []
+
+
 def test_utf16_without_a_mark_is_not_misread_in_silence(tmp_path):
-    content = "shop,x,sales\nŁad,1,2\n".encode("utf-16-le")
+    content = "Łan,shop,sales\n1,Ład,2\n".encode("utf-16-le")
     assert load(tmp_path, content, encoding="utf-16-le").tasks[0] == "Ład"
     assert "--encoding" in read_table(tmp_path / "table.csv").warnings[0]
 
@@ -161,7 +172,6 @@ def typed_rows():
 
 
 def test_parquet(tmp_path):
-    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     rows = [dict(zip(HEADER.split(","), row, strict=True)) for row in typed_rows()]
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "t.parquet")
     assert_same(arrays(tmp_path / "t.parquet", decimal=","), load(tmp_path, CLEAN))
@@ -182,16 +192,11 @@ def test_xlsx(tmp_path):
         read_table(tmp_path / "t.xlsx", sheet="x")
 
 
-def test_text_is_read_without_pyarrow(tmp_path, monkeypatch):
-    expected = load(tmp_path, CLEAN)
-    monkeypatch.setattr("ewa.tables.delimited.pa", None)
-    assert_same(load(tmp_path, CLEAN), expected)
-
-
 def test_absent_extra(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(TableError, match=r'pip install "\.\[parquet\]"'):
-        load(tmp_path, b"PAR1\0")
+    pytest.importorskip("openpyxl").Workbook().save(tmp_path / "t.xlsx")
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(TableError, match=r'pip install "\.\[xlsx\]"'):
+        read_table(tmp_path / "t.xlsx")
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from ewa.tables import Schema, Table, TableError, encode, infer_schema, read_table
@@ -22,7 +24,6 @@ def features(table):
 
 
 def parquet_of(tmp_path, cells, kind):
-    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     pq.write_table(pa.table({"x": pa.array(cells, kind), "y": np.arange(len(cells))}), tmp_path / "t.parquet")
     return read_table(tmp_path / "t.parquet")
 
