@@ -47,14 +47,11 @@ def label(cell: Any) -> str:
     return str(cell)
 
 
-def is_missing_text(text: str, markers: Collection[str] = ()) -> bool:
-    """Whether a label stands for no value."""
+def is_missing(cell: Any, markers: Collection[str] = (), *, is_label: bool = False) -> bool:
+    """Whether a plain cell stands for no value. Fewer words do so among labels than among numbers or dates."""
+    text = label(cell)
     if _MISSING.fullmatch(text) or (_SPREADSHEET_ERROR.fullmatch(text) and text.isupper()):
         return True
+    if not is_label and _MISSING_AMONG_NUMBERS.fullmatch(text):
+        return True
     return any(text.casefold() == marker.casefold() for marker in markers)
-
-
-def is_missing_value(cell: Any, markers: Collection[str] = ()) -> bool:
-    """Whether a plain cell in a column of numbers or dates holds no value."""
-    text = label(cell)
-    return bool(_MISSING_AMONG_NUMBERS.fullmatch(text)) or is_missing_text(text, markers)

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ewa.tables.dates import PARTS, read_moments
 from ewa.tables.labels import cell_labels, lookalike_warnings, read_labels
 from ewa.tables.messages import TableError, listed, printable, quoted
 from ewa.tables.numbers import is_number, require_numbers
-from ewa.tables.schema import FEATURE_ROLE, Feature, Schema
+from ewa.tables.schema import Schema
 from ewa.tables.table import Column, Table
 
 
@@ -24,7 +23,6 @@ class Dataset:
 def encode(table: Table, schema: Schema, *, need_target: bool = True) -> Dataset:
     """Turn a table into arrays, matching its columns to the schema's by name."""
     schema.check_size(table)
-    columns = [table.column(feature.name, FEATURE_ROLE) for feature in schema.features]
     target = table.column(schema.target, "the target") if need_target else table.find(schema.target)
     warnings: list[str] = []
     tasks = None
@@ -33,32 +31,23 @@ def encode(table: Table, schema: Schema, *, need_target: bool = True) -> Dataset
     y = np.full(len(table), np.nan) if target is None else _target(table, target, schema)
     X = np.empty((len(table), len(schema.feature_names)))
     start = 0
-    for feature, column in zip(schema.features, columns, strict=True):
-        stop = start + len(feature.names)
-        warnings += _fill_block(X[:, start:stop], table, column, feature, schema.markers(table))
-        start = stop
+    for feature in schema.features:
+        found, values = feature.read(table, schema.markers(table))
+        block = X[:, start : start + len(feature.names)]
+        start += len(feature.names)
+        if feature.type != "category":
+            block[:] = values.reshape(block.shape)
+            continue
+        known = len(feature.levels)
+        block[:] = values[:, None] == np.arange(known)
+        block[values < 0] = np.nan
+        column = table.column(feature.name, "a category")
+        if unseen := found.levels[known:]:
+            place = printable(table.place(column, values >= known))
+            warnings.append(f"{place}: the model has not seen {listed(unseen)}; such rows are in no category.")
+        warnings += lookalike_warnings(column.name, found.levels)
     unreported = [warning for warning in table.warnings + warnings if warning not in schema.warnings]
     return Dataset(X, y, tasks, table.lines.copy(), unreported)
-
-
-def _fill_block(out: np.ndarray, table: Table, column: Column, feature: Feature, markers: tuple[str, ...]) -> list[str]:
-    """Write one feature's columns of X, and return the warnings about them."""
-    warnings = []
-    if feature.type == "category":
-        codes, labels = read_labels(column, markers, feature.levels)
-        known = len(feature.levels)
-        out[:] = codes[:, None] == np.arange(known)
-        out[codes < 0] = np.nan
-        if len(labels) > known:
-            place = printable(table.place(column, codes >= known))
-            warnings.append(f"{place}: the model has not seen {listed(labels[known:])}; such rows are in no category.")
-        warnings += lookalike_warnings(column.name, labels)
-    elif feature.type in PARTS:
-        moments = read_moments(table, column, markers, clock_only=feature.type == "time", saved=feature.spelling)
-        out[:] = np.column_stack(moments.features(feature.type))
-    else:
-        out[:, 0] = require_numbers(table, column, feature.numbers(table, column, markers))
-    return warnings
 
 
 def _tasks(table: Table, column: Column, warnings: list[str]) -> np.ndarray:

@@ -99,7 +99,7 @@ def _split_text(cell: str, clock_first: bool) -> tuple[str, float]:
     return cell[: match.start()], 3600 * hour + 60 * minute + second
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2**16)
 def _day(date: str | int, order: str) -> float:
     """Days since the origin, or NaN. Bare digits are 20240131, or a spreadsheet's serial number (1954 to 2064)."""
     if isinstance(date, int):
@@ -145,8 +145,7 @@ def read_moments(
     dates = [date for date, _ in pairs]
     seconds = np.array([second for _, second in pairs])
     order = None if clock_only else _order(table, column, dates, saved)
-    day_of = {date: _day(date, order or "dmy") for date in set(dates)}
-    days = np.array([day_of[date] for date in dates], dtype=np.float64)
+    days = np.array([_day(date, order or "dmy") for date in dates], dtype=np.float64)
     stray = np.isnan(seconds if clock_only else days) & [cell != "" for cell in cells]
     if stray.any():
         orders = {None: "date", "dmy": "date with the day first", "mdy": "date with the month first"}

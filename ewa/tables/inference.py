@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ewa.tables.cells import is_missing_value, label, plain
+from ewa.tables.cells import is_missing, label, plain
 from ewa.tables.dates import is_clock, is_date, read_moments
 from ewa.tables.durations import holds_durations, read_durations
 from ewa.tables.labels import read_labels
@@ -118,9 +118,9 @@ def _target(table: Table, column: Column, numbers: Numbers, kind: str) -> tuple[
 def _sample(column: Column, markers: tuple[str, ...]) -> list[Any]:
     """Some plain cells that hold a value, from all along the column."""
     step = max(1, len(column.cells) // _SAMPLE)
-    found = [cell for cell in map(plain, column.cells.iloc[::step]) if not is_missing_value(cell, markers)]
+    found = [cell for cell in map(plain, column.cells.iloc[::step]) if not is_missing(cell, markers)]
     if len(found) < _FEW_CELLS and step > 1:
-        found = [cell for cell in column.distinct[1] if not is_missing_value(cell, markers)]
+        found = [cell for cell in column.distinct[1] if not is_missing(cell, markers)]
     return found[: 2 * _SAMPLE]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from ewa.tables.cells import is_missing_text, is_missing_value, label
+from ewa.tables.cells import is_missing, label
 from ewa.tables.messages import listed, quoted
 from ewa.tables.table import Column
 
@@ -33,20 +33,16 @@ def read_labels(
 ) -> tuple[np.ndarray, list[str]]:
     """Each row's index into the labels (-1 where missing), and the labels: ``known``, then new ones as they appear."""
     codes, cells = cell_labels(column)
+    positions = {_key(text): position for position, text in enumerate(known)}
     labels = list(known)
-    positions = {_key(text): position for position, text in enumerate(labels)}
-    indices = []
-    for cell in cells:
+    indices = np.full(len(cells), -1)
+    for index, cell in enumerate(cells):
         # R writes a missing target as NA, whereas None is a plausible class.
-        is_missing = is_missing_value if is_target and cell.lower() != "none" else is_missing_text
-        if is_missing(cell, markers):
-            indices.append(-1)
-            continue
-        if _key(cell) not in positions:
-            positions[_key(cell)] = len(labels)
-            labels.append(cell)
-        indices.append(positions[_key(cell)])
-    return np.array(indices, dtype=np.int64)[codes], labels
+        if not is_missing(cell, markers, is_label=not is_target or cell.lower() == "none"):
+            indices[index] = positions.setdefault(_key(cell), len(labels))
+            if indices[index] == len(labels):
+                labels.append(cell)
+    return indices[codes], labels
 
 
 def lookalike_warnings(name: str, labels: Iterable[str]) -> list[str]:

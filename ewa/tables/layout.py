@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ewa import limits
-from ewa.tables.cells import is_missing_value, label
+from ewa.tables.cells import is_missing, label
 from ewa.tables.dates import is_date
 from ewa.tables.messages import TableError, quoted
 from ewa.tables.numbers import is_number
@@ -138,7 +138,7 @@ def _values(cells: list[str]) -> set[int]:
 
 
 def _words(cells: list[str]) -> set[int]:
-    return {position for position, cell in enumerate(cells) if not is_missing_value(cell.strip())} - _values(cells)
+    return {position for position, cell in enumerate(cells) if not is_missing(cell.strip())} - _values(cells)
 
 
 def _find_header(head: list[Row]) -> tuple[int, set[int]]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ewa.tables.cells import is_missing_value
+from ewa.tables.cells import is_missing
 from ewa.tables.messages import quoted
 from ewa.tables.table import TEXT, Column, Table
 
@@ -153,7 +153,7 @@ def _evidence(column: Column) -> tuple[str | None, str | None]:
                 votes[marks[0]] += 1
             elif marks:
                 doubtful = doubtful or cell
-            elif not is_missing_value(cell.strip()):
+            elif not is_missing(cell.strip()):
                 words += 1
             if votes.total() + words >= _VOTERS:
                 break

@@ -1,9 +1,10 @@
 """From a path or standard input to a table. The format is told from the content, not from the name."""
 
+import io
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import BinaryIO
 
 from ewa.tables.binary import read_parquet, read_xlsx
 from ewa.tables.cells import tidy
@@ -57,28 +58,20 @@ def read_table(
 
 
 def _content(source: str | Path, name: str) -> bytes:
+    is_piped = str(source) == "-"
+    if is_piped and (sys.stdin is None or sys.stdin.isatty()):
+        raise TableError("Nothing is piped to standard input. Pipe a table in, or give its path instead of -.")
+    content = io.BytesIO()
     try:
-        if str(source) == "-":
-            if sys.stdin is None or sys.stdin.isatty():
-                raise TableError("Nothing is piped to standard input. Pipe a table in, or give its path instead of -.")
-            return _read_limited(sys.stdin.buffer, name)
-        path = Path(source)
-        if path.is_dir():
-            raise TableError(f"{name} is a folder. Give the path of a table in it.")
-        check_bytes(name, path.stat().st_size)
-        with path.open("rb") as stream:
-            return _read_limited(stream, name)
+        if not is_piped:
+            check_bytes(name, Path(source).stat().st_size)
+        with nullcontext(sys.stdin.buffer) if is_piped else open(source, "rb") as stream:
+            while content.write(stream.read(_BLOCK_BYTES)):
+                check_bytes(name, content.tell())
     except FileNotFoundError:
         raise TableError(f"{name}: no such file. Check the path.") from None
+    except IsADirectoryError:
+        raise TableError(f"{name} is a folder. Give the path of a table in it.") from None
     except OSError as error:
         raise TableError(f"{name} cannot be read: {error.strerror or error}.") from None
-
-
-def _read_limited(stream: BinaryIO, name: str) -> bytes:
-    blocks = []
-    size = 0
-    while block := stream.read(_BLOCK_BYTES):
-        size += len(block)
-        check_bytes(name, size)
-        blocks.append(block)
-    return b"".join(blocks)
+    return content.getvalue()

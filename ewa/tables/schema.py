@@ -1,20 +1,22 @@
 """How a table's columns become features. A schema is saved with a model, so that later tables are read alike."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from ewa import limits
 from ewa.tables.dates import PARTS, read_moments
 from ewa.tables.durations import read_durations
 from ewa.tables.labels import read_labels
 from ewa.tables.messages import TableError, printable, quoted
-from ewa.tables.numbers import Numbers, read_numbers
+from ewa.tables.numbers import Numbers, read_numbers, require_numbers
 from ewa.tables.table import Column, Table
 
 _VERSION = 1
-FEATURE_ROLE = "a feature of the model"
 
 
 @dataclass(frozen=True)
@@ -34,22 +36,23 @@ class Feature:
 
     def numbers(self, table: Table, column: Column, markers: tuple[str, ...]) -> Numbers:
         """The values of a number or a duration."""
-        if self.type == "duration":
-            return read_durations(table, column, markers)
-        if column.cells.dtype.kind == "m":
+        if self.type == "number" and column.cells.dtype.kind != "m":
+            return read_numbers(table, column, markers, self.spelling)
+        if self.type == "number":
             table.warn(f"Column {quoted(column.name)} is read as seconds. If the model has another unit, train again.")
-            return read_durations(table, column, markers)
-        return read_numbers(table, column, markers, self.spelling)
+        return read_durations(table, column, markers)
 
-    def extended(self, table: Table, markers: tuple[str, ...]) -> "Feature":
-        column = table.column(self.name, FEATURE_ROLE)
+    def read(self, table: Table, markers: tuple[str, ...]) -> tuple["Feature", np.ndarray]:
+        """The feature with the levels or spelling that ``table`` adds, and its columns of X or a category's codes."""
+        column = table.column(self.name, "a feature of the model")
         if self.type == "category":
-            return replace(self, levels=tuple(read_labels(column, markers, self.levels)[1]))
-        if self.type not in PARTS:
-            spelling = self.numbers(table, column, markers).decimal
-        else:
-            spelling = read_moments(table, column, markers, clock_only=self.type == "time", saved=self.spelling).order
-        return replace(self, spelling=spelling or self.spelling)
+            codes, labels = read_labels(column, markers, self.levels)
+            return replace(self, levels=tuple(labels)), codes
+        if self.type in PARTS:
+            moments = read_moments(table, column, markers, clock_only=self.type == "time", saved=self.spelling)
+            return replace(self, spelling=moments.order or self.spelling), np.column_stack(moments.features(self.type))
+        numbers = self.numbers(table, column, markers)
+        return replace(self, spelling=numbers.decimal or self.spelling), require_numbers(table, column, numbers)
 
 
 @dataclass(frozen=True)
@@ -101,9 +104,9 @@ class Schema:
         """The same columns and types, with the category levels that ``table`` adds."""
         markers = self.markers(table)
         decimal = self.target_decimal
-        if table.find(self.target):
-            decimal = self.target_feature.extended(table, markers).spelling
-        features = tuple(feature.extended(table, markers) for feature in self.features)
+        if target := table.find(self.target):
+            decimal = self.target_feature.numbers(table, target, markers).decimal or decimal
+        features = tuple(feature.read(table, markers)[0] for feature in self.features)
         schema = replace(self, features=features, missing=markers, target_decimal=decimal, warnings=[])
         schema.check_size(table)
         return schema
@@ -129,17 +132,11 @@ class Schema:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON, which every later version can read."""
-        return {
-            "version": _VERSION,
-            "target": self.target,
-            "task": self.task,
-            "kind": self.kind,
-            "classes": list(self.classes) if self.classes else None,
-            "features": [{**asdict(feature), "levels": list(feature.levels)} for feature in self.features],
-            "missing": list(self.missing),
-            "target_decimal": self.target_decimal,
-            **({} if self.target_type == "number" else {"target_type": self.target_type}),
-        }
+        saved = json.loads(json.dumps(asdict(self)))  # which makes lists of the tuples
+        del saved["warnings"]
+        if self.target_type == "number":
+            del saved["target_type"]
+        return {"version": _VERSION, **saved}
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "Schema":

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ewa.tables.cells import is_missing_value, label, plain, tidy
+from ewa.tables.cells import is_missing, label, plain, tidy
 from ewa.tables.messages import TableError, listed, printable, quoted
 
 TEXT = pd.ArrowDtype(pa.string())  # holds short cells in a fifth of the memory that Python's strings take
@@ -39,7 +39,7 @@ class Column:
     def values(self, markers: tuple[str, ...]) -> tuple[np.ndarray, list[Any]]:
         """Like ``distinct``, for numbers, dates or durations: a cell that holds no value is the empty text."""
         codes, cells = self.distinct
-        return codes, ["" if is_missing_value(cell, markers) else cell for cell in cells]
+        return codes, ["" if is_missing(cell, markers) else cell for cell in cells]
 
 
 @dataclass(frozen=True)
