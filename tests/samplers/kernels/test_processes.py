@@ -99,8 +99,8 @@ def test_kernels_without_avx512(run_python):
     tests = [
         "tests/samplers/kernels/test_lanes.py",
         "tests/samplers/kernels/test_random.py",
-        "tests/ewa/links/test_task_losses.py::test_task_losses[Chebyshev(2)-mix-float32]",
-        "tests/ewa/links/test_task_losses.py::test_task_losses[Chebyshev(2)-prequential-float32]",
+        "tests/ewa/paper/test_task_losses.py::test_task_losses[Chebyshev(2)-mix-float32]",
+        "tests/ewa/paper/test_task_losses.py::test_task_losses[Chebyshev(2)-prequential-float32]",
     ]
     cpu = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
     assert " passed" in run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, **cpu)
