@@ -42,7 +42,7 @@ class Spread:
                 return self._try_total(workers, cut, rows, points)
             except NoWorker:
                 raise
-            except (CancelledError, KilledWorker, OSError):
+            except (CancelledError, KilledWorker, OSError, KeyError):  # the last from `scatter` to a lost worker
                 attempts += 1
                 if attempts == _ATTEMPTS:
                     raise
