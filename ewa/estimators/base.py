@@ -17,7 +17,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ewa.estimators import states
-from ewa.estimators.inputs import as_label, as_labels, checked_numbers, for_scikit_learn, named_row
+from ewa.estimators.inputs import as_label, as_labels, checked_numbers, for_scikit_learn, format_1_task, named_row
 from ewa.estimators.likelihoods import Likelihood
 from ewa.estimators.model import LEVEL, Forecasts, Model
 from ewa.estimators.sampled import Resources
@@ -59,6 +59,7 @@ class ContinualEstimator(BaseEstimator):
     _first_prediction: ClassVar[float]
     _model: Model
     _unfinished: Snapshot | None  # the model before a call that has not ended
+    _format_1_labels = False  # whether it began in format 1, which holds some of NumPy's times as dates or integers
     metadata_: dict[str, Any]
 
     def __init__(
@@ -141,6 +142,7 @@ class ContinualEstimator(BaseEstimator):
             "settings": settings,
             "feature_names": getattr(self, "feature_names_in_", None),
             "classes": self._classes_state(),
+            "format_1_labels": self._format_1_labels,
             "metadata": self.metadata_,
             "model": states.model_state(model),
         }
@@ -155,6 +157,7 @@ class ContinualEstimator(BaseEstimator):
         if names is not None and len(names) != features:
             raise ValueError("the features' names do not match the rows")
         estimator.__dict__.update(_first_attributes(model, names), **cls._classes_from(state["classes"]))
+        estimator._format_1_labels = bool(state.get("format_1_labels"))
         estimator.metadata_ = dict(state["metadata"])
         return estimator
 
@@ -212,6 +215,15 @@ class ContinualEstimator(BaseEstimator):
     def _names(self) -> list[str]:
         return list(getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)]))
 
+    def _own_tasks(self, labels: list[Hashable]) -> list[Hashable]:
+        """The labels under which the model knows these tasks."""
+        if not self._format_1_labels:
+            return labels
+        known = self._model.history.codes
+        return [
+            format_1_task(label) if label not in known and format_1_task(label) in known else label for label in labels
+        ]
+
     def _resources(self) -> Resources:
         jobs = 1 if self.n_jobs is None else as_count("n_jobs", self.n_jobs, -_MOST_JOBS, _MOST_JOBS)
         threads = as_threads(jobs) if jobs >= 0 else max(as_threads(None) + 1 + jobs, 1)
@@ -232,7 +244,7 @@ class ContinualEstimator(BaseEstimator):
     @whole
     def _forecast(self, X: ArrayLike, tasks: Any, level: float = LEVEL) -> Forecasts:
         X = self._table(X)
-        predictions, half_widths = self._model.predict(X, as_labels(tasks, len(X)), level)
+        predictions, half_widths = self._model.predict(X, self._own_tasks(as_labels(tasks, len(X))), level)
         return Forecasts(self._oriented(predictions, self.__dict__), half_widths)
 
     @whole
@@ -240,7 +252,8 @@ class ContinualEstimator(BaseEstimator):
         row, label = self._row(x)[0], as_label(task)
         if not self.__sklearn_is_fitted__():
             return self._first_prediction
-        return float(self._oriented(self._model.predict(row, [label]).predictions, self.__dict__)[0])
+        predictions = self._model.predict(row, self._own_tasks([label])).predictions
+        return float(self._oriented(predictions, self.__dict__)[0])
 
     def _checked_table(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """X, y and the features' names."""
@@ -276,6 +289,7 @@ class ContinualEstimator(BaseEstimator):
         if not gaps and not known.all():
             raise ValueError(f"y is NaN or missing in row {known.argmin()}. Fill or drop it")
         resources = self._resources()
+        labels = self._own_tasks(labels)
         if self.__sklearn_is_fitted__():
             model = self._model
             self._unfinished = Snapshot(model, labels)
@@ -330,4 +344,4 @@ def _first_attributes(model: Model, names: Any) -> dict[str, Any]:
 
 
 def _is_learned(name: str) -> bool:
-    return name.endswith("_") or name in ("_model", "_unfinished", "_seen_classes")
+    return name.endswith("_") or name in ("_model", "_unfinished", "_seen_classes", "_format_1_labels")

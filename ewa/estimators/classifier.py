@@ -1,5 +1,6 @@
 """Continual classification of two labels, with no settings."""
 
+import datetime
 from collections.abc import Hashable
 from typing import Any, ClassVar, Self
 
@@ -73,6 +74,7 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None, *, tasks: ArrayLike | None = None) -> float:
         """Accuracy."""
         predicted = self.predict(X, tasks=tasks)
+        y = self._own_classes(y)
         if not isinstance(plain(predicted[0]), str | int | float):  # scikit-learn knows no other labels
             positions = {label: k for k, label in enumerate(_labels(self.classes_))}
             y, predicted = (np.array([positions.get(one, -1) for one in _labels(side)]) for side in (y, predicted))
@@ -90,10 +92,19 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
             if not pd.isna(labels).any() and len(set(labels.tolist())) > 2:
                 check_classification_targets(y)
 
+    def _own_classes(self, labels: Any) -> Any:
+        """The labels as the model holds its classes. In format 1, NumPy's times are what `tolist` makes of them."""
+        if not self._format_1_labels or np.asarray(labels).dtype.kind not in "mM":
+            return labels
+        if isinstance(self._seen_classes[0], datetime.datetime):  # which equals the same moment in any unit
+            return labels
+        return np.array(np.asanyarray(labels).tolist())
+
     def _coded(self, y: np.ndarray, classes: Any) -> tuple[np.ndarray, dict[str, Any]]:
+        y = self._own_classes(y)
         known = getattr(self, "classes_", np.empty(0))
         if classes is not None:
-            known = _with_classes(known, unmasked(classes))
+            known = _with_classes(known, self._own_classes(unmasked(classes)))
         there = ~pd.isna(y)
         labels = _labels(y[there])
         seen = list(dict.fromkeys(getattr(self, "_seen_classes", []) + labels))
@@ -112,7 +123,7 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
 
     @classmethod
     def _classes_from(cls, state: Any) -> dict[str, Any]:
-        classes, seen = state["sorted"], list(state["seen"])
+        classes, seen = state["sorted"], _labels(state["seen"])
         if not 0 < len(classes) <= 2 or not seen or not set(seen) <= set(_labels(classes)):
             raise ValueError("the classes are not those that were learned")
         return {"classes_": classes, "_seen_classes": seen}
@@ -136,5 +147,5 @@ def _with_classes(known: np.ndarray, labels: np.ndarray) -> np.ndarray:
     except TypeError:
         raise ValueError(f"the labels {found} must both be text or both be numbers") from None
     if labels.dtype.kind in "mM":
-        return np.array([label.asm8 for label in found], labels.dtype)
+        return np.array([getattr(label, "asm8", label) for label in found], labels.dtype)
     return np.fromiter(found, object) if labels.dtype == object else np.array(found)

@@ -55,10 +55,17 @@ def plain(value: Any) -> Any:
     """A NumPy scalar as the Python or pandas value that it equals, so that a label is one however it arrives."""
     if isinstance(value, np.datetime64):
         return pd.Timestamp(value)
-    if isinstance(value, np.timedelta64):
+    if isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] not in ("Y", "M"):  # of no fixed length
         return pd.Timedelta(value)
     value = value.item() if isinstance(value, np.generic) else value
     return tuple(map(plain, value)) if type(value) is tuple else value
+
+
+def format_1_task(label: Hashable) -> Hashable:
+    """A task's label as format 1 holds it, where a NumPy duration is its count of nanoseconds."""
+    if isinstance(label, pd.Timedelta) and label.unit == "ns":
+        return label.value
+    return tuple(map(format_1_task, label)) if type(label) is tuple else label
 
 
 def plain_values(column: Any) -> list[Any]:

@@ -80,7 +80,8 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
     @whole
     def links(self, tasks: Iterable[Hashable], points: int = 60) -> list[readout.Link]:
         """Each task's link: its `mean`, `lower` and `upper` on a `grid`, and its rows' `indices` and `y`."""
-        found = readout.read_links(self._fitted(), map(as_label, tasks), as_count("points", points, 2))
+        labels = self._own_tasks([as_label(task) for task in tasks])
+        found = readout.read_links(self._fitted(), labels, as_count("points", points, 2))
         links = []
         for link in found:
             mean, *ends, y = (

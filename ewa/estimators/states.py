@@ -9,6 +9,7 @@ from ewa.estimators import intervals
 from ewa.estimators.design import DEGREE, Design
 from ewa.estimators.history import History
 from ewa.estimators.index_loss import IndexLoss, SortedRows
+from ewa.estimators.inputs import plain
 from ewa.estimators.likelihoods import LIKELIHOODS
 from ewa.estimators.model import Model
 from ewa.estimators.sampled import SampledIndex, index_prior, index_term
@@ -75,6 +76,9 @@ def model_from(state: State) -> Model:
 def _history_from(rows: State, labels: list, sizes: Sizes) -> History:
     X = sizes.floats(rows["X"], "rows", "features")
     y = sizes.floats(rows["y"], "rows")
+    as_given = list(map(plain, labels))  # format 1's tuples hold NumPy's dates, which may hash unlike pandas'
+    if len(set(as_given)) == len(labels):
+        labels = as_given
     history = History(X, y, sizes.positions(rows["task"], "rows", below=len(labels)), labels)
     if len(history.codes) != len(labels) or not history.counts.all():
         raise ValueError("a task is named twice, or has no rows")

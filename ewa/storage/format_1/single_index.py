@@ -15,6 +15,7 @@ def estimator_state(old: Saved) -> Saved:
         "settings": old["settings"],
         "feature_names": learned.get("feature_names_in_"),
         "classes": {"sorted": learned["classes_"], "seen": learned["_labels"]} if "classes_" in learned else None,
+        "format_1_labels": True,
         "metadata": {"ewa run": _run(learned["_run"], "classes_" in learned)} if "_run" in learned else {},
         "model": _model(learned["_engine"]),
     }

@@ -79,3 +79,27 @@ def test_a_checkpoint_resumes(command, tmp_path):
     expected = ANSWERS["run"]
     np.testing.assert_allclose(rows.prediction[: len(LEARNED)], expected, rtol=1e-12)
     assert np.mean((rows.prediction - rows.y)[len(LEARNED) :] ** 2) < 0.2 * NEW.y.var()
+
+
+GROUPS = np.arange(12) % 2
+MOMENTS = np.datetime64("2020-01-01T00:00:00.000000001") + GROUPS.astype("m8[D]")
+TIMES = {  # the classes and the tasks of the model in each file
+    "days": (np.datetime64("2020-01-01") + GROUPS, [("shop", moment) for moment in MOMENTS]),
+    "nanoseconds": (MOMENTS, GROUPS.astype("m8[ns]")),
+    "months": (GROUPS.astype("m8[ns]"), GROUPS.astype("m8[M]")),
+}
+
+
+@pytest.mark.parametrize("name", TIMES)
+def test_labels_that_were_numpy_times_match_their_input_also_once_saved_again(name, tmp_path):
+    y, tasks = TIMES[name]
+    X = np.zeros((12, 1))  # so only the task tells the class
+    accuracy = 0.5 if name == "nanoseconds" else 1  # that file holds one class for all its rows
+    ewa.load(FOLDER / f"{name}.ewa").save(tmp_path / "again.ewa")
+    for path in (FOLDER / f"{name}.ewa", tmp_path / "again.ewa"):
+        model = ewa.load(path)
+        assert model.score(X, y, tasks=tasks) == accuracy and len(model.links(tasks[:2])) == 2
+        assert model.predict_one(X[1], task=tasks[1]) == model.classes_[1]
+        model.partial_fit(X, y, tasks=tasks, classes=y[:2]).learn_one(X[0], y[0], task=tasks[0])
+        assert list(model.describe().task_rows.values()) == [13, 12]
+        assert model.fit(X, y, tasks=tasks).classes_.dtype == y.dtype
