@@ -54,4 +54,9 @@ def is_missing(cell: Any, markers: Collection[str] = (), *, is_label: bool = Fal
         return True
     if not is_label and _MISSING_AMONG_NUMBERS.fullmatch(text):
         return True
+    return is_marked(text, markers)
+
+
+def is_marked(text: str, markers: Collection[str]) -> bool:
+    """Whether the user named this text as a missing value."""
     return any(text.casefold() == marker.casefold() for marker in markers)

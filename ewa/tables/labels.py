@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from ewa.tables.cells import is_missing, label
+from ewa.tables.cells import is_marked, is_missing, label
 from ewa.tables.messages import listed, quoted
 from ewa.tables.table import Column
 
@@ -37,8 +37,10 @@ def read_labels(
     labels = list(known)
     indices = np.full(len(cells), -1)
     for index, cell in enumerate(cells):
+        if _key(cell) in positions and not is_marked(cell, markers):  # a model's label, whatever it looks like
+            indices[index] = positions[_key(cell)]
         # R writes a missing target as NA, whereas None is a plausible class.
-        if not is_missing(cell, markers, is_label=not is_target or cell.lower() == "none"):
+        elif not is_missing(cell, markers, is_label=not is_target or cell.lower() == "none"):
             indices[index] = positions.setdefault(_key(cell), len(labels))
             if indices[index] == len(labels):
                 labels.append(cell)

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ewa import limits
 from ewa.tables.dates import PARTS, read_moments
@@ -38,6 +39,11 @@ class Feature:
         """The values of a number or a duration."""
         if self.type == "number" and column.cells.dtype.kind != "m":
             return read_numbers(table, column, markers, self.spelling)
+        if self.type == "number" and isinstance(column.cells.dtype, pd.ArrowDtype):
+            # A model that has a Parquet duration as a number learned the counts that the file stores.
+            unit = column.cells.dtype.pyarrow_dtype.unit
+            table.warn(f"Column {quoted(column.name)} is read in {unit}. If the model has another unit, train again.")
+            return read_numbers(table, Column(column.name, column.cells.astype("int64[pyarrow]")), markers)
         if self.type == "number":
             table.warn(f"Column {quoted(column.name)} is read as seconds. If the model has another unit, train again.")
         return read_durations(table, column, markers)

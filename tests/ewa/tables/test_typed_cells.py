@@ -119,6 +119,24 @@ def test_a_model_that_took_a_duration_for_a_number_warns():
     assert "seconds" in data.warnings[0]
 
 
+@pytest.mark.parametrize(("unit", "per_second"), [("s", 1), ("us", 10**6), ("ns", 10**9)])
+def test_a_parquet_duration_that_was_learned_as_a_number_keeps_its_own_unit(tmp_path, unit, per_second):
+    table = parquet_of(tmp_path, [*HOURS, None], pa.duration(unit))
+    data = encode(table, Schema("x", None, "regression", None, (Feature("x", "number"),)).extended(table))
+    for values in (data.X[:, 0], data.y):
+        np.testing.assert_array_equal(values / per_second, [*SECONDS, np.nan])
+
+
+def test_a_saved_level_or_class_is_missing_only_if_the_user_says_so():
+    levels = ("#SPILL!", "a")
+    saved = Schema("x", None, "classification", levels, (Feature("x", "category", levels),))
+    table = table_of(["#SPILL!", "a", "#N/A"])
+    data = encode(table, saved.extended(table))
+    np.testing.assert_array_equal(data.X, [[1, 0], [0, 1], [np.nan, np.nan]])
+    np.testing.assert_array_equal(data.y, [0, 1, np.nan])
+    assert np.isnan(encode(table, replace(saved, missing=("#spill!",))).X[0]).all()
+
+
 @pytest.mark.parametrize(
     ("cell", "kind", "label"),
     [
