@@ -17,7 +17,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ewa.estimators import states
-from ewa.estimators.inputs import as_label, as_labels, checked_numbers, for_scikit_learn, format_1_task, named_row
+from ewa.estimators.inputs import (
+    as_label,
+    as_labels,
+    checked_numbers,
+    for_scikit_learn,
+    format_1_task,
+    named_row,
+    with_gaps,
+)
 from ewa.estimators.likelihoods import Likelihood
 from ewa.estimators.model import LEVEL, Forecasts, Model
 from ewa.estimators.sampled import Resources
@@ -260,7 +268,7 @@ class ContinualEstimator(BaseEstimator):
         fitted = self.__sklearn_is_fitted__()
         probe = self if fitted else clone(self)  # scikit-learn's check records the columns, and a later one may fail
         X = for_scikit_learn(X, getattr(self, "feature_names_in_", None))
-        target = None if y is None else unmasked(y)
+        target = None if y is None else with_gaps(y)
         if target is not None and target.ndim and pd.isna(target).any():
             y = np.zeros(target.shape)  # only its shape is checked here
         X, y = validate_data(probe, X, y, reset=not fitted, ensure_all_finite=False)

@@ -51,6 +51,16 @@ def checked_numbers(name: str, values: np.ndarray, names: np.ndarray | None = No
     return values
 
 
+def with_gaps(values: Any) -> np.ndarray:
+    """The values as an array in which whatever is missing still is. Among text, NumPy would spell NaN as "nan"."""
+    array = unmasked(values)
+    if array.dtype.kind in "SU" and not isinstance(values, np.ndarray):
+        cells = np.array(values, dtype=object)
+        if pd.isna(cells).any():
+            return cells
+    return array
+
+
 def plain(value: Any) -> Any:
     """A NumPy scalar as the Python or pandas value that it equals, so that a label is one however it arrives."""
     if isinstance(value, np.datetime64):
