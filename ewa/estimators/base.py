@@ -33,7 +33,7 @@ from ewa.estimators.snapshot import Snapshot
 from ewa.estimators.widening import widened
 from ewa.limits import MAX_FEATURES
 from ewa.results import TaskResult
-from ewa.storage.archive import State, write_model
+from ewa.storage.archive import State, can_save, write_model
 from samplers.toolkit import as_array, as_choice, as_count, as_generator, as_positive, as_threads, unmasked
 
 _FEWEST_PARTICLES, _MOST_PARTICLES = 16, 65_536
@@ -90,6 +90,8 @@ class ContinualEstimator(BaseEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None) -> Self:
         """Learn the rows in order from scratch, then refresh once more."""
         fresh = clone(self)
+        if not self.__sklearn_is_fitted__():  # else it describes the model that is being replaced
+            fresh.metadata_ = getattr(self, "metadata_", {})
         fresh._check_fit_target(y)
         fresh._learn_table(X, y, tasks)
         fresh._model.refresh(fresh._resources(), final=True)
@@ -144,6 +146,7 @@ class ContinualEstimator(BaseEstimator):
     def save(self, path: str | Path) -> None:
         """Write the model, with the training rows that it remembers and its `metadata_`, for `ewa.load`."""
         model = self._fitted()
+        _check_metadata(self.metadata_)
         settings = {name: getattr(self, name) for name in ("structure", "half_life", "particles", "n_jobs")}
         settings["random_state"] = self.random_state if isinstance(self.random_state, int | np.integer) else None
         state = {
@@ -194,6 +197,8 @@ class ContinualEstimator(BaseEstimator):
         """A copy learns apart from its original, on the same cluster."""
         twin = object.__new__(type(self))
         twin.__setstate__(self.__getstate__())
+        if hasattr(self, "metadata_"):
+            twin.metadata_ = copy.deepcopy(self.metadata_)
         twin.client = self.client
         return twin
 
@@ -303,7 +308,7 @@ class ContinualEstimator(BaseEstimator):
             self._unfinished = Snapshot(model, labels)
         else:
             model = self._new_model(X.shape[1])
-            attributes |= _first_attributes(model, names)
+            attributes |= _first_attributes(model, names) | {"metadata_": getattr(self, "metadata_", {})}
         predictions, half_widths = _predict_and_learn(model, X, coded, labels, resources)
         losses = self._likelihood.losses(predictions[known], coded[known])
         predictions = self._oriented(predictions, self.__dict__ | attributes)
@@ -346,8 +351,19 @@ def _predict_and_learn(
     return Forecasts(*out)
 
 
+def _check_metadata(metadata: Any) -> None:
+    if not isinstance(metadata, dict):
+        raise TypeError(f"metadata_ must be a dict, not {type(metadata).__name__}")
+    for key, value in metadata.items():
+        if not can_save({key: value}):
+            raise TypeError(
+                f"cannot save metadata_[{key!r}]. It may hold None, numbers, text, dates, NumPy arrays, and lists, "
+                "tuples and dicts of them. Keys must be text that does not start with $"
+            )
+
+
 def _first_attributes(model: Model, names: Any) -> dict[str, Any]:
-    attributes = {"_model": model, "_unfinished": None, "metadata_": {}, "n_features_in_": model.history.X.shape[1]}
+    attributes = {"_model": model, "_unfinished": None, "n_features_in_": model.history.X.shape[1]}
     return attributes if names is None else attributes | {"feature_names_in_": np.array(names, dtype=object)}
 
 

@@ -60,6 +60,15 @@ def read_model(path: str | Path, builders: Mapping[str, Callable[[State], Any]])
             raise ModelFileError(f"{path} is damaged, or is not a saved model ({cause})") from error
 
 
+def can_save(value: Any) -> bool:
+    """Whether a state may hold this value."""
+    try:
+        _encode(value, [])
+    except (TypeError, RecursionError):
+        return False
+    return True
+
+
 def _check_manifest(path: str | Path, manifest: dict[str, Any], builders: Mapping[str, Any]) -> None:
     if manifest["format"] > FORMAT:
         raise ModelFileError(

@@ -197,3 +197,22 @@ def test_limits_are_refused_at_once():
         SingleIndexRegressor().fit(np.zeros((1, 2001)), [0.0])
     with pytest.raises(ValueError, match="particles"):
         SingleIndexRegressor(particles=10**9).fit([[0.0]], [0.0])
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_metadata_lasts_until_the_model_is_replaced_and_copies_have_their_own(method):
+    X, y, _ = table(rows=12)
+    model = SingleIndexRegressor(random_state=0)
+    model.metadata_ = {"notes": ["mine"]}
+    getattr(model, method)(X, y).partial_fit(X, y)
+    copy.copy(model).metadata_["notes"].append("the copy's")
+    assert model.metadata_ == {"notes": ["mine"]}
+    assert model.fit(X, y).metadata_ == {}
+
+
+@pytest.mark.parametrize("metadata", [{"a": {1, 2}}, {"a": [{1: 2}]}, {"$a": 1}, ["a"]])
+def test_metadata_that_cannot_be_saved_is_named(metadata, tmp_path):
+    model = SingleIndexRegressor(random_state=0).fit(*table(rows=12)[:2])
+    model.metadata_ = metadata
+    with pytest.raises(TypeError, match="metadata_"):
+        model.save(tmp_path / "m")
