@@ -1,6 +1,7 @@
 """How the regressor and the classifier learn, and keep their state whole."""
 
 import copy
+import inspect
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Sequence
@@ -305,6 +306,7 @@ class ContinualEstimator(BaseEstimator):
         labels = self._own_tasks(labels)
         if self.__sklearn_is_fitted__():
             model = self._model
+            self._warn_of_changed_settings()
             self._unfinished = Snapshot(model, labels)
         else:
             model = self._new_model(X.shape[1])
@@ -318,6 +320,16 @@ class ContinualEstimator(BaseEstimator):
         if model.rows_at.now:
             self.__dict__.update(attributes, _unfinished=None)
         return result
+
+    def _warn_of_changed_settings(self) -> None:
+        model = self._model
+        in_use = {"structure": "single" if model.names == ["single"] else "auto", "half_life": model.half_life}
+        for name, value in in_use.items():
+            if getattr(self, name) != value:
+                _warn(
+                    f"{name}={getattr(self, name)!r} takes effect at the next fit. "
+                    f"Until then the model goes on learning with {name}={value!r}"
+                )
 
     def _new_model(self, features: int) -> Model:
         single = as_choice("structure", self.structure, ("auto", "single")) == "single"
@@ -349,6 +361,14 @@ def _predict_and_learn(
         elif model.rows_at.now:
             out[:, rows] = model.predict(X[rows], labels[rows])
     return Forecasts(*out)
+
+
+def _warn(message: str) -> None:
+    """Warn at the line that called the estimator."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def _check_metadata(metadata: Any) -> None:

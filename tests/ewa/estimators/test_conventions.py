@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from ewa import SingleIndexClassifier, SingleIndexRegressor
+from ewa import SingleIndexClassifier, SingleIndexRegressor, load
 
 both = pytest.mark.parametrize("kind", [SingleIndexRegressor, SingleIndexClassifier])
 
@@ -216,3 +216,18 @@ def test_metadata_that_cannot_be_saved_is_named(metadata, tmp_path):
     model.metadata_ = metadata
     with pytest.raises(TypeError, match="metadata_"):
         model.save(tmp_path / "m")
+
+
+@pytest.mark.parametrize("setting", [{"half_life": 1}, {"structure": "single"}])
+def test_a_setting_changed_after_learning_waits_for_the_next_fit_also_once_saved(setting, tmp_path):
+    X, y, _ = table(rows=12)
+    model = SingleIndexRegressor(random_state=0).partial_fit(X, y)
+    unchanged = copy.copy(model).partial_fit(X, y)
+    refitted = SingleIndexRegressor(random_state=0, **setting).fit(X, y)
+    model.set_params(**setting).save(tmp_path / "m")
+    for one in (model, load(tmp_path / "m")):
+        with pytest.warns(UserWarning, match="takes effect at the next fit") as caught:
+            one.partial_fit(X, y)
+        assert caught[0].filename == __file__
+        np.testing.assert_array_equal(one.predict(X), unchanged.predict(X))
+        np.testing.assert_array_equal(one.fit(X, y).predict(X), refitted.predict(X))
