@@ -304,6 +304,7 @@ class ContinualEstimator(BaseEstimator):
             raise ValueError(f"y is NaN or missing in row {known.argmin()}. Fill or drop it")
         resources = self._resources()
         labels = self._own_tasks(labels)
+        self._warn_of_unsavable_labels(labels, attributes.get("classes_", ()))
         if self.__sklearn_is_fitted__():
             model = self._model
             self._warn_of_changed_settings()
@@ -330,6 +331,14 @@ class ContinualEstimator(BaseEstimator):
                     f"{name}={getattr(self, name)!r} takes effect at the next fit. "
                     f"Until then the model goes on learning with {name}={value!r}"
                 )
+
+    def _warn_of_unsavable_labels(self, tasks: list[Hashable], classes: Sequence[Hashable]) -> None:
+        known = self._model.history.codes if self.__sklearn_is_fitted__() else {}
+        new = [task for task in dict.fromkeys(tasks) if task not in known]
+        if len(classes) > len(getattr(self, "classes_", ())):
+            new.extend(classes)
+        if unsavable := [label for label in new if not can_save(label)]:
+            _warn(f"a model with the label {unsavable[0]!r} cannot be saved. To save it, use text, numbers or dates")
 
     def _new_model(self, features: int) -> Model:
         single = as_choice("structure", self.structure, ("auto", "single")) == "single"

@@ -2,6 +2,8 @@
 
 import datetime
 import decimal
+import enum
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -73,3 +75,20 @@ def test_a_missing_value_counts_in_every_form(form):
         with pytest.raises(ValueError, match=message):
             action()
     assert np.flatnonzero(np.isnan(Aggregator().run(column, GROUPS).predictions)).tolist() == [3]
+
+
+class Size(enum.Enum):
+    SMALL = 0
+    LARGE = 1
+
+    def __lt__(self, other):
+        return self.value < other.value
+
+
+@pytest.mark.parametrize(("y", "tasks"), [([0, 1], list(Size)), ([0, 1], [("a", Size.SMALL)] * 2), (list(Size), None)])
+def test_a_label_that_cannot_be_saved_warns_when_it_is_first_learned(y, tasks):
+    model = SingleIndexClassifier(structure="single", random_state=0)
+    with pytest.warns(UserWarning, match=r"Size.SMALL.* cannot be saved"):
+        model.partial_fit(X[:2], y, tasks=tasks)
+    with warnings.catch_warnings(action="error"):
+        model.partial_fit(X[:2], y, tasks=tasks)
