@@ -22,6 +22,7 @@ from ewa.estimators.inputs import (
     as_label,
     as_labels,
     checked_numbers,
+    feature_places,
     for_scikit_learn,
     format_1_task,
     named_row,
@@ -132,15 +133,8 @@ class ContinualEstimator(BaseEstimator):
     @whole
     def add_features(self, names: Sequence[str]) -> None:
         """Take these features from now on: the present ones, in their order, and others that were 0 in every row."""
-        model, present = self._fitted(), self._names()
-        as_count("the number of features", len(names), 1, MAX_FEATURES)
-        remaining = iter(enumerate(names))
-        places = [next((place for place, name in remaining if name == wanted), None) for wanted in present]
-        if None in places:
-            raise ValueError(
-                f"names must hold the present features in their order, but lacks {present[places.index(None)]!r}"
-            )
-        wider = widened(model, np.array(places), len(names))
+        model = self._fitted()
+        wider = widened(model, feature_places(self._names(), names), len(names))
         self.__dict__.update(_model=wider, n_features_in_=len(names), feature_names_in_=np.array(names, dtype=object))
 
     @whole

@@ -1,13 +1,15 @@
 """Checks of an estimator's input. All of a call's input is checked before anything is learned."""
 
-from collections.abc import Hashable, Mapping
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ewa.limits import LARGEST_VALUE
-from samplers.toolkit import as_floats, is_missing, unmasked
+from ewa.limits import LARGEST_VALUE, MAX_FEATURES
+from samplers.toolkit import as_count, as_floats, is_missing, unmasked
 
 
 def for_scikit_learn(X: Any, names: np.ndarray | None) -> Any:
@@ -36,6 +38,22 @@ def named_row(x: Any, names: np.ndarray | None) -> tuple[Any, np.ndarray | None]
         raise ValueError(f"x must have the features that the model has learned from; it differs in {odd}")
     order = np.array(list(row), dtype=object) if names is None else names
     return [row[name] for name in order], order
+
+
+def feature_places(present: list[str], names: Sequence[str]) -> np.ndarray:
+    """Where the present features stand among `names`, which must hold each of them once and in order."""
+    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"names must be a list of all the features' names, as text, not {names!r}")
+    as_count("the number of features", len(names), 1, MAX_FEATURES)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"names repeats {repeated[0]!r}. Name each feature once")
+    places = {name: place for place, name in enumerate(names)}
+    if absent := [name for name in present if name not in places]:
+        raise ValueError(f"names must hold the present features too, but lacks {absent[0]!r}")
+    for first, second in pairwise(present):
+        if places[first] > places[second]:
+            raise ValueError(f"names must keep the present features in their order: put {first!r} before {second!r}")
+    return np.array([places[name] for name in present])
 
 
 def checked_numbers(name: str, values: np.ndarray, names: np.ndarray | None = None) -> np.ndarray:

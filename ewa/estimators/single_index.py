@@ -1,9 +1,9 @@
 """What the regressor and the classifier tell about their single index."""
 
-from collections.abc import Hashable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
 
@@ -78,9 +78,13 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
         return readout.describe(self._fitted(), self._names())
 
     @whole
-    def links(self, tasks: Iterable[Hashable], points: int = 60) -> list[readout.Link]:
-        """Each task's link: its `mean`, `lower` and `upper` on a `grid`, and its rows' `indices` and `y`."""
-        labels = self._own_tasks([as_label(task) for task in tasks])
+    def links(self, tasks: Any, points: int = 60) -> list[readout.Link]:
+        """Each task's link: its `mean`, `lower` and `upper` on a `grid`, and its rows' `indices` and `y`.
+
+        A single label that is no tuple stands for one task.
+        """
+        several = tasks if pd.api.types.is_list_like(tasks) else [tasks]
+        labels = self._own_tasks([as_label(task) for task in several])
         found = readout.read_links(self._fitted(), labels, as_count("points", points, 2))
         links = []
         for link in found:

@@ -92,3 +92,10 @@ def test_a_label_that_cannot_be_saved_warns_when_it_is_first_learned(y, tasks):
         model.partial_fit(X[:2], y, tasks=tasks)
     with warnings.catch_warnings(action="error"):
         model.partial_fit(X[:2], y, tasks=tasks)
+
+
+def test_links_takes_one_text_label_as_one_task():
+    model = SingleIndexRegressor(structure="single", random_state=0).fit(
+        X[:4], GROUPS[:4], tasks=["a", "b", "ab", "ab"]
+    )
+    assert [len(link.y) for link in model.links("ab")] == [2]
