@@ -12,7 +12,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 
 from ewa.estimators.base import whole
-from ewa.estimators.inputs import plain, plain_values
+from ewa.estimators.inputs import plain, plain_values, with_gaps
 from ewa.estimators.likelihoods import LIKELIHOODS
 from ewa.estimators.single_index import SingleIndexModel
 from ewa.results import TaskResult
@@ -104,7 +104,7 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
         y = self._own_classes(y)
         known = getattr(self, "classes_", np.empty(0))
         if classes is not None:
-            known = _with_classes(known, self._own_classes(unmasked(classes)))
+            known = _with_classes(known, self._own_classes(with_gaps(classes)))
         there = ~pd.isna(y)
         labels = _labels(y[there])
         seen = list(dict.fromkeys(getattr(self, "_seen_classes", []) + labels))

@@ -99,3 +99,19 @@ def test_links_takes_one_text_label_as_one_task():
         X[:4], GROUPS[:4], tasks=["a", "b", "ab", "ab"]
     )
     assert [len(link.y) for link in model.links("ab")] == [2]
+
+
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_nan_among_text_is_missing_and_the_text_nan_is_not(kind):
+    words = kind(["a", np.nan, "b"])
+    model = SingleIndexClassifier(structure="single", random_state=0)
+    for action, message in (
+        (lambda: model.fit(X[:3], words), "missing in row 1"),
+        (lambda: model.partial_fit(X[:1], ["a"], classes=words[:2]), "missing label"),
+        (lambda: model.fit(X[:3], GROUPS[:3], tasks=words), "label is missing"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            action()
+    model.learn_rows(X[:3], words)
+    assert model.classes_.tolist() == ["a", "b"] and model.n_samples_seen_ == 2
+    assert model.fit(X[:2], ["a", "nan"]).classes_.tolist() == ["a", "nan"]
