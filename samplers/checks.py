@@ -62,7 +62,10 @@ def as_array(name: str, value: Any, shape: tuple[int | None, ...], *, missing: b
 def _has_shape(array: np.ndarray, shape: tuple[int | None, ...]) -> bool:
     if array.ndim != len(shape):
         return False
-    return all(wanted is None or wanted == length for wanted, length in zip(shape, array.shape, strict=True))
+    for axis, wanted in enumerate(shape):  # noqa: SIM110  (a generator takes twice as long, in every round of a loop)
+        if wanted is not None and wanted != array.shape[axis]:
+            return False
+    return True
 
 
 def as_positive_array(name: str, value: Any, shape: tuple[int | None, ...]) -> np.ndarray:

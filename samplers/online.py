@@ -5,23 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from samplers.checks import Seed, as_count, as_generator, as_threads
+from samplers.checks import Seed, as_count, as_generator, as_positive, as_threads
 from samplers.kernels.random import new_stream
 from samplers.losses.energy import Term, make_term
 from samplers.losses.function import FunctionLoss
+from samplers.losses.rounds import RoundsLoss
 from samplers.posterior import GibbsPosterior, posterior_of
 from samplers.priors.base import Prior, as_prior
 from samplers.results.cloud import Cloud
 from samplers.smc.change import Effort
 from samplers.smc.population import Population
-from samplers.smc.weights import resample
+from samplers.smc.weights import pick
 
 
 class SMC:
     """Weighted particles that follow exp(-sum of rate * loss) * prior as losses arrive: online EWA.
 
     Moving the particles replays every past loss, so each must stay a fixed function of x. That happens ever more
-    rarely, and quadratic losses merge into one. `max_moves` caps the Metropolis steps of a stage, to trade accuracy
+    rarely, and losses of one kind merge into one. `max_moves` caps the Metropolis steps of a stage, to trade accuracy
     for time. An update that fails, or that Ctrl-C stops, changes nothing.
 
     >>> from samplers import L1Ball, QuadraticLoss
@@ -65,12 +66,11 @@ class SMC:
     def draw(self) -> np.ndarray:
         """One particle, chosen by weight. Drawing does not disturb later updates."""
         particles = self._population.particles
-        return particles.points[resample(np.exp(particles.log_weights), 1, self._draws)[0]].copy()
+        return particles.points[pick(particles.log_weights, self._draws)].copy()
 
     def update(self, loss: Any, rate: float = 1.0, *, data: Any = None) -> None:
         """Multiply the target by exp(-rate * loss). `data` is copied, so its buffer may be used again."""
-        term = make_term(self.prior, loss, rate, copy.deepcopy(data))
-        self._population = self._population.updated(term, self._effort)
+        self._population = self._population.updated(self._term(loss, rate, data), self._effort)
 
     def retarget(self, posterior: GibbsPosterior) -> None:
         """Temper from the present target to `posterior`, which has the same prior.
@@ -80,6 +80,20 @@ class SMC:
         if getattr(posterior, "prior", None) != self.prior:
             raise ValueError(f"retarget needs a GibbsPosterior with the same prior, {self.prior!r}")
         self._population = self._population.retargeted(_with_own_data(posterior.term), self._effort)
+
+    def __copy__(self) -> "SMC":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _draws=self._draws.copy())
+        return twin
+
+    def _term(self, loss: Any, rate: float, data: Any) -> Term:
+        if data is None:
+            return make_term(self.prior, loss, rate)
+        if as_positive("rate", rate, zero=True):  # at the rate 0, +inf must still forbid a point
+            one_round = RoundsLoss.of(loss, data, float(rate), self._population.particles.points[0])
+            if one_round is not None:
+                return Term(one_round, 1.0, False)
+        return make_term(self.prior, loss, rate, copy.deepcopy(data))
 
 
 def _with_own_data(term: Term) -> Term:

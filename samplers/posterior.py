@@ -52,8 +52,9 @@ class GibbsPosterior:
         symmetric: bool = False,
     ) -> None:
         self.prior = as_prior(prior)
-        self._loss = loss
         self.term = make_term(prior, loss, rate, data, gradient, symmetric)
+        self._loss = loss
+        self._rate = float(rate)
         self.names = tuple(f"x{j}" for j in range(prior.dim)) if names is None else tuple(map(str, names))
         if len(set(self.names)) != prior.dim or len(self.names) != prior.dim:
             raise ValueError(f"names must be {prior.dim} different names, one for each coordinate, not {names!r}")
@@ -64,7 +65,7 @@ class GibbsPosterior:
 
     @property
     def rate(self) -> float:
-        return self.term.rate
+        return self._rate
 
     @property
     def symmetric(self) -> bool:
@@ -77,7 +78,7 @@ class GibbsPosterior:
         chains: int = 4,
         method: str = "auto",
         rng: Seed = None,
-        init: ArrayLike | None = None,
+        init: ArrayLike | Draws | Cloud | None = None,
         warmup: int | None = None,
         threads: int | None = None,
         progress: bool = False,
@@ -86,7 +87,8 @@ class GibbsPosterior:
     ) -> Draws:
         """Run MCMC chains that start, tune and thin themselves. Ask the result to `diagnose()` itself.
 
-        `method` is "auto", "metropolis", "slice", "hmc" or "emcee". `init` is one start, or one for each chain.
+        `method` is "auto", "metropolis", "surrogate", "slice", "hmc" or "emcee". `init` is one start, one for each
+        chain, or the draws or cloud of a nearby posterior, which spare most of the start and the warm-up.
         `warmup` is the number of draws a chain spends on tuning; by default, as many as it needs. `out`, of shape
         (chains, draws, dim), receives the values. A `dask.distributed` client runs the warmed-up chains on its workers.
         """

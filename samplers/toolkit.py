@@ -20,11 +20,24 @@ from samplers.cluster import NoWorker, gather, ready_workers
 from samplers.growing import Growing
 from samplers.kernels.blocks import combine, in_blocks
 from samplers.kernels.jit import array_function, dispatched, implements, inline, kernel, lean_kernel, specialise
-from samplers.kernels.lanes import LANES, LaneArray, Lanes, any_lane, convert, full, scratch, total, view, where
+from samplers.kernels.lanes import (
+    LANES,
+    LaneArray,
+    Lanes,
+    any_lane,
+    convert,
+    full,
+    polynomial,
+    scratch,
+    total,
+    view,
+    where,
+)
 from samplers.kernels.linalg import add_scaled, copy_into, dot
-from samplers.kernels.maths import log, maximum, minimum, sigmoid, sin_cos_pi
+from samplers.kernels.maths import exp, interpolating_series, log, maximum, minimum, sigmoid, sin_cos_pi
 from samplers.losses.energy import Energy, Term
-from samplers.losses.pointwise import Formula, as_loss, loss_slope, loss_value
+from samplers.losses.formulas import Formula, loss_slope, loss_value
+from samplers.losses.pointwise import as_loss
 from samplers.missing import as_floats, is_missing, unmasked
 from samplers.posterior import posterior_of
 from samplers.priors.base import Prior, as_prior, prior_from_state, prior_state

@@ -9,8 +9,8 @@ from samplers.kernels.lanes import LANES, Lanes, full, view
 
 
 def in_blocks(rows: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
-    """(n, d) as (blocks, d, LANES), padded with zeros."""
-    blocks = np.zeros((-(-len(rows) // LANES), rows.shape[1], LANES), dtype)
+    """(n, d) as (blocks, d, LANES), padded with copies of the last row."""
+    blocks = np.empty((-(-len(rows) // LANES), rows.shape[1], LANES), dtype)
     into_lanes(np.ascontiguousarray(rows, np.float64), blocks)
     return blocks
 
@@ -22,9 +22,17 @@ def out_of_blocks(blocks: np.ndarray, count: int) -> np.ndarray:
 
 @lean_kernel
 def into_lanes(rows: np.ndarray, blocks: np.ndarray) -> None:
-    for i in range(len(rows)):
-        for j in range(rows.shape[1]):
-            blocks[i // LANES, j, i % LANES] = rows[i, j]
+    for k in range(len(blocks)):
+        fill_block(rows, k * LANES, blocks[k])
+
+
+@inline
+def fill_block(rows: np.ndarray, start: int, block: np.ndarray) -> None:
+    """With the rows from `start` on. Lanes past the last row repeat it, so that every lane holds a valid one."""
+    for lane in range(LANES):
+        row = rows[np.uint64(min(start + lane, len(rows) - 1))]
+        for j in range(len(block)):
+            block[j, lane] = row[j]
 
 
 @inline

@@ -19,7 +19,13 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
-_INLINE: dict[str, Any] = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True, "_nrt": False, "pipeline_class": HelperCompiler}
+_INLINE: dict[str, Any] = {
+    **_OPTIONS,
+    "forceinline": True,
+    "no_cpython_wrapper": True,
+    "_nrt": False,
+    "pipeline_class": HelperCompiler,
+}
 
 Function = Callable[..., Any]
 

@@ -174,18 +174,25 @@ def reinterpret(_: Any, x: Any) -> Any:
     return kind(x), lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(kind))
 
 
-@intrinsic
-def total(_: Any, x: Any) -> Any:
-    """The sum of the lanes, added in the same order on every CPU."""
+def _reduction(merge: Callable[[Any, Any, Any], Any]) -> Any:
+    """A function of all lanes, which are merged in the same order on every CPU."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = values[0]
-        for half in (8, 4, 2, 1):
-            turned = _shuffle(builder, vector, [(lane + half) % LANES for lane in range(LANES)])
-            vector = builder.fadd(vector, turned, flags=("contract",))
-        return builder.extract_element(vector, _INT32(0))
+    @intrinsic
+    def reduce(_: Any, x: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            vector = values[0]
+            for half in (8, 4, 2, 1):
+                turned = _shuffle(builder, vector, [(lane + half) % LANES for lane in range(LANES)])
+                vector = merge(builder, vector, turned)
+            return builder.extract_element(vector, _INT32(0))
 
-    return x.dtype(x), generate
+        return x.dtype(x), generate
+
+    return reduce
+
+
+total = _reduction(lambda builder, a, b: builder.fadd(a, b, flags=("contract",)))
+largest_lane = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
 @intrinsic

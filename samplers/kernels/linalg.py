@@ -55,13 +55,6 @@ def copy_into(target: np.ndarray, source: np.ndarray) -> None:
         store_first(view(target, start), target.size - start, load_first(view(source, start), target.size - start))
 
 
-@inline
-def solve_lower(factor: np.ndarray, x: np.ndarray) -> None:
-    """x <- factor^-1 x."""
-    for i in range(len(x)):
-        x[i] = (x[i] - dot(x[:i], factor[i])) / factor[i, i]
-
-
 @lean_kernel
 def cholesky(matrix: np.ndarray) -> None:
     """Replace a symmetric matrix by its lower factor. A pivot lost to rounding is raised, so the factor inverts."""

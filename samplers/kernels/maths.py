@@ -47,12 +47,13 @@ def _exp(x: Any) -> Any:
     return body
 
 
-def _half_power_series() -> tuple[float, ...]:
-    fit = np.polynomial.Chebyshev.interpolate(np.exp2, 4, domain=[-0.5, 0.5])
+def interpolating_series(function: Any, degree: int, low: float, high: float) -> tuple[float, ...]:
+    """A polynomial near the best on an interval, with its constant first. Rounded, to be the same on every CPU."""
+    fit = np.polynomial.Chebyshev.interpolate(function, degree, domain=[low, high])
     return tuple(round(float(c), 9) for c in fit.convert(kind=np.polynomial.Polynomial).coef)
 
 
-_POWER_SERIES = _half_power_series()
+_POWER_SERIES = interpolating_series(np.exp2, 4, -0.5, 0.5)
 
 
 @inline
@@ -111,10 +112,24 @@ def _sin_cos_pi(x: Any) -> Any:
     return body
 
 
-@inline
 def softplus(x: Lanes) -> Lanes:
     """log(1 + e^x)."""
-    return maximum(x, 0.0) + log(1.0 + exp(-abs(x)))
+    raise TypeError("softplus runs in kernels only")
+
+
+@specialise(softplus)
+def _softplus(x: Any) -> Any:
+    # log(1 + e)/e on [0, 1]. At float32's precision a polynomial is shorter than the logarithm, and has no division.
+    series = interpolating_series(lambda e: np.log1p(e) / e, 8, 0.0, 1.0)
+
+    def in_float32(x: Lanes) -> Lanes:
+        small = exp(-abs(x))
+        return maximum(x, 0.0) + small * polynomial(small, series)
+
+    def in_float64(x: Lanes) -> Lanes:
+        return maximum(x, 0.0) + log(1.0 + exp(-abs(x)))
+
+    return in_float64 if _format(x)[0] else in_float32
 
 
 @inline

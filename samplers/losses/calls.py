@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from numba._dispatcher import compute_fingerprint
 from numba.core import cgutils, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
@@ -24,6 +25,7 @@ from samplers.kernels.linalg import copy_into
 POINT = types.float64[::1]
 POINTS = types.float64[:, ::1]
 _REMEMBERED = 256  # compiled functions; forgetting one only means looking it up again
+_types: dict[Any, Any] = {}
 
 
 class Context(NamedTuple):
@@ -142,6 +144,21 @@ def _starts_threads(function: Any, seen: set[Any]) -> bool:
     names = inspect.getclosurevars(function.py_func)
     callees = [*names.globals.values(), *names.nonlocals.values()]
     return bool(function.targetoptions.get("parallel")) or any(_starts_threads(callee, seen) for callee in callees)
+
+
+def type_of(value: Any) -> Any:
+    """`numba.typeof`, which takes 10 us an array, remembered by the fingerprint that Numba's own dispatch uses."""
+    try:
+        fingerprint = compute_fingerprint(value), _classes(value)
+    except (NotImplementedError, ValueError):  # for a typed list, say, which Numba's dispatch also types the slow way
+        return numba.typeof(value)
+    if fingerprint not in _types:
+        _types[fingerprint] = numba.typeof(value)
+    return _types[fingerprint]
+
+
+def _classes(value: Any) -> Any:
+    return type(value), *(_classes(item) for item in value if isinstance(item, tuple))
 
 
 @lru_cache(maxsize=_REMEMBERED)

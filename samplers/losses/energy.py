@@ -13,11 +13,15 @@ from samplers.losses.calls import bad_loss
 from samplers.losses.function import FunctionLoss
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.risk import EmpiricalRisk
+from samplers.losses.rounds import RoundsLoss
+from samplers.losses.rows import RowLoss
 from samplers.missing import as_floats
 from samplers.priors.base import Prior
 
 _WORTH_A_THREAD = 2e-4  # seconds; waking a thread takes about a quarter of this
+_EXTREME_RATE = 1e100
 _LONGEST_CALL = 0.2  # seconds, since Ctrl-C waits for a kernel
+_OURS = (QuadraticLoss, RowLoss, RoundsLoss)
 
 
 class BatchLoss(Protocol):
@@ -50,7 +54,10 @@ def make_term(
     if isinstance(loss, EmpiricalRisk) or hasattr(loss, "evaluate_many"):
         if data is not None or gradient is not None:
             raise ValueError(f"data and gradient go with a loss that is a function, not with {type(loss).__name__}")
-        loss = loss.simplified() if isinstance(loss, EmpiricalRisk) else loss
+        if isinstance(loss, EmpiricalRisk):
+            # Rows merge once the rate is in their weights. One that float64 could lose there stays outside.
+            inside = rate if 1 / _EXTREME_RATE < rate < _EXTREME_RATE else 1.0
+            loss, rate = loss.times(inside, prior.reach), rate / inside
     elif callable(loss):
         loss = FunctionLoss(loss, data, gradient)
     else:
@@ -63,8 +70,13 @@ def make_term(
 
 def as_function(loss: Any) -> FunctionLoss | None:
     """The loss as a function of one point, if it is one."""
-    loss = loss.as_function() if isinstance(loss, QuadraticLoss) else loss
+    if isinstance(loss, QuadraticLoss | RowLoss):
+        return loss.function
     return loss if isinstance(loss, FunctionLoss) else None
+
+
+def as_quadratic(loss: Any) -> QuadraticLoss | None:
+    return loss.quadratic if isinstance(loss, QuadraticLoss | RowLoss) else None
 
 
 def usable_threads(loss: Any, asked: int | None, available: int) -> int:
@@ -110,11 +122,14 @@ class Energy:
 
     def as_quadratic(self, dim: int) -> QuadraticLoss | None:
         """The sum as one quadratic loss, up to a constant, if it is one."""
-        if not all(isinstance(term.loss, QuadraticLoss) for term in self.terms):
+        if any(as_quadratic(term.loss) is None for term in self.terms):
             return None
-        A = sum((term.rate * term.loss.A for term in self.terms), np.zeros((dim, dim)))
-        b = sum((term.rate * term.loss.b for term in self.terms), np.zeros(dim))
-        return QuadraticLoss(A, b)
+        A, b = np.zeros((dim, dim)), np.zeros(dim)
+        for term in self.terms:
+            quadratic = term.loss.quadratic
+            A += term.rate * quadratic.A
+            b += term.rate * quadratic.b
+        return QuadraticLoss.unchecked(A, b, 0.0)
 
     def evaluate_many(self, points: np.ndarray, threads: int = 1) -> np.ndarray:
         sums = np.zeros(len(points))
@@ -130,13 +145,15 @@ def term_energy(term: Term, points: np.ndarray, threads: int) -> np.ndarray:
     if term.rate != 1.0:
         with np.errstate(over="ignore", invalid="ignore"):
             values = np.where(values == np.inf, values, term.rate * values)
-    if not values.min() > -np.inf:
+    if not values[values.argmin()] > -np.inf:  # argmin finds a NaN too, in a third of the time of min
         raise bad_loss(points[np.argmin(values > -np.inf)])
     return values
 
 
 def _losses(loss: Any, points: np.ndarray) -> np.ndarray:
-    """The loss may write into its argument, or use its result again, so both are copied."""
+    """Unless it is one of ours, the loss may write into its argument or use its result again, so both are copied."""
+    if isinstance(loss, _OURS) and loss.trusted:
+        return loss.evaluate_many(points)
     values = as_floats(loss.evaluate_many(points.copy()))
     if values.shape != (len(points),):
         raise ValueError(f"evaluate_many must return the shape ({len(points)},), not {values.shape}")

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import numba
 import numpy as np
 from numba.core import types
 from numba.extending import is_jitted
@@ -22,6 +21,7 @@ from samplers.losses.calls import (
     energies,
     energy_gradient,
     entry_point,
+    type_of,
 )
 from samplers.losses.data import copy_arrays, same_arrays
 
@@ -66,7 +66,7 @@ class FunctionLoss:
 
     @cached_property
     def context_type(self) -> Any:
-        return numba.typeof(Context(1.0, self.data, np.empty(1)))
+        return type_of(Context(1.0, self.data, np.empty(1)))
 
     @cached_property
     def native_gradient(self) -> Compiled | None:
@@ -124,7 +124,7 @@ class FunctionLoss:
         if not is_jitted(function):
             return None
         try:
-            arguments = (POINT,) if self.data is None else (POINT, numba.typeof(self.data))
+            arguments = (POINT,) if self.data is None else (POINT, self.context_type.types[1])
         except ValueError:
             raise TypeError("a Numba loss takes as data an array, a number, or a tuple of them") from None
         if function.py_func.__code__.co_argcount > len(arguments) + len(function.py_func.__defaults__ or ()):

@@ -1,79 +1,38 @@
-"""Losses of one prediction against one y. Each formula is written once, on lanes."""
+"""Losses of one prediction against one y."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from samplers.checks import as_choice, as_positive
-from samplers.kernels.jit import inline, lean_kernel
-from samplers.kernels.lanes import LANES, Lanes, full, load_first, store_first, view, where
-from samplers.kernels.maths import maximum, minimum, sigmoid, softplus
-from samplers.missing import as_floats, unmasked
+from samplers.kernels.jit import lean_kernel
+from samplers.kernels.lanes import LANES, view
+from samplers.losses.formulas import DIFFERENCE_STEP, NAMES, Formula, loss_slope, loss_value, own_formula
+from samplers.missing import as_floats
 
-NAMES = ("squared", "absolute", "huber", "pinball", "logistic", "hinge")
-SQUARED, ABSOLUTE, HUBER, PINBALL, LOGISTIC, HINGE = range(len(NAMES))
 _DEFAULT_PARAMETERS = {"huber": 1.0, "pinball": 0.5}
 _OF_SIGNS = ("logistic", "hinge")  # the losses whose y is -1 or 1
-_DIFFERENCE_STEP = 1e-6  # near the cube root of float64's precision, which balances rounding against curvature
-
-
-class Formula(NamedTuple):
-    """A built-in loss, as kernels see it."""
-
-    kind: int
-    parameter: float
-
-
-@inline
-def loss_value(formula: Formula, prediction: Lanes, y: Lanes) -> Lanes:
-    error = prediction - y
-    if formula.kind == SQUARED:
-        return error * error
-    if formula.kind == ABSOLUTE:
-        return abs(error)
-    if formula.kind == HUBER:
-        inner = minimum(abs(error), formula.parameter)
-        return inner * (abs(error) - 0.5 * inner)
-    if formula.kind == PINBALL:
-        return maximum(-formula.parameter * error, (1.0 - formula.parameter) * error)
-    if formula.kind == LOGISTIC:
-        return softplus(-(prediction * y))
-    return maximum(1.0 - prediction * y, 0.0)
-
-
-@inline
-def loss_slope(formula: Formula, prediction: Lanes, y: Lanes) -> Lanes:
-    """A subgradient in the prediction."""
-    error = prediction - y
-    zero = full(prediction, 0.0)
-    if formula.kind == SQUARED:
-        return 2.0 * error
-    if formula.kind == ABSOLUTE:
-        return where(error > 0.0, 1.0, where(error < 0.0, -1.0, zero))
-    if formula.kind == HUBER:
-        return maximum(minimum(error, formula.parameter), -formula.parameter)
-    if formula.kind == PINBALL:
-        return where(error > 0.0, 1.0 - formula.parameter, where(error < 0.0, -formula.parameter, zero))
-    if formula.kind == LOGISTIC:
-        return -(y * sigmoid(-(prediction * y)))
-    return where(prediction * y < 1.0, -y, zero)
 
 
 @lean_kernel
-def _apply(formula: Formula, slope: bool, predictions: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
+def _apply(formula: Any, slope: bool, pairs: np.ndarray, out: np.ndarray) -> None:
+    """`pairs` holds the predictions, and under them their y."""
     for start in range(0, len(out), LANES):
-        left = len(out) - start
-        a, b = load_first(view(predictions, start), left), load_first(view(y, start), left)
-        store_first(view(out, start), left, loss_slope(formula, a, b) if slope else loss_value(formula, a, b))
+        prediction = view(pairs[0], start)[0]
+        y = view(pairs[1], start)[0]
+        view(out, start)[0] = loss_slope(formula, prediction, y) if slope else loss_value(formula, prediction, y)
 
 
 class Loss:
     """A loss of a prediction against y, convex in the prediction.
 
     `Loss("huber", 0.5)` is built in; `Loss(function)` is your own, where `function(prediction, y)` works on NumPy
-    arrays. Its `derivative` in the prediction is taken by central differences unless you give one.
+    arrays, or is a Numba function of two numbers, which then runs compiled. Its `derivative` in the prediction is
+    taken by central differences unless you give one.
 
     ========  ====================================================  =========
     squared   (prediction - y)^2
@@ -104,14 +63,22 @@ class Loss:
         self.parameter = default if parameter is None else as_positive(f"the {self.name} parameter", parameter)
         if self.name == "pinball" and parameter is not None and parameter >= 1:
             raise ValueError(f"the pinball loss's quantile must lie between 0 and 1, not {parameter}")
-        self.formula = None if callable(loss) else Formula(NAMES.index(loss), self.parameter or 0.0)
+        # What kernels compute it from, if they can.
+        self.formula: Any = (
+            own_formula(loss, derivative) if callable(loss) else Formula(NAMES.index(loss), self.parameter or 0.0)
+        )
+
+    @property
+    def key(self) -> Any:
+        """Equal for losses that are the same."""
+        return self.formula or (id(self.function), id(self.given_derivative))
 
     def __call__(self, prediction: ArrayLike, y: ArrayLike) -> np.ndarray:
         return self._evaluate(self.function, False, prediction, y)
 
     def derivative(self, prediction: ArrayLike, y: ArrayLike) -> np.ndarray:
         if self.formula is None and self.given_derivative is None:
-            step = _DIFFERENCE_STEP * (1 + np.abs(prediction))
+            step = DIFFERENCE_STEP * (1 + np.abs(prediction))
             return (self(prediction + step, y) - self(prediction - step, y)) / (2 * step)
         return self._evaluate(self.given_derivative, True, prediction, y)
 
@@ -125,8 +92,9 @@ class Loss:
 
     def check_labels(self, y: np.ndarray) -> None:
         """Refuse a y that this loss does not take."""
-        if self.name in _OF_SIGNS and (wrong := np.flatnonzero(np.abs(y) != 1)).size:
-            raise ValueError(f"the {self.name} loss takes the labels -1 and 1, but y[{wrong[0]}] is {y[wrong[0]]:g}")
+        if self.name in _OF_SIGNS and np.count_nonzero(np.abs(y) - 1.0):
+            k = int((np.abs(y) != 1).argmax())
+            raise ValueError(f"the {self.name} loss takes the labels -1 and 1, but y[{k}] is {y[k]:g}")
 
     def _grid(self, max_prediction: float, max_y: float) -> tuple[np.ndarray, np.ndarray]:
         # The grid holds the corners, where every built-in loss and its slope peak.
@@ -135,20 +103,15 @@ class Loss:
         return as_positive("max_prediction", max_prediction, zero=True) * line[:, None], max_y * line
 
     def _evaluate(self, function: Any, slope: bool, prediction: ArrayLike, y: ArrayLike) -> np.ndarray:
-        a, b = map(as_floats, np.broadcast_arrays(unmasked(prediction), unmasked(y)))
-        out = np.empty(a.shape)
-        if self.formula is not None:
-            _apply(self.formula, slope, a.ravel(), b.ravel(), out.ravel())
-            return out
-        try:
-            result = function(a.copy(), b.copy())
-        except (TypeError, ValueError):  # written for single numbers; a real fault is raised again
-            result = np.vectorize(function, otypes=[float])(a, b)
-        if np.shape(result) != a.shape:
-            raise ValueError(f"the loss must return one value for each prediction, not the shape {np.shape(result)}")
-        out[...] = result
-        if np.isnan(out).any():
+        prediction, y = as_floats(prediction), as_floats(y)
+        shape = prediction.shape if prediction.shape == y.shape else np.broadcast(prediction, y).shape
+        if self.formula is None:
+            out = _call_on_arrays(function, *np.broadcast_arrays(prediction, y))
+        else:
+            out = _call_on_lanes(self.formula, slope, prediction, y, shape)
+        if self.function is not None and np.isnan(out).any():
             k = np.isnan(out).argmax()
+            a, b = np.broadcast_arrays(prediction, y)
             raise ValueError(f"the loss is NaN for the prediction {a.flat[k]} and y = {b.flat[k]}")
         return out
 
@@ -157,5 +120,33 @@ class Loss:
         return f"Loss({shown})" if self.parameter is None else f"Loss({shown}, {self.parameter})"
 
 
+def _call_on_lanes(
+    formula: Any, slope: bool, prediction: np.ndarray, y: np.ndarray, shape: tuple[int, ...]
+) -> np.ndarray:
+    size = math.prod(shape)
+    pairs = np.empty((2, size + -size % LANES))
+    pairs[0, :size].reshape(shape)[...] = prediction
+    pairs[1, :size].reshape(shape)[...] = y
+    pairs[:, size:] = pairs[:, :1]  # the user's function gets no pair that it was not asked about
+    out = np.empty(pairs.shape[1])
+    _apply(formula, slope, pairs, out)
+    return out[:size].reshape(shape)
+
+
+def _call_on_arrays(function: Any, prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
+    try:
+        result = function(prediction.copy(), y.copy())
+    except (TypeError, ValueError):  # written for single numbers; a real fault is raised again
+        result = np.vectorize(function, otypes=[float])(prediction, y)
+    if np.shape(result) != y.shape:
+        raise ValueError(f"the loss must return one value for each prediction, not the shape {np.shape(result)}")
+    return as_floats(result)
+
+
+_by_name = cache(Loss)
+
+
 def as_loss(loss: Any) -> Loss:
-    return loss if isinstance(loss, Loss) else Loss(loss)
+    if isinstance(loss, Loss):
+        return loss
+    return _by_name(loss) if isinstance(loss, str) else Loss(loss)

@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from samplers.checks import as_array
+from samplers.kernels.blocks import combine, fill_block
 from samplers.kernels.jit import array_function, lean_kernel
+from samplers.kernels.lanes import LANES, full, store_first, view
 from samplers.kernels.linalg import dot
 from samplers.losses.function import FunctionLoss
 
@@ -36,9 +38,15 @@ def _gradient(x: np.ndarray, form: QuadraticForm) -> np.ndarray:
 
 
 @lean_kernel
-def _values(points: np.ndarray, form: QuadraticForm, out: np.ndarray) -> None:
-    for i in range(len(points)):
-        out[i] = _value(points[i], form)
+def _values(points: np.ndarray, form: QuadraticForm, block: np.ndarray, out: np.ndarray) -> None:
+    """The points go through `block`, and A's lower triangle serves for the whole."""
+    x = view(block, 0)
+    for start in range(0, len(points), LANES):
+        fill_block(points, start, block)
+        values = full(block, form.constant)
+        for j in range(len(block)):
+            values += x[j] * (combine(block, form.A[j, :j]) + 0.5 * form.A[j, j] * x[j] - form.b[j])
+        store_first(view(out, start), len(points) - start, values)
 
 
 class QuadraticLoss:
@@ -49,26 +57,44 @@ class QuadraticLoss:
     """
 
     def __init__(self, A: ArrayLike, b: ArrayLike, constant: float = 0.0) -> None:
-        self.b = as_array("b", b, (None,))
-        self.dim = len(self.b)
-        A = as_array("A", A, (self.dim, self.dim))
-        self.A = (A + A.T) / 2
-        self.constant = float(as_array("constant", constant, ()))
-        self.cost = 1e-8 * self.dim + 1e-10 * self.dim**2  # seconds: a product for each row of A, and its terms
+        b = as_array("b", b, (None,))
+        self._set(as_array("A", A, (len(b), len(b))), b, float(as_array("constant", constant, ())))
+
+    @staticmethod
+    def unchecked(A: np.ndarray, b: np.ndarray, constant: float) -> "QuadraticLoss":
+        """From our own float64 arrays."""
+        loss = object.__new__(QuadraticLoss)
+        loss._set(A, b, constant)
+        return loss
+
+    def _set(self, A: np.ndarray, b: np.ndarray, constant: float) -> None:
+        self.A = 0.5 * (A + A.T)
+        self.b = b
+        self.constant = constant
+        self.dim = len(b)
+        self.cost = 1e-9 * self.dim + 3e-11 * self.dim**2  # seconds: a pass over the point, and one over A
+
+    @property
+    def trusted(self) -> bool:
+        return type(self).evaluate_many is QuadraticLoss.evaluate_many
+
+    @property
+    def quadratic(self) -> "QuadraticLoss":
+        return self
 
     def __call__(self, x: ArrayLike) -> float:
         return float(self.evaluate_many(as_array("x", x, (self.dim,))[None])[0])
 
     def evaluate_many(self, points: np.ndarray) -> np.ndarray:
         out = np.empty(len(points))
-        _values(points, QuadraticForm(self.A, self.b, self.constant), out)
+        _values(points, QuadraticForm(self.A, self.b, self.constant), np.empty((self.dim, LANES)), out)
         return out
 
     def merge(self, rate: float, other: Any, other_rate: float) -> "QuadraticLoss | None":
         """rate * self + other_rate * other as one loss, if `other` is quadratic too."""
         if not isinstance(other, QuadraticLoss):
             return None
-        return QuadraticLoss(
+        return QuadraticLoss.unchecked(
             rate * self.A + other_rate * other.A,
             rate * self.b + other_rate * other.b,
             rate * self.constant + other_rate * other.constant,
@@ -81,5 +107,7 @@ class QuadraticLoss:
             return False
         return True
 
-    def as_function(self) -> FunctionLoss:
+    @property
+    def function(self) -> FunctionLoss:
+        """The same loss of one point, with its gradient."""
         return FunctionLoss(_value, QuadraticForm(self.A, self.b, self.constant), _gradient, trusted=True)

@@ -36,6 +36,7 @@ class Chains:
     min_windows = 2
     max_windows = 10
     max_thin = 1
+    tuned = False  # whether the chains are on the target and thinned, and need no warm-up
     walkers = 1  # in a chain, whose draws are laid out walker after walker
 
     def __init__(self, prior: Prior, term: Term) -> None:
@@ -73,7 +74,11 @@ class Chains:
 
         With no number of draws, go on until the thinning has settled and the energy has stopped drifting.
         """
-        windows = self.max_windows if draws is None else min(self.max_windows, -(-draws // self.window))
+        if draws is None:
+            windows = 0 if self.tuned else self.max_windows
+        else:
+            windows = min(self.max_windows, -(-draws // self.window))
+        self.adapting = True
         for count in range(1, windows + 1):
             length = self.window if draws is None else -(-draws // windows)
             values = np.empty((len(self.states), length, self.prior.dim))

@@ -20,11 +20,13 @@ from samplers.losses.calls import (
     energies,
     energy_gradient,
     entry_point,
+    type_of,
 )
 from samplers.losses.energy import Energy, Term, as_function
 from samplers.mcmc.chains import Chains, Report
 from samplers.mcmc.starts import Start
 from samplers.moves.base import DONE, GRADIENT, Chain, Move, Trace, room_like
+from samplers.moves.metropolis import Metropolis
 from samplers.moves.shape import Shape, fit_shape
 
 _CALL_SECONDS = 0.1  # for one call of the loop, since Ctrl-C waits for it
@@ -49,7 +51,7 @@ def _drive(
 
 
 class DrivenChains(Chains):
-    def __init__(self, move: Move, term: Term, start: Start, rng: np.random.Generator) -> None:
+    def __init__(self, move: Move, term: Term, start: Start, chains: int, rng: np.random.Generator) -> None:
         super().__init__(move.prior, term)
         self.move = move
         self.name = move.name
@@ -61,43 +63,57 @@ class DrivenChains(Chains):
         if not start.fitted:  # the chains must first find the target, and then fit it
             self.min_windows = 4
             self.max_windows = 16
-        for k in range(len(start.points)):
+        self._loop: Callable[..., None] | None = None
+        self.walkers = move.walkers_a_chain
+        self._first = np.arange(chains * self.walkers).reshape(-1, chains).T % len(start.points)
+        for first in self._first:
             stream = new_stream(rng)
-            walker = move.walkers(self.shape, start.points[[k]], start.energy[[k]], stream)
+            walker = move.walkers(self.shape, start.points[first], start.energy[first], stream)
             state = move.new_state(start.fitted, batched=self.function is None)
             asked = room_like(walker, move.most_asked)
             self.states.append(Chain(walker, asked, np.zeros(self.prior.dim), stream, state))
+        if start.jumps is not None and start.jumps.suffice and start.on_target and isinstance(move, Metropolis):
+            for chain in self.states:
+                move.set_cycle(chain.state, start.jumps.acceptance)
+            self.thin = start.jumps.thin
+            self.tuned = True
 
     def advance(self, state: Chain, values: np.ndarray, energy: np.ndarray, report: Report) -> None:
         target = self.move.target(self.shape)
-        trace = Trace(values, energy, self.thin, self.adapting, np.zeros(1, np.int64), np.zeros(1, np.int64))
+        steps = -(-len(values) // self.walkers)
+        trace = Trace(values, energy, steps, self.thin, self.adapting, np.zeros(1, np.int64), np.zeros(1, np.int64))
         context = Context(self.term.rate, self.function and self.function.data, np.full(self.prior.dim, np.nan))
-        loop = self._loop(context, target, state, trace)
+        if self._loop is None:
+            self._loop = self._make_loop(target, state, trace)
         calls = 1
         done = 0
         try:
             # The draws do not depend on how the transitions are cut into calls, so the clock may do the cutting.
             while done < len(values) and not stopping():
                 start = time.perf_counter()
-                loop(target, state, trace, calls)
+                self._loop(context, target, state, trace, calls)
                 affordable = int(calls * _CALL_SECONDS / (time.perf_counter() - start + 1e-9))
                 calls = max(1, min(_FASTEST_GROWTH * calls, affordable))
-                report(trace.written[0] - done)
-                done = trace.written[0]
+                written = len(values) * int(trace.written[0]) // steps
+                report(written - done)
+                done = written
         except BadValue:
             raise bad_loss(state.asked.points[0] if self.move.most_asked == 1 else context.point) from None
 
-    def _loop(self, context: Context, target: Any, chain: Chain, trace: Trace) -> Callable[..., None]:
+    def _make_loop(self, target: Any, chain: Chain, trace: Trace) -> Callable[..., None]:
         function, transition = self.function, self.move.transition
         if function is not None and function.runs_compiled(chain.walker.points[0]):
             gradient = function.native_gradient if self.move.needs_gradient else NO_FUNCTION
             if gradient is not None:
-                state_types = [numba.typeof(part) for part in (target, chain, trace)]
+                state_types = [type_of(part) for part in (target, chain, trace)]
                 natives: list[Any] = [compiled(transition, *state_types), function.native, gradient]
                 kinds = [native.kind for native in natives]
                 loop = entry_point(_drive, *kinds, function.context_type, *state_types, numba.int64)
-                return partial(loop, *(native.address for native in natives), context)
-        return partial(_drive.py_func, transition, Energy(self.term).evaluate_many, self._gradient, context)
+                return partial(loop, *(native.address for native in natives))
+        return partial(_drive.py_func, transition, Energy(self.term).evaluate_many, self._gradient)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_loop": None}  # its addresses mean nothing in another process
 
     def _gradient(self, point: np.ndarray) -> np.ndarray:
         assert self.function is not None
@@ -112,10 +128,11 @@ class DrivenChains(Chains):
             shape = self.shape
         shrinkage = float(np.median(np.abs(self.shape.factor).max(axis=0) / np.abs(shape.factor).max(axis=0)))
         self.shape = shape
+        self.move.refit(Energy(self.term), points, energy.ravel(), shape)
         self.move.retune([chain.state for chain in self.states], shrinkage)
-        for k, chain in enumerate(self.states):
+        for k, (chain, first) in enumerate(zip(self.states, self._first, strict=True)):
             if lost[k]:
-                walker = self.move.walkers(shape, self.start.points[[k]], self.start.energy[[k]], chain.stream)
+                walker = self.move.walkers(shape, self.start.points[first], self.start.energy[first], chain.stream)
             else:
                 walker = self.move.walkers(shape, chain.walker.points, chain.walker.energy, chain.stream)
             self.states[k] = chain._replace(walker=walker)
@@ -126,9 +143,10 @@ class DrivenChains(Chains):
         Chains that rarely change mode can all meet in one by chance. A shape fitted there would keep them in it, and
         no diagnosis could tell.
         """
-        start = self.start
-        if not start.fitted:
+        if not self.start.fitted:
             return np.zeros(len(self.states), bool)
-        white = self.move.walkers(shape, start.points, start.energy, self.stream.copy()).white
+        first = self._first[:, 0]
+        points, values = self.start.points[first], self.start.energy[first]
+        white = self.move.whitened(shape, points, self.stream.copy())
         far = (white**2).sum(axis=1) > _FAR * (self.prior.dim + 4)
-        return far & (start.energy < energy.max() + _POOR)
+        return far & (values < energy.max() + _POOR)

@@ -1,38 +1,43 @@
 """Which back end serves a method, a prior and a loss."""
 
+from typing import Any
+
 import numpy as np
-from numpy.typing import ArrayLike
 
 from samplers.checks import as_choice
-from samplers.losses.energy import Term, as_function
+from samplers.kernels.random import new_stream
+from samplers.losses.energy import Energy, Term, as_function, as_quadratic
 from samplers.losses.function import FunctionLoss
-from samplers.losses.quadratic import QuadraticLoss
 from samplers.mcmc import ensembles
 from samplers.mcmc.chains import Chains
 from samplers.mcmc.driven import DrivenChains
 from samplers.mcmc.exact import ExactChains
 from samplers.mcmc.starts import MAX_TEMPERED_DIM, Start, checked_init, find_start
 from samplers.mcmc.truncated import TruncatedChains
+from samplers.moves.approximation import can_approximate
 from samplers.moves.base import check_connected
 from samplers.moves.choice import MOVES, move_named
-from samplers.moves.shape import MAX_DENSE
+from samplers.moves.shape import MAX_DENSE, fit_shape
+from samplers.moves.surrogate import Surrogate
 from samplers.priors.base import Prior
 
 METHODS = ("auto", *MOVES, "emcee")
 _HMC_DIM = 30  # beyond it, jumps from a fitted shape are accepted too rarely to beat a gradient
+_SHORT_RUN = 0.25  # a share of the full run on a surrogate, under which its walk is slower than a gradient's path
 
 
 def make_chains(
-    prior: Prior, term: Term, method: str, chains: int, init: ArrayLike | None, rng: np.random.Generator, threads: int
+    prior: Prior, term: Term, method: str, chains: int, init: Any, rng: np.random.Generator, threads: int
 ) -> Chains:
-    """Chains at their starts, not yet warmed up."""
+    """Chains at their starts, for the caller to warm up."""
     method = as_choice("method", method, METHODS)
-    points = None if init is None else checked_init(prior, init, chains)
-    if isinstance(term.loss, QuadraticLoss):
+    given = None if init is None else checked_init(prior, init, chains, rng)
+    quadratic = as_quadratic(term.loss) if method in ("auto", "slice") and prior.sweepable else None
+    if quadratic is not None:
         if method == "auto" and prior.precision is not None:
-            return ExactChains(prior, term, chains, rng)
-        if method in ("auto", "slice") and prior.uniform and term.loss.is_convex():
-            return TruncatedChains(prior, term, chains, points, rng)
+            return ExactChains(prior, term._replace(loss=quadratic), chains, rng)
+        if prior.uniform and quadratic.is_convex():
+            return TruncatedChains(prior, term._replace(loss=quadratic), chains, given and given.points, rng)
     function = as_function(term.loss)
     if method in MOVES:
         move_named(method, prior).check(function)
@@ -40,17 +45,42 @@ def make_chains(
         check_connected(method, prior)
         if prior.dim > ensembles.MAX_DIM:
             raise ValueError(f"method='emcee' does not mix above {ensembles.MAX_DIM} dimensions: use 'auto'")
-    start = find_start(prior, term, chains, points, rng, threads)
+    start = find_start(prior, term, chains, given, rng, threads)
+    if method == "auto" and (given is None or start.fitted):
+        by_surrogate = _try_surrogate(prior, term, start, chains, rng, threads)
+        if by_surrogate is not None:
+            return by_surrogate
     move = move_named(method if method in MOVES else _best_move(prior, function, start), prior)
-    driven = DrivenChains(move, term, start, rng)
+    move.refit(Energy(term), start.points, start.energy, start.shape)
+    driven = DrivenChains(move, term, start, chains, rng)
     if method != "emcee":
         return driven
+    driven.tuned = False
     driven.warm_up(None, threads)
     return ensembles.EnsembleChains(driven, rng, threads)
 
 
+def _try_surrogate(
+    prior: Prior, term: Term, start: Start, chains: int, rng: np.random.Generator, threads: int
+) -> Chains | None:
+    """Chains of the surrogate move, unless jumps or a gradient do better, or the energy is far from any quadratic."""
+    if not can_approximate(prior, Energy(term)) or (start.jumps is not None and start.jumps.suffice):
+        return None
+    shape = start.shape
+    if not start.fitted:
+        weights = np.full(len(start.points), 1 / len(start.points))
+        shape = fit_shape(prior, start.points, weights, len(weights), False, shape, new_stream(rng))
+    move = Surrogate(prior)
+    move.refit(Energy(term), start.points, start.energy, shape)
+    function = as_function(term.loss)
+    has_gradient = function is not None and function.gradient is not None
+    if not move.is_close or (has_gradient and move.first_step() < _SHORT_RUN):
+        return None
+    return DrivenChains(move, term, start._replace(shape=shape), chains, rng)
+
+
 def _best_move(prior: Prior, function: FunctionLoss | None, start: Start) -> str:
-    if not prior.connected:
+    if not prior.connected or (start.jumps is not None and start.jumps.suffice):
         return "metropolis"
     if function is None:  # such a loss is only fast on many points at once, which Metropolis alone asks for
         return "metropolis" if prior.dim <= MAX_DENSE else "slice"

@@ -10,7 +10,7 @@ from samplers.kernels.random import new_stream
 from samplers.kernels.threads import stopping
 from samplers.losses.energy import Term
 from samplers.mcmc.chains import Chains, Report
-from samplers.moves.quadratic import TruncatedGaussian, set_gradient, sweep, truncated_gaussian
+from samplers.moves.quadratic import TruncatedGaussian, gaussian_axes, set_gradient, sweep, truncated_gaussian
 from samplers.priors.base import Prior
 
 _MAX_FITTED_AXES = 64  # dimensions up to which a window has enough draws to fit the axes
@@ -63,10 +63,13 @@ class TruncatedChains(Chains):
         A, b = term.rate * term.loss.A, term.rate * term.loss.b
         if not (np.abs(A).max() < _LARGEST and np.abs(b).max() < _LARGEST):
             raise ValueError("rate * loss is too large for float64: lower the rate or rescale the loss")
-        self.law = truncated_gaussian(A, b, prior.wall, _first_axes(A, prior.spread))
-        for k in range(chains):
+        axes = gaussian_axes(A, prior.spread) if prior.dim <= _MAX_AXES else np.empty((0, prior.dim))
+        self.law = truncated_gaussian(A, b, prior.wall, axes)
+        for k in range(chains):  # chain k takes every chains-th point of `init`
             block = np.empty((prior.dim, LANES))
-            block[:] = prior.sample(LANES, rng=rng).T if init is None else init[k][:, None]
+            block[:] = (
+                prior.sample(LANES, rng=rng).T if init is None else init[(k + chains * np.arange(LANES)) % len(init)].T
+            )
             self.states.append(Ensemble(block, np.empty(block.shape), new_stream(rng)))
 
     def advance(self, state: Ensemble, values: np.ndarray, energy: np.ndarray, report: Report) -> None:
@@ -87,11 +90,3 @@ class TruncatedChains(Chains):
             variances, directions = np.linalg.eigh(covariance)
             lengths = np.sqrt(np.maximum(variances, 1e-14 * variances[-1]))  # rounding can leave one below 0
             self.law = truncated_gaussian(self.law.A, self.law.b, wall, directions.T * lengths[:, None] / wall)
-
-
-def _first_axes(A: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    """Those of the Gaussian that the loss would give under a Gaussian prior of the same spread."""
-    if len(spread) > _MAX_AXES:
-        return np.empty((0, len(spread)))
-    curvatures, directions = np.linalg.eigh(spread[:, None] * A * spread)
-    return directions.T * spread / np.sqrt(1 + np.maximum(curvatures, 0))[:, None]

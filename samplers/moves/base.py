@@ -10,6 +10,7 @@ import numpy as np
 
 from samplers.kernels.jit import inline
 from samplers.kernels.linalg import copy_into
+from samplers.losses.energy import Energy
 from samplers.losses.function import FunctionLoss
 from samplers.moves.shape import Shape, folded, whitened
 from samplers.priors.base import Prior, place_all
@@ -46,13 +47,14 @@ class Chain(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """Where a chain writes every `thin`-th state."""
+    """Where a chain writes every `thin`-th state. Several walkers' states are laid out walker after walker."""
 
     values: np.ndarray
     energy: np.ndarray
+    steps: int  # states of each walker
     thin: int
     adapting: bool  # whether the move may tune itself
-    written: np.ndarray  # (1,): states so far
+    written: np.ndarray  # (1,): steps so far
     skipped: np.ndarray  # (1,): transitions since the last of them
 
 
@@ -71,6 +73,7 @@ class Move:
     transition: ClassVar[Any]  # a kernel of (target, chain, trace)
     needs_gradient: ClassVar[bool] = False
     most_asked: ClassVar[int] = 1  # points at a time
+    walkers_a_chain: ClassVar[int] = 1
 
     def __init__(self, prior: Prior) -> None:
         self.prior = prior
@@ -89,6 +92,9 @@ class Move:
         """One chain's state. `batched` says that the loss is much cheaper on LANES points at once."""
         raise NotImplementedError
 
+    def refit(self, energy: Energy, points: np.ndarray, values: np.ndarray, shape: Shape) -> None:
+        """Learn more than the shape from equally weighted points, whose energies are `values`."""
+
     def retune(self, states: list[Any], shrinkage: float) -> None:
         """Change the chains' states after a new fit, which made the shape `shrinkage` times smaller."""
 
@@ -99,6 +105,10 @@ class Move:
     def walkers(self, shape: Shape, points: np.ndarray, energy: np.ndarray, stream: np.ndarray) -> Walkers:
         """Walkers at these points, or at their mirror images where the shape is folded."""
         return start_walkers(self.prior, shape, points, energy, stream)
+
+    def whitened(self, shape: Shape, points: np.ndarray, stream: np.ndarray) -> np.ndarray:
+        """The points in the shape's standard coordinates."""
+        return self.walkers(shape, points, np.zeros(len(points)), stream).white
 
 
 def check_connected(method: str, prior: Prior) -> None:
@@ -137,7 +147,7 @@ def log_ratio(walkers: Walkers, i: int, asked: Walkers, k: int) -> float:
 
 @inline
 def is_full(trace: Trace) -> bool:
-    return trace.written[0] == len(trace.values)
+    return trace.written[0] == trace.steps
 
 
 @inline
@@ -145,7 +155,10 @@ def record(trace: Trace, walker: Walkers) -> None:
     """Count one transition."""
     trace.skipped[0] += 1
     if trace.skipped[0] >= trace.thin and not is_full(trace):
-        copy_into(trace.values[trace.written[0]], walker.points[0])
-        trace.energy[trace.written[0]] = walker.energy[0]
+        for k in range(len(walker.points)):
+            row = k * trace.steps + trace.written[0]
+            if row < len(trace.values):
+                copy_into(trace.values[row], walker.points[k])
+                trace.energy[row] = walker.energy[k]
         trace.written[0] += 1
         trace.skipped[0] = 0

@@ -6,6 +6,7 @@ from samplers.moves.metropolis import Metropolis
 from samplers.moves.slice import Slice
 from samplers.moves.sparse import SparseMetropolis
 from samplers.moves.student import StudentMetropolis
+from samplers.moves.surrogate import Surrogate
 from samplers.priors.base import Prior
 
 
@@ -13,7 +14,7 @@ def metropolis_for(prior: Prior) -> Metropolis:
     return SparseMetropolis(prior) if prior.sparse else StudentMetropolis(prior)
 
 
-MOVES = {"metropolis": metropolis_for, "slice": Slice, "hmc": HMC}
+MOVES = {"metropolis": metropolis_for, "slice": Slice, "hmc": HMC, "surrogate": Surrogate}
 
 
 def move_named(name: str, prior: Prior) -> Move:

@@ -159,14 +159,17 @@ class Metropolis(Move):
         numbers["walks_at_once"] = LANES if batched else 1
         return MetropolisState(numbers, np.zeros(self.most_asked, np.int64))
 
+    def set_cycle(self, state: MetropolisState, acceptance: float) -> None:
+        """For this acceptance rate of jumps."""
+        cycle = next(cycle for least, cycle in _CYCLES.items() if acceptance >= least)
+        state.numbers["jumps"], state.numbers["walks"] = cycle
+
     def retune(self, states: list[MetropolisState], shrinkage: float) -> None:
         made = sum(int(state.numbers["jumps_made"][0]) for state in states)
         taken = sum(int(state.numbers["jumps_taken"][0]) for state in states)
         for state in states:
             numbers = state.numbers
             if made:
-                numbers["jumps"], numbers["walks"] = next(
-                    cycle for least, cycle in _CYCLES.items() if taken / made >= least
-                )
+                self.set_cycle(state, taken / made)
             numbers["in_cycle"] = numbers["jumps_made"] = numbers["jumps_taken"] = 0
             numbers["step"] = np.minimum(numbers["step"] * max(shrinkage, 1.0), _LONGEST_WALK)

@@ -1,8 +1,8 @@
 """Slice sampling of exp(-x'Ax/2 + b'x) within a wall, with one walker in each lane.
 
-Along a line the energy is a parabola, so the slice is an interval known in closed form, and a move needs no search.
-A sweep moves along each coordinate (which changes signs), along pairs at constant norm (which slides on the wall), and
-along the target's principal axes (which follows correlations).
+Along a line the energy is a parabola, so the slice is an interval known in closed form, and an *update* needs no
+search. A sweep updates along each coordinate (which changes signs), along pairs at constant norm (which slides on the
+wall), and along the target's principal axes (which follows correlations). Without a wall the axes are enough.
 """
 
 import math
@@ -13,7 +13,6 @@ import numpy as np
 from samplers.kernels.blocks import combine
 from samplers.kernels.jit import inline, lean_kernel
 from samplers.kernels.lanes import LaneArray, Lanes, any_lane, full, view, where
-from samplers.kernels.linalg import dot
 from samplers.kernels.maths import log, maximum, minimum
 from samplers.kernels.random import below, uniforms
 
@@ -26,26 +25,30 @@ _FLAT = 1e-300  # stands for a curvature of 0, to divide by
 class TruncatedGaussian(NamedTuple):
     A: np.ndarray  # positive semi-definite
     b: np.ndarray
-    wall: np.ndarray
+    wall: np.ndarray  # empty if there is none
     axes: np.ndarray  # (k, d), each as long as the target's standard deviation along it
     images: np.ndarray  # axes @ A
+    curvatures: np.ndarray  # along the axes
 
 
 def truncated_gaussian(A: np.ndarray, b: np.ndarray, wall: np.ndarray, axes: np.ndarray) -> TruncatedGaussian:
     axes = np.ascontiguousarray(axes)
-    images = np.empty(axes.shape)
-    _multiply(axes, A, images)
-    return TruncatedGaussian(A, b, wall, axes, images)
+    images = axes @ A
+    curvatures = np.maximum((axes * images).sum(axis=1), _FLAT)
+    return TruncatedGaussian(np.ascontiguousarray(A), b, wall, axes, images, curvatures)
 
 
-@lean_kernel
-def _multiply(axes: np.ndarray, A: np.ndarray, images: np.ndarray) -> None:
-    for k in range(len(axes)):
-        for j in range(len(A)):
-            images[k, j] = dot(axes[k], A[j])
+def gaussian_axes(A: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """The axes of the Gaussian that the curvature A gives under a Gaussian prior of this spread."""
+    curvatures, directions = np.linalg.eigh(spread[:, None] * A * spread)
+    return directions.T * spread / np.sqrt(1 + np.maximum(curvatures, 0))[:, None]
 
 
-@lean_kernel
+def sweep_length(law: TruncatedGaussian) -> int:
+    return 2 * len(law.wall) + len(law.axes)
+
+
+@inline
 def set_gradient(law: TruncatedGaussian, block: np.ndarray, gradient: np.ndarray) -> None:
     """gradient = A x - b, for a (d, LANES) block of walkers."""
     for j in range(len(block)):
@@ -69,31 +72,27 @@ def _push(vector: LaneArray, t: Lanes, direction: np.ndarray) -> None:
 
 
 @inline
-def _along_coordinates(law: TruncatedGaussian, block: np.ndarray, gradient: np.ndarray, generator: LaneArray) -> None:
-    x, g, wall = view(block, 0), view(gradient, 0), law.wall
-    slack = full(block, _INSIDE)
-    for j in range(len(block)):
-        slack -= wall[j] * abs(x[j])
-    for j in range(len(block)):
-        room = maximum(slack + wall[j] * abs(x[j]), 0.0)
-        reach = room * (1.0 / wall[j])
-        low, high = _slice(g[j], max(law.A[j, j], _FLAT), generator)
-        low = maximum(low, -reach - x[j])
-        high = minimum(high, reach - x[j])
-        t = low + uniforms(generator) * (high - low)
-        x[j] = x[j] + t
-        slack = room - wall[j] * abs(x[j])
-        _push(g, t, law.A[j])
+def _along_coordinate(
+    law: TruncatedGaussian, j: int, x: LaneArray, g: LaneArray, norm: Lanes, generator: LaneArray
+) -> Lanes:
+    """Each update takes the walkers x, their gradient g and their norm, and returns the new norm."""
+    others = norm - law.wall[j] * abs(x[j])
+    reach = maximum(_INSIDE - others, 0.0) * (1.0 / law.wall[j])
+    low, high = _slice(g[j], max(law.A[j, j], _FLAT), generator)
+    low = maximum(low, -reach - x[j])
+    high = minimum(high, reach - x[j])
+    t = low + uniforms(generator) * (high - low)
+    x[j] = x[j] + t
+    _push(g, t, law.A[j])
+    return others + law.wall[j] * abs(x[j])
 
 
 @inline
-def _along_pair(
-    law: TruncatedGaussian, i: int, j: int, block: np.ndarray, gradient: np.ndarray, generator: LaneArray
-) -> None:
+def _along_pair(law: TruncatedGaussian, i: int, j: int, x: LaneArray, g: LaneArray, generator: LaneArray) -> None:
     """|x_i| grows by as much of the norm as |x_j| gives up."""
-    x, g, A, wall = view(block, 0), view(gradient, 0), law.A, law.wall
-    up = where(x[i] < 0.0, -1.0 / wall[i], full(block, 1.0 / wall[i]))
-    down = where(x[j] < 0.0, 1.0 / wall[j], full(block, -1.0 / wall[j]))
+    A, wall = law.A, law.wall
+    up = where(x[i] < 0.0, -1.0 / wall[i], full(x, 1.0 / wall[i]))
+    down = where(x[j] < 0.0, 1.0 / wall[j], full(x, -1.0 / wall[j]))
     curvature = up * up * A[i, i] + down * down * A[j, j] + 2.0 * A[i, j] * up * down
     low, high = _slice(up * g[i] + down * g[j], maximum(curvature, _FLAT), generator)
     low = maximum(low, -wall[i] * abs(x[i]))
@@ -102,45 +101,75 @@ def _along_pair(
     up, down = t * up, t * down
     x[i] = x[i] + up
     x[j] = x[j] + down
-    for k in range(len(block)):
+    for k in range(len(wall)):
         g[k] = g[k] + up * A[i, k] + down * A[j, k]
 
 
 @inline
-def _along_axis(law: TruncatedGaussian, k: int, block: np.ndarray, gradient: np.ndarray, generator: LaneArray) -> None:
-    x, axis = view(block, 0), law.axes[k]
-    low, high = _slice(combine(gradient, axis), max(dot(axis, law.images[k]), _FLAT), generator)
+def _along_axis(law: TruncatedGaussian, k: int, x: LaneArray, g: LaneArray, norm: Lanes, generator: LaneArray) -> Lanes:
+    axis = law.axes[k]
+    slope = full(x, 0.0)
+    for j in range(len(axis)):
+        slope += axis[j] * g[j]
+    low, high = _slice(slope, law.curvatures[k], generator)
     left = -_WINDOW * uniforms(generator)
     low = maximum(low, left)
     high = minimum(high, left + _WINDOW)
-    t = full(block, 0.0)
+    t = full(x, 0.0)
     for _ in range(_SHRINKAGES):
         trial = low + uniforms(generator) * (high - low)
-        norm = full(block, 0.0)
-        for j in range(len(block)):
-            norm += law.wall[j] * abs(x[j] + trial * axis[j])
-        outside = norm > _INSIDE
+        trial_norm = full(x, 0.0)
+        for j in range(len(law.wall)):
+            trial_norm += law.wall[j] * abs(x[j] + trial * axis[j])
+        outside = trial_norm > _INSIDE
         t = where(outside, t, trial)
+        norm = where(outside, norm, trial_norm)
         if not any_lane(outside):
             break
         # A lane that is inside closes its window on its trial, and so keeps it.
         low = where(outside, where(trial < 0.0, trial, low), trial)
         high = where(outside, where(trial < 0.0, high, trial), trial)
     _push(x, t, axis)
-    _push(view(gradient, 0), t, law.images[k])
+    _push(g, t, law.images[k])
+    return norm
 
 
 @lean_kernel
+def run_updates(
+    law: TruncatedGaussian,
+    block: np.ndarray,
+    gradient: np.ndarray,
+    first: int,
+    count: int,
+    stride: int,
+    stream: np.ndarray,
+) -> None:
+    """Move a (d, LANES) block of walkers by `count` updates of the sweep, from `first` on, forwards or backwards.
+
+    Their gradient is kept up to date.
+    """
+    x, g, generator = view(block, 0), view(gradient, 0), view(stream, 0)
+    walled = len(law.wall)
+    length = 2 * walled + len(law.axes)
+    norm = full(block, 0.0)
+    for j in range(walled):
+        norm += law.wall[j] * abs(x[j])
+    update = first
+    for _ in range(count):
+        if update < walled:
+            norm = _along_coordinate(law, update, x, g, norm, generator)
+        elif update >= 2 * walled:
+            norm = _along_axis(law, update - 2 * walled, x, g, norm, generator)
+        elif walled > 1:
+            i = update - walled
+            _along_pair(law, i, (i + 1 + below(stream, walled - 1)) % walled, x, g, generator)
+        update += stride
+        update = 0 if update == length else length - 1 if update < 0 else update
+
+
+@inline
 def sweep(law: TruncatedGaussian, block: np.ndarray, gradient: np.ndarray, stream: np.ndarray) -> None:
-    """Move a (d, LANES) block of walkers, and keep their gradient up to date."""
-    dim = len(block)
-    generator = view(stream, 0)
-    _along_coordinates(law, block, gradient, generator)
-    if dim > 1:
-        for i in range(dim):
-            _along_pair(law, i, (i + 1 + below(stream, dim - 1)) % dim, block, gradient, generator)
-    for k in range(len(law.axes)):
-        _along_axis(law, k, block, gradient, generator)
+    run_updates(law, block, gradient, np.int64(0), 2 * len(law.wall) + len(law.axes), np.int64(1), stream)
 
 
 @lean_kernel

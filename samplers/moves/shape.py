@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samplers.kernels.blocks import combine, in_blocks, out_of_blocks
 from samplers.kernels.jit import inline, lean_kernel
-from samplers.kernels.linalg import add_scaled, cholesky, dot, solve_lower
+from samplers.kernels.lanes import view
+from samplers.kernels.linalg import add_scaled, cholesky, dot
 from samplers.priors.base import Prior
 
 MAX_DENSE = 200  # above this dimension only the variances are fitted, since a full factor costs more than it gains
@@ -76,7 +78,7 @@ def _covariance_factor(centred: np.ndarray, weights: np.ndarray, effective: floa
     """The Cholesky factor of the covariance, with its correlations shrunk by the share of them that is noise."""
     dim = centred.shape[1]
     lower = np.zeros((dim, dim))
-    _add_scatter(centred, weights, lower)
+    _fill_scatter(np.multiply(centred.T, np.sqrt(weights), order="C"), lower)
     variances = lower.diagonal() + _VARIANCE_FLOOR
     np.fill_diagonal(lower, 0.0)
     signal = np.einsum("jk,jk,j,k->", lower, lower, 1 / variances, 1 / variances) + 1e-300
@@ -89,10 +91,10 @@ def _covariance_factor(centred: np.ndarray, weights: np.ndarray, effective: floa
 
 
 @lean_kernel
-def _add_scatter(centred: np.ndarray, weights: np.ndarray, lower: np.ndarray) -> None:
-    for i in range(len(centred)):
-        for j in range(len(lower)):
-            add_scaled(lower[j, : j + 1], weights[i] * centred[i, j], centred[i])
+def _fill_scatter(columns: np.ndarray, lower: np.ndarray) -> None:
+    for j in range(len(columns)):
+        for k in range(j + 1):
+            lower[j, k] = dot(columns[j], columns[k])
 
 
 def _fit_dof(white: np.ndarray, weights: np.ndarray) -> float:
@@ -126,19 +128,30 @@ def folded(points: np.ndarray, axis: np.ndarray) -> np.ndarray:
     return points * np.where(np.einsum("ij,j->i", points, axis) < 0, -1.0, 1.0)[:, None]
 
 
+def square_factor(shape: Shape) -> np.ndarray:
+    return shape.factor if len(shape.factor) == len(shape.mean) else np.diag(shape.factor[0])
+
+
+def gaussian_shape(prior: Prior, mean: np.ndarray, covariance: np.ndarray) -> Shape:
+    """For a law that is known to be nearly this Gaussian. The dimension is MAX_DENSE at most."""
+    return Shape(mean, np.linalg.cholesky(covariance), np.zeros(prior.dim), _most_dof(prior.dim), prior.thickness)
+
+
 def whitened(factor: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """factor^-1 times each row."""
     if len(factor) < rows.shape[1]:
         return rows / factor
-    white = rows.copy()
-    _solve_rows(factor, white)
-    return white
+    blocks = in_blocks(rows)
+    _solve_blocks(factor, blocks)
+    return out_of_blocks(blocks, len(rows))
 
 
 @lean_kernel
-def _solve_rows(factor: np.ndarray, rows: np.ndarray) -> None:
-    for i in range(len(rows)):
-        solve_lower(factor, rows[i])
+def _solve_blocks(factor: np.ndarray, blocks: np.ndarray) -> None:
+    for k in range(len(blocks)):
+        x = view(blocks[k], 0)
+        for j in range(len(factor)):
+            x[j] = (x[j] - combine(blocks[k], factor[j, :j])) * (1.0 / factor[j, j])
 
 
 @inline

@@ -38,7 +38,7 @@ class _Ball:
     """What the two balls share."""
 
     dim: int
-    uniform = True
+    uniform = log_concave = True
 
     def _set_wall(self, weights: np.ndarray, radius: float) -> None:
         self.radius = as_positive("radius", radius)

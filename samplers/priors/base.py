@@ -96,6 +96,7 @@ class Prior:
     uniform = False  # whether the density is constant inside the wall
     precision: np.ndarray | None = None  # of each coordinate, if the prior is Gaussian around `centre`
     reach: np.ndarray | None = None  # the largest |x_j|, if the prior is bounded
+    log_concave = False  # whether its log density is concave, so that a convex loss leaves one mode
     connected = True  # whether a path leads from any point to any other
     sparse = False  # whether coordinates are exactly 0, and so need moves that add and remove them
     thickness = 0.0  # the first thickness of the shell, if positions fill one
@@ -115,6 +116,11 @@ class Prior:
     def symmetric(self) -> bool:
         """Whether x and -x are equally likely."""
         return not self.centre.any()
+
+    @property
+    def sweepable(self) -> bool:
+        """Whether its product with a Gaussian is a Gaussian, within the wall if there is one."""
+        return self.uniform or self.precision is not None
 
     def log_density(self, points: np.ndarray) -> np.ndarray | float:
         """At points of the support, up to a constant."""

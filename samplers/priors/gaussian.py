@@ -49,6 +49,8 @@ class Gaussian(Prior):
     (4, 2)
     """
 
+    log_concave = True
+
     def __init__(self, mean: ArrayLike, scale: ArrayLike) -> None:
         dim = np.size(mean) if np.ndim(mean) else np.size(scale)
         self.mean = as_array("mean", mean if np.ndim(mean) else np.full(dim, mean), (dim,))

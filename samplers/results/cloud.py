@@ -18,19 +18,26 @@ def fold(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
 
 
 class Cloud:
-    """`values` (particles, dim) with `weights` that sum to 1.
+    """`values` (particles, dim) with `weights` that sum to 1, and their `energy`, which is rate * loss.
 
     `log_evidence` estimates log E_prior exp(-rate * loss). `stages` lists the last change of target's tempering.
     """
 
     def __init__(
-        self, points: np.ndarray, weights: np.ndarray, log_evidence: float, symmetric: bool, stages: tuple[Any, ...]
+        self,
+        points: np.ndarray,
+        weights: np.ndarray,
+        log_evidence: float,
+        symmetric: bool,
+        stages: tuple[Any, ...],
+        energy: np.ndarray | None = None,
     ) -> None:
         self._points = points
         self._symmetric = symmetric
         self.weights = weights
         self.log_evidence = log_evidence
         self.stages = stages
+        self.energy = np.zeros(len(weights)) if energy is None else energy
 
     @cached_property
     def values(self) -> np.ndarray:

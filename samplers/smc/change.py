@@ -39,11 +39,15 @@ class Change(NamedTuple):
             return old, new - np.where(old == np.inf, 0.0, old)
         return old, new
 
+    def at(self, level: float) -> Energy:
+        """The energy at this level, as one sum."""
+        kept = 1.0 - level if self.replaces else 1.0
+        old = [term._replace(rate=kept * term.rate) for term in self.old.terms if kept]
+        return Energy(*old, *(term._replace(rate=level * term.rate) for term in self.new.terms))
+
     def as_convex_quadratic(self, level: float, dim: int) -> QuadraticLoss | None:
         """The energy at this level, if it is a convex quadratic."""
-        new = self.new.as_quadratic(dim)
-        old = None if new is None else self.old.as_quadratic(dim)
-        whole = None if old is None else old.merge(1.0 - level if self.replaces else 1.0, new, level)
+        whole = self.at(level).as_quadratic(dim)
         return whole if whole is not None and whole.is_convex() else None
 
 

@@ -11,14 +11,16 @@ from samplers.checks import MAX_PARTICLES, as_count, check_room
 from samplers.kernels.random import new_stream
 from samplers.losses.energy import Energy, Term, term_energy
 from samplers.losses.function import FunctionLoss
+from samplers.losses.rows import RowLoss
 from samplers.moves.shape import Shape
 from samplers.priors.base import Prior
 from samplers.results.cloud import Cloud
 from samplers.smc.change import Change, Effort
-from samplers.smc.tempering import Particles, Stage, at_prior, safe_advance, temper
+from samplers.smc.tempering import Particles, Stage, absorbed, at_prior, safe_advance, temper
 
 _FAR = 12.0  # a change in energy with this spread takes about as many stages as starting from the prior
 _MUCH_WIDER = 0.2  # each stage towards a wider law misses a little of its tails, so many such stages are avoided
+_UNCHANGED = 0.05  # nats that rounding may put between two evaluations of the past
 _WORKING_COPIES = 8  # of the particles, while they move
 
 
@@ -39,19 +41,17 @@ class Population(NamedTuple):
     def cloud(self) -> Cloud:
         particles = self.particles
         weights = np.exp(particles.log_weights)
-        return Cloud(particles.points, weights, particles.log_evidence, self.energy.symmetric, self.stages)
+        symmetric, energy = self.energy.symmetric, particles.energy.copy()
+        return Cloud(particles.points, weights, particles.log_evidence, symmetric, self.stages, energy)
 
     def updated(self, term: Term, effort: Effort) -> "Population":
         """With the target multiplied by exp(-rate * loss)."""
-
-        def before_moving(level: float) -> None:
-            self._check_past()
-            if effort.before_moving is not None:
-                effort.before_moving(level)
-
         difference = term_energy(term, self.particles.points, effort.threads)
-        change = Change(self.energy, Energy(term), False, Effort(effort.threads, effort.max_moves, before_moving))
-        particles, stages = temper(self.prior, self.particles, difference, change)
+        found = absorbed(self.particles, difference)
+        if found is None:
+            self._check_past()
+            found = temper(self.prior, self.particles, difference, Change(self.energy, Energy(term), False, effort))
+        particles, stages = found
         return Population(self.prior, particles, self.energy.plus(term), stages, self.rounds + 1)
 
     def retargeted(self, term: Term, effort: Effort) -> "Population":
@@ -70,11 +70,11 @@ class Population(NamedTuple):
 
     def _check_past(self) -> None:
         """Catch a past loss that has changed, as a lambda does that reads a loop's variable."""
-        if any(isinstance(term.loss, FunctionLoss) for term in self.energy.terms):
+        if any(_runs_in_python(term.loss) for term in self.energy.terms):
             k = int(self.particles.log_weights.argmax())
             then = self.particles.energy[k]
             now = self.energy.evaluate_many(self.particles.points[k : k + 1])[0]
-            if not np.isclose(now, then, rtol=1e-6, atol=1e-3):
+            if not np.isclose(now, then, rtol=1e-6, atol=_UNCHANGED):
                 raise ValueError(
                     f"the past losses summed to {then:.6g} at a particle, and now to {now:.6g}. Each must stay a fixed "
                     "function of x: pass what changes from round to round as data="
@@ -116,6 +116,13 @@ class Population(NamedTuple):
             met_forbidden=bool(state["met_forbidden"]),
         )
         return cls(prior, particles, energy, rounds=rounds)
+
+
+def _runs_in_python(loss: Any) -> bool:
+    """Numba freezes the globals that a function reads, and Python does not."""
+    if isinstance(loss, RowLoss):
+        return loss.loss.formula is None
+    return isinstance(loss, FunctionLoss) and loss.native is None
 
 
 def _is_far(difference: np.ndarray) -> bool:

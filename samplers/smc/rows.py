@@ -17,7 +17,8 @@ from samplers.kernels.lanes import LANES, full, scratch, total, view
 from samplers.kernels.maths import rough_exp2
 from samplers.kernels.random import seed_stream
 from samplers.losses.energy import Energy, make_term
-from samplers.losses.pointwise import Formula, Loss, loss_value
+from samplers.losses.formulas import loss_value
+from samplers.losses.pointwise import Loss
 from samplers.losses.risk import EmpiricalRisk
 from samplers.priors.base import Prior, fill_draws
 from samplers.smc.change import Change, Effort
@@ -31,7 +32,7 @@ _CHUNK = 32  # rows that a pair of vectors runs through while it sits in registe
 
 class _Scan(NamedTuple):
     size: tuple[int, ...]  # its length is the dimension, which the kernel is compiled for
-    formula: Formula
+    formula: Any
     rate: float
     blocks: np.ndarray  # the particles, (blocks, dim, LANES) float32
     powers: np.ndarray  # log2 of their weights, float32

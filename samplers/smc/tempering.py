@@ -15,7 +15,7 @@ from samplers.moves.shape import Shape, fit_shape, prior_shape
 from samplers.priors.base import Prior
 from samplers.smc.change import Change
 from samplers.smc.mutation import Swarm, mutate
-from samplers.smc.weights import ESS_SHARE, resample, reweight
+from samplers.smc.weights import ESS_SHARE, absorb, resample, reweight
 
 MAX_STAGES = 2000  # each roughly halves the volume, and float64 has no room for more
 _WIDENING = 1.0  # the most that a stage towards a wider law adds to a log weight
@@ -47,6 +47,17 @@ def at_prior(prior: Prior, points: np.ndarray, stream: np.ndarray) -> Particles:
     """Exact draws from the prior, as particles."""
     log_weights = np.full(len(points), -math.log(len(points)))
     return Particles(points, log_weights, np.zeros(len(points)), 0.0, prior_shape(prior), JUMP, stream, False)
+
+
+def absorbed(particles: Particles, difference: np.ndarray) -> tuple[Particles, tuple[Stage, ...]] | None:
+    """What `temper` would give for a change that the weights can take as they are, in one kernel. Otherwise None."""
+    points, old_log_weights, old_energy, log_evidence, shape, step, stream, met_forbidden = particles
+    log_weights, energy = np.empty(len(points)), np.empty(len(points))
+    log_factor, ess = absorb(old_log_weights, old_energy, difference, log_weights, energy)
+    if not ess >= ESS_SHARE * len(points):
+        return None
+    reweighted = Particles(points, log_weights, energy, log_evidence + log_factor, shape, step, stream, met_forbidden)
+    return reweighted, (Stage(1.0, ess, 0),)
 
 
 def temper(

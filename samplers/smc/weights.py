@@ -5,20 +5,24 @@ import math
 import numpy as np
 
 from samplers.kernels.jit import inline, kernel, lean_kernel
-from samplers.kernels.lanes import LANES, full, total, view
-from samplers.kernels.maths import exp
+from samplers.kernels.lanes import LANES, full, largest_lane, total, view
+from samplers.kernels.maths import exp, maximum
 from samplers.kernels.random import uniform
 
 ESS_SHARE = 0.5  # of the particles: a stage of tempering ends when the ESS falls to this
 _NEGLIGIBLE = 1e-9  # a change in the log weights that leaves the ESS as it is
+_MODERATE = 1e3  # nats, which float64 holds to 1e-13
 _STEP_PRECISION = 1.002  # as a ratio; the ESS then misses its share by under 1%
 
 
 @lean_kernel
 def _weigh(log_weights: np.ndarray, change: np.ndarray, step: float) -> tuple[float, float]:
     """The log of the sum of exp(log_weights - step * change), and their effective sample size."""
-    top = -math.inf
-    for i in range(len(change)):
+    tops = full(change, -math.inf)
+    for k in range(len(change) // LANES):
+        tops = maximum(view(log_weights, 0)[k] - step * view(change, 0)[k], tops)
+    top = largest_lane(tops)
+    for i in range(len(change) // LANES * LANES, len(change)):
         top = max(top, log_weights[i] - step * change[i])
     sums = full(change, 0.0)
     squares = full(change, 0.0)
@@ -78,6 +82,43 @@ def reweight(log_weights: np.ndarray, change: np.ndarray, room: float) -> tuple[
     for i in range(len(change)):
         log_weights[i] -= step * excess[i] + log_mass
     return step, log_mass - step * lowest, ess
+
+
+@lean_kernel
+def absorb(
+    log_weights: np.ndarray, energy: np.ndarray, change: np.ndarray, new_log_weights: np.ndarray, new_energy: np.ndarray
+) -> tuple[float, float]:
+    """An ordinary round, which takes a whole change at once. Returns the log of the evidence's factor, and the ESS.
+
+    The ESS is NaN if the change is not finite, or so large that its own rounding could matter.
+    """
+    log_mass, ess = _weigh(log_weights, change, 1.0)
+    moderate = True
+    for i in range(len(change)):
+        new_log_weights[i] = log_weights[i] - change[i] - log_mass
+        new_energy[i] = energy[i] + change[i]
+        moderate &= abs(change[i]) < _MODERATE
+    return log_mass, ess if moderate else math.nan
+
+
+@lean_kernel
+def pick(log_weights: np.ndarray, stream: np.ndarray) -> int:
+    """One position, by its normalised weight."""
+    left = uniform(stream)
+    start = 0
+    while start + LANES < len(log_weights):
+        mass = total(exp(view(log_weights, start)[0]))
+        if left < mass:
+            break
+        left -= mass
+        start += LANES
+    for i in range(start, len(log_weights)):
+        left -= math.exp(log_weights[i])
+        if left < 0.0:
+            return i
+    while log_weights[start] == -math.inf:  # rounding left a little over
+        start = (start + 1) % len(log_weights)
+    return start
 
 
 def resample(weights: np.ndarray, count: int, stream: np.ndarray) -> np.ndarray:

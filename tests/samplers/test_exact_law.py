@@ -90,6 +90,8 @@ SLOW = ("python", "own-risk", "batch")  # the moves cannot tell these from the r
 def suits(method, prior, loss):
     if prior == "sparse" and method in ("slice", "hmc", "emcee"):
         return False
+    if method == "surrogate" and prior not in ("ball", "gaussian"):
+        return False
     if loss == "saddle":
         return prior == "ball"
     return (method, loss) != ("hmc", "batch") and (loss not in SLOW or prior == "ball" or method in ("auto", "smc"))
@@ -122,11 +124,11 @@ def cases(*methods):
     return [case for case in product(methods, PRIORS, LOSSES) if suits(*case)]
 
 
-@pytest.mark.parametrize(("method", "prior", "loss"), cases("auto", "metropolis", "slice", "hmc", "emcee"))
+@pytest.mark.parametrize(("method", "prior", "loss"), cases("auto", "metropolis", "slice", "hmc", "surrogate", "emcee"))
 def test_chains(method, prior, loss):
     length = 1024 if method == "emcee" else 8192
     if loss in SLOW:
-        length = 2048 if method in ("auto", "metropolis") else 512
+        length = 2048 if method in ("auto", "metropolis", "surrogate") else 512
     draws = posterior_of(prior, loss).sample(length, method=method, rng=1, threads=1)
     assert_law(naive.batch_means(statistics(draws.values)), prior, loss)
     assert PRIORS[prior].contains(draws.values).all()
@@ -177,6 +179,7 @@ def test_the_test_fails_frozen_chains():
 @pytest.mark.parametrize(
     ("method", "prior", "loss", "message"),
     [(method, "sparse", "numba", "use 'metropolis'") for method in ("slice", "hmc", "emcee")]
+    + [("surrogate", "sphere", "numba", "needs an l1 ball or a Gaussian")]
     + [("hmc", "ball", "batch", "needs a gradient"), ("nuts", "ball", "numba", "method must be one of")],
 )
 def test_an_unsuitable_method_says_so(method, prior, loss, message):

@@ -55,9 +55,9 @@ def test_gibbs_against_quadrature(loss):
     found = [read(learner.learn(X, y, phi, 9.0, rate=6.0, rng=k)) for k in range(12)]
     naive.assert_mean(found, weights @ grid, largest_error=0.04)
     if loss == "logistic":
-        draws = learner.posterior(X, y, phi, 9.0, rate=6.0).sample(rng=0)
+        draws = learner.posterior(X, y, phi, 9.0, rate=6.0).sample(4000, rng=0)
         naive.assert_mean(naive.batch_means(draws.values**2), weights @ grid**2, largest_error=0.06)
-        assert draws.to_arviz().posterior["x"].shape == (4, 1000, 2)
+        assert draws.to_arviz().posterior["x"].shape == (4, 4000, 2)
 
 
 @pytest.mark.parametrize("loss", RISKS)

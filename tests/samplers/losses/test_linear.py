@@ -14,7 +14,7 @@ def test_quadratic_loss_and_its_merging(dim):
     one, two = QuadraticLoss(A, a, 2.0), QuadraticLoss(B, b)
     assert one(x) == pytest.approx(x @ A @ x / 2 - a @ x + 2)
     assert one.merge(0.5, two, 3.0)(x) == pytest.approx(0.5 * one(x) + 3 * two(x))
-    np.testing.assert_allclose(one.as_function().gradient_at(x), (A + A.T) @ x / 2 - a)
+    np.testing.assert_allclose(one.function.gradient_at(x), (A + A.T) @ x / 2 - a)
 
 
 @pytest.mark.parametrize("name", [*naive.LOSSES, "own"])
@@ -23,9 +23,9 @@ def test_risk_and_its_gradient(name, rows, dim):
     rng, twin = np.random.default_rng(0), naive.LOSSES.get(name, lambda p, y: np.cosh(p - y))
     X, y, points = rng.normal(size=(rows, dim)), rng.choice([-1.0, 1.0], rows), rng.normal(size=(4, dim))
     risk = EmpiricalRisk(X, y, twin if name == "own" else name)
-    kernel, expected = risk.simplified(), twin(points @ X.T, y).mean(axis=1)
+    kernel, expected = risk.times(1.0), twin(points @ X.T, y).mean(axis=1)
     np.testing.assert_allclose([kernel.evaluate_many(points), [risk(x) for x in points]], [expected] * 2, rtol=1e-11)
-    gradient = (kernel.as_function() if name == "squared" else kernel).gradient_at(points[0])
+    gradient = kernel.function.gradient_at(points[0])
     np.testing.assert_allclose(gradient, naive.slope(twin, X @ points[0], y) @ X / rows, atol=1e-6)
 
 

@@ -1,0 +1,171 @@
+"""sum_t rate_t f(x, data_t) for one Numba function f, whose data arrives round by round.
+
+Each array or number of the data is stacked over the rounds, so one compiled loop replays them all.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import cgutils, types
+from numba.extending import intrinsic, is_jitted
+from numba.np import arrayobj
+
+from samplers.growing import Growing
+from samplers.kernels.jit import lean_kernel
+from samplers.kernels.linalg import copy_into
+from samplers.losses.calls import POINT, POINTS, entry_point
+from samplers.losses.function import FunctionLoss
+
+_NUMBERS = (bool, int, float, np.number, np.bool_)
+_TIMED_POINTS = 16
+
+Layout = Any  # a tuple's class and its items' layouts; an array's dtype and shape; or a number's type code
+
+
+def _layout(data: Any) -> Layout | None:
+    """None for data that cannot be stacked."""
+    if type(data) is np.ndarray:
+        return (data.dtype, data.shape) if data.ndim and data.dtype.kind in "biuf" else None
+    if isinstance(data, tuple):
+        items = [_layout(item) for item in data]
+        return (type(data), *items) if all(items) else None
+    return np.asarray(data).dtype.char if isinstance(data, _NUMBERS) else None
+
+
+def _leaves(data: Any) -> list[Any]:
+    return [leaf for item in data for leaf in _leaves(item)] if isinstance(data, tuple) else [data]
+
+
+def _shaped_as(data: Any, leaves: Iterator[Any]) -> Any:
+    """The data with these leaves in place of its own."""
+    if not isinstance(data, tuple):
+        return next(leaves)
+    items = [_shaped_as(item, leaves) for item in data]
+    return type(data)(*items) if hasattr(data, "_fields") else tuple(items)
+
+
+def _round_type(stacked: Any) -> Any:
+    if isinstance(stacked, types.BaseTuple):
+        return types.BaseTuple.from_types(list(map(_round_type, stacked)), getattr(stacked, "instance_class", None))
+    return stacked.dtype if stacked.ndim == 1 else stacked.copy(ndim=stacked.ndim - 1)
+
+
+def _round_value(context: Any, builder: Any, kind: Any, value: Any, t: Any) -> Any:
+    if isinstance(kind, types.BaseTuple):
+        items = zip(kind, cgutils.unpack_tuple(builder, value, len(kind)), strict=True)
+        return context.make_tuple(
+            builder, _round_type(kind), [_round_value(context, builder, *item, t) for item in items]
+        )
+    stacked = context.make_array(kind)(context, builder, value)
+    strides = cgutils.unpack_tuple(builder, stacked.strides)
+    start = cgutils.pointer_add(builder, stacked.data, builder.mul(t, strides[0]))
+    if kind.ndim == 1:
+        return arrayobj.load_item(context, builder, kind, start)
+    view = context.make_array(_round_type(kind))(context, builder)
+    shape = cgutils.unpack_tuple(builder, stacked.shape)[1:]
+    # With no owner it has no reference count, for which threads would contend.
+    context.populate_array(view, data=start, shape=shape, strides=strides[1:], itemsize=stacked.itemsize, meminfo=None)
+    return view._getvalue()  # noqa: SLF001
+
+
+@intrinsic
+def _round(_: Any, stacked: Any, t: Any) -> Any:
+    """The data of round t."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _round_value(context, builder, stacked, *values)
+
+    return _round_type(stacked)(stacked, types.intp), generate
+
+
+@lean_kernel
+def _sum_rounds(
+    function: Any, stacked: Any, rates: np.ndarray, point: np.ndarray, points: np.ndarray, out: np.ndarray
+) -> None:
+    """`point` is the function's own copy of x."""
+    for i in range(len(points)):
+        summed = 0.0
+        for t in range(len(rates)):
+            copy_into(point, points[i])
+            summed += rates[t] * function(point, _round(stacked, t))
+        out[i] = summed
+
+
+class _Replay:
+    """The compiled loop for one function and one layout of its data, made from the first round that has them."""
+
+    def __init__(self, function: Any, data: Any, leaves: list[np.ndarray], point: np.ndarray) -> None:
+        self.function = function
+        self.point = point.copy()
+        self.example = _shaped_as(data, (leaf[0] for leaf in leaves))
+        single = FunctionLoss(function, self.example)
+        self.usable = single.runs_compiled(point) and not single.parallel
+        if self.usable:
+            assert single.native is not None
+            self._address = single.native.address
+            stacked_type = numba.typeof(_shaped_as(data, iter(leaves)))
+            self._loop = entry_point(_sum_rounds, single.native.kind, stacked_type, POINT, POINT, POINTS, POINT)
+            start = time.perf_counter()
+            self(leaves, np.ones(1), np.tile(point, (_TIMED_POINTS, 1)))
+            self.cost = (time.perf_counter() - start) / _TIMED_POINTS
+
+    def __call__(self, leaves: list[np.ndarray], rates: np.ndarray, points: np.ndarray) -> np.ndarray:
+        out = np.empty(len(points))
+        self._loop(self._address, _shaped_as(self.example, iter(leaves)), rates, np.empty(points.shape[1]), points, out)
+        return out
+
+
+@lru_cache(maxsize=256)
+def _replays(function: Any, layout: Layout) -> list[_Replay]:
+    """A place for the one replay of this function and layout."""
+    return []
+
+
+class RoundsLoss:
+    trusted = True
+
+    def __init__(self, replay: _Replay, leaves: list[Growing], rates: Growing) -> None:
+        self.replay = replay
+        self.leaves = leaves
+        self.rates = rates
+        self.cost = replay.cost * len(rates.values)
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], data: Any, rate: float, point: np.ndarray) -> "RoundsLoss | None":
+        """One round, with its own copy of the data; or None if it cannot run so. `point` lies in the support."""
+        layout = _layout(data) if is_jitted(function) else None
+        if layout is None:
+            return None
+        leaves = [np.array(leaf, order="C")[None] for leaf in _leaves(data)]
+        known = _replays(function, layout)
+        if not known:
+            known.append(_Replay(function, data, leaves, point))
+        return cls(known[0], list(map(Growing, leaves)), Growing(np.array([rate]))) if known[0].usable else None
+
+    def evaluate_many(self, points: np.ndarray) -> np.ndarray:
+        start = time.perf_counter()
+        values = self.replay([leaf.values for leaf in self.leaves], self.rates.values, points)
+        calls = len(points) * len(self.rates.values)
+        if calls:  # the first measurement was mostly the cost of the call from Python
+            self.replay.cost = min(self.replay.cost, (time.perf_counter() - start) / calls)
+        return values
+
+    def merge(self, rate: float, other: Any, other_rate: float) -> "RoundsLoss | None":
+        if not (isinstance(other, RoundsLoss) and other.replay is self.replay and rate == other_rate == 1):
+            return None
+        leaves = [mine.plus(theirs.values) for mine, theirs in zip(self.leaves, other.leaves, strict=True)]
+        return RoundsLoss(self.replay, leaves, self.rates.plus(other.rates.values))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        replay = self.replay
+        return _rebuilt, (replay.function, replay.example, replay.point, self.leaves, self.rates)
+
+
+def _rebuilt(function: Any, data: Any, point: np.ndarray, leaves: list[Growing], rates: Growing) -> RoundsLoss:
+    first = RoundsLoss.of(function, data, 1.0, point)
+    assert first is not None
+    return RoundsLoss(first.replay, leaves, rates)

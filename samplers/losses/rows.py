@@ -1,0 +1,217 @@
+"""sum_i weight_i loss(X_i . x, y_i): an empirical risk as the samplers hold it, or the rows of many rounds.
+
+Many points at once sit in the lanes, and share each row. For one point at a time, the rows sit there instead.
+"""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samplers.growing import Growing
+from samplers.kernels.blocks import combine, fill_block, in_blocks
+from samplers.kernels.jit import array_function, lean_kernel
+from samplers.kernels.lanes import LANES, convert, full, scratch, store_first, total, view, where
+from samplers.losses.formulas import Formula, loss_slope, loss_value
+from samplers.losses.function import FunctionLoss
+from samplers.losses.pointwise import Loss
+from samplers.losses.quadratic import QuadraticLoss
+
+_Y, _WEIGHT = -2, -1  # a table's columns after the features
+_RUN = 64  # rows that are summed at the lanes' precision, before float64 takes over. A multiple of _TOGETHER
+_TOGETHER = 4  # rows that share each load of the points, and hide each other's latency
+_FLOAT32_ROUNDING = 6e-8
+_ROUNDING_BUDGET = 0.05  # nats, if every row's rounding fell the same way; it is usually a hundred times less
+_FLOAT32_FROM = 16  # rows; with fewer, making the float32 copy costs more than it saves
+_SPARE_ROWS = 64  # that a squared loss gathers beyond twice its columns before they are reduced again
+_MAX_GRAM = 4096  # columns up to which a squared loss may become its Gram matrix, of 128 MB at most
+_PREDICTIONS_A_CALL = 2**20  # made in NumPy at a time: 8 MB
+
+
+@lean_kernel
+def _sum_rows(formula: Any, table: np.ndarray, points: np.ndarray, block: np.ndarray, out: np.ndarray) -> None:
+    """At the precision of `table`, which `block` shares."""
+    dim = len(block)
+    columns = view(block, 0)
+    predictions = scratch(block, _RUN, 1)
+    together = scratch(block, _TOGETHER, 1)
+    for start in range(0, len(points), LANES):
+        fill_block(points, start, block)
+        sums = full(out, 0.0)
+        for first in range(0, len(table), _RUN):
+            end = min(first + _RUN, len(table))
+            for i in range(first, end, _TOGETHER):
+                for k in range(_TOGETHER):
+                    together[k] = 0.0
+                for j in range(dim):
+                    for k in range(_TOGETHER):
+                        together[k] = together[k] + table[np.uint64(min(i + k, end - 1)), j] * columns[j]
+                for k in range(_TOGETHER):
+                    predictions[i - first + k] = together[k]
+            run = full(block, 0.0)
+            for i in range(first, end):
+                row = table[np.uint64(i)]
+                losses = loss_value(formula, predictions[i - first], full(block, row[np.uint64(dim)]))
+                run += row[np.uint64(dim + 1)] * losses
+            sums += convert(run, out)
+        store_first(view(out, start), len(points) - start, sums)
+
+
+class RowBlocks(NamedTuple):
+    """A table in blocks of LANES rows. The padding has no weight."""
+
+    formula: Any
+    X: np.ndarray  # (blocks, d, LANES)
+    y: np.ndarray  # (blocks * LANES,)
+    weights: np.ndarray  # (blocks * LANES,)
+
+
+@lean_kernel
+def _at_point(x: np.ndarray, rows: RowBlocks) -> float:
+    y = view(rows.y, 0)
+    weights = view(rows.weights, 0)
+    sums = full(x, 0.0)
+    for k in range(len(rows.X)):
+        losses = loss_value(rows.formula, combine(rows.X[k], x), y[k])
+        sums += where(weights[k] > 0.0, weights[k] * losses, 0.0)
+    return total(sums)
+
+
+@array_function
+def _gradient(x: np.ndarray, rows: RowBlocks) -> np.ndarray:
+    y = view(rows.y, 0)
+    weights = view(rows.weights, 0)
+    room = np.zeros((len(x), LANES))
+    sums = view(room, 0)
+    for k in range(len(rows.X)):
+        slope = weights[k] * loss_slope(rows.formula, combine(rows.X[k], x), y[k])
+        columns = view(rows.X[k], 0)
+        for j in range(len(x)):
+            sums[j] = sums[j] + slope * columns[j]
+    gradient = np.empty(len(x))
+    for j in range(len(x)):
+        gradient[j] = total(view(room, 0)[j])  # through `room`, which Numba frees after its last use
+    return gradient
+
+
+def _reduced(table: np.ndarray) -> np.ndarray:
+    """The same sum of squares in dim + 1 rows, by a QR factorisation."""
+    factor = np.linalg.qr(table[:, :_WEIGHT] * np.sqrt(table[:, [_WEIGHT]]), mode="r")
+    return np.column_stack([factor, np.ones(len(factor))])
+
+
+class RowLoss:
+    """`table` has a line for each row: its features, its y and its weight, which is above 0.
+
+    `reach` bounds |x|_1 coordinate by coordinate, as a prior's does, and allows float32 where the bound shows it safe.
+    """
+
+    trusted = True
+
+    def __init__(self, loss: Loss, table: Growing, reach: np.ndarray | None) -> None:
+        self.loss = loss
+        self.reach = reach
+        self.table = table
+        rows, columns = table.values.shape
+        self.dim = columns - 2
+        a_row = 1e-9 + 3e-11 * self.dim if isinstance(loss.formula, Formula) else 2e-8  # seconds, in lanes or not
+        rows = columns if self._is_reducible(table.values) else rows
+        self.cost = None if loss.formula is None else rows * a_row
+
+    @classmethod
+    def of(cls, loss: Loss, X: np.ndarray, y: np.ndarray, weight: float, reach: np.ndarray | None) -> "RowLoss":
+        table = np.empty((len(y), X.shape[1] + 2))
+        table[:, :_Y] = X
+        table[:, _Y] = y
+        table[:, _WEIGHT] = weight
+        return cls(loss, Growing(table), reach)
+
+    @property
+    def columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """X, y and the weights."""
+        table = self.table.values
+        return table[:, :_Y], table[:, _Y], table[:, _WEIGHT]
+
+    @property
+    def convex(self) -> bool:
+        return self.loss.function is None
+
+    def evaluate_many(self, points: np.ndarray) -> np.ndarray:
+        if self.loss.formula is None:  # the user's Python function gets many points' predictions at once
+            X, y, weights = self.columns
+            pieces = np.array_split(points, 1 + len(points) * len(y) // _PREDICTIONS_A_CALL)
+            return np.concatenate([(self.loss(piece @ X.T, y) * weights).sum(axis=1) for piece in pieces])
+        table = self.table.values if len(self.table.values) < _FLOAT32_FROM else self._narrowest
+        out = np.empty(len(points))
+        _sum_rows(self.loss.formula, table, points, np.empty((self.dim, LANES), table.dtype), out)
+        return out
+
+    def merge(self, rate: float, other: Any, other_rate: float) -> "RowLoss | None":
+        """Each rate is part of its loss's weights, and so is 1, unless it is 0."""
+        if not (isinstance(other, RowLoss) and rate == other_rate == 1 and self.loss.key == other.loss.key):
+            return None
+        table = self.table.plus(other.table.values)
+        return RowLoss(
+            self.loss, Growing(_reduced(table.values)) if self._is_reducible(table.values) else table, self.reach
+        )
+
+    @cached_property
+    def quadratic(self) -> QuadraticLoss | None:
+        if self.loss.name != "squared" or self.dim > _MAX_GRAM:
+            return None
+        X, y, weights = self.columns
+        weighted = X.T * weights
+        return QuadraticLoss.unchecked(2 * weighted @ X, 2 * weighted @ y, float(weights @ y**2))
+
+    @cached_property
+    def function(self) -> FunctionLoss:
+        """The same loss of one point, in float64, with its gradient."""
+        X, y, weights = self._shortest[:, :_Y], self._shortest[:, _Y], self._shortest[:, _WEIGHT]
+        if self.loss.formula is None:
+            return FunctionLoss(self._python_value, None, self._python_gradient)
+        padded = np.append(weights, np.zeros(-len(y) % LANES))
+        rows = RowBlocks(self.loss.formula, in_blocks(X), in_blocks(y[:, None]).ravel(), padded)
+        return FunctionLoss(_at_point, rows, _gradient, trusted=True)
+
+    def expansion(self, means: np.ndarray, offsets: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and the Hessian, averaged over a law under which row i predicts means[i] + offsets[i, k].
+
+        Offset k has the probability chances[k], and their mean is 0. A row's curvature is the regression of its slope
+        on its prediction, which a loss with a corner has too.
+        """
+        X, y, weights = self.columns
+        slopes = self.loss.derivative(means[:, None] + offsets, y[:, None])
+        curvatures = (slopes * offsets) @ chances / np.maximum(offsets**2 @ chances, 1e-300)
+        return (weights * (slopes @ chances)) @ X, (X.T * (weights * curvatures)) @ X
+
+    @cached_property
+    def _narrowest(self) -> np.ndarray:
+        """The table in float32, if that cannot put the loss off by more than the budget."""
+        table = self._shortest
+        if self.reach is None or self.loss.function is not None or self.loss.name == "squared":
+            return table
+        X, y, weights = self.columns
+        sizes = (np.abs(X) * self.reach).max(axis=1) + np.abs(y)
+        steepest = max(self.loss.parameter or 1.0, 1.0)
+        in_range = max(np.abs(table).max(), self.reach.max(), 1 / weights.min(), 1 / self.reach.min()) < 1e12
+        error = _FLOAT32_ROUNDING * steepest * (weights * sizes).sum()
+        return table.astype(np.float32) if in_range and error < _ROUNDING_BUDGET else table
+
+    def _is_reducible(self, table: np.ndarray) -> bool:
+        return self.loss.name == "squared" and len(table) > 2 * self.dim + _SPARE_ROWS
+
+    @cached_property
+    def _shortest(self) -> np.ndarray:
+        """A squared loss is evaluated by residuals too: its Gram matrix would lose them to a large y."""
+        table = self.table.values
+        return _reduced(table) if self._is_reducible(table) else table
+
+    def _python_value(self, x: np.ndarray) -> float:
+        return float(self.evaluate_many(x[None])[0])
+
+    def _python_gradient(self, x: np.ndarray) -> np.ndarray:
+        X, y, weights = self.columns
+        return (weights * self.loss.derivative(X @ x, y)) @ X
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RowLoss, (self.loss, self.table, self.reach)
