@@ -6,16 +6,21 @@ from typing import Any
 import numpy as np
 
 from ewa.paper.dictionaries import as_dictionary
-from ewa.paper.within_task import Runs, WithinTask, loss_key, project
+from ewa.paper.twin import BallTwin
+from ewa.paper.within_task import Runs, Tasks, WithinTask, project
 from samplers import WeightedL1Ball
 from samplers.toolkit import MAX_PARTICLES, OnlineLinear, as_count, as_loss, as_positive
+
+_LINK_ROW = 1e-9  # seconds to reweight one link
+_MOVING = 50  # what moves add to that for each unit of zeta, as measured on tasks of 100 rows
 
 
 class BallEWA(WithinTask):
     """mu_1 is uniform on {sum_j j |beta_j| <= radius}. Predict the mean of h(z) under mu_i, then multiply mu_i by
     exp(-zeta loss(h(z), y)). `radius` is the paper's C2 + 1.
 
-    mu_i is carried by `particles` links, which are resampled and moved whenever their weights collapse.
+    mu_i is carried by `particles` links, which are resampled and moved whenever their weights collapse. Under the
+    squared loss, `EWALL` weighs its indices by a smooth approximation instead, whose error docs/methods.md gives.
 
     >>> from ewa import Chebyshev
     >>> learner = BallEWA(Chebyshev(2), radius=1.0, zeta=30.0)
@@ -36,8 +41,16 @@ class BallEWA(WithinTask):
         self.particles = as_count("particles", particles, 32, MAX_PARTICLES)
         self.mirrors = self.dictionary.symmetric
         self._prior = WeightedL1Ball(np.arange(1, self.dictionary.size + 1), self.radius)
+        self._twin = BallTwin(self.dictionary, self.radius, self.zeta) if self.loss.name == "squared" else None
+
+    def task_losses(self, thetas: np.ndarray, tasks: Tasks, mix: bool) -> np.ndarray:
+        if self._twin is not None:
+            return self._twin.task_losses(thetas, tasks, mix)
+        return super().task_losses(thetas, tasks, mix)
 
     def runs(self, thetas: np.ndarray, seed: int, *, rough: bool = False, mix: bool = False) -> Runs:
+        if rough and self._twin is not None:
+            return self._twin.runs(thetas, seed)
         # A random cloud is not its own mirror image, so theta and -theta must share one sign.
         if self.mirrors and not thetas[:, 0].min() > 0:
             thetas = thetas * np.sign(thetas[np.arange(len(thetas)), (thetas != 0).argmax(axis=1)])[:, None]
@@ -45,12 +58,20 @@ class BallEWA(WithinTask):
         return _CloudRuns(self, thetas, [first] * len(thetas))
 
     def row_cost(self, mix: bool) -> float | None:
+        if self._twin is not None:
+            return self._twin.row_cost(mix)
         if self.loss.formula is None or self.dictionary.basis is None:
             return None
-        return 1e-9 * self.particles * (1 + min(self.zeta, 30))  # the larger zeta, the more often the links move
+        return self.row_seconds(mix)
+
+    def row_seconds(self, mix: bool) -> float:
+        if self._twin is not None:
+            return self._twin.row_seconds(mix)
+        # The larger zeta, the more often the links move. In Python each row also goes through the tempering loop.
+        return _LINK_ROW * self.particles * (1 + _MOVING * min(self.zeta, 10)) * (1 if self.loss.formula else 10)
 
     def key(self) -> tuple[Any, ...]:
-        return BallEWA, self.dictionary.key(), loss_key(self.loss), self.radius, self.zeta, self.particles
+        return BallEWA, self.dictionary.key(), self.loss.key, self.radius, self.zeta, self.particles
 
 
 class _CloudRuns(Runs):

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ewa.paper import states
+from ewa.paper.long_runs import long_update
 from ewa.paper.own import as_learner
 from ewa.paper.task_loss import TaskLoss
 from ewa.paper.within_task import TASK, Runs, Tasks, WithinTask
@@ -166,6 +167,8 @@ class EWALL:
         if sum(len(loss.tasks.table) for loss in losses) != state["tasks_seen"]:
             raise ValueError("some of the tasks are missing")
         energy = Energy(*(Term(loss, 1.0, loss.symmetric) for loss in losses))
+        if state.get("stale_energy"):
+            particles = particles | {"energy": energy.evaluate_many(particles["points"])}
         model._belief = _Belief(Population.from_state(prior, energy, particles, state["tasks_seen"]), state["rounding"])
         model._seed = int(state["seed"])
         return model
@@ -179,7 +182,10 @@ class EWALL:
     def _update(self, learner: WithinTask, eta: float, seed: int, X: np.ndarray, y: np.ndarray) -> None:
         """Step 3."""
         loss, rounding = self._task_loss(learner, eta, seed, X, y)
-        self._belief = _Belief(self._belief.pi.updated(Term(loss, 1.0, loss.symmetric), self._effort), rounding)
+        pi = self._belief.pi
+        seconds = learner.row_seconds(loss.mix) * len(y) * len(pi.particles.points)
+        with long_update(seconds, pi.rounds, self._effort) as effort:
+            self._belief = _Belief(pi.updated(Term(loss, 1.0, loss.symmetric), effort), rounding)
 
     def _task_loss(
         self, learner: WithinTask, eta: float, seed: int, X: np.ndarray, y: np.ndarray

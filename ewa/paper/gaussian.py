@@ -10,7 +10,7 @@ from ewa.kernels.chebyshev import FLOAT32_ROUNDING, RUN
 from ewa.paper.mix_loss import mix_losses
 from ewa.paper.recursive import Recursive
 from ewa.paper.rules import KalmanRule, LaplaceRule
-from ewa.paper.within_task import Rounding, Tasks, loss_key
+from ewa.paper.within_task import Rounding, Tasks
 from samplers.toolkit import as_positive, as_positive_array
 
 _FLOAT32_RANGE = 1e12  # variances and ridges within it can be multiplied three at a time
@@ -69,4 +69,4 @@ class GaussianEWA(Recursive):
         return Rounding(shift, FLOAT32_ROUNDING * summed)
 
     def key(self) -> tuple[Any, ...]:
-        return GaussianEWA, self.dictionary.key(), loss_key(self.loss), self.scale.tobytes(), self.zeta
+        return GaussianEWA, self.dictionary.key(), self.loss.key, self.scale.tobytes(), self.zeta

@@ -6,7 +6,6 @@ import numpy as np
 
 from ewa.paper.recursive import Recursive
 from ewa.paper.rules import GradientRule
-from ewa.paper.within_task import loss_key
 from samplers.toolkit import Formula, as_positive
 
 _UNUSED = Formula(0, 0.0)  # where Python computes the slopes of the user's own loss
@@ -30,4 +29,4 @@ class OnlineGradient(Recursive):
         self.first_state = np.zeros(self.dictionary.size)
 
     def key(self) -> tuple[Any, ...]:
-        return OnlineGradient, self.dictionary.key(), loss_key(self.loss), self.radius, self.step
+        return OnlineGradient, self.dictionary.key(), self.loss.key, self.radius, self.step

@@ -28,12 +28,14 @@ from samplers.toolkit import (
 )
 
 
-def _system(basis: Any, theta: np.ndarray, X: np.ndarray, y: np.ndarray, gram: LaneArray, vector: LaneArray) -> None:
+def fill_system(
+    basis: Any, theta: np.ndarray, X: np.ndarray, y: np.ndarray, gram: LaneArray, vector: LaneArray
+) -> None:
     """Write b and the lower triangle of G."""
-    raise TypeError("_system runs in kernels only")
+    raise TypeError("fill_system runs in kernels only")
 
 
-@specialise(_system)
+@specialise(fill_system)
 def _system_for(basis: Any, theta: Any, X: Any, y: Any, gram: Any, vector: Any) -> Any:
     def by_moments(basis: Any, theta: Any, X: Any, y: Any, gram: Any, vector: Any) -> None:
         chebyshev_system(basis.size, theta, X, y, None, gram, vector)
@@ -69,7 +71,7 @@ def _fit(
     """What `eliminate` returns for one task, computed at the precision of `like`."""
     gram = scratch(like, basis.size, basis.size)
     vector = scratch(like, basis.size, 1)
-    _system(basis, theta, X, y, gram, vector)
+    fill_system(basis, theta, X, y, gram, vector)
     # y was shifted, which is exact if the constant's prior mean is shifted too.
     vector[0] = vector[0] - ridge[0] * shift
     return eliminate(basis.size, ridge, gram, vector)

@@ -1,4 +1,4 @@
-"""The recursions of `GaussianEWA` and `OnlineGradient`, with one index theta in each lane.
+"""The recursions of the within-task learners, with one index theta in each lane.
 
 A rule's state is a stack of vectors: the coefficients, then for a Gaussian the rows of their covariance.
 """
@@ -30,6 +30,7 @@ from samplers.toolkit import (
 )
 
 _NEWTON_STEPS = 12  # far from the mode each gains about 1 in log odds, and near it they converge quadratically
+OTHER_PARTS = (0,) * 5  # a state has room for S times S vectors, and S more for each of these
 
 
 class KalmanRule(NamedTuple):
@@ -56,7 +57,7 @@ class GradientRule(NamedTuple):
 
 
 @inline
-def _spread(size: Any, state: LaneArray, phi: LaneArray, gain: LaneArray) -> Lanes:
+def spread(size: Any, state: LaneArray, phi: LaneArray, gain: LaneArray) -> Lanes:
     """gain = P phi, from the lower triangle of P. Returns phi'P phi."""
     S = len(size)
     variance = full(phi, 0.0)
@@ -71,7 +72,7 @@ def _spread(size: Any, state: LaneArray, phi: LaneArray, gain: LaneArray) -> Lan
 
 
 @inline
-def _condition(size: Any, state: LaneArray, gain: LaneArray, push: Lanes, shrink: Lanes) -> None:
+def condition(size: Any, state: LaneArray, gain: LaneArray, push: Lanes, shrink: Lanes) -> None:
     S = len(size)
     for j in range(S):
         state[j] = state[j] + push * gain[j]
@@ -102,34 +103,34 @@ def _project(size: Any, state: LaneArray, radius: float) -> None:
 
 
 @dispatched
-def _update(rule: Any, size: Any, state: LaneArray, phi: LaneArray, prediction: Lanes, y: Lanes, block: int) -> Lanes:
+def update(rule: Any, size: Any, state: LaneArray, phi: LaneArray, prediction: Lanes, y: Lanes, block: int) -> Lanes:
     """Learn one row. The Kalman rule returns the variance of y in units of the noise."""
 
 
-@implements(_update, KalmanRule)
+@implements(update, KalmanRule)
 def _kalman(rule: Any, size: Any, state: LaneArray, phi: LaneArray, prediction: Lanes, y: Lanes, block: int) -> Lanes:
     gain = scratch(phi, size, 1)
-    variance = _spread(size, state, phi, gain) + 0.5 / rule.zeta
+    variance = spread(size, state, phi, gain) + 0.5 / rule.zeta
     precision = 1.0 / variance
-    _condition(size, state, gain, (y - prediction) * precision, precision)
+    condition(size, state, gain, (y - prediction) * precision, precision)
     return variance * (2.0 * rule.zeta)
 
 
-@implements(_update, LaplaceRule)
+@implements(update, LaplaceRule)
 def _laplace(rule: Any, size: Any, state: LaneArray, phi: LaneArray, prediction: Lanes, y: Lanes, block: int) -> Lanes:
     gain = scratch(phi, size, 1)
-    variance = _spread(size, state, phi, gain)
+    variance = spread(size, state, phi, gain)
     pull = rule.zeta * variance
     margin = full(phi, 0.0)
     for _ in range(_NEWTON_STEPS):  # from 0, where the curvature changes sign, Newton's method is monotone
         miss = sigmoid(-margin)
         margin -= (margin - y * prediction - pull * miss) / (1.0 + pull * miss * (1.0 - miss))
     curvature = rule.zeta * sigmoid(margin) * sigmoid(-margin)
-    _condition(size, state, gain, (y * margin - prediction) / variance, curvature / (1.0 + curvature * variance))
+    condition(size, state, gain, (y * margin - prediction) / variance, curvature / (1.0 + curvature * variance))
     return variance
 
 
-@implements(_update, GradientRule)
+@implements(update, GradientRule)
 def _gradient(rule: Any, size: Any, state: LaneArray, phi: LaneArray, prediction: Lanes, y: Lanes, block: int) -> Lanes:
     slope = convert(view(rule.slopes, 0)[block], phi) if len(rule.slopes) else loss_slope(rule.formula, prediction, y)
     for j in range(len(size)):
@@ -146,7 +147,7 @@ def _row(rule: Any, basis: Any, theta: np.ndarray, x: np.ndarray, y: float, at: 
     fill_basis(basis, combine(theta, x), at[0], at[1], phi)
     for j in range(len(basis.size)):
         prediction += state[j] * phi[j]
-    return prediction, _update(rule, basis.size, state, phi, prediction, full(theta, y), at[0])
+    return prediction, update(rule, basis.size, state, phi, prediction, full(theta, y), at[0])
 
 
 @lean_kernel
@@ -155,9 +156,9 @@ def run_rows(
 ) -> None:
     """Carry states (blocks, k, LANES) through rows, and write the predictions (rows, blocks * LANES).
 
-    An `out` with twice the rows also receives what `_update` returns.
+    An `out` with twice the rows also receives what `update` returns.
     """
-    state = scratch(thetas, basis.size + (0,), basis.size)
+    state = scratch(thetas, basis.size + OTHER_PARTS, basis.size)
     for block in range(len(thetas)):
         for k in range(states.shape[1]):
             state[k] = view(states[block], 0)[k]
@@ -174,7 +175,7 @@ def prequential_losses(
     rule: Any, basis: Any, thetas: np.ndarray, tasks: Any, start: np.ndarray, out: np.ndarray
 ) -> None:
     """out = sum over tasks of weight * (the sum of the rows' losses), in float64. `start` is a task's first state."""
-    state = scratch(thetas, basis.size + (0,), basis.size)
+    state = scratch(thetas, basis.size + OTHER_PARTS, basis.size)
     for block in range(len(thetas)):
         energy = full(out, 0.0)
         first = 0

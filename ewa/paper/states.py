@@ -34,7 +34,7 @@ def learner_state(learner: Any, parts: OwnParts) -> State:
         state["dictionary"] = parts.refer("dictionary", learner.dictionary.source)
     else:
         state["dictionary"] = {"kind": _kind(learner.dictionary, _DICTIONARIES), "size": learner.dictionary.size}
-    if learner.loss.formula is None:
+    if learner.loss.function is not None:
         state["loss"] = parts.refer("loss", learner.loss.function)
     else:
         state["loss"] = {"name": learner.loss.name, "parameter": learner.loss.parameter}

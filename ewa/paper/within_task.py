@@ -14,6 +14,7 @@ TASK = np.dtype(
     [("rows", np.int64), ("seed", np.int64), ("weight", np.float64), ("shift", np.float64), ("squares", np.float64)],
     align=True,
 )
+_PYTHON_ROW = 2e-5  # seconds: a few calls of NumPy
 
 
 class Tasks(NamedTuple):
@@ -90,6 +91,10 @@ class WithinTask:
         """Rough seconds for one index and row, if threads may share the work."""
         return None
 
+    def row_seconds(self, mix: bool) -> float:
+        """The same, also where the row is learned in Python."""
+        return self.row_cost(mix) or _PYTHON_ROW
+
     def rounding(self, y: np.ndarray, mix: bool) -> Rounding:
         return Rounding(0.0, np.inf)
 
@@ -117,7 +122,3 @@ class LinkState:
         self._loss.check_labels(y)
         self._runs, predictions = self._runs.after(z[:, None], y)
         return predictions[:, 0].copy()
-
-
-def loss_key(loss: Loss) -> Any:
-    return loss.formula or id(loss.function)

@@ -120,6 +120,7 @@ def _particles(old: Saved) -> Saved:
 
 def ewall_state(old: Saved) -> Saved:
     seed, rounding, tasks_seen = old["counts"]
+    past = [_run_of_tasks(*run) for run in old["tasks"]]
     return {
         "prior": old["prior"],
         "within_task": _learner(old["within_task"]),
@@ -128,8 +129,14 @@ def ewall_state(old: Saved) -> Saved:
         "rounding": rounding,
         "tasks_seen": tasks_seen,
         "particles": _particles(old["smc"]),
-        "past": [_run_of_tasks(*run) for run in old["tasks"]],
+        "past": past,
+        "stale_energy": any(_has_twin(run["within_task"]) for run in past),
     }
+
+
+def _has_twin(learner: Saved) -> bool:
+    """Format 1 holds the energies that BallEWA's particles gave, where its smooth twin gives them now."""
+    return learner.get("kind") == "BallEWA" and learner["loss"].get("name") == "squared"
 
 
 def _run_of_tasks(learner: Saved, X: np.ndarray, y: np.ndarray, table: np.ndarray) -> Saved:
