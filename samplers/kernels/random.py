@@ -8,8 +8,8 @@ import math
 import numpy as np
 
 from samplers.kernels.jit import inline, lean_kernel
-from samplers.kernels.lanes import LANES, LaneArray, Lanes, reinterpret, store_first, view
-from samplers.kernels.maths import log, sin_cos_pi
+from samplers.kernels.lanes import LANES, LaneArray, Lanes, any_lane, full, reinterpret, store_first, view, where
+from samplers.kernels.maths import log, maximum, sin_cos_pi
 
 _ONE = 0x3FF0000000000000  # the bits of 1.0
 _U = np.uint64
@@ -82,6 +82,22 @@ def fill_normal(stream: np.ndarray, out: np.ndarray) -> None:
         store_first(view(out, start + LANES), out.size - start - LANES, radius * cosine)
 
 
+@lean_kernel
+def fill_gamma(stream: np.ndarray, shape: float, out: np.ndarray) -> None:
+    """Gamma(shape, 1) for shape >= 1 (Marsaglia and Tsang 2000)."""
+    state = view(stream, 0)
+    d = shape - 1.0 / 3.0
+    for start in range(0, len(out), LANES):
+        found = full(out, 0.0)
+        while any_lane(found <= 0.0):
+            x = math.sqrt(-2.0 * log(uniforms(state))) * sin_cos_pi(2.0 * uniforms(state) - 1.0)[1]
+            root = maximum(1.0 + x * (1.0 / math.sqrt(9.0 * d)), 1e-100)  # at 0 or below, it is then refused
+            v = root * root * root
+            trial = where(log(uniforms(state)) < 0.5 * x * x + d * (1.0 - v + log(v)), d * v, 0.0)
+            found = where(found > 0.0, found, trial)
+        store_first(view(out, start), len(out) - start, found)
+
+
 def normals(stream: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """A new array of standard normals."""
     out = np.empty(shape)
@@ -103,16 +119,3 @@ def below(stream: np.ndarray, count: int) -> int:
 @inline
 def normal(stream: np.ndarray) -> float:
     return math.sqrt(-2.0 * math.log(uniform(stream))) * math.cos(2.0 * math.pi * uniform(stream))
-
-
-@inline
-def gamma(stream: np.ndarray, shape: float) -> float:
-    """Gamma(shape, 1) for shape >= 1 (Marsaglia and Tsang 2000)."""
-    d = shape - 1.0 / 3.0
-    while True:
-        x = normal(stream)
-        v = (1.0 + x / math.sqrt(9.0 * d)) ** 3
-        if v > 0.0:
-            u = uniform(stream)
-            if u < 1.0 - 0.0331 * x**4 or math.log(u) < 0.5 * x * x + d * (1.0 - v + math.log(v)):
-                return d * v

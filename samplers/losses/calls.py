@@ -74,7 +74,15 @@ def _compiled_energies(function: Any, context: Any, points: Any, out: Any) -> An
                 copy_into(context.point, points[i])
                 raise BadValue
 
-    return body
+    def all_at_once(function: Any, context: Any, points: Any, out: Any) -> None:
+        function(points, context.data, out)
+        for i in range(len(points)):
+            out[i] = out[i] if out[i] == math.inf else context.rate * out[i]
+            if not out[i] > -math.inf:
+                copy_into(context.point, points[i])
+                raise BadValue
+
+    return all_at_once if function.signature.args[0] == POINTS else body
 
 
 def energy_gradient(function: Any, context: Any, point: np.ndarray, out: np.ndarray) -> None:

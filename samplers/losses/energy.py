@@ -57,7 +57,7 @@ def make_term(
         if isinstance(loss, EmpiricalRisk):
             # Rows merge once the rate is in their weights. One that float64 could lose there stays outside.
             inside = rate if 1 / _EXTREME_RATE < rate < _EXTREME_RATE else 1.0
-            loss, rate = loss.times(inside, prior.reach), rate / inside
+            loss, rate = loss.times(inside, prior.usual_reach), rate / inside
     elif callable(loss):
         loss = FunctionLoss(loss, data, gradient)
     else:

@@ -28,5 +28,5 @@ class EmpiricalRisk:
         return float(self.loss(self.X @ as_array("x", x, (self.dim,)), self.y).mean())
 
     def times(self, rate: float, reach: np.ndarray | None = None) -> RowLoss:
-        """rate * this risk, as the samplers hold it. `reach` is the prior's."""
+        """rate * this risk, as the samplers hold it. `reach` is the prior's `usual_reach`."""
         return RowLoss.of(self.loss, self.X, self.y, rate / len(self.y), reach)

@@ -57,6 +57,18 @@ def _sum_rows(formula: Any, table: np.ndarray, points: np.ndarray, block: np.nda
         store_first(view(out, start), len(points) - start, sums)
 
 
+class RowBatch(NamedTuple):
+    formula: Any
+    table: np.ndarray
+    block: np.ndarray  # working room
+
+
+@lean_kernel
+def at_points(points: np.ndarray, rows: RowBatch, out: np.ndarray) -> None:
+    """At the precision of the table, which the block shares."""
+    _sum_rows(rows.formula, rows.table, points, rows.block, out)
+
+
 class RowBlocks(NamedTuple):
     """A table in blocks of LANES rows. The padding has no weight."""
 
@@ -103,7 +115,7 @@ def _reduced(table: np.ndarray) -> np.ndarray:
 class RowLoss:
     """`table` has a line for each row: its features, its y and its weight, which is above 0.
 
-    `reach` bounds |x|_1 coordinate by coordinate, as a prior's does, and allows float32 where the bound shows it safe.
+    `reach` is the prior's `usual_reach`, and allows float32 where the bound shows it safe.
     """
 
     trusted = True
@@ -145,6 +157,11 @@ class RowLoss:
         out = np.empty(len(points))
         _sum_rows(self.loss.formula, table, points, np.empty((self.dim, LANES), table.dtype), out)
         return out
+
+    def batch(self) -> RowBatch:
+        """The data of `at_points`, for one thread."""
+        table = self.table.values if len(self.table.values) < _FLOAT32_FROM else self._narrowest
+        return RowBatch(self.loss.formula, table, np.empty((self.dim, LANES), table.dtype))
 
     def merge(self, rate: float, other: Any, other_rate: float) -> "RowLoss | None":
         """Each rate is part of its loss's weights, and so is 1, unless it is 0."""

@@ -13,6 +13,8 @@ from samplers.kernels.random import new_stream
 from samplers.kernels.threads import stopping
 from samplers.losses.calls import (
     NO_FUNCTION,
+    POINT,
+    POINTS,
     BadValue,
     Context,
     bad_loss,
@@ -23,6 +25,7 @@ from samplers.losses.calls import (
     type_of,
 )
 from samplers.losses.energy import Energy, Term, as_function
+from samplers.losses.rows import RowLoss, at_points
 from samplers.mcmc.chains import Chains, Report
 from samplers.mcmc.starts import Start
 from samplers.moves.base import DONE, GRADIENT, Chain, Move, Trace, room_like
@@ -58,7 +61,10 @@ class DrivenChains(Chains):
         self.start = start
         self.shape = start.shape
         self.stream = new_stream(rng)
-        self.function = as_function(term.loss)
+        only_jumps = isinstance(move, Metropolis) and start.jumps is not None and start.jumps.suffice
+        has_kernel = isinstance(term.loss, RowLoss) and term.loss.loss.formula is not None
+        self.in_lanes = has_kernel and (only_jumps or move.walkers_a_chain > 1)  # the points asked then fill them
+        self.function = None if self.in_lanes else as_function(term.loss)
         self.window, self.thin, self.max_thin = move.schedule(start.fitted)
         if not start.fitted:  # the chains must first find the target, and then fit it
             self.min_windows = 4
@@ -69,10 +75,11 @@ class DrivenChains(Chains):
         for first in self._first:
             stream = new_stream(rng)
             walker = move.walkers(self.shape, start.points[first], start.energy[first], stream)
-            state = move.new_state(start.fitted, batched=self.function is None)
+            state = move.new_state(start.fitted, batched=self.function is None and not self.in_lanes)
             asked = room_like(walker, move.most_asked)
             self.states.append(Chain(walker, asked, np.zeros(self.prior.dim), stream, state))
-        if start.jumps is not None and start.jumps.suffice and start.on_target and isinstance(move, Metropolis):
+        if only_jumps and start.on_target:
+            assert isinstance(move, Metropolis) and start.jumps is not None
             for chain in self.states:
                 move.set_cycle(chain.state, start.jumps.acceptance)
             self.thin = start.jumps.thin
@@ -82,9 +89,10 @@ class DrivenChains(Chains):
         target = self.move.target(self.shape)
         steps = -(-len(values) // self.walkers)
         trace = Trace(values, energy, steps, self.thin, self.adapting, np.zeros(1, np.int64), np.zeros(1, np.int64))
-        context = Context(self.term.rate, self.function and self.function.data, np.full(self.prior.dim, np.nan))
+        data = self.term.loss.batch() if self.in_lanes else self.function and self.function.data
+        context = Context(self.term.rate, data, np.full(self.prior.dim, np.nan))
         if self._loop is None:
-            self._loop = self._make_loop(target, state, trace)
+            self._loop = self._make_loop(context, target, state, trace)
         calls = 1
         done = 0
         try:
@@ -100,17 +108,21 @@ class DrivenChains(Chains):
         except BadValue:
             raise bad_loss(state.asked.points[0] if self.move.most_asked == 1 else context.point) from None
 
-    def _make_loop(self, target: Any, chain: Chain, trace: Trace) -> Callable[..., None]:
+    def _make_loop(self, context: Context, target: Any, chain: Chain, trace: Trace) -> Callable[..., None]:
         function, transition = self.function, self.move.transition
-        if function is not None and function.runs_compiled(chain.walker.points[0]):
-            gradient = function.native_gradient if self.move.needs_gradient else NO_FUNCTION
-            if gradient is not None:
-                state_types = [type_of(part) for part in (target, chain, trace)]
-                natives: list[Any] = [compiled(transition, *state_types), function.native, gradient]
-                kinds = [native.kind for native in natives]
-                loop = entry_point(_drive, *kinds, function.context_type, *state_types, numba.int64)
-                return partial(loop, *(native.address for native in natives))
-        return partial(_drive.py_func, transition, Energy(self.term).evaluate_many, self._gradient)
+        loss, gradient = None, NO_FUNCTION
+        if self.in_lanes:
+            loss = compiled(at_points, POINTS, type_of(context.data), POINT)
+        elif function is not None and function.runs_compiled(chain.walker.points[0]):
+            loss = function.native
+        if self.move.needs_gradient and loss is not None and function is not None:
+            gradient = function.native_gradient  # type: ignore[assignment]
+        if loss is None or gradient is None:
+            return partial(_drive.py_func, transition, Energy(self.term).evaluate_many, self._gradient)
+        state_types = [type_of(part) for part in (target, chain, trace)]
+        natives: list[Any] = [compiled(transition, *state_types), loss, gradient]
+        loop = entry_point(_drive, *(native.kind for native in natives), type_of(context), *state_types, numba.int64)
+        return partial(loop, *(native.address for native in natives))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_loop": None}  # its addresses mean nothing in another process

@@ -7,7 +7,6 @@ import numpy as np
 from samplers.checks import as_choice
 from samplers.kernels.random import new_stream
 from samplers.losses.energy import Energy, Term, as_function, as_quadratic
-from samplers.losses.function import FunctionLoss
 from samplers.mcmc import ensembles
 from samplers.mcmc.chains import Chains
 from samplers.mcmc.driven import DrivenChains
@@ -38,9 +37,8 @@ def make_chains(
             return ExactChains(prior, term._replace(loss=quadratic), chains, rng)
         if prior.uniform and quadratic.is_convex():
             return TruncatedChains(prior, term._replace(loss=quadratic), chains, given and given.points, rng)
-    function = as_function(term.loss)
     if method in MOVES:
-        move_named(method, prior).check(function)
+        move_named(method, prior).check(as_function(term.loss))
     if method == "emcee":
         check_connected(method, prior)
         if prior.dim > ensembles.MAX_DIM:
@@ -50,7 +48,7 @@ def make_chains(
         by_surrogate = _try_surrogate(prior, term, start, chains, rng, threads)
         if by_surrogate is not None:
             return by_surrogate
-    move = move_named(method if method in MOVES else _best_move(prior, function, start), prior)
+    move = move_named(method if method in MOVES else _best_move(prior, term, start), prior)
     move.refit(Energy(term), start.points, start.energy, start.shape)
     driven = DrivenChains(move, term, start, chains, rng)
     if method != "emcee":
@@ -72,16 +70,15 @@ def _try_surrogate(
         shape = fit_shape(prior, start.points, weights, len(weights), False, shape, new_stream(rng))
     move = Surrogate(prior)
     move.refit(Energy(term), start.points, start.energy, shape)
-    function = as_function(term.loss)
-    has_gradient = function is not None and function.gradient is not None
-    if not move.is_close or (has_gradient and move.first_step() < _SHORT_RUN):
+    if not move.is_close or (move.first_step() < _SHORT_RUN and getattr(as_function(term.loss), "gradient", None)):
         return None
     return DrivenChains(move, term, start._replace(shape=shape), chains, rng)
 
 
-def _best_move(prior: Prior, function: FunctionLoss | None, start: Start) -> str:
+def _best_move(prior: Prior, term: Term, start: Start) -> str:
     if not prior.connected or (start.jumps is not None and start.jumps.suffice):
         return "metropolis"
+    function = as_function(term.loss)
     if function is None:  # such a loss is only fast on many points at once, which Metropolis alone asks for
         return "metropolis" if prior.dim <= MAX_DENSE else "slice"
     if function.gradient is not None and (prior.dim > _HMC_DIM or not start.bell_shaped):

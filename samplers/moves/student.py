@@ -14,7 +14,7 @@ import numpy as np
 
 from samplers.kernels.jit import implements
 from samplers.kernels.linalg import add_scaled, dot
-from samplers.kernels.random import fill_normal, gamma
+from samplers.kernels.random import fill_gamma, fill_normal
 from samplers.moves.base import Schedule, Walkers
 from samplers.moves.metropolis import JUMP, OUTSIDE, Cycle, Metropolis, propose
 from samplers.moves.shape import Shape, colour
@@ -35,14 +35,13 @@ def _propose(
     tries = len(slots) // len(walkers.points)
     kept = math.sqrt(1.0 - step * step)
     fill_normal(stream, asked.white[: len(slots)])
+    gammas = asked.energy[: len(slots)]  # the energies come later
+    fill_gamma(stream, 0.5 * (shape.dof if step == JUMP else shape.dof + dim), gammas)
     count = 0
     for k in range(len(slots)):
         old = walkers.white[k // tries]
         noise = asked.white[k]
-        if step == JUMP:
-            scale = 0.5 * shape.dof / gamma(stream, 0.5 * shape.dof)
-        else:
-            scale = 0.5 * (shape.dof + dot(old, old)) / gamma(stream, 0.5 * (shape.dof + dim))
+        scale = 0.5 * (shape.dof if step == JUMP else shape.dof + dot(old, old)) / gammas[k]
         length = step * math.sqrt(scale)
         white = asked.white[count]
         for j in range(dim):
@@ -54,7 +53,7 @@ def _propose(
         if log_prior == -math.inf or dot(position, shape.axis) < 0.0:
             slots[k] = OUTSIDE
         else:
-            asked.log_base[count] = log_prior + 0.5 * (shape.dof + dim) * math.log1p(dot(white, white) / shape.dof)
+            asked.log_base[count] = log_prior + 0.5 * (shape.dof + dim) * math.log(1.0 + dot(white, white) / shape.dof)
             slots[k] = count
             count += 1
     return count

@@ -33,6 +33,7 @@ from samplers.priors.base import Prior, place
 _LONGEST_RUN = 3  # sweeps, after which a walker has mostly forgotten its start, even on the wall
 _SHORTEST_SHARE = 0.3  # a run's length is random down to this share, since a short one frees a walker in the tails
 _ACCEPTANCE = 0.5  # what the length is tuned to: a rejection wastes the whole run as well as the evaluation
+_NEARLY_EXACT = 0.25  # a variance of the error in nats, at which three quarters of the full runs are accepted
 _WINDOW_STEPS = 16  # of each walker between two refits
 _GAIN = 0.3  # of the log length for one step of a chain's walkers
 
@@ -121,6 +122,11 @@ class Surrogate(Move):
     @property
     def is_close(self) -> bool:
         return self.approximation is not None and self.approximation.is_close
+
+    @property
+    def is_nearly_exact(self) -> bool:
+        """Then even the Student-t's heavier tails are no reason to prefer jumps."""
+        return self.approximation is not None and self.approximation.residual_variance < _NEARLY_EXACT
 
     def check(self, function: FunctionLoss | None) -> None:
         if not self.prior.sweepable:

@@ -9,6 +9,7 @@ follows the prior exactly whatever the shell's thickness.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -116,6 +117,11 @@ class Prior:
     def symmetric(self) -> bool:
         """Whether x and -x are equally likely."""
         return not self.centre.any()
+
+    @cached_property
+    def usual_reach(self) -> np.ndarray:
+        """sum_j |x_j|/usual_reach_j is at most 1: always if the prior is bounded, and otherwise as a rule."""
+        return self.dim * (np.abs(self.centre) + 2 * self.spread) if self.reach is None else self.reach
 
     @property
     def sweepable(self) -> bool:

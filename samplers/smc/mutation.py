@@ -8,8 +8,9 @@ import numpy as np
 from samplers.kernels.blocks import in_blocks, out_of_blocks
 from samplers.kernels.jit import lean_kernel
 from samplers.kernels.lanes import LANES
+from samplers.losses.energy import Energy
 from samplers.losses.quadratic import QuadraticLoss
-from samplers.moves.approximation import Approximation, can_approximate
+from samplers.moves.approximation import Approximation, can_approximate, has_expansion
 from samplers.moves.base import Move, Walkers, room_like
 from samplers.moves.choice import metropolis_for
 from samplers.moves.metropolis import JUMP, OUTSIDE, accept_each, propose_all, tuned_step
@@ -25,7 +26,8 @@ _FORGOTTEN = 0.03
 _ENERGY_FORGOTTEN = 0.25  # the same for the energy, whose one correlation is noisier than the mean of many
 _QUICK = 10  # moves; particles that need more lag behind the target, and must lose all correlation in the energy
 _OVERTIME = 3  # times the usual limit, while the energy alone is still correlated
-_GOOD_JUMPS = 0.35  # an acceptance rate at which some eight jumps suffice, and a surrogate is not worth its making
+_GOOD_JUMPS = 0.65  # an acceptance rate at which some six jumps suffice, and a surrogate is not worth its making
+_CHEAP = 1e-6  # seconds a point. Above it, the moves that a surrogate saves pay for its making
 _GAUSSIAN_SWEEPS = 3  # one leaves no correlation in the points, but a third of that in the energy
 _SHORT = 0.4  # every other walk is this much shorter
 
@@ -49,16 +51,23 @@ def mutate(prior: Prior, shape: Shape, swarm: Swarm, change: Change, level: floa
         return Swarm(points, *change.energies(points, level), swarm.step, moves)
     metropolis, energy = metropolis_for(prior), change.at(level)
     if can_approximate(prior, energy):
-        jumped = _by_metropolis(metropolis, shape, swarm._replace(step=JUMP), change, level, stream, _GOOD_JUMPS)
-        if jumped.moves > 1:
-            return jumped
-        swarm = jumped._replace(step=swarm.step)
+        jumps_serve = False
+        if _is_cheap(energy):
+            jumped = _by_metropolis(metropolis, shape, swarm._replace(step=JUMP), change, level, stream, _GOOD_JUMPS)
+            if jumped.moves > 1:
+                return jumped
+            swarm, jumps_serve = jumped._replace(step=swarm.step), jumped.step == JUMP
         move = Surrogate(prior)
         move.refit(energy, swarm.points, tempered(swarm.base, swarm.difference, level), shape)
-        if move.is_close:
+        if move.is_nearly_exact if jumps_serve else move.is_close:
             moved = _by_metropolis(move, shape, swarm._replace(step=move.first_step()), change, level, stream)
             return moved._replace(step=swarm.step)
     return _by_metropolis(metropolis, shape, swarm, change, level, stream)
+
+
+def _is_cheap(energy: Energy) -> bool:
+    """By costs that are computed, and never timed, so that the draws do not depend on the clock."""
+    return has_expansion(energy) and sum(term.loss.cost or math.inf for term in energy.terms) < _CHEAP
 
 
 def _by_metropolis(

@@ -25,7 +25,6 @@ def fill_laws(stream, out):
         view(out[0], 0)[k], view(out[1], 0)[k] = random.uniforms(view(stream, 0)), random.laplaces(view(stream, 0))
     for i in range(out.shape[1]):
         out[2, i], out[3, i] = random.uniform(stream), random.normal(stream)
-        out[4, i], out[5, i] = random.gamma(stream, 1.0), random.gamma(stream, 7.5)
         out[6, i] = random.below(stream, 3) + random.uniform(stream)
 
 
@@ -48,6 +47,8 @@ def test_laws():
     stream, out = random.new_stream(np.random.default_rng(0)), np.empty((8, 64_000))
     fill_laws(stream, out)
     random.fill_normal(stream, out[7])
+    random.fill_gamma(stream, 1.0, out[4])
+    random.fill_gamma(stream, 7.5, out[5])
     laws = [stats.uniform, stats.laplace, stats.uniform, stats.norm]
     laws += [stats.gamma(1), stats.gamma(7.5), stats.uniform(0, 3), stats.norm]
     assert min(stats.kstest(row, law.cdf).pvalue for row, law in zip(out, laws, strict=True)) > 1e-4
