@@ -8,6 +8,7 @@ import _thread
 import argparse
 import json
 import math
+import signal
 import threading
 import warnings
 from functools import partial
@@ -170,6 +171,7 @@ def main() -> None:
     parser.add_argument("--draw", action="store_true", help="only draw the saved results")
     if not parser.parse_args().draw:
         warnings.simplefilter("ignore")  # the verdicts say what they would
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # the cap needs it, and a background job has none
         results = []
         for dim, prior, loss in product(DIMS, PRIORS, LOSSES):
             results += cells(prior, loss, dim)

@@ -49,6 +49,30 @@ def add_scaled(target: np.ndarray, factor: float, source: np.ndarray) -> None:
 
 
 @inline
+def blend(target: np.ndarray, own: float, factor: float, source: np.ndarray) -> None:
+    """target = own * target + factor * source."""
+    for start in range(0, len(target), LANES):
+        left = len(target) - start
+        mixed = own * load_first(view(target, start), left) + factor * load_first(view(source, start), left)
+        store_first(view(target, start), left, mixed)
+
+
+@inline
+def shifted_product(shift: np.ndarray, columns: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
+    """out = shift + L @ x for a lower triangular L, given by its columns (d, d), or a diagonal one (1, d)."""
+    dim = len(out)
+    for start in range(0, dim, LANES):
+        left = dim - start
+        sums = load_first(view(shift, start), left)
+        if len(columns) == dim:
+            for j in range(min(start + LANES, dim)):
+                sums += x[j] * load_first(view(columns, j * dim + start), left)
+        else:
+            sums += load_first(view(x, start), left) * load_first(view(columns, start), left)
+        store_first(view(out, start), left, sums)
+
+
+@inline
 def copy_into(target: np.ndarray, source: np.ndarray) -> None:
     """Copy as many numbers as `target` holds. Slice assignment is slower, and far slower to compile."""
     for start in range(0, target.size, LANES):

@@ -15,9 +15,7 @@ from samplers.smc.weights import resample
 _TRIALS = 512  # they measure an acceptance rate to about 0.03
 _SUFFICIENT = 0.5  # an acceptance rate at which no other move is quicker, and no tuning would gain much
 _USABLE = 0.2  # and one at which the resampled trials still follow the target
-_CORRELATION = (
-    0.3  # between successive draws, once thinned. It is under a warm-up's, since a trial misses the far tails
-)
+_CORRELATION = 0.3  # between thinned draws: under a warm-up's, since a trial misses the far tails
 _MAX_THIN = 20
 _STRIDE = 197  # coprime to the trials: it parts the copies that resampling leaves side by side
 
@@ -57,7 +55,7 @@ def try_jumps(prior: Prior, energy: Energy, shape: Shape, stream: np.ndarray, th
     leaving = (np.cumsum(ranked) / ranked + np.arange(len(ranked))[::-1]) / _TRIALS
     variances = ranked * (asked.white[order] ** 2).sum(axis=1)  # a state that stays counts by its share of these
     staying = (1 - leaving) ** np.arange(1, _MAX_THIN + 1)[:, None] @ variances / variances.sum()
-    thin = min(1 + np.count_nonzero(staying > _CORRELATION), _MAX_THIN)
+    thin = min(1 + int(np.count_nonzero(staying > _CORRELATION)), _MAX_THIN)
     chosen = resample(weights, _TRIALS, stream)  # the trials are independent, so their order is random
     chosen = chosen[np.arange(_TRIALS) * _STRIDE % _TRIALS]
-    return Jumps(float(ranked @ leaving), int(thin), points[chosen], values[chosen])
+    return Jumps(float(ranked @ leaving), thin, points[chosen], values[chosen])

@@ -10,9 +10,11 @@ import numpy as np
 
 from samplers.kernels.jit import dispatched, inline, lean_kernel
 from samplers.kernels.lanes import LANES
+from samplers.kernels.linalg import copy_into, dot
 from samplers.kernels.random import uniform
 from samplers.losses.function import FunctionLoss
 from samplers.moves.base import DONE, Chain, Move, Trace, Walkers, is_full, log_ratio, move_to, record
+from samplers.priors.base import place
 
 JUMP = 1.0  # the step that asks for jumps
 OUTSIDE = -1  # the slot of a proposal that left the support, or that was refused
@@ -69,6 +71,27 @@ def propose_all(
     proposal: Any, walkers: Walkers, asked: Walkers, slots: np.ndarray, step: float, stream: np.ndarray
 ) -> int:
     return propose(proposal, walkers, asked, slots, step, stream)
+
+
+@inline
+def keep_inside(geometry: Any, axis: np.ndarray, asked: Walkers, slots: np.ndarray) -> int:
+    """Pack the proposed positions that lie in the support and on the axis's side, and return their number.
+
+    Each gets its point, and the prior's log density is added to its `log_base`.
+    """
+    count = 0
+    for k in range(len(slots)):
+        log_prior = place(geometry, asked.positions[k], asked.points[count])
+        if log_prior == -math.inf or dot(asked.positions[k], axis) < 0.0:
+            slots[k] = OUTSIDE
+            continue
+        if count < k:
+            copy_into(asked.positions[count], asked.positions[k])
+            copy_into(asked.white[count], asked.white[k])
+        asked.log_base[count] = asked.log_base[k] + log_prior
+        slots[k] = count
+        count += 1
+    return count
 
 
 @inline

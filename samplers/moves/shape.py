@@ -132,6 +132,11 @@ def square_factor(shape: Shape) -> np.ndarray:
     return shape.factor if len(shape.factor) == len(shape.mean) else np.diag(shape.factor[0])
 
 
+def factor_columns(shape: Shape) -> np.ndarray:
+    """As `shifted_product` takes them."""
+    return shape.factor if len(shape.factor) == 1 else np.ascontiguousarray(shape.factor.T)
+
+
 def gaussian_shape(prior: Prior, mean: np.ndarray, covariance: np.ndarray) -> Shape:
     """For a law that is known to be nearly this Gaussian. The dimension is MAX_DENSE at most."""
     return Shape(mean, np.linalg.cholesky(covariance), np.zeros(prior.dim), _most_dof(prior.dim), prior.thickness)

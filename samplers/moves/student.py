@@ -13,17 +13,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samplers.kernels.jit import implements
-from samplers.kernels.linalg import add_scaled, dot
+from samplers.kernels.linalg import blend, dot, shifted_product
 from samplers.kernels.random import fill_gamma, fill_normal
 from samplers.moves.base import Schedule, Walkers
-from samplers.moves.metropolis import JUMP, OUTSIDE, Cycle, Metropolis, propose
-from samplers.moves.shape import Shape, colour
-from samplers.priors.base import place
+from samplers.moves.metropolis import JUMP, Cycle, Metropolis, keep_inside, propose
+from samplers.moves.shape import Shape, factor_columns
 
 
 class StudentProposal(NamedTuple):
     geometry: Any
     shape: Shape
+    columns: np.ndarray  # of the shape's factor
 
 
 @implements(propose, StudentProposal)
@@ -37,26 +37,17 @@ def _propose(
     fill_normal(stream, asked.white[: len(slots)])
     gammas = asked.energy[: len(slots)]  # the energies come later
     fill_gamma(stream, 0.5 * (shape.dof if step == JUMP else shape.dof + dim), gammas)
-    count = 0
+    # Each pass ends before the next reads its rows: a vector load waits long for numbers that were just stored.
     for k in range(len(slots)):
         old = walkers.white[k // tries]
-        noise = asked.white[k]
         scale = 0.5 * (shape.dof if step == JUMP else shape.dof + dot(old, old)) / gammas[k]
-        length = step * math.sqrt(scale)
-        white = asked.white[count]
-        for j in range(dim):
-            white[j] = kept * old[j] + length * noise[j]
-        position = asked.positions[count]
-        colour(shape, white, position)
-        add_scaled(position, 1.0, shape.mean)
-        log_prior = place(proposal.geometry, position, asked.points[count])
-        if log_prior == -math.inf or dot(position, shape.axis) < 0.0:
-            slots[k] = OUTSIDE
-        else:
-            asked.log_base[count] = log_prior + 0.5 * (shape.dof + dim) * math.log(1.0 + dot(white, white) / shape.dof)
-            slots[k] = count
-            count += 1
-    return count
+        blend(asked.white[k], step * math.sqrt(scale), kept, old)
+    for k in range(len(slots)):
+        shifted_product(shape.mean, proposal.columns, asked.white[k], asked.positions[k])
+    for k in range(len(slots)):
+        white = asked.white[k]
+        asked.log_base[k] = 0.5 * (shape.dof + dim) * math.log(1.0 + dot(white, white) / shape.dof)
+    return keep_inside(proposal.geometry, shape.axis, asked, slots)
 
 
 class StudentMetropolis(Metropolis):
@@ -68,7 +59,7 @@ class StudentMetropolis(Metropolis):
         return Cycle(32, 16) if fitted else Cycle(2, 32)
 
     def target(self, shape: Shape) -> StudentProposal:
-        return StudentProposal(self.prior.with_thickness(shape.thickness), shape)
+        return StudentProposal(self.prior.with_thickness(shape.thickness), shape, factor_columns(shape))
 
     def walkers(self, shape: Shape, points: np.ndarray, energy: np.ndarray, stream: np.ndarray) -> Walkers:
         walkers = super().walkers(shape, points, energy, stream)
