@@ -9,16 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from samplers.checks import MAX_CHAINS, Seed, as_count, as_generator, as_threads, check_out, check_room
-from samplers.losses.energy import make_term, usable_threads
+from samplers.losses.energy import Energy, make_term, usable_threads
 from samplers.mcmc.methods import make_chains
+from samplers.mcmc.origin import ChainOrigin
 from samplers.priors.base import Prior, as_prior
 from samplers.progress import progress_bar
 from samplers.results.cloud import Cloud, fold
-from samplers.results.draws import Draws
+from samplers.results.draws import Draws, Run
 from samplers.smc.change import Effort
 from samplers.smc.population import Population
 
 _MIXES_BADLY = 0.9  # a correlation between successive draws under which 4 x 1,000 of them are worth about 200
+_MIRRORED = 16  # draws from the prior, and again from the posterior, at which a declared symmetry is tested
+_SAME_ENERGY = 1e-3  # nats
 _FIRST_BATCH, _LARGEST_BATCH = 256, 4096  # of `stream`: the first draw comes soon, and later calls are rare
 
 
@@ -58,6 +61,8 @@ class GibbsPosterior:
         self.names = tuple(f"x{j}" for j in range(prior.dim)) if names is None else tuple(map(str, names))
         if len(set(self.names)) != prior.dim or len(self.names) != prior.dim:
             raise ValueError(f"names must be {prior.dim} different names, one for each coordinate, not {names!r}")
+        if symmetric:
+            self._check_symmetry(prior.sample(_MIRRORED, rng=0))
 
     @property
     def loss(self) -> Any:
@@ -87,8 +92,8 @@ class GibbsPosterior:
     ) -> Draws:
         """Run MCMC chains that start, tune and thin themselves. Ask the result to `diagnose()` itself.
 
-        `method` is "auto", "metropolis", "surrogate", "slice", "hmc" or "emcee". `init` is one start, one for each
-        chain, or the draws or cloud of a nearby posterior, which spare most of the start and the warm-up.
+        `method` is "auto", "metropolis", "mixture", "surrogate", "slice", "hmc" or "emcee". `init` is one start,
+        one for each chain, or the draws or cloud of a nearby posterior, which spare most of the warm-up.
         `warmup` is the number of draws a chain spends on tuning; by default, as many as it needs. `out`, of shape
         (chains, draws, dim), receives the values. A `dask.distributed` client runs the warmed-up chains on its workers.
         """
@@ -104,9 +109,9 @@ class GibbsPosterior:
             values = np.empty(shape) if out is None else out
             energy = backend.run(values, count, report, client)
         self._warn(backend.correlation)
-        log_prior = self.prior.log_density(values)
-        values = fold(values) if self.symmetric else values
-        return Draws(values, energy, self.names, backend.name, backend.thin, log_prior, self.prior.sparse)
+        self._check_symmetry(values[:, -1])
+        origin = ChainOrigin(backend, self.names, self.loss, self.rate, count)
+        return origin.draws(Run(values, energy, backend.statistics()))
 
     def stream(self, rng: Seed = None) -> Iterator[np.ndarray]:
         """An endless iterator over the thinned states of one warmed-up chain, made in batches and never overwritten."""
@@ -143,7 +148,20 @@ class GibbsPosterior:
 
             population = population.retargeted(self.term, Effort(count, before_moving=reach))
             reach(1.0)
-        return population.cloud
+        self._check_symmetry(population.particles.points[:_MIRRORED])
+        return population.named_cloud(self.names)
+
+    def _check_symmetry(self, points: np.ndarray) -> None:
+        """A loss that declares its own symmetry is believed, since it may be dear or have seeded noise."""
+        if not self.symmetric or getattr(self._loss, "symmetric", False):
+            return
+        here, mirrored = Energy(self.term).evaluate_many(np.concatenate([points, -points])).reshape(2, -1)
+        if (wrong := ~np.isclose(here, mirrored, rtol=1e-6, atol=_SAME_ENERGY)).any():
+            k = wrong.argmax()
+            raise ValueError(
+                f"symmetric=True says that x and -x are one model, but rate * loss is {here[k]:.6g} at x = "
+                f"{np.array2string(points[k], precision=4, threshold=10)} and {mirrored[k]:.6g} at -x"
+            )
 
     def _threads(self, threads: int | None) -> int:
         return usable_threads(self.term.loss, threads, as_threads(threads))

@@ -42,7 +42,7 @@ from samplers.missing import as_floats, is_missing, unmasked
 from samplers.posterior import posterior_of
 from samplers.priors.base import Prior, as_prior, prior_from_state, prior_state
 from samplers.progress import progress_bar
-from samplers.results.arviz import import_arviz
+from samplers.results.arviz import as_inference_data, import_arviz
 from samplers.results.cloud import Cloud
 from samplers.results.draws import Draws
 from samplers.smc.change import Effort

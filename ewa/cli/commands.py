@@ -90,12 +90,19 @@ def diagnose(
     seed: o.Seed = 0,
     as_json: o.Json = False,
     scheduler: o.Scheduler = None,
+    method: Annotated[
+        str, Option(help="smc tempers particles, which weigh separate modes.", metavar="auto|mixture|slice|smc|...")
+    ] = "auto",
+    warmup: Annotated[int | None, Option(help="Draws a chain for tuning; by default as needed.", min=0)] = None,
+    particles: Annotated[int, Option(help="For --method smc.", min=32)] = 1024,
 ) -> None:
     """Run chains on the index's posterior, and say whether they mix."""
     with working(), connected(scheduler) as client:
         from ewa.cli.diagnose import diagnose_model
 
-        diagnose_model(model, out or model.parent, as_json, draws=draws, chains=chains, rng=seed, client=client)
+        chain_options = {"draws": draws, "chains": chains, "method": method, "warmup": warmup, "client": client}
+        sampling = {"particles": particles} if method == "smc" else chain_options
+        diagnose_model(model, out or model.parent, as_json, rng=seed, **sampling)
 
 
 @app.command()

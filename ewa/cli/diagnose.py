@@ -1,5 +1,6 @@
 """`ewa diagnose`."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,17 @@ from ewa.cli.shell import print_json, say
 from ewa.report.chains import FILES, write_chains
 from ewa.tables import printable
 
+_FIGURES = ("ess", "tail_ess", "rhat")
+_FLAGS = {
+    r"method='(\w+)'": r"--method \1",
+    r"particles=(\d+)": r"--particles \1",
+    r"sample_smc": "--method smc",
+    r"sample\(\)": "--method auto",
+    r"If x and -x are one model, pass symmetric=True; otherwise weigh": "Weigh",  # an index is folded already
+    r"Raise max_moves if you set it; otherwise use": "Use",
+    r"Choose coordinates in which .*": "The rows do not yet single out one index: learn more of them.",
+}
+
 
 def diagnose_model(path: Path, out: Path, as_json: bool, **sampling: Any) -> None:
     refuse_to_replace(path, out, FILES)
@@ -18,12 +30,21 @@ def diagnose_model(path: Path, out: Path, as_json: bool, **sampling: Any) -> Non
     if posterior.prior.dim < 2:
         raise ValueError(f"{path} has only one feature in its index, so there is nothing to sample.")
     make_folder(out)
-    draws = posterior.sample(progress=True, **sampling)
-    verdict = draws.diagnose()
-    write_chains(out, draws)
+    result = (posterior.sample_smc if "particles" in sampling else posterior.sample)(progress=True, **sampling)
+    verdict = result.diagnose()
+    problems = [_as_flags(problem, sampling.get("draws", 0)) for problem in verdict.problems]
+    write_chains(out, result.to_arviz())
     say(f"Wrote {', '.join(FILES)} in {out}")
     if as_json:
-        figures = {key: dict(zip(draws.names, getattr(verdict, key).tolist(), strict=True)) for key in ("ess", "rhat")}
-        print_json({"converged": verdict.converged, "problems": verdict.problems, **figures})
+        figures = {key: dict(zip(posterior.names, getattr(verdict, key).tolist(), strict=True)) for key in _FIGURES}
+        print_json({"converged": verdict.converged, "problems": problems, **figures})
     else:
-        print(replace(verdict, problems=[printable(problem) for problem in verdict.problems]))
+        print(replace(verdict, problems=[printable(problem) for problem in problems]))
+
+
+def _as_flags(advice: str, draws: int) -> str:
+    """The diagnosis advises in Python's words. These are the command's."""
+    advice = re.sub(r"extend\((\d+)\)", lambda more: f"--draws {draws + int(more[1])}", advice)
+    for pattern, flags in _FLAGS.items():
+        advice = re.sub(pattern, flags, advice)
+    return advice

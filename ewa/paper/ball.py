@@ -7,9 +7,9 @@ import numpy as np
 
 from ewa.paper.dictionaries import as_dictionary
 from ewa.paper.twin import BallTwin
-from ewa.paper.within_task import Runs, Tasks, WithinTask, project
-from samplers import WeightedL1Ball
-from samplers.toolkit import MAX_PARTICLES, OnlineLinear, as_count, as_loss, as_positive
+from ewa.paper.within_task import Runs, Tasks, WithinTask, link_posterior, project
+from samplers import GibbsPosterior, WeightedL1Ball
+from samplers.toolkit import MAX_PARTICLES, Cloud, OnlineLinear, as_count, as_loss, as_positive
 
 _LINK_ROW = 1e-9  # seconds to reweight one link
 _MOVING = 50  # what moves add to that for each unit of zeta, as measured on tasks of 100 rows
@@ -57,6 +57,9 @@ class BallEWA(WithinTask):
         first = OnlineLinear(self._prior, self.loss, self.zeta, self.particles, seed)
         return _CloudRuns(self, thetas, [first] * len(thetas))
 
+    def posterior_after(self, z: np.ndarray, y: np.ndarray) -> GibbsPosterior:
+        return link_posterior(self._prior, self.dictionary, self.loss, self.zeta, z, y)
+
     def row_cost(self, mix: bool) -> float | None:
         if self._twin is not None:
             return self._twin.row_cost(mix)
@@ -91,6 +94,9 @@ class _CloudRuns(Runs):
             for cloud, theta in zip(clouds, self._thetas, strict=True)
         ]
         return _CloudRuns(self._learner, self._thetas, clouds), np.array(predictions).T
+
+    def cloud(self) -> Cloud:
+        return self._clouds[0].cloud
 
     def mix_loss(self) -> np.ndarray:
         return np.array([-cloud.log_evidence / self._learner.zeta for cloud in self._clouds])

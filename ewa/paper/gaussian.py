@@ -10,7 +10,8 @@ from ewa.kernels.chebyshev import FLOAT32_ROUNDING, RUN
 from ewa.paper.mix_loss import mix_losses
 from ewa.paper.recursive import Recursive
 from ewa.paper.rules import KalmanRule, LaplaceRule
-from ewa.paper.within_task import Rounding, Tasks
+from ewa.paper.within_task import Rounding, Tasks, link_posterior
+from samplers import Gaussian, GibbsPosterior
 from samplers.toolkit import as_positive, as_positive_array
 
 _FLOAT32_RANGE = 1e12  # variances and ridges within it can be multiplied three at a time
@@ -52,6 +53,10 @@ class GaussianEWA(Recursive):
             mix_losses(self.dictionary.basis, self._ridge, self.zeta, blocks, tasks, out)
         else:
             super()._fill_losses(blocks, tasks, mix, out)
+
+    def posterior_after(self, z: np.ndarray, y: np.ndarray) -> GibbsPosterior:
+        """The exact law, also where the learner keeps its Laplace fit."""
+        return link_posterior(Gaussian(0.0, self.scale), self.dictionary, self.loss, self.zeta, z, y)
 
     def rounding(self, y: np.ndarray, mix: bool) -> Rounding:
         if not self._compiled:

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ewa.paper.dictionaries import check_index
-from samplers import Loss
-from samplers.toolkit import Seed, as_array, as_generator
+from samplers import EmpiricalRisk, GibbsPosterior, Loss, QuadraticLoss
+from samplers.toolkit import Cloud, Growing, Prior, Seed, as_array, as_generator
 
 # One record for each task. Its rows' y are stored less `shift`, and `squares` is the sum of their squares.
 TASK = np.dtype(
@@ -45,6 +45,10 @@ class Runs:
         """n times the mix loss of the rows so far, for a learner that has one."""
         raise NotImplementedError
 
+    def cloud(self) -> Cloud:
+        """The first index's particles."""
+        raise AttributeError("only BallEWA's state has a cloud of particles")
+
 
 def project(X: np.ndarray, theta: np.ndarray) -> np.ndarray:
     """X @ theta in [-1, 1], with bits that do not depend on how many rows come together."""
@@ -70,6 +74,11 @@ class WithinTask:
     def runs(self, thetas: np.ndarray, seed: int, *, rough: bool = False, mix: bool = False) -> Runs:
         """All indices share the seed's random numbers. `rough` allows float32; `mix` asks for the mix loss."""
         raise NotImplementedError
+
+    def posterior_after(self, z: np.ndarray, y: np.ndarray) -> GibbsPosterior:
+        raise AttributeError(
+            f"{type(self).__name__} keeps one link, and no posterior: BallEWA and GaussianEWA have one"
+        )
 
     def key(self) -> tuple[Any, ...]:
         """Equal for learners that do the same."""
@@ -99,17 +108,33 @@ class WithinTask:
         return Rounding(0.0, np.inf)
 
 
+class _Progress(NamedTuple):
+    runs: Runs
+    rows: Growing  # z and y
+
+
 class LinkState:
     """One task in progress. A refused row leaves it as it was."""
 
     def __init__(self, learner: WithinTask, seed: int) -> None:
-        self._loss = learner.loss
-        self._runs = learner.runs(np.ones((1, 1)), seed)
+        self._learner = learner
+        self._progress = _Progress(learner.runs(np.ones((1, 1)), seed), Growing(np.empty((0, 2))))
+
+    @property
+    def posterior(self) -> GibbsPosterior:
+        """mu_i, the law of the link's coefficients after the rows so far."""
+        z, y = self._progress.rows.values.T
+        return self._learner.posterior_after(z, y)
+
+    @property
+    def cloud(self) -> Cloud:
+        """The particles that carry mu_i, for a learner that has them."""
+        return self._progress.runs.cloud()
 
     def predict(self, z: float) -> float:
         index = as_array("z", z, ()).reshape(1)
         check_index(index)
-        return float(self._runs.predict(index)[0])
+        return float(self._progress.runs.predict(index)[0])
 
     def update(self, z: float, y: float) -> None:
         self.learn(as_array("z", z, ()).reshape(1), as_array("y", y, ()).reshape(1))
@@ -119,6 +144,16 @@ class LinkState:
         z = as_array("z", z, (None,))
         y = as_array("y", y, z.shape)
         check_index(z)
-        self._loss.check_labels(y)
-        self._runs, predictions = self._runs.after(z[:, None], y)
+        self._learner.loss.check_labels(y)
+        runs, predictions = self._progress.runs.after(z[:, None], y)
+        self._progress = _Progress(runs, self._progress.rows.plus(np.array([z, y]).T))
         return predictions[:, 0].copy()
+
+
+def link_posterior(
+    prior: Prior, dictionary: Any, loss: Loss, zeta: float, z: np.ndarray, y: np.ndarray
+) -> GibbsPosterior:
+    """exp(-zeta * the summed loss) * prior."""
+    if not len(y):
+        return GibbsPosterior(prior, QuadraticLoss(np.zeros((prior.dim, prior.dim)), np.zeros(prior.dim)))
+    return GibbsPosterior(prior, EmpiricalRisk(dictionary(np.clip(z, -1, 1)), y, loss), zeta * len(y))

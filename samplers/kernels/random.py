@@ -119,3 +119,14 @@ def below(stream: np.ndarray, count: int) -> int:
 @inline
 def normal(stream: np.ndarray) -> float:
     return math.sqrt(-2.0 * math.log(uniform(stream))) * math.cos(2.0 * math.pi * uniform(stream))
+
+
+@inline
+def gamma(stream: np.ndarray, shape: float) -> float:
+    """One draw of what `fill_gamma` draws."""
+    d = shape - 1.0 / 3.0
+    while True:
+        x = normal(stream)
+        v = (1.0 + x / math.sqrt(9.0 * d)) ** 3
+        if v > 0.0 and math.log(uniform(stream)) < 0.5 * x * x + d * (1.0 - v + math.log(v)):
+            return d * v

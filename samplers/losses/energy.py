@@ -21,6 +21,7 @@ from samplers.priors.base import Prior
 _WORTH_A_THREAD = 2e-4  # seconds; waking a thread takes about a quarter of this
 _EXTREME_RATE = 1e100
 _LONGEST_CALL = 0.2  # seconds, since Ctrl-C waits for a kernel
+_UNCHANGED = 0.05  # nats that rounding may put between two evaluations
 _OURS = (QuadraticLoss, RowLoss, RoundsLoss)
 
 
@@ -103,6 +104,11 @@ class Energy:
         self.symmetric = bool(terms) and all(term.symmetric for term in terms)
         self._mergeable = tuple(k for k, term in enumerate(terms) if hasattr(term.loss, "merge"))
 
+    @property
+    def convex(self) -> bool:
+        """Whether the sum is known to be convex."""
+        return all(_is_convex(term.loss) for term in self.terms)
+
     def plus(self, new: Term) -> "Energy":
         """The sum with one more term, merged into an earlier one where that is possible."""
         result = Energy()
@@ -131,12 +137,27 @@ class Energy:
             b += term.rate * quadratic.b
         return QuadraticLoss.unchecked(A, b, 0.0)
 
+    def check_unchanged(self, point: np.ndarray, then: float, use: str) -> None:
+        """Catch a loss that has changed since its energy at this point was `then`."""
+        now = self.evaluate_many(np.array([point]))[0]
+        if not np.isclose(now, then, rtol=1e-6, atol=_UNCHANGED):
+            raise ValueError(
+                f"the losses summed to {then:.6g} at a point, and now to {now:.6g}. For {use}, each must stay a fixed "
+                "function of x: pass what changes as data=, and do not write to its arrays"
+            )
+
     def evaluate_many(self, points: np.ndarray, threads: int = 1) -> np.ndarray:
         sums = np.zeros(len(points))
         if len(points):
             for term in self.terms:
                 sums += term_energy(term, points, threads)
         return sums
+
+
+def _is_convex(loss: Any) -> bool:
+    if isinstance(loss, QuadraticLoss):
+        return loss.is_convex()
+    return isinstance(loss, RowLoss | Energy) and loss.convex
 
 
 def term_energy(term: Term, points: np.ndarray, threads: int) -> np.ndarray:

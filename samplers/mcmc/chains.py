@@ -13,6 +13,8 @@ from samplers.kernels.threads import run_jobs
 from samplers.losses.energy import Term
 from samplers.priors.base import Prior
 from samplers.results.cloud import fold
+from samplers.results.diagnosis import RARELY_USED
+from samplers.results.draws import Run
 
 Report = Callable[[int], None]  # told how many more draws are done
 
@@ -21,7 +23,6 @@ _SHORTEST_WINDOW = 8  # draws, from fewer of which nothing can be learned
 _MOST_THINNER, _MOST_THICKER = 3.0, 0.25  # one window's noisy correlation changes the thinning by this much at most
 _SETTLED = 0.5  # a relative change in the thinning that no longer calls for another window
 _DRIFT = 0.7  # in standard deviations of the energy, between a window's halves
-_RARELY_USED = 0.05  # a coordinate that is 0 in all but this share of the draws says nothing about mixing
 
 
 def silent(done: int) -> None:
@@ -46,6 +47,7 @@ class Chains:
         self.adapting = True
         self.correlation = 0.0  # between successive draws, as the warm-up last measured it
         self.states: list[Any] = []
+        self.warm_up_runs: list[Run] = []
 
     def advance(self, state: Any, values: np.ndarray, energy: np.ndarray, report: Report) -> None:
         """Fill one chain's values (n, dim) and energy (n,), changing its state in place."""
@@ -53,6 +55,14 @@ class Chains:
 
     def refit(self, values: np.ndarray, energy: np.ndarray, effective: float) -> None:
         """Learn from a window of all chains' draws, which is worth about `effective` independent ones."""
+
+    def switch(self, values: np.ndarray, energy: np.ndarray, effective: float) -> bool:
+        """Take up another method, if this window shows the need. Returns whether it did."""
+        return False
+
+    def statistics(self) -> dict[str, np.ndarray]:
+        """What the method noted of each draw of the last run, under ArviZ's names."""
+        return {}
 
     def run(self, values: np.ndarray, threads: int, report: Report = silent, client: Any = None) -> np.ndarray:
         """Fill values (chains, n, dim), and return their energies."""
@@ -74,23 +84,28 @@ class Chains:
 
         With no number of draws, go on until the thinning has settled and the energy has stopped drifting.
         """
-        if draws is None:
-            windows = 0 if self.tuned else self.max_windows
-        else:
-            windows = min(self.max_windows, -(-draws // self.window))
         self.adapting = True
-        for count in range(1, windows + 1):
-            length = self.window if draws is None else -(-draws // windows)
+        self._windows = 0  # with the present method
+        left = math.inf if draws is None else draws
+        while left and self._windows < self.max_windows and not (self.tuned and draws is None):
+            windows = self.max_windows - self._windows  # that may still come
+            length = self.window
+            if draws is not None:
+                windows = min(windows, math.ceil(left / self.window))
+                length = math.ceil(left / windows)
             values = np.empty((len(self.states), length, self.prior.dim))
             energy = self.run(values, threads)
+            self.warm_up_runs.append(Run(values, energy, self.statistics()))
+            left -= length
+            self._windows += 1
             if length < _SHORTEST_WINDOW:
                 break
-            settled = self._learn_from(values, energy, early=count < windows / 2)
-            if settled and draws is None and count >= self.min_windows:
+            settled = self._learn_from(values, energy, early=self._windows < windows - 1, last=not left)
+            if settled and draws is None and self._windows >= self.min_windows:
                 break
         self.adapting = False
 
-    def _learn_from(self, values: np.ndarray, energy: np.ndarray, *, early: bool) -> bool:
+    def _learn_from(self, values: np.ndarray, energy: np.ndarray, *, early: bool, last: bool) -> bool:
         """Refit and thin. Returns whether the chains have settled."""
         correlation = self._correlation(values, energy)
         late = self._late(energy.shape[1])
@@ -98,6 +113,9 @@ class Chains:
         kept = late if drifting else slice(None)
         effective = energy[:, kept].size * (1 - correlation) / (1 + correlation)
         self.refit(values[:, kept], energy[:, kept], max(effective, 2.0))
+        if not (drifting or last) and self.switch(values, energy, max(effective, 2.0)):
+            self._windows = 0
+            return False
         ratio = min(max(math.log(_TARGET_CORRELATION) / math.log(correlation), _MOST_THICKER), _MOST_THINNER)
         if drifting and early:  # a refit is the cheaper cure, the more so once the thinning is dear
             ratio = min(ratio, 1.0 if self.thin >= self.max_thin / 8 else 2.0)
@@ -108,12 +126,18 @@ class Chains:
         return not drifting and abs(change - 1) <= _SETTLED
 
     def _correlation(self, values: np.ndarray, energy: np.ndarray) -> float:
-        """The largest autocorrelation at lag 1, over the coordinates and the energy, less its noise."""
-        series = np.dstack([fold(values.copy()) if self.term.symmetric else values, energy])
+        """The largest autocorrelation at lag 1, less its noise, over the coordinates, their squares and the energy.
+
+        The squares show a chain that sticks in the tails.
+        """
+        values = fold(values.copy()) if self.term.symmetric else values
+        used = (values != 0).mean(axis=(0, 1)) > RARELY_USED
+        values = values if used.all() else values[..., used]
+        series = np.dstack([values, np.abs(values - values.mean(axis=(0, 1))), energy])
         variance = series.var(axis=(0, 1))
         jumps = (np.diff(series, axis=1) ** 2).mean(axis=(0, 1))
-        used = (variance > 0) & ((series != 0).mean(axis=(0, 1)) > _RARELY_USED)
-        largest = float((1 - jumps[used] / (2 * variance[used])).max()) if used.any() else 1.0
+        varies = variance > 0
+        largest = float((1 - jumps[varies] / (2 * variance[varies])).max()) if varies.any() else 1.0
         largest -= (1 - largest) * math.sqrt(2 * math.log(series.shape[2]) / energy.size)
         return min(max(largest, 0.01), 0.999)  # so that its logarithm is finite and not 0
 

@@ -26,11 +26,13 @@ from samplers.losses.calls import (
 )
 from samplers.losses.energy import Energy, Term, as_function
 from samplers.losses.rows import RowLoss, at_points
-from samplers.mcmc.chains import Chains, Report
+from samplers.mcmc.chains import Chains, Report, silent
 from samplers.mcmc.starts import Start
-from samplers.moves.base import DONE, GRADIENT, Chain, Move, Trace, room_like
-from samplers.moves.metropolis import Metropolis
+from samplers.mcmc.switching import better_move
+from samplers.moves.base import DONE, GRADIENT, Chain, Move, Sample, Trace, room_like
+from samplers.moves.mixture import Mixture
 from samplers.moves.shape import Shape, fit_shape
+from samplers.moves.student import StudentMetropolis
 
 _CALL_SECONDS = 0.1  # for one call of the loop, since Ctrl-C waits for it
 _FASTEST_GROWTH = 8  # of the transitions in a call, whose first few say little about their cost
@@ -54,36 +56,52 @@ def _drive(
 
 
 class DrivenChains(Chains):
-    def __init__(self, move: Move, term: Term, start: Start, chains: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, move: Move, term: Term, start: Start, chains: int, rng: np.random.Generator, *, may_switch: bool
+    ) -> None:
         super().__init__(move.prior, term)
-        self.move = move
-        self.name = move.name
         self.start = start
         self.shape = start.shape
+        self.may_switch = may_switch
         self.stream = new_stream(rng)
-        only_jumps = isinstance(move, Metropolis) and start.jumps is not None and start.jumps.suffice
-        has_kernel = isinstance(term.loss, RowLoss) and term.loss.loss.formula is not None
-        self.in_lanes = has_kernel and (only_jumps or move.walkers_a_chain > 1)  # the points asked then fill them
-        self.function = None if self.in_lanes else as_function(term.loss)
-        self.window, self.thin, self.max_thin = move.schedule(start.fitted)
-        if not start.fitted:  # the chains must first find the target, and then fit it
-            self.min_windows = 4
-            self.max_windows = 16
-        self._loop: Callable[..., None] | None = None
-        self.walkers = move.walkers_a_chain
-        self._first = np.arange(chains * self.walkers).reshape(-1, chains).T % len(start.points)
-        for first in self._first:
-            stream = new_stream(rng)
-            walker = move.walkers(self.shape, start.points[first], start.energy[first], stream)
-            state = move.new_state(start.fitted, batched=self.function is None and not self.in_lanes)
-            asked = room_like(walker, move.most_asked)
-            self.states.append(Chain(walker, asked, np.zeros(self.prior.dim), stream, state))
+        only_jumps = isinstance(move, StudentMetropolis) and start.jumps is not None and start.jumps.suffice
+        self._first = np.arange(chains * move.walkers_a_chain).reshape(-1, chains).T % len(start.points)
+        streams = [new_stream(rng) for _ in range(chains)]
+        self._begin(move, start.points[self._first], start.energy[self._first], streams, start.fitted, only_jumps)
         if only_jumps and start.on_target:
-            assert isinstance(move, Metropolis) and start.jumps is not None
+            assert isinstance(move, StudentMetropolis) and start.jumps is not None
             for chain in self.states:
                 move.set_cycle(chain.state, start.jumps.acceptance)
             self.thin = start.jumps.thin
             self.tuned = True
+
+    def _begin(
+        self, move: Move, points: np.ndarray, energy: np.ndarray, streams: list[Any], fitted: bool, only_jumps: bool
+    ) -> None:
+        """Take up a move, with walkers at `points` (chains, walkers, dim)."""
+        loss = self.term.loss
+        self.move, self.name, self.walkers = move, move.name, move.walkers_a_chain
+        has_kernel = isinstance(loss, RowLoss) and loss.loss.formula is not None
+        self.in_lanes = has_kernel and (only_jumps or self.walkers > 1)  # the points asked then fill them
+        self.function = None if self.in_lanes else as_function(loss)
+        self.window, self.thin, self.max_thin, self.min_windows = move.schedule(fitted)
+        if not fitted:  # the chains must first find the target, and then fit it
+            self.min_windows += 2
+            self.max_windows = 16
+        self._loop: Callable[..., None] | None = None
+        self.states = []
+        for own_points, own_energy, stream in zip(points, energy, streams, strict=True):
+            walker = move.walkers(self.shape, own_points, own_energy, stream)
+            state = move.new_state(fitted, batched=self.function is None and not self.in_lanes)
+            asked = room_like(walker, move.most_asked)
+            self.states.append(Chain(walker, asked, np.zeros(self.prior.dim), stream, state))
+
+    def run(self, values: np.ndarray, threads: int, report: Report = silent, client: Any = None) -> np.ndarray:
+        self.states = [chain._replace(state=self.move.ready_for(chain.state, values.shape[1])) for chain in self.states]
+        return super().run(values, threads, report, client)
+
+    def statistics(self) -> dict[str, np.ndarray]:
+        return self.move.statistics([chain.state for chain in self.states])
 
     def advance(self, state: Chain, values: np.ndarray, energy: np.ndarray, report: Report) -> None:
         target = self.move.target(self.shape)
@@ -140,7 +158,8 @@ class DrivenChains(Chains):
             shape = self.shape
         shrinkage = float(np.median(np.abs(self.shape.factor).max(axis=0) / np.abs(shape.factor).max(axis=0)))
         self.shape = shape
-        self.move.refit(Energy(self.term), points, energy.ravel(), shape)
+        if not (lost.any() and isinstance(self.move, Mixture)):  # it would forget the mode too
+            self.move.refit(Energy(self.term), Sample(points, energy.ravel(), effective), shape, self.stream)
         self.move.retune([chain.state for chain in self.states], shrinkage)
         for k, (chain, first) in enumerate(zip(self.states, self._first, strict=True)):
             if lost[k]:
@@ -148,6 +167,23 @@ class DrivenChains(Chains):
             else:
                 walker = self.move.walkers(shape, chain.walker.points, chain.walker.energy, chain.stream)
             self.states[k] = chain._replace(walker=walker)
+
+    def switch(self, values: np.ndarray, energy: np.ndarray, effective: float) -> bool:
+        if not self.may_switch:
+            return False
+        sample = Sample(values.reshape(-1, self.prior.dim), energy.ravel(), effective)
+        diverging = self.statistics().get("diverging", np.zeros(energy.shape, bool))
+        diverged = bool(diverging[:, self._late(energy.shape[1])].any())  # the step size is settled by then
+        move = better_move(
+            self.move, Energy(self.term), sample, self.shape, self.stream, chains=len(values), diverged=diverged
+        )
+        if move is None:
+            return False
+        points = np.array([chain.walker.points[:1] for chain in self.states])
+        energies = np.array([chain.walker.energy[:1] for chain in self.states])
+        self._first = self._first[:, :1]
+        self._begin(move, points, energies, [chain.stream for chain in self.states], self.start.fitted, False)
+        return True
 
     def _lost_starts(self, shape: Shape, energy: np.ndarray) -> np.ndarray:
         """Which chains started in a mode that every chain has left.

@@ -37,7 +37,7 @@ class Jumps(NamedTuple):
 
 def try_jumps(prior: Prior, energy: Energy, shape: Shape, stream: np.ndarray, threads: int) -> Jumps:
     position = np.zeros((1, len(shape.mean)))
-    nowhere = Walkers(np.zeros((1, prior.dim)), position, position, np.zeros(1), np.zeros(1))
+    nowhere = Walkers(np.zeros((1, prior.dim)), position, position, np.zeros(1), np.zeros(1), np.zeros(1))
     asked = room_like(nowhere, _TRIALS)
     inside = propose_all(
         StudentMetropolis(prior).target(shape), nowhere, asked, np.empty(_TRIALS, np.int64), JUMP, stream

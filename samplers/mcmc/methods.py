@@ -49,8 +49,8 @@ def make_chains(
         if by_surrogate is not None:
             return by_surrogate
     move = move_named(method if method in MOVES else _best_move(prior, term, start), prior)
-    move.refit(Energy(term), start.points, start.energy, start.shape)
-    driven = DrivenChains(move, term, start, chains, rng)
+    move.refit(Energy(term), start.sample, start.shape, new_stream(rng))
+    driven = DrivenChains(move, term, start, chains, rng, may_switch=method == "auto")
     if method != "emcee":
         return driven
     driven.tuned = False
@@ -69,10 +69,10 @@ def _try_surrogate(
         weights = np.full(len(start.points), 1 / len(start.points))
         shape = fit_shape(prior, start.points, weights, len(weights), False, shape, new_stream(rng))
     move = Surrogate(prior)
-    move.refit(Energy(term), start.points, start.energy, shape)
+    move.refit(Energy(term), start.sample, shape, new_stream(rng))
     if not move.is_close or (move.first_step() < _SHORT_RUN and getattr(as_function(term.loss), "gradient", None)):
         return None
-    return DrivenChains(move, term, start._replace(shape=shape), chains, rng)
+    return DrivenChains(move, term, start._replace(shape=shape), chains, rng, may_switch=True)
 
 
 def _best_move(prior: Prior, term: Term, start: Start) -> str:

@@ -11,6 +11,7 @@ from samplers.losses.rows import RowLoss
 from samplers.mcmc.descent import descend, gaussian_fit
 from samplers.mcmc.jumps import Jumps, try_jumps
 from samplers.moves.approximation import can_approximate
+from samplers.moves.base import Sample
 from samplers.moves.shape import MAX_DENSE, Shape, fit_shape, folded, gaussian_shape, prior_shape
 from samplers.priors.base import Prior
 from samplers.results.cloud import Cloud
@@ -19,6 +20,8 @@ from samplers.smc.population import Effort, Population
 from samplers.smc.weights import resample
 
 MAX_TEMPERED_DIM = 64  # beyond it, tempering a population costs more than a long warm-up
+_SCOUTS = 512  # tempered particles: eight for each dimension fit a covariance, and they find a basin of one percent
+_MORE_SCOUTS = 2048  # where those met a law that one bell does not cover, which may have narrow modes
 _LONG_STEP = 0.5  # of a walk, which only a law near the fitted shape allows
 _SCREENED = 64  # prior draws, at least, of which the best start the chains
 _EARLIER_POINTS = 1024  # of an earlier result, that are evaluated again
@@ -35,6 +38,10 @@ class Start(NamedTuple):
     bell_shaped: bool = False  # whether Metropolis could take long steps
     jumps: Jumps | None = None  # how they fare from this shape, if that was tried
     on_target: bool = False  # whether the first points are ordinary draws, and not the far ones that test for modes
+
+    @property
+    def sample(self) -> Sample:
+        return Sample(self.points, self.energy, len(self.points))
 
 
 class Init(NamedTuple):
@@ -144,9 +151,10 @@ def _screened(prior: Prior, term: Term, count: int, rng: np.random.Generator, th
 
 
 def _tempered(prior: Prior, term: Term, count: int, rng: np.random.Generator, threads: int) -> Start:
-    # Eight particles for each dimension fit a covariance, and 256 find a mode of a few percent.
-    size = max(256, min(8 * prior.dim, 512), 2 * count)
-    particles = Population.from_prior(prior, size, rng).updated(term, Effort(threads)).particles
+    for size in (max(_SCOUTS, 2 * count), max(_MORE_SCOUTS, 2 * count)):
+        particles = Population.from_prior(prior, size, rng).updated(term, Effort(threads)).particles
+        if not particles.rough:
+            break
     stream = new_stream(rng)
     weights = np.exp(particles.log_weights)
     effective = 1 / (weights**2).sum()

@@ -6,6 +6,7 @@ import numpy as np
 
 from samplers.losses.energy import Energy, as_quadratic
 from samplers.losses.rows import RowLoss
+from samplers.moves.quadratic import MOST_CANCELLED
 from samplers.priors.base import Prior
 
 MAX_DIFFERENCED_DIM = 400  # a Hessian by differences takes d^2 evaluations
@@ -61,9 +62,12 @@ def approximate(
         slope, hessian = _by_differences(prior, energy, centre, factor)
     if not (np.isfinite(hessian).all() and np.isfinite(slope).all() and np.isfinite(values).all()):
         return None
-    if not all(isinstance(term.loss, RowLoss) and term.loss.convex for term in energy.terms):
-        hessian = _convex_part(hessian, factor)
-    return _calibrated(centre, slope, hessian, points - centre, values, factor)
+    convex = all(isinstance(term.loss, RowLoss) and term.loss.convex for term in energy.terms)
+    if not convex:
+        allowance = 0.0 if prior.precision is None else MOST_CANCELLED * np.diag(prior.precision)
+        hessian = _convex_part(hessian + allowance, factor) - allowance
+        convex = prior.precision is None or np.linalg.eigvalsh(hessian)[0] >= 0
+    return _calibrated(centre, slope, hessian, points - centre, values, factor, convex)
 
 
 def _by_expansion(energy: Energy, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -127,6 +131,7 @@ def _calibrated(
     offsets: np.ndarray,
     values: np.ndarray,
     factor: np.ndarray,
+    convex: bool,
 ) -> Approximation:
     """With the slope and the Hessian's scale corrected by a regression on the points, where they are enough for one.
 
@@ -141,7 +146,7 @@ def _calibrated(
         design = np.column_stack([offsets @ inverse.T, bowl - bowl.mean()])
         gram = design.T @ design + np.eye(dim + 1)  # one point's worth of shrinkage keeps it invertible
         change = np.linalg.solve(gram, design.T @ residuals)
-        if change[-1] > -1:
+        if change[-1] > -1 and (change[-1] <= 0 or convex):  # scaling up must not deepen a downward curve
             slope = slope + change[:-1] @ inverse
             hessian = hessian * (1 + change[-1])
             residuals = (residuals - design @ change) * np.sqrt(count / (count - dim - 2))

@@ -19,6 +19,8 @@ from samplers.priors.base import Prior, place_all
 DONE = -1  # the trace is full
 GRADIENT = -2  # the gradient at asked.points[0] is wanted in chain.gradient
 
+_SHORT = 0.4  # every other walk of a population is this much shorter
+
 
 class Target(NamedTuple):
     """The prior, and the shape that a move steers by."""
@@ -36,6 +38,7 @@ class Walkers(NamedTuple):
     white: np.ndarray  # (n, d): positions in the shape's standard coordinates
     energy: np.ndarray  # (n,)
     log_base: np.ndarray  # (n,)
+    log_hastings: np.ndarray  # (n,): of a proposal that is not reversible for that measure; otherwise 0
 
 
 class Chain(NamedTuple):
@@ -64,6 +67,15 @@ class Schedule(NamedTuple):
     window: int  # draws a chain between two fits of the shape
     thin: int
     max_thin: int
+    min_windows: int = 2
+
+
+class Sample(NamedTuple):
+    """Equally weighted points that follow the target, or nearly."""
+
+    points: np.ndarray
+    energy: np.ndarray
+    effective: float  # how many independent draws they are worth
 
 
 class Move:
@@ -74,6 +86,7 @@ class Move:
     needs_gradient: ClassVar[bool] = False
     most_asked: ClassVar[int] = 1  # points at a time
     walkers_a_chain: ClassVar[int] = 1
+    weighs_points: ClassVar[bool] = False  # whether log_base - energy is the log of the target over a proposal
 
     def __init__(self, prior: Prior) -> None:
         self.prior = prior
@@ -92,11 +105,26 @@ class Move:
         """One chain's state. `batched` says that the loss is much cheaper on LANES points at once."""
         raise NotImplementedError
 
-    def refit(self, energy: Energy, points: np.ndarray, values: np.ndarray, shape: Shape) -> None:
-        """Learn more than the shape from equally weighted points, whose energies are `values`."""
+    def refit(self, energy: Energy, sample: Sample, shape: Shape, stream: np.ndarray) -> None:
+        """Learn more than the shape."""
 
     def retune(self, states: list[Any], shrinkage: float) -> None:
         """Change the chains' states after a new fit, which made the shape `shrinkage` times smaller."""
+
+    def ready_for(self, state: Any, draws: int) -> Any:
+        """The state in which a chain begins a run of so many draws."""
+        return state
+
+    def statistics(self, states: list[Any]) -> dict[str, np.ndarray]:
+        """What the move noted of each draw of the last run, (chains, draws), under ArviZ's names."""
+        return {}
+
+    def population_step(self, step: float, moves: int) -> float:
+        """For a population's move with this number, where the tuned step is `step`.
+
+        In a corner of the support, a step that suits most particles strands those nearest the corner.
+        """
+        return _SHORT * step if step < 1.0 and moves % 2 == 0 else step
 
     def target(self, shape: Shape) -> Any:
         """The first argument of `transition`."""
@@ -123,7 +151,8 @@ def start_walkers(prior: Prior, shape: Shape, points: np.ndarray, energy: np.nda
     log_prior = np.empty(len(points))
     place_all(prior.with_thickness(shape.thickness), positions, placed, log_prior)
     log_prior[log_prior == -np.inf] = 0.0  # a start on the wall may be outside by rounding
-    return Walkers(placed, positions, whitened(shape.factor, positions - shape.mean), energy.copy(), log_prior)
+    white = whitened(shape.factor, positions - shape.mean)
+    return Walkers(placed, positions, white, energy.copy(), log_prior, np.zeros(len(points)))
 
 
 def room_like(walkers: Walkers, count: int) -> Walkers:
@@ -141,8 +170,8 @@ def move_to(walkers: Walkers, i: int, asked: Walkers, k: int) -> None:
 
 @inline
 def log_ratio(walkers: Walkers, i: int, asked: Walkers, k: int) -> float:
-    """The log of the density at asked[k] over that at walkers[i]. Like terms cancel first, since they may be huge."""
-    return (walkers.energy[i] - asked.energy[k]) + (asked.log_base[k] - walkers.log_base[i])
+    """The log acceptance ratio from walkers[i] to asked[k]. Like terms cancel first, since they may be huge."""
+    return (walkers.energy[i] - asked.energy[k]) + (asked.log_base[k] - walkers.log_base[i]) + asked.log_hastings[k]
 
 
 @inline

@@ -3,6 +3,7 @@
 from samplers.moves.base import Move
 from samplers.moves.hmc import HMC
 from samplers.moves.metropolis import Metropolis
+from samplers.moves.mixture import Mixture
 from samplers.moves.slice import Slice
 from samplers.moves.sparse import SparseMetropolis
 from samplers.moves.student import StudentMetropolis
@@ -14,7 +15,7 @@ def metropolis_for(prior: Prior) -> Metropolis:
     return SparseMetropolis(prior) if prior.sparse else StudentMetropolis(prior)
 
 
-MOVES = {"metropolis": metropolis_for, "slice": Slice, "hmc": HMC, "surrogate": Surrogate}
+MOVES = {"metropolis": metropolis_for, "mixture": Mixture, "slice": Slice, "hmc": HMC, "surrogate": Surrogate}
 
 
 def move_named(name: str, prior: Prior) -> Move:

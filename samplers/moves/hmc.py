@@ -41,6 +41,7 @@ _MOST_STEPS = 128  # these three limits bound the time of one trajectory
 _MOST_BOUNCES = 2000
 _MOST_NEWTON_STEPS = 100
 _ON_THE_WALL = 1e-13
+_DIVERGENT = 1000.0  # nats that a trajectory has gained, as in Stan
 
 _NUMBERS = np.dtype(
     [
@@ -62,6 +63,8 @@ class HMCState(NamedTuple):
     velocity: np.ndarray
     end: np.ndarray  # of a free flight
     normal: np.ndarray  # of the wall, or the force, in standard coordinates
+    hamiltonian: np.ndarray  # of each draw of the present run
+    diverging: np.ndarray  # and whether a trajectory diverged since the draw before
 
 
 @lean_kernel
@@ -112,8 +115,16 @@ def _begin_trajectory(chain: Chain) -> None:
 @inline
 def _end_trajectory(chain: Chain, trace: Trace, log_acceptance: float) -> None:
     state = chain.state.numbers[0]
+    draw = trace.written[0]
+    kinetic_energy = 0.5 * dot(chain.state.momentum, chain.state.momentum)
+    # A trajectory that only ends on a forbidden point has not diverged.
+    if -math.inf < log_acceptance < -_DIVERGENT or not kinetic_energy < state.kinetic_energy + _DIVERGENT:
+        chain.state.diverging[draw] = True
     if math.log(uniform(chain.stream)) < log_acceptance:
         move_to(chain.walker, 0, chain.asked, 0)
+    else:
+        kinetic_energy = state.kinetic_energy
+    chain.state.hamiltonian[draw] = chain.walker.energy[0] - chain.walker.log_base[0] + kinetic_energy
     if trace.adapting:
         acceptance = math.exp(min(log_acceptance, 0.0)) if log_acceptance > -math.inf else 0.0
         gain = _GAIN / (1.0 + state.adaptations / _GAIN_HALF_LIFE)
@@ -192,7 +203,17 @@ class HMC(Move):
     def new_state(self, fitted: bool, batched: bool) -> HMCState:
         numbers = np.zeros(1, _NUMBERS)
         numbers["step_size"] = _FIRST_STEP_SIZE
-        return HMCState(numbers, *np.zeros((4, self.prior.dim)))
+        return HMCState(numbers, *np.zeros((4, self.prior.dim)), np.empty(0), np.empty(0, bool))  # type: ignore[call-arg]
+
+    def ready_for(self, state: HMCState, draws: int) -> HMCState:
+        return state._replace(hamiltonian=np.empty(draws), diverging=np.zeros(draws, bool))
+
+    def statistics(self, states: list[HMCState]) -> dict[str, np.ndarray]:
+        return {
+            "energy": np.array([state.hamiltonian for state in states]),
+            "diverging": np.array([state.diverging for state in states]),
+            "step_size": np.array([np.repeat(state.numbers["step_size"], len(state.diverging)) for state in states]),
+        }
 
     def retune(self, states: list[HMCState], shrinkage: float) -> None:
         for state in states:

@@ -88,6 +88,7 @@ def keep_inside(geometry: Any, axis: np.ndarray, asked: Walkers, slots: np.ndarr
         if count < k:
             copy_into(asked.positions[count], asked.positions[k])
             copy_into(asked.white[count], asked.white[k])
+            asked.log_hastings[count] = asked.log_hastings[k]
         asked.log_base[count] = asked.log_base[k] + log_prior
         slots[k] = count
         count += 1
@@ -158,6 +159,7 @@ class Metropolis(Move):
     """A subclass writes `target`, which returns a proposal, and `first_cycle`."""
 
     name = "metropolis"
+    weighs_points = True
     transition = staticmethod(_transition)
     most_asked = max(cycle.jumps for cycle in _CYCLES.values())
 

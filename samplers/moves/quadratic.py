@@ -21,6 +21,8 @@ _SHRINKAGES = 3  # all lanes wait for the slowest, so one that is still outside 
 _INSIDE = 1.0 - 1e-14  # the norm that walkers keep to; the margin absorbs rounding
 _FLAT = 1e-300  # stands for a curvature of 0, to divide by
 
+MOST_CANCELLED = 0.999  # the share of a Gaussian prior's precision that a loss which curves downwards may take
+
 
 class TruncatedGaussian(NamedTuple):
     A: np.ndarray  # positive semi-definite
@@ -41,7 +43,7 @@ def truncated_gaussian(A: np.ndarray, b: np.ndarray, wall: np.ndarray, axes: np.
 def gaussian_axes(A: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """The axes of the Gaussian that the curvature A gives under a Gaussian prior of this spread."""
     curvatures, directions = np.linalg.eigh(spread[:, None] * A * spread)
-    return directions.T * spread / np.sqrt(1 + np.maximum(curvatures, 0))[:, None]
+    return directions.T * spread / np.sqrt(1 + np.maximum(curvatures, -MOST_CANCELLED))[:, None]
 
 
 def sweep_length(law: TruncatedGaussian) -> int:

@@ -132,6 +132,11 @@ def square_factor(shape: Shape) -> np.ndarray:
     return shape.factor if len(shape.factor) == len(shape.mean) else np.diag(shape.factor[0])
 
 
+def spreads(shape: Shape) -> np.ndarray:
+    """Each coordinate's scale."""
+    return shape.factor[0] if len(shape.factor) == 1 else np.sqrt((shape.factor**2).sum(axis=1))
+
+
 def factor_columns(shape: Shape) -> np.ndarray:
     """As `shifted_product` takes them."""
     return shape.factor if len(shape.factor) == 1 else np.ascontiguousarray(shape.factor.T)

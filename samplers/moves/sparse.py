@@ -42,7 +42,7 @@ def _propose(
         if log_hastings == -math.inf:
             slots[k] = OUTSIDE
         else:
-            asked.log_base[count] = walkers.log_base[k // tries] + log_hastings
+            asked.log_hastings[count] = log_hastings
             slots[k] = count
             count += 1
     return count
@@ -138,6 +138,6 @@ class SparseMetropolis(Metropolis):
         return SparseProposal(self.prior.geometry.sparsity, shape.thickness)
 
     def walkers(self, shape: Shape, points: np.ndarray, energy: np.ndarray, stream: np.ndarray) -> Walkers:
-        """They have no positions, and `log_base` adds up the Hastings factors along their path."""
+        """They have no positions, and the prior is part of the Hastings factors."""
         nothing = np.empty((len(points), 0))
-        return Walkers(points.copy(), nothing, nothing, energy.copy(), np.zeros(len(points)))
+        return Walkers(points.copy(), nothing, nothing, energy.copy(), np.zeros(len(points)), np.zeros(len(points)))

@@ -17,7 +17,7 @@ from samplers.kernels.random import below, uniform
 from samplers.losses.energy import Energy
 from samplers.losses.function import FunctionLoss
 from samplers.moves.approximation import Approximation, approximate
-from samplers.moves.base import DONE, Chain, Move, Schedule, Trace, Walkers, is_full, record
+from samplers.moves.base import DONE, Chain, Move, Sample, Schedule, Trace, Walkers, is_full, record
 from samplers.moves.metropolis import JUMP, OUTSIDE, accept_each, propose, propose_all
 from samplers.moves.quadratic import (
     TruncatedGaussian,
@@ -114,6 +114,7 @@ class Surrogate(Move):
     """It needs a `refit` before its first step."""
 
     name = "surrogate"
+    weighs_points = True
     transition = staticmethod(_transition)
     most_asked = walkers_a_chain = LANES
 
@@ -132,9 +133,9 @@ class Surrogate(Move):
         if not self.prior.sweepable:
             raise ValueError(f"method='surrogate' needs an l1 ball or a Gaussian prior, not {self.prior!r}")
 
-    def refit(self, energy: Energy, points: np.ndarray, values: np.ndarray, shape: Shape) -> None:
+    def refit(self, energy: Energy, sample: Sample, shape: Shape, stream: np.ndarray) -> None:
         """Where no approximation can be made, the last one stays. At first that is 0, so the prior alone proposes."""
-        found = approximate(self.prior, energy, points, values, square_factor(shape))
+        found = approximate(self.prior, energy, sample.points, sample.energy, square_factor(shape))
         self.approximation = found or self.approximation or Approximation.flat(self.prior)
         self._law = surrogate_law(self.prior, self.approximation)
 

@@ -1,10 +1,13 @@
-"""Importing ArviZ, which is slow and so waits until it is needed."""
+"""Importing ArviZ, which is slow and so waits until it is needed, and handing results to either of its lines."""
 
 import os
 import sys
 import tempfile
 import warnings
 from types import ModuleType
+from typing import Any
+
+import numpy as np
 
 
 def import_arviz() -> ModuleType:
@@ -22,3 +25,17 @@ def import_arviz() -> ModuleType:
     import arviz
 
     return arviz
+
+
+def as_inference_data(groups: dict[str, dict[str, np.ndarray]], names: tuple[str, ...], **attributes: Any) -> Any:
+    """An InferenceData (ArviZ 0.23) or a DataTree (1.x). `x` lies over the named `coordinate`, and `y` over `row`."""
+    arviz = import_arviz()
+    labels = {"coords": {"coordinate": list(names)}, "dims": {"x": ["coordinate"], "y": ["row"]}, "save_warmup": True}
+    old = arviz.__version__.startswith("0.")  # where the nested form gives garbage with no error
+    with warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", ".*(More chains|chain dimension to be longer)"
+        )  # a guess that axes are swapped
+        data = arviz.from_dict(**groups, **labels) if old else arviz.from_dict(groups, **labels)
+    data.posterior.attrs.update(inference_library="ewa-engine", **attributes)
+    return data

@@ -1,11 +1,17 @@
 """Weighted particles."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from samplers.moves.shape import folding_axis
+from samplers.moves.shape import folded, folding_axis
+from samplers.priors.base import Prior
+from samplers.results.arviz import as_inference_data
+from samplers.results.diagnosis import Diagnosis
+from samplers.results.populations import POPULATIONS, Replica, diagnose_populations, evidence_error
+
+_CHAINS = 4  # populations that go to ArviZ
 
 
 def fold(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -17,10 +23,21 @@ def fold(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     return values
 
 
+class Origin(Protocol):
+    """The population behind a cloud."""
+
+    @property
+    def prior(self) -> Prior: ...
+
+    def replicas(self, count: int) -> "list[Cloud]":
+        """Independent clouds of the same size and target."""
+
+
 class Cloud:
     """`values` (particles, dim) with `weights` that sum to 1, and their `energy`, which is rate * loss.
 
     `log_evidence` estimates log E_prior exp(-rate * loss). `stages` lists the last change of target's tempering.
+    The first use of `diagnose`, `to_arviz` or `log_evidence_error` tempers seven more populations from the prior.
     """
 
     def __init__(
@@ -31,7 +48,13 @@ class Cloud:
         symmetric: bool,
         stages: tuple[Any, ...],
         energy: np.ndarray | None = None,
+        origin: Origin | None = None,
+        unmixed: int = 0,
+        names: tuple[str, ...] | None = None,
     ) -> None:
+        self._origin = origin
+        self._unmixed = unmixed
+        self._names = names
         self._points = points
         self._symmetric = symmetric
         self.weights = weights
@@ -52,6 +75,46 @@ class Cloud:
     def inclusion(self) -> np.ndarray:
         """Each coordinate's probability of not being 0, which tells something under `SparseL1Sphere`."""
         return np.minimum(np.einsum("i,ij->j", self.weights, self._points != 0), 1.0)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._names or tuple(f"x{j}" for j in range(self._points.shape[1]))
+
+    @property
+    def log_evidence_error(self) -> float:
+        """The standard error of `log_evidence`."""
+        return evidence_error(self._populations)
+
+    def diagnose(self) -> Diagnosis:
+        """Whether the cloud can be trusted, and if not, what to do."""
+        return diagnose_populations(self._populations, self.names, sparse=not self._points.all())
+
+    def to_arviz(self) -> Any:
+        """As `Draws.to_arviz`. Each chain is resampled from a population of its own, and the first from this one.
+
+        Together they hold as many draws as this cloud has particles, so ArviZ's errors are about this cloud's.
+        """
+        rng, length = np.random.default_rng(0), -(-len(self.weights) // _CHAINS)
+        series = np.array([replica.series[replica.resampled(length, rng)] for replica in self._populations[:_CHAINS]])
+        groups = {"posterior": {"x": series[..., :-1]}, "sample_stats": {"lp": series[..., -1]}}
+        evidence = {"log_evidence": self.log_evidence, "log_evidence_error": self.log_evidence_error}
+        return as_inference_data(groups, self.names, method="smc", **evidence)
+
+    @cached_property
+    def _populations(self) -> list[Replica]:
+        if self._origin is None:
+            raise ValueError("a cloud that was pickled or copied has left its loss behind: call diagnose() before that")
+        axis = self.mean() if self._symmetric else np.zeros(self._points.shape[1])
+        clouds = (self, *self._origin.replicas(POPULATIONS - 1))
+        return [Cloud._as_replica(cloud, self._origin.prior, axis) for cloud in clouds]
+
+    def _as_replica(self, prior: Prior, axis: np.ndarray) -> Replica:
+        log_density = np.where(self.weights > 0, prior.log_density(self._points) - self.energy, 0.0)
+        series = np.column_stack([folded(self._points, axis), log_density])
+        return Replica(series, self.energy, self.weights, self.log_evidence, self._unmixed)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_origin": None}  # it holds the loss, which may not pickle
 
     def __repr__(self) -> str:
         return f"<Cloud of {len(self.weights)} particles, log evidence {self.log_evidence:.6g}>"

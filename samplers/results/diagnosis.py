@@ -1,25 +1,38 @@
-"""A verdict on draws, from ArviZ's rank-normalised R-hat and bulk ESS (Vehtari et al. 2021)."""
+"""A verdict on draws, by Stan's rules: R-hat, bulk and tail ESS (Vehtari et al. 2021), divergences and E-BFMI."""
 
+import math
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
+from samplers.moves.components import MAX_DIM
 from samplers.results.arviz import import_arviz
 
 MIN_ESS = 400  # Vehtari et al.'s, from which R-hat itself can be trusted
+MAX_RHAT = 1.01
+RARELY_USED = 0.05  # a coordinate that is 0 in all but this share of the draws has too few values to rank
+LOG_DENSITY = "the log density"  # which is judged like a coordinate
 _MIN_DRAWS = 8  # a chain, whose halves ArviZ needs to hold four each
-_RARELY_USED = 0.05  # a coordinate that is 0 in all but this share of the draws has too few values to rank
 _APART = 1.25  # an R-hat that more draws alone rarely mend
+_MIN_BFMI = 0.3  # Betancourt (2016)
+_DENSEST = 0.01  # the share of the draws whose log density is set against the mean
+_MOST_RISE, _RISE_ALLOWANCE = (
+    1.2,
+    0.3,
+)  # a factor and nats, which leave room for noise and for tails like Student's t(3)
+_MARGIN = 1.5  # on the number of draws that is advised, since an ESS is itself noisy
+_FLAT = 1e-9  # a relative range of the log density that is only rounding
 
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
-    """`ess` and `rhat` have one entry for each coordinate. `problems` are sentences that say what to do."""
+    """`ess`, `tail_ess` and `rhat` have one entry for each coordinate. `problems` are sentences that say what to do."""
 
     problems: list[str]
     ess: np.ndarray
     rhat: np.ndarray
+    tail_ess: np.ndarray
 
     @property
     def converged(self) -> bool:
@@ -27,56 +40,139 @@ class Diagnosis:
 
     def __str__(self) -> str:
         verdict = "Converged" if self.converged else "Not converged"
-        figures = f"smallest ESS {np.fmin.reduce(self.ess):,.0f}, largest R-hat {np.fmax.reduce(self.rhat):.3f}"
+        ess, tail, rhat = np.fmin.reduce(self.ess), np.fmin.reduce(self.tail_ess), np.fmax.reduce(self.rhat)
+        figures = f"smallest ESS {ess:,.0f} (in the tails {tail:,.0f}), largest R-hat {rhat:.3f}"
         return "\n".join([f"{verdict}: {figures}.", *(f"- {problem}" for problem in self.problems)])
 
 
-def diagnose(values: np.ndarray, names: tuple[str, ...], sparse: bool) -> Diagnosis:
+def diagnose(
+    values: np.ndarray,
+    energy: np.ndarray,
+    log_density: np.ndarray,
+    names: tuple[str, ...],
+    sparse: bool,
+    statistics: dict[str, np.ndarray],
+    method: str,
+) -> Diagnosis:
     """`values` is (chains, draws, dim). `sparse` says that a coordinate may rightly stay at 0."""
     chains, length, dim = values.shape
     if length < _MIN_DRAWS:
-        return Diagnosis([f"{length} draws a chain are too few to judge. Take more draws."], *np.full((2, dim), np.nan))
+        problem = f"{length} draws a chain are too few to judge. Take more, with extend(1000)."
+        return Diagnosis([problem], *np.full((3, dim), np.nan))
+    series = np.dstack([values, log_density])
     # One chain is judged by its halves.
-    ess, rhat = _statistics(values if chains > 1 else values[0, : length // 2 * 2].reshape(2, -1, dim))
+    ess, tail, rhat = arviz_statistics(series if chains > 1 else series[0, : length // 2 * 2].reshape(2, -1, dim + 1))
+    judged = worth_judging(series, sparse)
     still = (values == values[:, :1]).all(axis=1)
     problems = []
     # ArviZ gives a frozen chain a full ESS. A sparse chain may rightly keep a coordinate at 0.
     if (frozen := np.flatnonzero(still.all(axis=1) if sparse else still.any(axis=1))).size:
-        ess[still.all(axis=0)] = 0.0
+        ess[:dim][still.all(axis=0)] = tail[:dim][still.all(axis=0)] = 0.0
         problems.append(
             f"Chain {', '.join(map(str, frozen))} never moved (frozen). Check that the loss is finite around the "
-            "start, lower the rate, or try method='slice'."
+            f"start, lower the rate, or try {_other_method(method, dim, sparse)}."
         )
-    judged = np.isfinite(ess) & ~np.isnan(rhat)
-    if sparse:
-        judged &= (values != 0).mean(axis=(0, 1)) > _RARELY_USED
+    labels = np.array([*names, LOG_DENSITY])[judged]
     if judged.any():
-        worst = int(np.where(judged, rhat, -np.inf).argmax())
-        slowest = int(np.where(judged, ess, np.inf).argmin())
-        if rhat[worst] > _APART:
-            problems.append(
-                f"The chains disagree about {names[worst]} (R-hat {rhat[worst]:.2f}): they may be in separate modes. "
-                "If x and -x are one model, pass symmetric=True; otherwise weigh the modes with sample_smc."
-            )
-        elif rhat[worst] > _rhat_limit(dim):
-            problems.append(f"R-hat is {rhat[worst]:.3f} for {names[worst]}. Take more draws, or a longer warmup.")
-        if ess[slowest] < MIN_ESS and not frozen.size:
-            more = int(np.ceil(1.5 * MIN_ESS / max(ess[slowest], 1)))
-            problems.append(
-                f"The ESS is only {ess[slowest]:.0f} for {names[slowest]}, and should reach {MIN_ESS}. "
-                f"Take about {more} times as many draws, or try another method."
-            )
-    return Diagnosis(problems, ess, rhat)
+        problems += _disagreement(rhat[judged], labels, length)
+    if judged.any() and not frozen.size:
+        problems += _scarcity(ess[judged], tail[judged], labels, length, _other_method(method, dim, sparse))
+    if "diverging" in statistics:
+        problems += _hamiltonian_problems(statistics, _other_method(method, dim, sparse))
+    problems += funnel_problems(energy, log_density, dim)
+    return Diagnosis(problems, ess[:dim], rhat[:dim], tail[:dim])
 
 
-def _rhat_limit(dim: int) -> float:
-    """1.01, and a little more for the largest of many coordinates, which passes 1.01 by chance alone."""
-    return 1.01 + 0.002 * np.log(max(dim / 10, 1))
+def funnel_problems(energy: np.ndarray, log_density: np.ndarray, dim: int) -> list[str]:
+    """Draws can mix well in the mouth of a funnel and never enter its neck, and no ESS or R-hat shows that.
+
+    The log density does. Of the log-concave laws it varies most under the exponential, where it is -Gamma(d). A rise
+    that is due to the prior's own heavy tails does not count.
+    """
+    from scipy.special import gammaincinv
+
+    rise = min(np.quantile(heights, 1 - _DENSEST) - heights.mean() for heights in (log_density, -energy))
+    usual = dim - gammaincinv(dim, _DENSEST)
+    if rise <= _MOST_RISE * usual + _RISE_ALLOWANCE:
+        return []
+    return [
+        f"The densest draws are {rise:.1f} nats above the mean, where a law of one scale gives at most {usual:.1f}. "
+        "That marks a funnel, whose neck may have been missed, or modes of very different widths. Choose coordinates "
+        "in which the law has one scale, such as the non-centred form of a hierarchical model."
+    ]
 
 
-def _statistics(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def worth_judging(series: np.ndarray, sparse: bool) -> np.ndarray:
+    """Of the coordinates and then the log density, which are the last axis."""
+    ranges = np.ptp(series, axis=(0, 1))
+    judged = ranges > 0
+    judged[-1] = ranges[-1] > _FLAT * np.abs(series[..., -1]).max()
+    if sparse:
+        judged[:-1] &= (series[..., :-1] != 0).mean(axis=(0, 1)) > RARELY_USED
+    return judged
+
+
+def arviz_statistics(series: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The bulk ESS, the tail ESS, and the larger of the rank-normalised and the folded R-hat. A constant's is 1."""
     arviz = import_arviz()
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")  # of constant coordinates, which are reported here
-        data = arviz.convert_to_dataset({"x": values})
-        return np.array(arviz.ess(data)["x"], dtype=float), np.array(arviz.rhat(data)["x"], dtype=float)
+        data = arviz.convert_to_dataset({"x": series})
+        found = arviz.ess(data), arviz.ess(data, method="tail", prob=(0.05, 0.95)), arviz.rhat(data)
+    ess, tail, rhat = (np.array(figures["x"], dtype=float) for figures in found)
+    ess = np.where(np.isnan(ess), series[..., 0].size, ess)
+    return ess, np.where(np.isnan(tail), ess, tail), np.where(np.isnan(rhat), 1.0, rhat)
+
+
+def _other_method(method: str, dim: int, sparse: bool) -> str:
+    if sparse:
+        return "sample_smc"
+    sturdiest = ("mixture", "slice") if dim <= MAX_DIM else ("slice", "metropolis")
+    return f"method={next(name for name in sturdiest if name != method)!r}"
+
+
+def _disagreement(rhat: np.ndarray, labels: np.ndarray, length: int) -> list[str]:
+    worst = rhat.argmax()
+    if rhat[worst] > _APART:
+        return [
+            f"The chains disagree about {labels[worst]} (R-hat {rhat[worst]:.2f}): they may be in separate modes. "
+            "If x and -x are one model, pass symmetric=True; otherwise weigh the modes with sample_smc."
+        ]
+    if rhat[worst] > MAX_RHAT:
+        more = _more_draws(length, (rhat[worst] - 1) / (MAX_RHAT - 1))  # R-hat - 1 falls as 1/draws
+        return [
+            f"R-hat is {rhat[worst]:.3f} for {labels[worst]}, above {MAX_RHAT}. Take more draws, with extend({more})."
+        ]
+    return []
+
+
+def _scarcity(ess: np.ndarray, tail: np.ndarray, labels: np.ndarray, length: int, other_method: str) -> list[str]:
+    kind, sizes = ("ESS", ess) if ess.min() <= tail.min() else ("tail ESS", tail)
+    if sizes.min() >= MIN_ESS:
+        return []
+    more = _more_draws(length, MIN_ESS / max(sizes.min(), 1))
+    return [
+        f"The {kind} is only {sizes.min():.0f} for {labels[sizes.argmin()]}, and should reach {MIN_ESS}. "
+        f"Take more draws, with extend({more}), or try {other_method}."
+    ]
+
+
+def _more_draws(length: int, shortfall: float) -> int:
+    return 100 * math.ceil(length * max(_MARGIN * shortfall - 1, 1) / 100)
+
+
+def _hamiltonian_problems(statistics: dict[str, np.ndarray], other_method: str) -> list[str]:
+    problems = []
+    if count := statistics["diverging"].sum():
+        problems.append(
+            f"{count} of the draws followed a divergence: somewhere the law is too narrow for HMC's steps, and more "
+            f"draws will not mend that. Use {other_method}, or choose coordinates in which the law has one scale."
+        )
+    energy = statistics["energy"]
+    bfmi = ((np.diff(energy, axis=1) ** 2).mean(axis=1) / np.maximum(energy.var(axis=1), 1e-300)).min()
+    if bfmi < _MIN_BFMI:
+        problems.append(
+            f"The E-BFMI is only {bfmi:.2f}, and should reach {_MIN_BFMI}: HMC changes its energy too slowly to reach "
+            f"the tails. Use {other_method}."
+        )
+    return problems

@@ -1,12 +1,32 @@
 """MCMC draws, and their way into ArviZ."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from samplers.results.arviz import import_arviz
+from samplers.checks import as_count, check_room
+from samplers.results.arviz import as_inference_data
 from samplers.results.diagnosis import Diagnosis, diagnose
+
+
+class Run(NamedTuple):
+    """A stretch of all chains. Each array begins with the axes (chains, draws)."""
+
+    values: np.ndarray
+    energy: np.ndarray
+    statistics: dict[str, np.ndarray]  # the method's own, under ArviZ's names
+
+
+class Origin(Protocol):
+    """The chains and the posterior behind some draws."""
+
+    def extended(self, draws: "Draws", count: int) -> "Draws": ...
+
+    def warm_up(self) -> "Draws": ...
+
+    def log_likelihood(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's term at each draw, and the rows' y."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,29 +43,52 @@ class Draws:
     thin: int
     _log_prior: np.ndarray | float = field(default=0.0, repr=False)
     _sparse: bool = field(default=False, repr=False)
+    _statistics: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    _origin: Origin | None = field(default=None, repr=False)
 
-    def to_arviz(self) -> Any:
+    def extend(self, draws: int = 1000) -> "Draws":
+        """These draws, followed by so many more from each of the same chains, with their tuning. This object stays."""
+        chains, length, dim = self.values.shape
+        check_room("the draws", chains, length + as_count("draws", draws), dim)
+        return self._known_origin("extend").extended(self, draws)
+
+    def to_arviz(self, warmup: bool = False, log_likelihood: bool = False) -> Any:
         """An InferenceData (ArviZ 0.23) or DataTree (1.x), with the variable `x` over the named `coordinate`.
 
-        The sample statistics are `lp`, the log density up to a constant, `rated_loss`, and `moved`.
+        `warmup` adds the warm-up's draws. `log_likelihood` adds -rate * loss/n for each of an `EmpiricalRisk`'s n rows.
         """
-        arviz = import_arviz()
-        moved = np.ones(self.energy.shape, dtype=bool)
-        moved[:, 1:] = (self.values[:, 1:] != self.values[:, :-1]).any(axis=2)
-        groups = {
-            "posterior": {"x": self.values},
-            "sample_stats": {"lp": self._log_prior - self.energy, "rated_loss": self.energy, "moved": moved},
-        }
-        labels = {"coords": {"coordinate": list(self.names)}, "dims": {"x": ["coordinate"]}}
-        old = arviz.__version__.startswith("0.")  # where the nested form gives garbage with no error
-        data = arviz.from_dict(**groups, **labels) if old else arviz.from_dict(groups, **labels)
-        data.posterior.attrs.update(inference_library="ewa-engine", method=self.method, thin=self.thin)
-        return data
+        groups = {"posterior": {"x": self.values}, "sample_stats": self._sample_stats()}
+        if warmup:
+            early = self._known_origin("to_arviz(warmup=True)").warm_up()
+            groups |= {"warmup_posterior": {"x": early.values}, "warmup_sample_stats": Draws._sample_stats(early)}
+        if log_likelihood:
+            terms, y = self._known_origin("to_arviz(log_likelihood=True)").log_likelihood(self.values)
+            groups |= {"log_likelihood": {"y": terms}, "observed_data": {"y": y}}
+        return as_inference_data(groups, self.names, method=self.method, thin=self.thin)
 
     def diagnose(self) -> Diagnosis:
         """Whether the draws can be trusted, and if not, what to do."""
-        return diagnose(self.values, self.names, self._sparse)
+        log_density = self._log_prior - self.energy
+        return diagnose(self.values, self.energy, log_density, self.names, self._sparse, self._statistics, self.method)
 
     def inclusion(self) -> np.ndarray:
         """Each coordinate's probability of not being 0, which tells something under `SparseL1Sphere`."""
         return (self.values != 0).mean(axis=(0, 1))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_origin": None}  # it holds the loss, which may not pickle
+
+    def _known_origin(self, call: str) -> Origin:
+        if self._origin is None:
+            raise ValueError(
+                f"draws that were pickled or copied have left their chains behind: call {call} before that"
+            )
+        return self._origin
+
+    def _sample_stats(self) -> dict[str, np.ndarray]:
+        """Without a momentum, ArviZ's `energy` is the potential alone, and nothing diverges."""
+        moved = np.ones(self.energy.shape, dtype=bool)
+        moved[:, 1:] = (self.values[:, 1:] != self.values[:, :-1]).any(axis=2)
+        lp = self._log_prior - self.energy
+        common = {"lp": lp, "rated_loss": self.energy, "moved": moved, "energy": -lp, "diverging": np.zeros_like(moved)}
+        return common | self._statistics

@@ -11,14 +11,17 @@ from samplers.kernels.lanes import LANES
 from samplers.losses.energy import Energy
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.moves.approximation import Approximation, can_approximate, has_expansion
-from samplers.moves.base import Move, Walkers, room_like
+from samplers.moves.base import Move, Sample, Walkers, room_like
 from samplers.moves.choice import metropolis_for
+from samplers.moves.cover import covers, may_be_rough
 from samplers.moves.metropolis import JUMP, OUTSIDE, accept_each, propose_all, tuned_step
+from samplers.moves.mixture import Mixture, can_mix
 from samplers.moves.quadratic import sweep_blocks, truncated_gaussian
 from samplers.moves.shape import Shape
 from samplers.moves.surrogate import Surrogate, surrogate_law
 from samplers.priors.base import Prior
 from samplers.smc.change import Change, tempered
+from samplers.smc.weights import ESS_SHARE
 
 # The correlation with their starts at which particles have moved enough. The proposal is fitted to those starts, so
 # what is left of them biases the log evidence upwards.
@@ -29,7 +32,9 @@ _OVERTIME = 3  # times the usual limit, while the energy alone is still correlat
 _GOOD_JUMPS = 0.65  # an acceptance rate at which some six jumps suffice, and a surrogate is not worth its making
 _CHEAP = 1e-6  # seconds a point. Above it, the moves that a surrogate saves pay for its making
 _GAUSSIAN_SWEEPS = 3  # one leaves no correlation in the points, but a third of that in the energy
-_SHORT = 0.4  # every other walk is this much shorter
+_UNMIXED = 0.3  # a correlation with their starts at which particles that ran out of moves are reported
+_MIXTURE_FITS = 6  # in a stage. Each reaches a little further than the particles that it was fitted to
+_DRIFT = 2.0  # standard errors
 
 
 class Swarm(NamedTuple):
@@ -41,28 +46,109 @@ class Swarm(NamedTuple):
     step: float
     moves: int = 0
     met_forbidden: bool = False
+    mixed: bool = True  # whether the particles forgot their starts
+    covered: bool = True  # whether the move reached all of the law, as far as that was watched
+    rough: bool = False  # whether one bell was found not to cover the law
 
 
 def mutate(prior: Prior, shape: Shape, swarm: Swarm, change: Change, level: float, stream: np.ndarray) -> Swarm:
     """The swarm after moves that leave the target at this level invariant. Its arrays may be overwritten."""
     quadratic = change.as_convex_quadratic(level, prior.dim) if prior.sweepable else None
     if quadratic is not None:
-        points, moves = _by_sweeps(prior, shape, swarm.points, quadratic, change.effort.max_moves, stream)
-        return Swarm(points, *change.energies(points, level), swarm.step, moves)
-    metropolis, energy = metropolis_for(prior), change.at(level)
-    if can_approximate(prior, energy):
-        jumps_serve = False
-        if _is_cheap(energy):
-            jumped = _by_metropolis(metropolis, shape, swarm._replace(step=JUMP), change, level, stream, _GOOD_JUMPS)
-            if jumped.moves > 1:
-                return jumped
-            swarm, jumps_serve = jumped._replace(step=swarm.step), jumped.step == JUMP
-        move = Surrogate(prior)
-        move.refit(energy, swarm.points, tempered(swarm.base, swarm.difference, level), shape)
-        if move.is_nearly_exact if jumps_serve else move.is_close:
-            moved = _by_metropolis(move, shape, swarm._replace(step=move.first_step()), change, level, stream)
-            return moved._replace(step=swarm.step)
-    return _by_metropolis(metropolis, shape, swarm, change, level, stream)
+        points, moves, mixed = _by_sweeps(prior, shape, swarm.points, quadratic, change.effort.max_moves, stream)
+        return Swarm(points, *change.energies(points, level), swarm.step, moves, mixed=mixed)
+    stage = _Stage(shape, change, level, stream)
+    # Whoever caps the moves has traded accuracy for time, and would not wait for a mixture's fit.
+    watched = can_mix(prior) and change.effort.max_moves is None and may_be_rough(prior, stage.energy)
+    moved = stage.by_one_bell(prior, swarm, watched)
+    if moved.covered:
+        return moved
+    mixture = Mixture(prior)
+    for _ in range(_MIXTURE_FITS):
+        before = stage.sample(moved)
+        mixture.refit(stage.energy, before, shape, stream)
+        if mixture.size == 1:
+            further = moved._replace(moves=0)
+            further = further if moved.mixed else stage.by_one_bell(prior, further, watched=False)
+            return further._replace(moves=moved.moves + further.moves, rough=True)
+        further = stage.by_metropolis(
+            mixture, moved._replace(moves=0), moves=_usual_limit(prior.dim) * (_OVERTIME if level == 1 else 1)
+        )
+        moved = further._replace(step=swarm.step, moves=moved.moves + further.moves, rough=True)
+        if moved.mixed and not _has_drifted(before, stage.sample(moved)):
+            return moved
+    return moved._replace(mixed=False)
+
+
+class _Stage(NamedTuple):
+    """What stays the same while a swarm moves."""
+
+    shape: Shape
+    change: Change
+    level: float
+    stream: np.ndarray
+
+    @property
+    def energy(self) -> Energy:
+        return self.change.at(self.level)
+
+    def sample(self, swarm: Swarm) -> Sample:
+        return Sample(swarm.points, tempered(swarm.base, swarm.difference, self.level), ESS_SHARE * len(swarm.points))
+
+    def by_one_bell(self, prior: Prior, swarm: Swarm, watched: bool) -> Swarm:
+        """By the fitted Student-t, or by a quadratic surrogate where that is cheaper."""
+        metropolis, energy = metropolis_for(prior), self.energy
+        if can_approximate(prior, energy):
+            jumps_serve = False
+            if _is_cheap(energy):
+                jumped = self.by_metropolis(metropolis, swarm._replace(step=JUMP), watched, needed=_GOOD_JUMPS)
+                if jumped.moves > 1:
+                    return jumped
+                swarm, jumps_serve = jumped._replace(step=swarm.step), jumped.step == JUMP
+            move = Surrogate(prior)
+            move.refit(energy, self.sample(swarm), self.shape, self.stream)
+            if move.is_nearly_exact if jumps_serve else move.is_close:
+                moved = self.by_metropolis(move, swarm._replace(step=move.first_step()), watched)
+                return moved._replace(step=swarm.step)
+        return self.by_metropolis(metropolis, swarm, watched)
+
+    def by_metropolis(
+        self, move: Move, swarm: Swarm, watched: bool = False, *, needed: float = 0.0, moves: int = 0
+    ) -> Swarm:
+        """It gives up after the first move if that is accepted at a rate under `needed`.
+
+        If `watched`, it also gives up early where the move does not cover the law. A number of `moves` is made in
+        full: the bulk mixes long before the tails are reached.
+        """
+        least = moves
+        prior, level, stream = move.prior, self.level, self.stream
+        base, difference, step = swarm.base, swarm.difference, swarm.step
+        proposal = move.target(self.shape)
+        walkers = move.walkers(self.shape, swarm.points, tempered(base, difference, level), stream)
+        start = walkers._replace(white=walkers.white.copy(), energy=walkers.energy.copy())
+        asked = room_like(walkers, len(base))
+        slots = np.empty(len(base), np.int64)
+        moves, met_forbidden, mixed, covered = swarm.moves, swarm.met_forbidden, False, True
+        # A support changes too rarely for a correlation to say when it has mixed, so sparse moves run to the limit.
+        limit = least or self.change.effort.max_moves or _usual_limit(prior.dim) * (1 if prior.sparse else _OVERTIME)
+        for moves in range(swarm.moves + 1, limit + 1):
+            inside = propose_all(proposal, walkers, asked, slots, move.population_step(step, moves), stream)
+            new_base, new_difference = self.change.energies(asked.points[:inside], level)
+            asked.energy[:inside] = tempered(new_base, new_difference, level)
+            met_forbidden = met_forbidden or bool((asked.energy[:inside] == np.inf).any())
+            acceptance = accept_each(walkers, asked, slots, stream) / len(slots)
+            step = tuned_step(step, acceptance)
+            taken = slots != OUTSIDE
+            base[taken] = new_base[slots[taken]]
+            difference[taken] = new_difference[slots[taken]]
+            mixed = not (prior.sparse or least) and _has_mixed(start, walkers, moves)
+            if watched and (mixed or moves % _QUICK == 0):
+                covered = covers(move, Sample(walkers.points, walkers.energy, len(base)), self.shape, stream)
+            if mixed or not covered or (moves == 1 and acceptance < needed):
+                break
+        if moves >= min(limit, _usual_limit(prior.dim)):
+            mixed = not _remembers(start, walkers)
+        return Swarm(walkers.points, base, difference, step, moves, met_forbidden, mixed, covered)
 
 
 def _is_cheap(energy: Energy) -> bool:
@@ -70,41 +156,23 @@ def _is_cheap(energy: Energy) -> bool:
     return has_expansion(energy) and sum(term.loss.cost or math.inf for term in energy.terms) < _CHEAP
 
 
-def _by_metropolis(
-    move: Move, shape: Shape, swarm: Swarm, change: Change, level: float, stream: np.ndarray, needed: float = 0.0
-) -> Swarm:
-    """It gives up after the first move if that is accepted at a rate under `needed`."""
-    prior = move.prior
-    base, difference, step = swarm.base, swarm.difference, swarm.step
-    proposal = move.target(shape)
-    walkers = move.walkers(shape, swarm.points, tempered(base, difference, level), stream)
-    start = walkers._replace(white=walkers.white.copy(), energy=walkers.energy.copy())
-    asked = room_like(walkers, len(base))
-    slots = np.empty(len(base), np.int64)
-    moves, met_forbidden = swarm.moves, swarm.met_forbidden
-    # A support changes too rarely for a correlation to say when it has mixed, so sparse moves run to the usual limit.
-    limit = change.effort.max_moves or _usual_limit(prior.dim) * (1 if prior.sparse else _OVERTIME)
-    for moves in range(swarm.moves + 1, limit + 1):
-        # In a corner of the support, a step that suits most particles strands those nearest the corner.
-        short = step < JUMP and moves % 2 == 0
-        inside = propose_all(proposal, walkers, asked, slots, _SHORT * step if short else step, stream)
-        new_base, new_difference = change.energies(asked.points[:inside], level)
-        asked.energy[:inside] = tempered(new_base, new_difference, level)
-        met_forbidden = met_forbidden or bool((asked.energy[:inside] == np.inf).any())
-        acceptance = accept_each(walkers, asked, slots, stream) / len(slots)
-        step = tuned_step(step, acceptance)
-        taken = slots != OUTSIDE
-        base[taken] = new_base[slots[taken]]
-        difference[taken] = new_difference[slots[taken]]
-        if (moves == 1 and acceptance < needed) or (not prior.sparse and _has_mixed(start, walkers, moves)):
-            break
-    return Swarm(walkers.points, base, difference, step, moves, met_forbidden)
+def _has_drifted(before: Sample, after: Sample) -> bool:
+    """Whether the moves found more of the law: the energy's mean or its spread changed by more than chance allows."""
+    error = after.energy.std() * math.sqrt(2 / len(after.energy))
+    changes = abs(after.energy.mean() - before.energy.mean()), abs(after.energy.std() - before.energy.std())
+    return bool(max(changes) > _DRIFT * error)
+
+
+def _remembers(start: Walkers, now: Walkers) -> bool:
+    """Whether particles at the end of their moves are still so near their starts that the stage must be reported."""
+    in_energy = correlation(start.energy.reshape(-1, 1), now.energy.reshape(-1, 1))
+    return max(correlation(start.white, now.white), in_energy) > _UNMIXED
 
 
 def _by_sweeps(
     prior: Prior, shape: Shape, points: np.ndarray, loss: QuadraticLoss, max_moves: int | None, stream: np.ndarray
-) -> tuple[np.ndarray, int]:
-    """The moved points, and the sweeps made."""
+) -> tuple[np.ndarray, int, bool]:
+    """The moved points, the sweeps made, and whether they mixed."""
     if prior.uniform:
         axes = shape.factor.T if len(shape.factor) == prior.dim else np.empty((0, prior.dim))
         law = truncated_gaussian(loss.A, loss.b, prior.wall, axes)
@@ -117,8 +185,8 @@ def _by_sweeps(
         sweep_blocks(law, blocks, gradient, stream)
         moved = out_of_blocks(blocks, len(points))
         if moves >= least and correlation(points, moved) < _FORGOTTEN:
-            break
-    return moved, moves
+            return moved, moves, True
+    return moved, moves, correlation(points, moved) <= _UNMIXED
 
 
 def _usual_limit(dim: int) -> int:

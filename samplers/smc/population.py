@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers.checks import MAX_PARTICLES, as_count, check_room
+from samplers.checks import MAX_PARTICLES, as_count, as_threads, check_room
 from samplers.kernels.random import new_stream
-from samplers.losses.energy import Energy, Term, term_energy
+from samplers.losses.energy import Energy, Term, term_energy, usable_threads
 from samplers.losses.function import FunctionLoss
 from samplers.losses.rows import RowLoss
 from samplers.moves.shape import Shape
@@ -20,7 +20,6 @@ from samplers.smc.tempering import Particles, Stage, absorbed, at_prior, safe_ad
 
 _FAR = 12.0  # a change in energy with this spread takes about as many stages as starting from the prior
 _MUCH_WIDER = 0.2  # each stage towards a wider law misses a little of its tails, so many such stages are avoided
-_UNCHANGED = 0.05  # nats that rounding may put between two evaluations of the past
 _WORKING_COPIES = 8  # of the particles, while they move
 
 
@@ -39,10 +38,37 @@ class Population(NamedTuple):
 
     @property
     def cloud(self) -> Cloud:
+        return self.named_cloud(None)
+
+    def named_cloud(self, names: tuple[str, ...] | None) -> Cloud:
         particles = self.particles
         weights = np.exp(particles.log_weights)
         symmetric, energy = self.energy.symmetric, particles.energy.copy()
-        return Cloud(particles.points, weights, particles.log_evidence, symmetric, self.stages, energy)
+        return Cloud(
+            particles.points,
+            weights,
+            particles.log_evidence,
+            symmetric,
+            self.stages,
+            energy,
+            self,
+            particles.unmixed,
+            names,
+        )
+
+    def replicas(self, count: int) -> list[Cloud]:
+        """Independent clouds of the same size, tempered from the prior to the present target."""
+        self._check_unchanged("a diagnosis")
+        effort = Effort(usable_threads(self.energy, None, as_threads(None)))
+        clouds = []
+        for rng in np.random.default_rng(self.particles.stream.ravel()).spawn(count):
+            fresh = Population.from_prior(self.prior, len(self.particles.points), rng)
+            difference = self.energy.evaluate_many(fresh.particles.points, effort.threads)
+            particles, stages = temper(
+                self.prior, fresh.particles, difference, Change(Energy(), self.energy, True, effort)
+            )
+            clouds.append(Population(self.prior, particles, self.energy, stages).cloud)
+        return clouds
 
     def updated(self, term: Term, effort: Effort) -> "Population":
         """With the target multiplied by exp(-rate * loss)."""
@@ -71,14 +97,11 @@ class Population(NamedTuple):
     def _check_past(self) -> None:
         """Catch a past loss that has changed, as a lambda does that reads a loop's variable."""
         if any(_runs_in_python(term.loss) for term in self.energy.terms):
-            k = int(self.particles.log_weights.argmax())
-            then = self.particles.energy[k]
-            now = self.energy.evaluate_many(self.particles.points[k : k + 1])[0]
-            if not np.isclose(now, then, rtol=1e-6, atol=_UNCHANGED):
-                raise ValueError(
-                    f"the past losses summed to {then:.6g} at a particle, and now to {now:.6g}. Each must stay a fixed "
-                    "function of x: pass what changes from round to round as data="
-                )
+            self._check_unchanged("SMC to replay them")
+
+    def _check_unchanged(self, use: str) -> None:
+        k = int(self.particles.log_weights.argmax())
+        self.energy.check_unchanged(self.particles.points[k], self.particles.energy[k], use)
 
     def state(self) -> dict[str, Any]:
         """The particles as a saved model holds them. Whoever saves them also saves the prior and the losses."""

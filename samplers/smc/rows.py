@@ -21,7 +21,9 @@ from samplers.losses.formulas import loss_value
 from samplers.losses.pointwise import Loss
 from samplers.losses.risk import EmpiricalRisk
 from samplers.priors.base import Prior, fill_draws
+from samplers.results.cloud import Cloud
 from samplers.smc.change import Change, Effort
+from samplers.smc.population import Population
 from samplers.smc.tempering import Particles, at_prior, temper
 
 PAIR = 2 * LANES  # the kernel takes two vectors of particles at a time
@@ -134,6 +136,12 @@ class OnlineLinear:
     def log_evidence(self) -> float:
         return self._particles.log_evidence if self._scan is None else float(self._scan.totals[1])
 
+    @property
+    def cloud(self) -> Cloud:
+        """Its stages are short by design, since later rows move the particles again, so none counts as unmixed."""
+        energy = self._energy(0, len(self._y))
+        return Population(self._prior, self._weighted(energy)._replace(unmixed=0), energy).cloud
+
     def predict(self, features: np.ndarray) -> float:
         """The posterior mean of features . x."""
         if self._scan is None:
@@ -167,16 +175,20 @@ class OnlineLinear:
         risk = EmpiricalRisk(self._features[start:stop], self._y[start:stop], self._loss)
         return Energy(make_term(self._prior, risk, self._rate * (stop - start)))
 
-    def _temper_row(self, row: int) -> None:
-        particles, change = (
-            self._particles,
-            Change(self._energy(0, row), self._energy(row, row + 1), False, Effort(max_moves=_MAX_MOVES)),
+    def _weighted(self, energy: Energy) -> Particles:
+        """The particles with the scan's weights. `energy` is that of the rows learned."""
+        if self._scan is None:
+            return self._particles
+        powers = self._scan.powers.astype(np.float64)
+        return self._particles._replace(
+            log_weights=math.log(2) * powers - math.log(np.exp2(powers).sum()),
+            energy=energy.evaluate_many(self._particles.points),
+            log_evidence=self.log_evidence,
         )
-        if self._scan is not None:
-            powers = self._scan.powers.astype(np.float64)
-            log_weights = math.log(2) * powers - math.log(np.exp2(powers).sum())
-            energy = change.old.evaluate_many(particles.points)
-            particles = particles._replace(log_weights=log_weights, energy=energy, log_evidence=self.log_evidence)
+
+    def _temper_row(self, row: int) -> None:
+        change = Change(self._energy(0, row), self._energy(row, row + 1), False, Effort(max_moves=_MAX_MOVES))
+        particles = self._weighted(change.old)
         self._particles, _ = temper(self._prior, particles, change.new.evaluate_many(particles.points), change)
         if self._scan is not None:
             points, log_weights, _, log_evidence, *_ = self._particles

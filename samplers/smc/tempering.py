@@ -33,6 +33,8 @@ class Particles(NamedTuple):
     step: float
     stream: np.ndarray
     met_forbidden: bool  # whether any target so far was seen to forbid a point
+    unmixed: int = 0  # stages so far that ran out of moves
+    rough: bool = False  # whether any stage so far met a law that one bell does not cover
 
 
 class Stage(NamedTuple):
@@ -51,12 +53,12 @@ def at_prior(prior: Prior, points: np.ndarray, stream: np.ndarray) -> Particles:
 
 def absorbed(particles: Particles, difference: np.ndarray) -> tuple[Particles, tuple[Stage, ...]] | None:
     """What `temper` would give for a change that the weights can take as they are, in one kernel. Otherwise None."""
-    points, old_log_weights, old_energy, log_evidence, shape, step, stream, met_forbidden = particles
+    points, old_log_weights, old_energy, log_evidence, shape, step, stream, *history = particles
     log_weights, energy = np.empty(len(points)), np.empty(len(points))
     log_factor, ess = absorb(old_log_weights, old_energy, difference, log_weights, energy)
     if not ess >= ESS_SHARE * len(points):
         return None
-    reweighted = Particles(points, log_weights, energy, log_evidence + log_factor, shape, step, stream, met_forbidden)
+    reweighted = Particles(points, log_weights, energy, log_evidence + log_factor, shape, step, stream, *history)  # type: ignore[arg-type]
     return reweighted, (Stage(1.0, ess, 0),)
 
 
@@ -67,7 +69,7 @@ def temper(
     swarm = Swarm(particles.points, particles.energy, difference, particles.step)
     log_weights = particles.log_weights.copy()
     log_evidence, shape, stream = particles.log_evidence, particles.shape, particles.stream
-    met_forbidden = particles.met_forbidden
+    met_forbidden, unmixed, rough = particles.met_forbidden, particles.unmixed, particles.rough
     count = len(log_weights)
     level = 0.0
     stages: list[Stage] = []
@@ -79,7 +81,8 @@ def temper(
         level = 1.0 if advance == room else level + advance
         log_evidence += log_factor
         _check_progress(count, ess, level, len(stages))
-        if level == 1.0 and ess >= ESS_SHARE * count:
+        # A rough law's last step may open a region where no particle is, which only moves can find.
+        if level == 1.0 and ess >= ESS_SHARE * count and not (stages and swarm.rough):
             stages.append(Stage(level, ess, 0))
             break
         if change.effort.before_moving is not None:
@@ -93,10 +96,14 @@ def temper(
         if change.symmetric:  # fair signs, so that the particles stay a sample of the whole symmetric law
             swarm.points[:] *= np.copysign(1.0, normals(stream, (count, 1)))
         met_forbidden = met_forbidden or swarm.met_forbidden
+        rough = rough or swarm.rough
+        unmixed += not swarm.mixed
         log_weights[:] = -math.log(count)
         stages.append(Stage(level, ess, swarm.moves))
     energy = swarm.base + swarm.difference
-    moved = Particles(swarm.points, log_weights, energy, log_evidence, shape, swarm.step, stream, met_forbidden)
+    moved = Particles(
+        swarm.points, log_weights, energy, log_evidence, shape, swarm.step, stream, met_forbidden, unmixed, rough
+    )
     return moved, tuple(stages)
 
 

@@ -88,10 +88,12 @@ SLOW = ("python", "own-risk", "batch")  # the moves cannot tell these from the r
 
 
 def suits(method, prior, loss):
-    if prior == "sparse" and method in ("slice", "hmc", "emcee"):
+    if prior == "sparse" and method in ("mixture", "slice", "hmc", "emcee"):
         return False
     if method == "surrogate" and prior not in ("ball", "gaussian"):
         return False
+    if method == "mixture":  # its fits take a while, and it meets every loss as Metropolis does
+        return loss in ("numba", "risk") or (prior, loss) == ("ball", "batch")
     if loss == "saddle":
         return prior == "ball"
     return (method, loss) != ("hmc", "batch") and (loss not in SLOW or prior == "ball" or method in ("auto", "smc"))
@@ -124,7 +126,9 @@ def cases(*methods):
     return [case for case in product(methods, PRIORS, LOSSES) if suits(*case)]
 
 
-@pytest.mark.parametrize(("method", "prior", "loss"), cases("auto", "metropolis", "slice", "hmc", "surrogate", "emcee"))
+@pytest.mark.parametrize(
+    ("method", "prior", "loss"), cases("auto", "metropolis", "mixture", "slice", "hmc", "surrogate", "emcee")
+)
 def test_chains(method, prior, loss):
     length = 1024 if method == "emcee" else 8192
     if loss in SLOW:
@@ -178,7 +182,7 @@ def test_the_test_fails_frozen_chains():
 
 @pytest.mark.parametrize(
     ("method", "prior", "loss", "message"),
-    [(method, "sparse", "numba", "use 'metropolis'") for method in ("slice", "hmc", "emcee")]
+    [(method, "sparse", "numba", "use 'metropolis'") for method in ("mixture", "slice", "hmc", "emcee")]
     + [("surrogate", "sphere", "numba", "needs an l1 ball or a Gaussian")]
     + [("hmc", "ball", "batch", "needs a gradient"), ("nuts", "ball", "numba", "method must be one of")],
 )

@@ -75,3 +75,10 @@ def test_a_first_run_says_that_it_compiles(capsys):
         with working():
             function()
         assert capsys.readouterr().err.count("Compiling") == notices
+
+
+def test_the_advice_of_diagnose_is_in_flags(run, command, shops, tmp_path):
+    run(shops)
+    model = tmp_path / "out" / "model.ewa"
+    assert "--draws " in command("ewa", "diagnose", model, "--draws", 20, "--method", "slice", "--warmup", 100).stdout
+    assert "--particles " in command("ewa", "diagnose", model, "--method", "smc", "--particles", 32).stdout

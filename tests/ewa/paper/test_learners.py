@@ -83,3 +83,29 @@ def test_wrong_labels_and_settings():
         GaussianEWA(Chebyshev(2), scale=1, zeta=1, loss="absolute")
     with pytest.raises(ValueError, match="limit of 64"):
         Chebyshev(10**9)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_a_states_posterior_and_cloud_are_mu(loss):
+    rng = np.random.default_rng(0)
+    z = rng.uniform(-1, 1, 40)
+    y = np.sign(0.3 + z + rng.normal(size=40))
+    state = BallEWA(Chebyshev(2), radius=2.0, zeta=1.5, loss=loss).start(rng=0)
+    assert state.posterior.sample(rng=0).values.std(axis=(0, 1)) == pytest.approx([0.816, 0.408], abs=0.04)
+    state.learn(z, y)
+    grid = naive.ball_grid([1, 2], 2.0, 200)
+    weights, log_evidence = naive.gibbs(1.5 * naive.LOSSES[loss](grid @ naive.chebyshev(z, 2).T, y).sum(axis=1))
+    naive.assert_mean(naive.batch_means(state.posterior.sample(rng=0).values), weights @ grid, 1e-4)
+    cloud = state.cloud
+    assert cloud.diagnose().converged and cloud.log_evidence == pytest.approx(log_evidence, abs=0.3)
+    assert cloud.mean() @ [1, 0.5] == pytest.approx(state.predict(0.5), abs=1e-4)
+
+
+def test_a_gaussian_states_posterior_predicts_as_it_does():
+    state = GaussianEWA(Chebyshev(2), scale=1.0, zeta=2.0).start()
+    state.learn([0.1, -0.7, 0.4], [1.0, 0.2, 0.9])
+    links = state.posterior.sample(rng=0).values
+    naive.assert_mean(naive.batch_means(links @ [1, 0.5]), state.predict(0.5), largest_error=0.02)
+    assert not hasattr(state, "cloud") and not hasattr(
+        OnlineGradient(Chebyshev(2), radius=1, step=1).start(), "posterior"
+    )

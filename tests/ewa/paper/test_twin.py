@@ -61,7 +61,7 @@ def test_pi_t_agrees_with_quadrature(task_loss, radius):
     spread = np.sqrt(weights @ (second - mean) ** 2)
 
     links = ewa.BallEWA(ewa.Chebyshev(2), radius=radius, zeta=zeta)
-    learner = ewa.EWALL(L1Sphere(2), links, eta=zeta * rows, task_loss=task_loss, particles=4096, rng=0)
+    learner = ewa.EWALL(L1Sphere(2), links, eta=zeta * rows, task_loss=task_loss, particles=32768, rng=0)
     for task in tasks:
         learner.learn_task(*task)
     cloud = learner.cloud

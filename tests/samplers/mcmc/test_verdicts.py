@@ -20,12 +20,19 @@ def test_the_defaults_converge_on_an_easy_target(method):
 
 
 @pytest.mark.filterwarnings("ignore::samplers.MixingWarning")
-@pytest.mark.parametrize("method", ["metropolis", "slice", "emcee"])
+@pytest.mark.parametrize("method", ["auto", "metropolis"])
 def test_chains_that_stay_in_separate_modes_are_reported(method):
     posterior, init = GibbsPosterior(L1Ball(2), two_wells, 1e12), [[0.6, 0], [0.6, 0], [-0.6, 0], [-0.6, 0]]
     draws = posterior.sample(256, method=method, init=init, rng=0)
     assert np.ptp((draws.values[..., 0] > 0).mean(axis=1)) > 0.5
     assert "separate modes" in " ".join(draws.diagnose().problems)
+
+
+@pytest.mark.parametrize("method", ["mixture", "slice"])
+def test_local_moves_weigh_the_modes_that_they_start_in(method):
+    posterior, init = GibbsPosterior(L1Ball(2), two_wells, 1e12), [[0.6, 0], [0.6, 0], [0.6, 0], [-0.6, 0]]
+    draws = posterior.sample(method=method, init=init, rng=0)
+    naive.assert_mean(naive.batch_means(draws.values[..., 0] > 0), 0.5, largest_error=0.03)
 
 
 @pytest.mark.parametrize("method", ["metropolis", "slice", "emcee"])

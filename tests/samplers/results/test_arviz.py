@@ -57,6 +57,27 @@ def test_a_low_ess():
     assert any("ESS" in problem and "age" in problem for problem in diagnosis.problems)
 
 
+def test_tails_that_mix_slowly():
+    values = independent()
+    far = np.abs(values[..., 0]) > 1.6
+    values[..., 0][far] = 0.5 * values[..., 0][far]
+    values[:, 400:450, 0], values[:, 700:750, 0] = 5 + values[:, 400:450, 1], -5 + values[:, 700:750, 1]
+    assert "tail ESS" in " ".join(diagnose(values).problems)
+
+
+def test_chains_of_different_spread():
+    values = independent()
+    values[0, :, 2] *= 2
+    assert "R-hat" in diagnose(values).problems[0]
+
+
+def test_an_energy_that_changes_slowly():
+    energy = np.random.default_rng(1).normal(size=(4, 1000)).cumsum(axis=1)
+    statistics = {"energy": energy, "diverging": np.zeros((4, 1000), bool)}
+    draws = Draws(independent(), np.zeros((4, 1000)), NAMES, "hmc", 1, _statistics=statistics)
+    assert "E-BFMI" in draws.diagnose().problems[0]
+
+
 @pytest.mark.parametrize("length", [1, 7, 9])
 def test_a_few_draws_never_pass(length):
     assert not diagnose(independent(1, length)).converged

@@ -1,0 +1,38 @@
+"""When `method="auto"` gives up its first move, and for which."""
+
+import numpy as np
+
+from samplers.losses.energy import Energy
+from samplers.moves.base import Move, Sample
+from samplers.moves.cover import covers, may_be_rough
+from samplers.moves.mixture import Mixture, can_mix
+from samplers.moves.shape import Shape, folded
+from samplers.moves.slice import Slice
+
+_SLOW = 0.1  # an ESS, as a share of the draws, at which they are too few to show the need for several components
+_APART = 10.0  # between two chains' means, in standard deviations of the widest chain
+
+
+def better_move(
+    move: Move, energy: Energy, sample: Sample, shape: Shape, stream: np.ndarray, *, chains: int, diverged: bool
+) -> Move | None:
+    """A fitted move that adapts to the local scale, if this one does not cover the law.
+
+    `sample` holds one chain after another.
+    """
+    prior = move.prior
+    if isinstance(move, Mixture) or not may_be_rough(prior, energy) or (move.name == "slice" and not can_mix(prior)):
+        return None
+    if not diverged and covers(move, sample, shape, stream):
+        return None
+    if _stay_apart(folded(sample.points, shape.axis).reshape(chains, -1, prior.dim)):
+        return None
+    better = Mixture(prior) if can_mix(prior) else Slice(prior)
+    better.refit(energy, sample, shape, stream)
+    one_bell_serves = isinstance(better, Mixture) and better.size == 1 and sample.effective > _SLOW * len(sample.points)
+    return None if one_bell_serves and not diverged else better
+
+
+def _stay_apart(values: np.ndarray) -> bool:
+    """Chains that never left their own modes are left there for the diagnosis to report: there may be more modes."""
+    return bool((np.ptp(values.mean(axis=1), axis=0) > _APART * values.std(axis=1).max(axis=0)).any())

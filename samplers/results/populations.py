@@ -1,0 +1,80 @@
+"""A verdict on a cloud, from how far independent populations of the same size agree with it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from samplers.results.diagnosis import LOG_DENSITY, Diagnosis, arviz_statistics, funnel_problems, worth_judging
+
+POPULATIONS = 8  # with the cloud's own. Two of their standard deviations then cover its error 19 times in 20
+_MIN_ESS = 100  # of one population: its means are then within a tenth of a standard deviation
+_MAX_EVIDENCE_ERROR = 1.0  # nats. Beyond it the estimate is also biased downwards, by half its variance
+_OUTLYING = 4.0  # standard deviations of the other populations
+
+
+class Replica(NamedTuple):
+    """One population. The last column of `series` is the log density, and the others are the coordinates."""
+
+    series: np.ndarray
+    energy: np.ndarray
+    weights: np.ndarray
+    log_evidence: float
+    unmixed: int  # stages that ran out of moves
+
+    def resampled(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The positions of equally weighted particles, chosen systematically, in random order."""
+        shuffled = rng.permutation(len(self.weights))
+        chosen = self.weights[shuffled][:-1].cumsum().searchsorted((np.arange(count) + rng.random()) / count)
+        return rng.permutation(shuffled[chosen])
+
+
+def evidence_error(replicas: list[Replica]) -> float:
+    """Of the first population. If that one is an outlier, which it may be after another history, it is at fault."""
+    own, *others = logs = [replica.log_evidence for replica in replicas]
+    gap = abs(own - np.mean(others))
+    return float(gap if gap > _OUTLYING * np.std(others, ddof=1) else np.std(logs, ddof=1))
+
+
+def diagnose_populations(replicas: list[Replica], names: tuple[str, ...], sparse: bool) -> Diagnosis:
+    """`ess` is the number of independent draws whose mean varies as the populations' do; `tail_ess`, whose variance."""
+    count, rng = len(replicas[0].weights), np.random.default_rng(0)
+    chosen = [replica.resampled(count, rng) for replica in replicas]
+    draws = np.array([replica.series[own] for replica, own in zip(replicas, chosen, strict=True)])
+    energy = np.array([replica.energy[own] for replica, own in zip(replicas, chosen, strict=True)])
+    centre = draws.mean(axis=(0, 1))
+    ess = _worth(replicas, [replica.series for replica in replicas])
+    tail = _worth(replicas, [(replica.series - centre) ** 2 for replica in replicas])
+    rhat = arviz_statistics(draws)[2]
+    judged = worth_judging(draws, sparse)
+    labels, least = np.array([*names, LOG_DENSITY])[judged], np.minimum(ess, tail)[judged]
+    problems = []
+    if unmixed := replicas[0].unmixed:
+        problems.append(
+            f"In {unmixed} of the stages the particles ran out of moves before they had mixed, so part of the law may "
+            "be missing. Raise max_moves if you set it; otherwise use more particles, or check with sample()."
+        )
+    if judged.any() and least.min() < _MIN_ESS:
+        more = count * 2 ** math.ceil(math.log2(2 * _MIN_ESS / max(least.min(), 1)))
+        problems.append(
+            f"Separate populations disagree about {labels[least.argmin()]}: each is worth only {least.min():.0f} "
+            f"independent draws, and should reach {_MIN_ESS}. Use particles={more}."
+        )
+    if (error := evidence_error(replicas)) > _MAX_EVIDENCE_ERROR:
+        more = count * 2 ** math.ceil(math.log2(2 * (error / _MAX_EVIDENCE_ERROR) ** 2))
+        problems.append(f"Separate populations disagree about the log evidence, by {error:.1f}. Use particles={more}.")
+    problems += funnel_problems(energy, draws[..., -1], len(names))
+    return Diagnosis(problems, ess[:-1], rhat[:-1], tail[:-1])
+
+
+def _worth(replicas: list[Replica], columns: list[np.ndarray]) -> np.ndarray:
+    """The ESS of each column's mean, which is never above that of the first population's weights."""
+    means = np.array([replica.weights @ own for replica, own in zip(replicas, columns, strict=True)])
+    squares = [
+        replica.weights @ (own - means.mean(axis=0)) ** 2 for replica, own in zip(replicas, columns, strict=True)
+    ]
+    between = means.var(axis=0, ddof=1)
+    most = 1 / (replicas[0].weights ** 2).sum()
+    return np.minimum(
+        np.divide(np.mean(squares, axis=0), between, out=np.full(len(between), most), where=between > 0), most
+    )
