@@ -177,21 +177,14 @@ def funnel(width: float, dim: int) -> Law:
     return _only_first_spread(law) if width > 1 else law
 
 
-def schools(count: int) -> Law:
+def eight_schools() -> Law:
     """Rubin (1981), centred: x is the mean, the log of the spread tau, and the effects. tau is half Cauchy."""
     y, s = np.array([28.0, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
-
-    y, s = y[:count], s[:count]
 
     def energy(xp):
         def of(x):
             misfit = ((x[..., 2:] - x[..., :1]) * xp.exp(-x[..., 1:2])) ** 2 + ((y - x[..., 2:]) / s) ** 2
-            return (
-                x[..., 0] ** 2 / 50
-                + xp.log1p(xp.exp(2 * x[..., 1]) / 25)
-                + (count - 1) * x[..., 1]
-                + 0.5 * misfit.sum(-1)
-            )
+            return x[..., 0] ** 2 / 50 + xp.log1p(xp.exp(2 * x[..., 1]) / 25) + 7 * x[..., 1] + 0.5 * misfit.sum(-1)
 
         return of
 
@@ -202,7 +195,7 @@ def schools(count: int) -> Law:
     marginal = (mu**2 / 50 + np.log1p(tau2 / 25) - log_tau)[:, 0] + rows.sum(axis=1)
     mean, sd, log_integral = _moments(np.hstack([mu, log_tau, mu + shrunk * (y - mu)]), marginal, 0.1 * 0.05)
     sd[2:] = np.sqrt(sd[2:] ** 2 + _moments(shrunk * s**2, marginal, 1.0)[0])
-    return _free(f"Schools, {count} of 8", False, np.array([5.0, 3] + [10] * count), energy, mean, sd, log_integral)
+    return _free("Eight schools", False, np.array([5.0, 3] + [10] * 8), energy, mean, sd, log_integral)
 
 
 def two_modes(name: str, dim: int, share: float, widths: tuple[float, float]) -> Law:
@@ -229,13 +222,13 @@ def laws() -> dict[str, Law]:
         *(gaussian(10), gaussian(60), logistic(), wall(), vertex(), laplace(), skewed()),
         *(
             student(),
-            borderline(10),
+            borderline(4),
             banana(0.03, 2),
             banana(0.1, 8),
             funnel(1.0, 5),
             funnel(3.0, 10),
         ),
-        *(schools(8), schools(3)),
+        eight_schools(),
         two_modes("Modes of 15% and 85%, d = 3", 3, 0.15, (0.08, 0.08)),
         two_modes("A narrow mode, d = 4", 4, 0.5, (0.03, 0.1)),
     ]

@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.laws import Law, laws
 
 _CHAINS, _DRAWS, _WARM_UP = 4, 1000, 1000
-_WALKERS, _STEPS, _THIN = 32, 10_000, 20  # of emcee, which drops the first half of its steps
+_WALKERS, _STEPS, _THIN = 32, 6000, 10  # of emcee, which drops the first half of its steps
 
 
 def _log_density(law: Law, xp):

@@ -7,6 +7,7 @@ import numpy as np
 from samplers.checks import as_array
 from samplers.kernels.random import new_stream
 from samplers.losses.energy import Energy, Term
+from samplers.losses.function import FunctionLoss
 from samplers.losses.rows import RowLoss
 from samplers.mcmc.descent import descend, gaussian_fit
 from samplers.mcmc.jumps import Jumps, try_jumps
@@ -22,6 +23,8 @@ from samplers.smc.weights import resample
 MAX_TEMPERED_DIM = 64  # beyond it, tempering a population costs more than a long warm-up
 _SCOUTS = 512  # tempered particles: eight for each dimension fit a covariance, and they find a basin of one percent
 _MORE_SCOUTS = 2048  # where those met a law that one bell does not cover, which may have narrow modes
+_FEW_SCOUTS = 256  # for a loss that declares itself dear. A function's cost is timed, and must not steer the draws
+_DEAR = 2e-6  # seconds a point
 _LONG_STEP = 0.5  # of a walk, which only a law near the fitted shape allows
 _SCREENED = 64  # prior draws, at least, of which the best start the chains
 _EARLIER_POINTS = 1024  # of an earlier result, that are evaluated again
@@ -151,7 +154,9 @@ def _screened(prior: Prior, term: Term, count: int, rng: np.random.Generator, th
 
 
 def _tempered(prior: Prior, term: Term, count: int, rng: np.random.Generator, threads: int) -> Start:
-    for size in (max(_SCOUTS, 2 * count), max(_MORE_SCOUTS, 2 * count)):
+    is_dear = not isinstance(term.loss, FunctionLoss) and (getattr(term.loss, "cost", None) or 0.0) > _DEAR
+    sizes = [max(_FEW_SCOUTS, min(8 * prior.dim, _SCOUTS))] if is_dear else [_SCOUTS, _MORE_SCOUTS]
+    for size in (max(size, 2 * count) for size in sizes):
         particles = Population.from_prior(prior, size, rng).updated(term, Effort(threads)).particles
         if not particles.rough:
             break

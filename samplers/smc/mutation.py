@@ -71,9 +71,7 @@ def mutate(prior: Prior, shape: Shape, swarm: Swarm, change: Change, level: floa
             further = moved._replace(moves=0)
             further = further if moved.mixed else stage.by_one_bell(prior, further, watched=False)
             return further._replace(moves=moved.moves + further.moves, rough=True)
-        further = stage.by_metropolis(
-            mixture, moved._replace(moves=0), moves=_usual_limit(prior.dim) * (_OVERTIME if level == 1 else 1)
-        )
+        further = stage.by_metropolis(mixture, moved._replace(moves=0), in_full=change.replaces)
         moved = further._replace(step=swarm.step, moves=moved.moves + further.moves, rough=True)
         if moved.mixed and not _has_drifted(before, stage.sample(moved)):
             return moved
@@ -113,14 +111,13 @@ class _Stage(NamedTuple):
         return self.by_metropolis(metropolis, swarm, watched)
 
     def by_metropolis(
-        self, move: Move, swarm: Swarm, watched: bool = False, *, needed: float = 0.0, moves: int = 0
+        self, move: Move, swarm: Swarm, watched: bool = False, *, needed: float = 0.0, in_full: bool = False
     ) -> Swarm:
         """It gives up after the first move if that is accepted at a rate under `needed`.
 
-        If `watched`, it also gives up early where the move does not cover the law. A number of `moves` is made in
-        full: the bulk mixes long before the tails are reached.
+        If `watched`, it also gives up early where the move does not cover the law. `in_full` runs to the limit, for
+        a cloud that is made to be read, and not only to be carried on: the bulk mixes long before the tails are reached.
         """
-        least = moves
         prior, level, stream = move.prior, self.level, self.stream
         base, difference, step = swarm.base, swarm.difference, swarm.step
         proposal = move.target(self.shape)
@@ -130,7 +127,9 @@ class _Stage(NamedTuple):
         slots = np.empty(len(base), np.int64)
         moves, met_forbidden, mixed, covered = swarm.moves, swarm.met_forbidden, False, True
         # A support changes too rarely for a correlation to say when it has mixed, so sparse moves run to the limit.
-        limit = least or self.change.effort.max_moves or _usual_limit(prior.dim) * (1 if prior.sparse else _OVERTIME)
+        limit = self.change.effort.max_moves or _usual_limit(prior.dim) * (1 if prior.sparse else _OVERTIME)
+        if isinstance(move, Mixture) and not (in_full and level == 1):  # a new fit gains more than overtime would
+            limit = _usual_limit(prior.dim)
         for moves in range(swarm.moves + 1, limit + 1):
             inside = propose_all(proposal, walkers, asked, slots, move.population_step(step, moves), stream)
             new_base, new_difference = self.change.energies(asked.points[:inside], level)
@@ -141,7 +140,7 @@ class _Stage(NamedTuple):
             taken = slots != OUTSIDE
             base[taken] = new_base[slots[taken]]
             difference[taken] = new_difference[slots[taken]]
-            mixed = not (prior.sparse or least) and _has_mixed(start, walkers, moves)
+            mixed = not (prior.sparse or in_full) and _has_mixed(start, walkers, moves)
             if watched and (mixed or moves % _QUICK == 0):
                 covered = covers(move, Sample(walkers.points, walkers.energy, len(base)), self.shape, stream)
             if mixed or not covered or (moves == 1 and acceptance < needed):

@@ -82,7 +82,7 @@ def temper(
         log_evidence += log_factor
         _check_progress(count, ess, level, len(stages))
         # A rough law's last step may open a region where no particle is, which only moves can find.
-        if level == 1.0 and ess >= ESS_SHARE * count and not (stages and swarm.rough):
+        if level == 1.0 and ess >= ESS_SHARE * count and not (swarm.rough and change.replaces):
             stages.append(Stage(level, ess, 0))
             break
         if change.effort.before_moving is not None:

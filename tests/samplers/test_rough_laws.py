@@ -55,7 +55,7 @@ def test_right_and_passed(sampler, law):
 
 @pytest.mark.slow
 def test_a_deep_funnel_does_not_pass():
-    posterior = laws.schools(8).posterior()
+    posterior = laws.eight_schools().posterior()
     for result in (posterior.sample(rng=0), posterior.sample_smc(256, rng=0)):
         assert "funnel" in " ".join(result.diagnose().problems)
 

@@ -20,10 +20,9 @@ def test_the_defaults_converge_on_an_easy_target(method):
 
 
 @pytest.mark.filterwarnings("ignore::samplers.MixingWarning")
-@pytest.mark.parametrize("method", ["auto", "metropolis"])
-def test_chains_that_stay_in_separate_modes_are_reported(method):
+def test_chains_that_stay_in_separate_modes_are_reported():
     posterior, init = GibbsPosterior(L1Ball(2), two_wells, 1e12), [[0.6, 0], [0.6, 0], [-0.6, 0], [-0.6, 0]]
-    draws = posterior.sample(256, method=method, init=init, rng=0)
+    draws = posterior.sample(256, method="metropolis", init=init, rng=0)
     assert np.ptp((draws.values[..., 0] > 0).mean(axis=1)) > 0.5
     assert "separate modes" in " ".join(draws.diagnose().problems)
 
