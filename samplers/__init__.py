@@ -1,5 +1,6 @@
 """Draws from exp(-rate * loss(x)) * prior(dx): exact draws, MCMC and SMC."""
 
+from samplers.certificate import certify
 from samplers.losses.pointwise import Loss
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.risk import EmpiricalRisk
@@ -7,12 +8,16 @@ from samplers.online import SMC
 from samplers.posterior import GibbsPosterior, MixingWarning
 from samplers.priors.ball import L1Ball, WeightedL1Ball
 from samplers.priors.base import draw
+from samplers.priors.custom import CustomPrior
 from samplers.priors.gaussian import Gaussian
+from samplers.priors.simplex import Simplex
 from samplers.priors.sparse_sphere import SparseL1Sphere
 from samplers.priors.sphere import L1Sphere
+from samplers.priors.student import StudentT
 
 __all__ = [
     "SMC",
+    "CustomPrior",
     "EmpiricalRisk",
     "Gaussian",
     "GibbsPosterior",
@@ -21,7 +26,10 @@ __all__ = [
     "Loss",
     "MixingWarning",
     "QuadraticLoss",
+    "Simplex",
     "SparseL1Sphere",
+    "StudentT",
     "WeightedL1Ball",
+    "certify",
     "draw",
 ]

@@ -92,8 +92,8 @@ class GibbsPosterior:
     ) -> Draws:
         """Run MCMC chains that start, tune and thin themselves. Ask the result to `diagnose()` itself.
 
-        `method` is "auto", "metropolis", "mixture", "surrogate", "slice", "hmc" or "emcee". `init` is one start,
-        one for each chain, or the draws or cloud of a nearby posterior, which spare most of the warm-up.
+        `method` is "auto", "metropolis", "mixture", "surrogate", "slice", "sweep", "hmc" or "emcee". `init` is one
+        start, one for each chain, or the draws or cloud of a nearby posterior, which spare most of the warm-up.
         `warmup` is the number of draws a chain spends on tuning; by default, as many as it needs. `out`, of shape
         (chains, draws, dim), receives the values. A `dask.distributed` client runs the warmed-up chains on its workers.
         """
@@ -164,7 +164,8 @@ class GibbsPosterior:
             )
 
     def _threads(self, threads: int | None) -> int:
-        return usable_threads(self.term.loss, threads, as_threads(threads))
+        available = as_threads(threads) if threads is not None or self.prior.thread_safe else 1
+        return usable_threads(self.term.loss, threads, available)
 
     @staticmethod
     def _warn(correlation: float) -> None:

@@ -10,6 +10,8 @@ LOSSES = {
     "pinball": lambda p, y, q=0.5: np.maximum(q * (y - p), (q - 1) * (y - p)),
     "logistic": lambda p, y: np.logaddexp(0, -y * p),
     "hinge": lambda p, y: np.maximum(0, 1 - y * p),
+    "poisson": lambda p, y: np.exp(p) - y * p,
+    "zero_one": lambda p, y: 1.0 * (y * p <= 0),
 }
 
 
@@ -41,18 +43,24 @@ def prior_draws(prior, count, rng):
     kind, dim = type(prior).__name__, prior.dim
     if kind == "Gaussian":
         return rng.normal(prior.mean, prior.scale, (count, dim))
+    if kind == "StudentT":
+        return prior.scale * rng.standard_t(prior.dof, (count, dim))
+    if kind == "Simplex":
+        return rng.dirichlet(prior.concentration, count)
+    if kind == "CustomPrior":
+        return prior.functions[1](count, rng)
     signs = rng.choice([-1.0, 1.0], (count, dim))
     if kind.endswith("Ball"):
         return signs * rng.dirichlet(np.ones(dim + 1), count)[:, :dim] * prior.radius / getattr(prior, "weights", 1)
     x = rng.dirichlet(np.ones(dim), count)
     if kind == "SparseL1Sphere":
-        sizes = 1 + rng.choice(dim, count, p=support_size_law(dim))
+        sizes = 1 + rng.choice(dim, count, p=support_size_law(dim, prior.sparsity))
         x *= rng.random((count, dim)).argsort(axis=1) < sizes[:, None]
     return signs * prior.radius * x / x.sum(axis=1, keepdims=True)
 
 
-def support_size_law(dim):
-    return special.softmax(-np.log(10) * np.arange(dim))
+def support_size_law(dim, sparsity=0.1):
+    return special.softmax(np.log(sparsity) * np.arange(dim))
 
 
 def ball_grid(weights, radius, side):

@@ -166,7 +166,7 @@ class EWALL:
         losses = [states.task_loss_from(run, parts, prior.dim, mix, client) for run in state["past"]]
         if sum(len(loss.tasks.table) for loss in losses) != state["tasks_seen"]:
             raise ValueError("some of the tasks are missing")
-        energy = Energy(*(Term(loss, 1.0, loss.symmetric) for loss in losses))
+        energy = Energy(*(Term(loss, 1.0, loss.symmetric and prior.symmetric) for loss in losses))
         if state.get("stale_energy"):
             particles = particles | {"energy": energy.evaluate_many(particles["points"])}
         model._belief = _Belief(Population.from_state(prior, energy, particles, state["tasks_seen"]), state["rounding"])
@@ -185,7 +185,9 @@ class EWALL:
         pi = self._belief.pi
         seconds = learner.row_seconds(loss.mix) * len(y) * len(pi.particles.points)
         with long_update(seconds, pi.rounds, self._effort) as effort:
-            self._belief = _Belief(pi.updated(Term(loss, 1.0, loss.symmetric), effort), rounding)
+            self._belief = _Belief(
+                pi.updated(Term(loss, 1.0, loss.symmetric and self.prior.symmetric), effort), rounding
+            )
 
     def _task_loss(
         self, learner: WithinTask, eta: float, seed: int, X: np.ndarray, y: np.ndarray

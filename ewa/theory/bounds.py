@@ -58,7 +58,7 @@ def regret_bound(
     """
     if not isinstance(within_task, BallEWA | OnlineGradient):
         raise ValueError("the bound needs links in a ball: within_task must be a BallEWA or an OnlineGradient")
-    if as_prior(prior).sparse or prior.reach is None:
+    if as_prior(prior).sparse or prior.reach is None or not prior.symmetric:
         raise ValueError(f"the bound needs a uniform prior on a ball or a sphere, not {prior!r}")
     eta, T, n = as_positive("eta", eta), as_count("tasks", tasks), as_count("rows", rows)
     dictionary, R, d = within_task.dictionary, within_task.radius, prior.dim

@@ -41,8 +41,8 @@ def best_in_hindsight(
     A missed optimum makes a regret look smaller than it is, so give the true index or the learner's where you can.
     """
     problem = _Problem(tasks, as_prior(prior).dim, dictionary, radius, loss)
-    if prior.reach is None:
-        raise ValueError(f"the index needs a bounded prior, not {prior!r}")
+    if prior.reach is None or not prior.symmetric:
+        raise ValueError(f"the index needs a bounded prior, on a ball or a sphere, not {prior!r}")
     reach, dim = prior.reach, prior.dim
     check_index(np.abs(problem.X).max(axis=(0, 1)) * reach)
     points = (

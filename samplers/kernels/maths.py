@@ -136,3 +136,17 @@ def _softplus(x: Any) -> Any:
 def sigmoid(x: Lanes) -> Lanes:
     small = exp(-abs(x))
     return where(x > 0.0, 1.0, small) / (1.0 + small)
+
+
+@inline
+def log_add_exp(a: Lanes, b: Lanes) -> Lanes:
+    return a + softplus(b - a)
+
+
+@inline
+def wide_exp(x: Lanes) -> Lanes:
+    """e^x, which overflows to +inf. It is the sixteenth power of one that cannot."""
+    root = exp(minimum(x * 0.0625, 80.0))
+    for _ in range(4):
+        root = root * root
+    return root

@@ -71,6 +71,11 @@ def laplaces(state: LaneArray) -> Lanes:
     return reinterpret(reinterpret(log(_to_uniform(bits))) ^ (bits << 63))
 
 
+@inline
+def normal_lanes(state: LaneArray) -> Lanes:
+    return math.sqrt(-2.0 * log(uniforms(state))) * sin_cos_pi(2.0 * uniforms(state) - 1.0)[1]
+
+
 @lean_kernel
 def fill_normal(stream: np.ndarray, out: np.ndarray) -> None:
     """Fill a contiguous array with standard normals, by the Box-Muller transform."""
@@ -90,7 +95,7 @@ def fill_gamma(stream: np.ndarray, shape: float, out: np.ndarray) -> None:
     for start in range(0, len(out), LANES):
         found = full(out, 0.0)
         while any_lane(found <= 0.0):
-            x = math.sqrt(-2.0 * log(uniforms(state))) * sin_cos_pi(2.0 * uniforms(state) - 1.0)[1]
+            x = normal_lanes(state)
             root = maximum(1.0 + x * (1.0 / math.sqrt(9.0 * d)), 1e-100)  # at 0 or below, it is then refused
             v = root * root * root
             trial = where(log(uniforms(state)) < 0.5 * x * x + d * (1.0 - v + log(v)), d * v, 0.0)

@@ -63,7 +63,7 @@ def make_term(
         loss = FunctionLoss(loss, data, gradient)
     else:
         raise TypeError(f"loss must be a function, QuadraticLoss, EmpiricalRisk or have evaluate_many, not {loss!r}")
-    symmetric = bool(symmetric or getattr(loss, "symmetric", False))
+    symmetric = bool(symmetric or (getattr(loss, "symmetric", False) and prior.symmetric))
     if symmetric and not prior.symmetric:
         raise ValueError(f"symmetric=True needs a prior under which x and -x are equally likely, not {prior!r}")
     return Term(loss, rate, symmetric)

@@ -5,19 +5,21 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numba
-from numba.core import cgutils, errors, types
-from numba.extending import intrinsic, is_jitted
+from numba.core import errors, types
+from numba.extending import is_jitted
 
+from samplers.kernels.addresses import caller
 from samplers.kernels.jit import dispatched, implements, inline
 from samplers.kernels.lanes import LANES, Lanes, full, get_lane, scratch, set_lane, where
-from samplers.kernels.maths import maximum, minimum, sigmoid, softplus
+from samplers.kernels.maths import maximum, minimum, sigmoid, softplus, wide_exp
 from samplers.losses.calls import compiled
 
-NAMES = ("squared", "absolute", "huber", "pinball", "logistic", "hinge")
-SQUARED, ABSOLUTE, HUBER, PINBALL, LOGISTIC, HINGE = range(len(NAMES))
+NAMES = ("squared", "absolute", "huber", "pinball", "logistic", "hinge", "zero_one", "poisson")
+SQUARED, ABSOLUTE, HUBER, PINBALL, LOGISTIC, HINGE, ZERO_ONE, POISSON = range(len(NAMES))
 DIFFERENCE_STEP = 1e-6  # near the cube root of float64's precision, which balances rounding against curvature
 
 _SIGNATURE = types.float64(types.float64, types.float64)
+_call_at = caller(_SIGNATURE)
 _functions: dict[int, Any] = {0: None}  # the user's Numba functions by address, which this also keeps alive
 
 
@@ -62,7 +64,11 @@ def _value(formula: Formula, prediction: Lanes, y: Lanes) -> Lanes:
         return maximum(-formula.parameter * error, (1.0 - formula.parameter) * error)
     if formula.kind == LOGISTIC:
         return softplus(-(prediction * y))
-    return maximum(1.0 - prediction * y, 0.0)
+    if formula.kind == HINGE:
+        return maximum(1.0 - prediction * y, 0.0)
+    if formula.kind == ZERO_ONE:
+        return where(prediction * y > 0.0, 0.0, full(prediction, 1.0))
+    return wide_exp(prediction) - y * prediction
 
 
 @implements(loss_slope, Formula)
@@ -79,23 +85,11 @@ def _slope(formula: Formula, prediction: Lanes, y: Lanes) -> Lanes:
         return where(error > 0.0, 1.0 - formula.parameter, where(error < 0.0, -formula.parameter, zero))
     if formula.kind == LOGISTIC:
         return -(y * sigmoid(-(prediction * y)))
-    return where(prediction * y < 1.0, -y, zero)
-
-
-@intrinsic
-def _call_at(_: Any, address: Any, prediction: Any, y: Any) -> Any:
-    """By Numba's own convention, which lets the function's exceptions through."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        convention = context.call_conv
-        kind = convention.get_function_type(_SIGNATURE.return_type, _SIGNATURE.args)
-        function = builder.inttoptr(values[0], kind.as_pointer())
-        status, result = convention.call_function(builder, function, types.float64, _SIGNATURE.args, values[1:])
-        with cgutils.if_unlikely(builder, status.is_error):
-            convention.return_status_propagate(builder, status)
-        return result
-
-    return types.float64(types.intp, types.float64, types.float64), generate
+    if formula.kind == HINGE:
+        return where(prediction * y < 1.0, -y, zero)
+    if formula.kind == ZERO_ONE:
+        return zero
+    return wide_exp(prediction) - y
 
 
 @inline
@@ -104,7 +98,7 @@ def _lane_by_lane(address: int, prediction: Lanes, y: Lanes) -> Lanes:
     numbers[0] = prediction
     numbers[1] = y
     for lane in range(LANES):
-        set_lane(numbers, lane, _call_at(address, get_lane(numbers, lane), get_lane(numbers, LANES + lane)))
+        set_lane(numbers, lane, _call_at(address, (get_lane(numbers, lane), get_lane(numbers, LANES + lane))))
     return numbers[0]
 
 

@@ -15,7 +15,7 @@ from samplers.losses.formulas import DIFFERENCE_STEP, NAMES, Formula, loss_slope
 from samplers.missing import as_floats
 
 _DEFAULT_PARAMETERS = {"huber": 1.0, "pinball": 0.5}
-_OF_SIGNS = ("logistic", "hinge")  # the losses whose y is -1 or 1
+_OF_SIGNS = ("logistic", "hinge", "zero_one")  # the losses whose y is -1 or 1
 
 
 @lean_kernel
@@ -28,7 +28,7 @@ def _apply(formula: Any, slope: bool, pairs: np.ndarray, out: np.ndarray) -> Non
 
 
 class Loss:
-    """A loss of a prediction against y, convex in the prediction.
+    """A loss of a prediction against y. Those that are built in are convex in the prediction, but for zero_one.
 
     `Loss("huber", 0.5)` is built in; `Loss(function)` is your own, where `function(prediction, y)` works on NumPy
     arrays, or is a Numba function of two numbers, which then runs compiled. Its `derivative` in the prediction is
@@ -41,6 +41,8 @@ class Loss:
     pinball   max(q (y - prediction), (q - 1)(y - prediction))      q = 0.5
     logistic  log(1 + exp(-y prediction)), for y = -1 or 1
     hinge     max(0, 1 - y prediction), for y = -1 or 1
+    zero_one  1 if y prediction <= 0, else 0, for y = -1 or 1
+    poisson   exp(prediction) - y prediction, for y >= 0
     ========  ====================================================  =========
 
     >>> Loss("squared").bound(2, 1), Loss("squared").lipschitz(2, 1)
@@ -73,6 +75,16 @@ class Loss:
         """Equal for losses that are the same."""
         return self.formula or (id(self.function), id(self.given_derivative))
 
+    @property
+    def convex(self) -> bool:
+        """Whether it is known to be."""
+        return self.name not in ("custom", "zero_one")
+
+    @property
+    def has_slope(self) -> bool:
+        """Whether its derivative says anything of where it is lower."""
+        return self.name != "zero_one"
+
     def __call__(self, prediction: ArrayLike, y: ArrayLike) -> np.ndarray:
         return self._evaluate(self.function, False, prediction, y)
 
@@ -95,12 +107,16 @@ class Loss:
         if self.name in _OF_SIGNS and np.count_nonzero(np.abs(y) - 1.0):
             k = int((np.abs(y) != 1).argmax())
             raise ValueError(f"the {self.name} loss takes the labels -1 and 1, but y[{k}] is {y[k]:g}")
+        if self.name == "poisson" and y.min() < 0:
+            raise ValueError(f"the poisson loss takes counts of 0 or more, but y[{y.argmin()}] is {y.min():g}")
 
     def _grid(self, max_prediction: float, max_y: float) -> tuple[np.ndarray, np.ndarray]:
         # The grid holds the corners, where every built-in loss and its slope peak.
         max_y = 1.0 if self.name in _OF_SIGNS else as_positive("max_y", max_y, zero=True)
         line = np.linspace(-1, 1, 101)
-        return as_positive("max_prediction", max_prediction, zero=True) * line[:, None], max_y * line
+        return as_positive("max_prediction", max_prediction, zero=True) * line[:, None], max_y * (
+            np.abs(line) if self.name == "poisson" else line
+        )
 
     def _evaluate(self, function: Any, slope: bool, prediction: ArrayLike, y: ArrayLike) -> np.ndarray:
         prediction, y = as_floats(prediction), as_floats(y)
@@ -108,7 +124,7 @@ class Loss:
         if self.formula is None:
             out = _call_on_arrays(function, *np.broadcast_arrays(prediction, y))
         else:
-            out = _call_on_lanes(self.formula, slope, prediction, y, shape)
+            out = call_on_lanes(self.formula, slope, prediction, y, shape)
         if self.function is not None and np.isnan(out).any():
             k = np.isnan(out).argmax()
             a, b = np.broadcast_arrays(prediction, y)
@@ -120,7 +136,7 @@ class Loss:
         return f"Loss({shown})" if self.parameter is None else f"Loss({shown}, {self.parameter})"
 
 
-def _call_on_lanes(
+def call_on_lanes(
     formula: Any, slope: bool, prediction: np.ndarray, y: np.ndarray, shape: tuple[int, ...]
 ) -> np.ndarray:
     size = math.prod(shape)

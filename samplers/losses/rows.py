@@ -22,6 +22,7 @@ _RUN = 64  # rows that are summed at the lanes' precision, before float64 takes 
 _TOGETHER = 4  # rows that share each load of the points, and hide each other's latency
 _FLOAT32_ROUNDING = 6e-8
 _ROUNDING_BUDGET = 0.05  # nats, if every row's rounding fell the same way; it is usually a hundred times less
+_LIPSCHITZ = ("absolute", "huber", "pinball", "logistic", "hinge")  # the losses whose rounding can be bounded
 _FLOAT32_FROM = 16  # rows; with fewer, making the float32 copy costs more than it saves
 _SPARE_ROWS = 64  # that a squared loss gathers beyond twice its columns before they are reduced again
 _MAX_GRAM = 4096  # columns up to which a squared loss may become its Gram matrix, of 128 MB at most
@@ -146,7 +147,7 @@ class RowLoss:
 
     @property
     def convex(self) -> bool:
-        return self.loss.function is None
+        return self.loss.convex
 
     def evaluate_many(self, points: np.ndarray) -> np.ndarray:
         if self.loss.formula is None:  # the user's Python function gets many points' predictions at once
@@ -183,12 +184,12 @@ class RowLoss:
     @cached_property
     def function(self) -> FunctionLoss:
         """The same loss of one point, in float64, with its gradient."""
-        X, y, weights = self._shortest[:, :_Y], self._shortest[:, _Y], self._shortest[:, _WEIGHT]
+        X, y, weights = self.shortest[:, :_Y], self.shortest[:, _Y], self.shortest[:, _WEIGHT]
         if self.loss.formula is None:
             return FunctionLoss(self._python_value, None, self._python_gradient)
         padded = np.append(weights, np.zeros(-len(y) % LANES))
         rows = RowBlocks(self.loss.formula, in_blocks(X), in_blocks(y[:, None]).ravel(), padded)
-        return FunctionLoss(_at_point, rows, _gradient, trusted=True)
+        return FunctionLoss(_at_point, rows, _gradient if self.loss.has_slope else None, trusted=True)
 
     def expansion(self, means: np.ndarray, offsets: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient and the Hessian, averaged over a law under which row i predicts means[i] + offsets[i, k].
@@ -204,8 +205,8 @@ class RowLoss:
     @cached_property
     def _narrowest(self) -> np.ndarray:
         """The table in float32, if that cannot put the loss off by more than the budget."""
-        table = self._shortest
-        if self.reach is None or self.loss.function is not None or self.loss.name == "squared":
+        table = self.shortest
+        if self.reach is None or self.loss.name not in _LIPSCHITZ:
             return table
         X, y, weights = self.columns
         sizes = (np.abs(X) * self.reach).max(axis=1) + np.abs(y)
@@ -218,7 +219,7 @@ class RowLoss:
         return self.loss.name == "squared" and len(table) > 2 * self.dim + _SPARE_ROWS
 
     @cached_property
-    def _shortest(self) -> np.ndarray:
+    def shortest(self) -> np.ndarray:
         """A squared loss is evaluated by residuals too: its Gram matrix would lose them to a large y."""
         table = self.table.values
         return _reduced(table) if self._is_reducible(table) else table

@@ -11,6 +11,7 @@ import numpy as np
 from samplers import cluster
 from samplers.kernels.threads import run_jobs
 from samplers.losses.energy import Term
+from samplers.moves.base import TARGET_CORRELATION
 from samplers.priors.base import Prior
 from samplers.results.cloud import fold
 from samplers.results.diagnosis import RARELY_USED
@@ -18,7 +19,6 @@ from samplers.results.draws import Run
 
 Report = Callable[[int], None]  # told how many more draws are done
 
-_TARGET_CORRELATION = 0.4  # between successive draws: 4 x 1,000 of them then pass the diagnosis
 _SHORTEST_WINDOW = 8  # draws, from fewer of which nothing can be learned
 _MOST_THINNER, _MOST_THICKER = 3.0, 0.25  # one window's noisy correlation changes the thinning by this much at most
 _SETTLED = 0.5  # a relative change in the thinning that no longer calls for another window
@@ -37,6 +37,7 @@ class Chains:
     min_windows = 2
     max_windows = 10
     max_thin = 1
+    target_correlation = TARGET_CORRELATION
     tuned = False  # whether the chains are on the target and thinned, and need no warm-up
     walkers = 1  # in a chain, whose draws are laid out walker after walker
 
@@ -116,7 +117,7 @@ class Chains:
         if not (drifting or last) and self.switch(values, energy, max(effective, 2.0)):
             self._windows = 0
             return False
-        ratio = min(max(math.log(_TARGET_CORRELATION) / math.log(correlation), _MOST_THICKER), _MOST_THINNER)
+        ratio = min(max(math.log(self.target_correlation) / math.log(correlation), _MOST_THICKER), _MOST_THINNER)
         if drifting and early:  # a refit is the cheaper cure, the more so once the thinning is dear
             ratio = min(ratio, 1.0 if self.thin >= self.max_thin / 8 else 2.0)
         thin = min(math.ceil(self.thin * ratio), self.max_thin)

@@ -84,7 +84,7 @@ class DrivenChains(Chains):
         has_kernel = isinstance(loss, RowLoss) and loss.loss.formula is not None
         self.in_lanes = has_kernel and (only_jumps or self.walkers > 1)  # the points asked then fill them
         self.function = None if self.in_lanes else as_function(loss)
-        self.window, self.thin, self.max_thin, self.min_windows = move.schedule(fitted)
+        self.window, self.thin, self.max_thin, self.min_windows, self.target_correlation = move.schedule(fitted)
         if not fitted:  # the chains must first find the target, and then fit it
             self.min_windows += 2
             self.max_windows = 16

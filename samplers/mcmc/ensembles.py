@@ -41,7 +41,7 @@ class EnsembleChains(Chains):
         points = np.zeros(positions.shape)
         log_prior = np.empty(len(positions))
         place_all(self.prior.with_thickness(self.shape.thickness), positions, points, log_prior)
-        log_prior[positions @ self.shape.axis < 0] = -np.inf
+        log_prior[points @ self.shape.axis < 0] = -np.inf
         inside = log_prior > -np.inf
         energy = np.zeros(len(positions))
         energy[inside] = Energy(self.term).evaluate_many(points[inside])

@@ -15,7 +15,7 @@ from samplers.smc.weights import resample
 _TRIALS = 512  # they measure an acceptance rate to about 0.03
 _SUFFICIENT = 0.5  # an acceptance rate at which no other move is quicker, and no tuning would gain much
 _USABLE = 0.2  # and one at which the resampled trials still follow the target
-_CORRELATION = 0.3  # between thinned draws: under a warm-up's, since a trial misses the far tails
+_CORRELATION = 0.3  # between thinned draws
 _MAX_THIN = 20
 _STRIDE = 197  # coprime to the trials: it parts the copies that resampling leaves side by side
 

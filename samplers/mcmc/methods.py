@@ -12,15 +12,17 @@ from samplers.mcmc.chains import Chains
 from samplers.mcmc.driven import DrivenChains
 from samplers.mcmc.exact import ExactChains
 from samplers.mcmc.starts import MAX_TEMPERED_DIM, Start, checked_init, find_start
+from samplers.mcmc.swept import SweptChains
 from samplers.mcmc.truncated import TruncatedChains
 from samplers.moves.approximation import can_approximate
 from samplers.moves.base import check_connected
 from samplers.moves.choice import MOVES, move_named
 from samplers.moves.shape import MAX_DENSE, fit_shape
 from samplers.moves.surrogate import Surrogate
+from samplers.moves.sweep import rows_to_sweep
 from samplers.priors.base import Prior
 
-METHODS = ("auto", *MOVES, "emcee")
+METHODS = ("auto", *MOVES, "sweep", "emcee")
 _HMC_DIM = 30  # beyond it, jumps from a fitted shape are accepted too rarely to beat a gradient
 _SHORT_RUN = 0.25  # a share of the full run on a surrogate, under which its walk is slower than a gradient's path
 
@@ -43,7 +45,15 @@ def make_chains(
         check_connected(method, prior)
         if prior.dim > ensembles.MAX_DIM:
             raise ValueError(f"method='emcee' does not mix above {ensembles.MAX_DIM} dimensions: use 'auto'")
-    start = find_start(prior, term, chains, given, rng, threads)
+    rows = rows_to_sweep(prior, Energy(term)) if method in ("auto", "sweep") else None
+    if method == "sweep" and rows is None:
+        raise ValueError(
+            "method='sweep' needs Simplex, StudentT or SparseL1Sphere, and a compiled EmpiricalRisk or a QuadraticLoss "
+            "that is a sum of squares"
+        )
+    start = find_start(prior, term, chains, given, rng, threads, swept=rows is not None)
+    if rows is not None and (method == "sweep" or start.jumps is None or not start.jumps.suffice):
+        return SweptChains(prior, term, rows, start.points, chains, rng)
     if method == "auto" and (given is None or start.fitted):
         by_surrogate = _try_surrogate(prior, term, start, chains, rng, threads)
         if by_surrogate is not None:
@@ -81,6 +91,6 @@ def _best_move(prior: Prior, term: Term, start: Start) -> str:
     function = as_function(term.loss)
     if function is None:  # such a loss is only fast on many points at once, which Metropolis alone asks for
         return "metropolis" if prior.dim <= MAX_DENSE else "slice"
-    if function.gradient is not None and (prior.dim > _HMC_DIM or not start.bell_shaped):
+    if function.gradient is not None and prior.differentiable and (prior.dim > _HMC_DIM or not start.bell_shaped):
         return "hmc"
     return "metropolis" if start.fitted and prior.dim <= MAX_TEMPERED_DIM else "slice"

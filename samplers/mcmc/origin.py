@@ -30,8 +30,8 @@ class ChainOrigin(NamedTuple):
             fold(values)
         elif chains.term.symmetric and axis is not None:
             values[:] = folded(values.reshape(-1, len(axis)), axis).reshape(values.shape)
-        sparse = chains.prior.sparse
-        return Draws(values, run.energy, self.names, chains.name, chains.thin, log_prior, sparse, run.statistics, self)
+        known = log_prior, chains.prior.sparse, run.statistics, Energy(chains.term).convex
+        return Draws(values, run.energy, self.names, chains.name, chains.thin, *known, self)
 
     def extended(self, draws: Draws, count: int) -> Draws:
         Energy(self.chains.term).check_unchanged(draws.values[0, -1], draws.energy[0, -1], "extend")

@@ -13,6 +13,7 @@ from samplers.mcmc.descent import descend, gaussian_fit
 from samplers.mcmc.jumps import Jumps, try_jumps
 from samplers.moves.approximation import can_approximate
 from samplers.moves.base import Sample
+from samplers.moves.choice import suits_jumps
 from samplers.moves.shape import MAX_DENSE, Shape, fit_shape, folded, gaussian_shape, prior_shape
 from samplers.priors.base import Prior
 from samplers.results.cloud import Cloud
@@ -24,6 +25,7 @@ MAX_TEMPERED_DIM = 64  # beyond it, tempering a population costs more than a lon
 _SCOUTS = 512  # tempered particles: eight for each dimension fit a covariance, and they find a basin of one percent
 _MORE_SCOUTS = 2048  # where those met a law that one bell does not cover, which may have narrow modes
 _FEW_SCOUTS = 256  # for a loss that declares itself dear. A function's cost is timed, and must not steer the draws
+_SWEPT_SCOUTS = 128  # where sweeps move them, which need no fitted covariance
 _DEAR = 2e-6  # seconds a point
 _LONG_STEP = 0.5  # of a walk, which only a law near the fitted shape allows
 _SCREENED = 64  # prior draws, at least, of which the best start the chains
@@ -56,10 +58,11 @@ class Init(NamedTuple):
 
 
 def find_start(
-    prior: Prior, term: Term, count: int, init: Init | None, rng: np.random.Generator, threads: int
+    prior: Prior, term: Term, count: int, init: Init | None, rng: np.random.Generator, threads: int, *, swept: bool
 ) -> Start:
     """The user's points; else around the mode of a convex posterior; else particles tempered from the prior; else,
-    in many dimensions, where Newton's method leads from good prior draws.
+    in many dimensions, where Newton's method leads from good prior draws. `swept` says that the prior's own sweep
+    will move the particles, which makes tempering affordable in any dimension.
     """
     if init is not None:
         given = _given if init.weights is None else _from_earlier
@@ -67,9 +70,9 @@ def find_start(
     at_mode = _at_mode(prior, term, count, rng, threads)
     if at_mode is not None:
         return at_mode
-    if prior.dim > MAX_TEMPERED_DIM and not prior.sparse:
+    if prior.dim > MAX_TEMPERED_DIM and not (prior.sparse or swept):
         return _screened(prior, term, count, rng, threads)
-    return _tempered(prior, term, count, rng, threads)
+    return _tempered(prior, term, count, rng, threads, swept)
 
 
 def checked_init(prior: Prior, init: Any, count: int, rng: np.random.Generator) -> Init:
@@ -153,9 +156,11 @@ def _screened(prior: Prior, term: Term, count: int, rng: np.random.Generator, th
     return Start(points, energy, prior_shape(prior), fitted=False)
 
 
-def _tempered(prior: Prior, term: Term, count: int, rng: np.random.Generator, threads: int) -> Start:
+def _tempered(prior: Prior, term: Term, count: int, rng: np.random.Generator, threads: int, swept: bool) -> Start:
     is_dear = not isinstance(term.loss, FunctionLoss) and (getattr(term.loss, "cost", None) or 0.0) > _DEAR
     sizes = [max(_FEW_SCOUTS, min(8 * prior.dim, _SCOUTS))] if is_dear else [_SCOUTS, _MORE_SCOUTS]
+    if swept:
+        sizes = [_SWEPT_SCOUTS]
     for size in (max(size, 2 * count) for size in sizes):
         particles = Population.from_prior(prior, size, rng).updated(term, Effort(threads)).particles
         if not particles.rough:
@@ -165,7 +170,8 @@ def _tempered(prior: Prior, term: Term, count: int, rng: np.random.Generator, th
     effective = 1 / (weights**2).sum()
     shape = fit_shape(prior, particles.points, weights, effective, term.symmetric, particles.shape, stream)
     chosen = _far_ones_first(particles.points, rng.permutation(resample(weights, size, stream)), shape, count)
-    has_rival = can_approximate(prior, Energy(term))  # only then does the choice of a move depend on a trial
+    # Only with a rival does the choice of a move depend on a trial.
+    has_rival = can_approximate(prior, Energy(term)) or (swept and suits_jumps(prior))
     jumps = try_jumps(prior, Energy(term), shape, stream, threads) if has_rival else None
     return Start(particles.points[chosen], particles.energy[chosen], shape, True, particles.step > _LONG_STEP, jumps)
 

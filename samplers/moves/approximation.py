@@ -43,7 +43,8 @@ def has_expansion(energy: Energy) -> bool:
 
 def can_approximate(prior: Prior, energy: Energy) -> bool:
     limit = MAX_EXPANDED_DIM if has_expansion(energy) else MAX_DIFFERENCED_DIM
-    return prior.sweepable and not energy.symmetric and prior.dim <= limit
+    sloped = all(term.loss.loss.has_slope for term in energy.terms if isinstance(term.loss, RowLoss))
+    return prior.sweepable and sloped and not energy.symmetric and prior.dim <= limit
 
 
 def approximate(

@@ -19,6 +19,7 @@ from samplers.priors.base import Prior, place_all
 DONE = -1  # the trace is full
 GRADIENT = -2  # the gradient at asked.points[0] is wanted in chain.gradient
 
+TARGET_CORRELATION = 0.3  # 4 x 1,000 such draws pass the diagnosis, also in the tails
 _SHORT = 0.4  # every other walk of a population is this much shorter
 
 
@@ -68,6 +69,7 @@ class Schedule(NamedTuple):
     thin: int
     max_thin: int
     min_windows: int = 2
+    correlation: float = TARGET_CORRELATION  # between successive draws, which the thinning aims at
 
 
 class Sample(NamedTuple):
@@ -96,6 +98,8 @@ class Move:
         check_connected(self.name, self.prior)
         if self.needs_gradient and (function is None or function.gradient is None):
             raise ValueError(f"method={self.name!r} needs a gradient: pass gradient=, or use 'metropolis' or 'slice'")
+        if self.needs_gradient and not self.prior.differentiable:
+            raise ValueError(f"method={self.name!r} needs the prior's gradient too: give it one, or use 'slice'")
 
     def schedule(self, fitted: bool) -> Schedule:
         """`fitted` says that the chains start on the target, with a shape that fits it."""

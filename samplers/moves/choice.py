@@ -10,6 +10,13 @@ from samplers.moves.student import StudentMetropolis
 from samplers.moves.surrogate import Surrogate
 from samplers.priors.base import Prior
 
+_MAX_JUMPING_DIM = 30
+
+
+def suits_jumps(prior: Prior) -> bool:
+    """Whether independent proposals are worth a trial before the prior's own sweep."""
+    return not prior.sparse and prior.dim <= _MAX_JUMPING_DIM
+
 
 def metropolis_for(prior: Prior) -> Metropolis:
     return SparseMetropolis(prior) if prior.sparse else StudentMetropolis(prior)

@@ -134,7 +134,7 @@ def fit_components(
     That number is chosen by Akaike's criterion.
     """
     _, first, copies = np.unique(white, axis=0, return_index=True, return_counts=True)
-    points, weights, dim = white[first], copies * _emphasis(white, energy)[first], white.shape[1]
+    points, weights, dim = white[first], copies * emphasis(white, energy)[first], white.shape[1]
     weights /= weights.sum()
     # Where only the scale changes, the points lie inside one another, and it is their energy that tells them apart.
     height = (energy - energy.mean()) * math.sqrt(dim / (energy.var() + 1e-300))
@@ -152,9 +152,9 @@ def fit_components(
     return best.defended().in_lanes(), len(best.masses)
 
 
-def _emphasis(white: np.ndarray, energy: np.ndarray) -> np.ndarray:
+def emphasis(white: np.ndarray, energy: np.ndarray) -> np.ndarray:
     """More weight for the furthest points, the lowest and the highest, so that the fit reaches beyond them."""
-    distances = np.einsum("ij,ij->i", white, white)
+    distances = np.abs(white).max(axis=1)  # one far coordinate would be lost in a sum over many
     ranks = [np.argsort(np.argsort(key, kind="stable"), kind="stable") for key in (-distances, energy, -energy)]
     return (np.min(ranks, axis=0) + 2.0 * white.shape[1]) ** -_EMPHASIS
 

@@ -82,7 +82,7 @@ def keep_inside(geometry: Any, axis: np.ndarray, asked: Walkers, slots: np.ndarr
     count = 0
     for k in range(len(slots)):
         log_prior = place(geometry, asked.positions[k], asked.points[count])
-        if log_prior == -math.inf or dot(asked.positions[k], axis) < 0.0:
+        if log_prior == -math.inf or dot(asked.points[count], axis) < 0.0:
             slots[k] = OUTSIDE
             continue
         if count < k:

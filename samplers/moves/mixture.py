@@ -19,7 +19,7 @@ from samplers.kernels.random import below, fill_normal, gamma, uniform
 from samplers.losses.energy import Energy
 from samplers.losses.function import FunctionLoss
 from samplers.moves.base import Sample, Schedule, Walkers, check_connected, start_walkers
-from samplers.moves.components import MAX_DIM, Components, expect, fit_components, log_sum, log_terms
+from samplers.moves.components import MAX_DIM, Components, emphasis, expect, fit_components, log_sum, log_terms
 from samplers.moves.marginals import OFF_THE_KNOTS, fit_knots, rank_of, value_at, width_at
 from samplers.moves.metropolis import JUMP, Cycle, Metropolis, MetropolisState, keep_inside, propose
 from samplers.moves.shape import Shape, factor_columns, whitened
@@ -28,6 +28,8 @@ from samplers.priors.base import Prior
 _SHORTEST_WALK = 0.02
 _COORDINATE_SHARE = 0.4  # of the walks
 _WALK = 0.5  # the step that asks for walks, whose real length is random
+_CORRELATION = 0.1  # between successive draws. It is low since the tails mix more slowly than the bulk that shows it
+_REMEMBERED = 0.15  # the share of a fit's points, the most extreme, that the next fit also sees
 _WINDOW = 500  # draws a chain. Several covariances need more of them than one does
 
 
@@ -114,6 +116,7 @@ class Mixture(Metropolis):
 
     name = "mixture"
     size = 0  # the components of the last fit. With one, the plain Student-t serves as well
+    _extremes: Sample | None = None
 
     def check(self, function: FunctionLoss | None) -> None:
         check_connected(self.name, self.prior)
@@ -121,13 +124,18 @@ class Mixture(Metropolis):
             raise ValueError(f"method='mixture' cannot be fitted above {MAX_DIM} dimensions: use 'slice'")
 
     def refit(self, energy: Energy, sample: Sample, shape: Shape, stream: np.ndarray) -> None:
-        white = start_walkers(self.prior, shape, sample.points, sample.energy, stream).white
+        points, values = sample.points, sample.energy
+        if self._extremes is not None:  # a tail that was once found is then not forgotten
+            points, values = np.vstack([points, self._extremes.points]), np.append(values, self._extremes.energy)
+        white = start_walkers(self.prior, shape, points, values, stream).white
+        kept = np.argsort(-emphasis(white, values), kind="stable")[: int(_REMEMBERED * len(sample.points))]
+        self._extremes = Sample(points[kept], values[kept], len(kept))
         rng = np.random.default_rng(stream.ravel())
-        self._components, self.size = fit_components(white, sample.energy, sample.effective, rng)
+        self._components, self.size = fit_components(white, values, sample.effective, rng)
         self._knots = fit_knots(self.prior, sample.points, shape, stream)
 
     def schedule(self, fitted: bool) -> Schedule:
-        return Schedule(_WINDOW, 2 + self.prior.dim, self.max_thin(), min_windows=6)
+        return Schedule(_WINDOW, 2 + self.prior.dim, self.max_thin(), min_windows=6, correlation=_CORRELATION)
 
     def first_cycle(self, fitted: bool) -> Cycle:
         return Cycle(3, 5)

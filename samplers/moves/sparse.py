@@ -12,7 +12,6 @@ import numpy as np
 
 from samplers.kernels.jit import implements, inline
 from samplers.kernels.lanes import LANES
-from samplers.kernels.linalg import copy_into
 from samplers.kernels.random import below, normal, uniform
 from samplers.moves.base import Schedule, Walkers
 from samplers.moves.metropolis import OUTSIDE, Cycle, Metropolis, propose
@@ -28,6 +27,7 @@ _WIDEST_SPREAD = 0.03  # so that small coordinates are tried even while the clou
 class SparseProposal(NamedTuple):
     sparsity: float
     spread: float
+    radius: float
 
 
 @implements(propose, SparseProposal)
@@ -37,8 +37,12 @@ def _propose(
     tries = len(slots) // len(walkers.points)
     count = 0
     for k in range(len(slots)):
-        copy_into(asked.points[count], walkers.points[k // tries])
-        log_hastings = _change(proposal, asked.points[count], stream)
+        x = asked.points[count]
+        for j in range(len(x)):
+            x[j] = walkers.points[k // tries, j] / proposal.radius
+        log_hastings = _change(proposal, x, stream)
+        for j in range(len(x)):
+            x[j] *= proposal.radius
         if log_hastings == -math.inf:
             slots[k] = OUTSIDE
         else:
@@ -50,7 +54,7 @@ def _propose(
 
 @inline
 def _change(proposal: SparseProposal, x: np.ndarray, stream: np.ndarray) -> float:
-    """Change x in place, and return the log Hastings factor: -inf for a proposal that cannot be made."""
+    """Change x in place on the unit sphere, and return the log Hastings factor: -inf for a proposal that cannot be made."""
     size = 0
     for j in range(len(x)):
         size += x[j] != 0.0
@@ -135,7 +139,7 @@ class SparseMetropolis(Metropolis):
         return Cycle(0, LANES)
 
     def target(self, shape: Shape) -> SparseProposal:
-        return SparseProposal(self.prior.geometry.sparsity, shape.thickness)
+        return SparseProposal(self.prior.geometry.sparsity, shape.thickness, self.prior.geometry.radius)
 
     def walkers(self, shape: Shape, points: np.ndarray, energy: np.ndarray, stream: np.ndarray) -> Walkers:
         """They have no positions, and the prior is part of the Hastings factors."""

@@ -1,11 +1,12 @@
 """What a prior must provide.
 
 A prior is a subclass of `Prior` together with its *geometry*, a named tuple that kernels can read. The geometry
-implements `fill_draws`. If the moves are to roam it, it also implements `place` and `pull_back`.
+implements `fill_draws`. If the moves are to roam it, it also implements `place` and `pull_back`. It may add a
+`sweep` of its own for linear models (see `lines.py`).
 
 Those moves work on *positions* u in R^d, which have a density, and each position stands for a *point* x. Where the
-prior has a density of its own, x = u. Where it lies on a surface, positions fill a shell around that surface, and x
-follows the prior exactly whatever the shell's thickness.
+prior has a density of its own, x is u, or a stretch of it. Where it lies on a surface, positions fill a shell around
+that surface, and x follows the prior exactly whatever the shell's thickness.
 """
 
 from collections.abc import Iterator
@@ -100,6 +101,9 @@ class Prior:
     log_concave = False  # whether its log density is concave, so that a convex loss leaves one mode
     connected = True  # whether a path leads from any point to any other
     sparse = False  # whether coordinates are exactly 0, and so need moves that add and remove them
+    has_sweep = False  # whether its geometry implements `sweep`
+    differentiable = True  # whether it implements `pull_back`
+    thread_safe = True  # whether kernels can use it without the GIL
     thickness = 0.0  # the first thickness of the shell, if positions fill one
 
     def __init__(self, dim: int) -> None:
@@ -119,8 +123,11 @@ class Prior:
         return not self.centre.any()
 
     @cached_property
-    def usual_reach(self) -> np.ndarray:
-        """sum_j |x_j|/usual_reach_j is at most 1: always if the prior is bounded, and otherwise as a rule."""
+    def usual_reach(self) -> np.ndarray | None:
+        """sum_j |x_j|/usual_reach_j is at most 1: always if the prior is bounded, and otherwise as a rule.
+
+        None if its tails are too heavy for any such rule.
+        """
         return self.dim * (np.abs(self.centre) + 2 * self.spread) if self.reach is None else self.reach
 
     @property
@@ -154,9 +161,12 @@ class Prior:
             out = np.empty(shape)
         else:
             check_out(out, (len(out), self.dim) if size is None and np.ndim(out) == 2 else shape)
-        stream = np.empty((4, LANES), np.uint64)
-        _draw_seeded(self.geometry, seed_words(as_generator(rng)), stream, out.reshape(-1, self.dim))
+        self.fill(as_generator(rng), out.reshape(-1, self.dim))
         return out
+
+    def fill(self, rng: np.random.Generator, rows: np.ndarray) -> None:
+        """With exact draws."""
+        _draw_seeded(self.geometry, seed_words(rng), np.empty((4, LANES), np.uint64), rows)
 
     def stream(self, rng: Seed = None) -> Iterator[np.ndarray]:
         """An endless iterator of single draws, made in batches. A draw is yours to keep: none is overwritten."""

@@ -1,21 +1,27 @@
-"""The sparse prior on the l1 sphere. It has no density, so only the moves of `moves/sparse.py` can roam it."""
+"""The sparse prior on the l1 sphere. It has no density, so only its own sweep and `moves/sparse.py` can roam it."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers.kernels.jit import implements
-from samplers.kernels.random import below, uniform
+from samplers.checks import as_positive
+from samplers.kernels.jit import implements, inline
+from samplers.kernels.lanes import LaneArray, Lanes, any_lane, full, view, where
+from samplers.kernels.maths import exp, log, log_add_exp, maximum
+from samplers.kernels.random import below, normal_lanes, uniform, uniforms
 from samplers.priors.base import ROUNDING, Prior, fill_draws
+from samplers.priors.lines import NO_PARTNER, accepts, advance, open_line, rise, sweep
 from samplers.priors.sphere import typical_spread
 
-_SPARSITY = 0.1  # each further non-zero coordinate multiplies the weight of a support's size by this
+_EXCHANGING_SHARE = 0.1  # of a sweep's updates, that also try an exchange with any other coordinate
+_SMALLEST = 1e-300
 
 
 class SparseGeometry(NamedTuple):
+    radius: float
     sparsity: float
-    spread: float  # of a coordinate that is in use, which sets the size of a move
+    smaller_sizes: np.ndarray  # the chance of a support of at most 1, 2, ... coordinates
 
 
 @implements(fill_draws, SparseGeometry)
@@ -24,8 +30,9 @@ def _fill_draws(sphere: SparseGeometry, stream: np.ndarray, rows: np.ndarray) ->
     for i in range(len(rows)):
         x = rows[i]
         size = 1
-        while uniform(stream) < sphere.sparsity:
-            size = size % dim + 1  # a geometric law wrapped on 1 .. d is the geometric law cut at d
+        chance = uniform(stream)
+        while size < dim and chance > sphere.smaller_sizes[size - 1]:
+            size += 1
         for j in range(dim):
             x[j] = 0.0
         norm = 0.0
@@ -36,13 +43,86 @@ def _fill_draws(sphere: SparseGeometry, stream: np.ndarray, rows: np.ndarray) ->
             x[j] = math.copysign(math.log(uniform(stream)), uniform(stream) - 0.5)
             norm += abs(x[j])
         for j in range(dim):
-            x[j] /= norm
+            x[j] = sphere.radius * (x[j] / norm)
+
+
+@inline
+def _log_weight(sphere: SparseGeometry, dim: int, others: Lanes, size: Lanes, mean: Lanes, width: Lanes) -> Lanes:
+    """The log of the prior over the proposal, where x_j has this share of the norm and so many others are in use."""
+    log_beta = log(others) + (others - 1.0) * log(maximum(1.0 - size, _SMALLEST))
+    score = (size - mean) / width
+    log_proposal = log_add_exp(log_beta, -0.5 * score * score - log(width * math.sqrt(2.0 * math.pi)))
+    log_prior = log(sphere.sparsity * (others + 1.0) / maximum(dim - others, 1.0)) + log_beta
+    return where(size > 0.0, log_prior - log_proposal, 0.0)
+
+
+@inline
+def _resize(sphere: SparseGeometry, model: Any, j: int, block: np.ndarray, used: Lanes, generator: LaneArray) -> Lanes:
+    """Give x_j a new share of the norm, and scale the others. Returns the new number of coordinates in use.
+
+    With equal chances the share is 0, a draw from the prior, or one from the loss's own Gaussian.
+    """
+    x, zero = view(block, 0), full(block, 0.0)
+    old = abs(x[j]) * (1.0 / sphere.radius)
+    others = used - where(old > 0.0, 1.0, zero)
+    movable = (others > 0.0) & (old < 1.0)
+    rest, others = where(movable, 1.0 - old, 1.0), maximum(others, 1.0)
+    vertex = where(where(old > 0.0, x[j], uniforms(generator) - 0.5) < 0.0, -sphere.radius, zero + sphere.radius)
+    slope, curvature = open_line(model, -1.0 / rest, j, vertex / rest, j, zero)
+    width, choice = 1.0 / math.sqrt(curvature), 3.0 * uniforms(generator)
+    mean = old - slope / curvature
+    by_prior = 1.0 - exp(log(uniforms(generator)) / others)
+    new = where(choice < 1.0, 0.0, where(choice < 2.0, by_prior, mean + width * normal_lanes(generator)))
+    possible = movable & (new >= 0.0) & (new < 1.0)
+    new = where(possible, new, old)
+    risen, new_slope = rise(model, new - old)
+    log_ratio = _log_weight(sphere, len(block), others, new, mean, width) - risen
+    log_ratio -= _log_weight(sphere, len(block), others, old, new - new_slope / curvature, width)
+    accepted = possible & accepts(log_ratio, generator) & (abs(new - old) > 0.0)
+    if not any_lane(accepted):
+        return used
+    advance(model, where(accepted, new - old, 0.0), where(accepted, risen, 0.0))
+    factor = where(accepted, (1.0 - new) / rest, 1.0)
+    for k in range(len(block)):
+        x[k] = x[k] * factor
+    x[j] = where(accepted, where(new > 0.0, vertex * new, 0.0), x[j])
+    return where(accepted, others + where(new > 0.0, 1.0, zero), used)
+
+
+@inline
+def _exchange(model: Any, j: int, k: int, sign: float, x: LaneArray, generator: LaneArray) -> None:
+    zero = full(x, 0.0)
+    if any_lane(abs(x[j]) + abs(x[k]) > 0.0):
+        open_line(model, zero, j, sign * x[k] - x[j], k, sign * x[j] - x[k])
+        risen = rise(model, zero + 1.0)[0]
+        accepted = accepts(-risen, generator)
+        advance(model, where(accepted, 1.0, zero), where(accepted, risen, 0.0))
+        x[j], x[k] = where(accepted, sign * x[k], x[j]), where(accepted, sign * x[j], x[k])
+
+
+@implements(sweep, SparseGeometry)
+def _sweep(sphere: SparseGeometry, model: Any, block: np.ndarray, stream: np.ndarray) -> None:
+    dim, x, generator = len(block), view(block, 0), view(stream, 0)
+    used, norm = full(block, 0.0), full(block, 0.0)
+    for j in range(dim):
+        used += where(abs(x[j]) > 0.0, 1.0, full(block, 0.0))
+    for j in range(dim):
+        used = _resize(sphere, model, j, block, used, generator)
+        k, sign = model.partners[j], model.signs[j]
+        if uniform(stream) < max(_EXCHANGING_SHARE, 2.0 / dim):
+            k, sign = (j + 1 + below(stream, dim - 1)) % dim, math.copysign(1.0, uniform(stream) - 0.5)
+        if k != NO_PARTNER:
+            _exchange(model, j, k, sign, x, generator)
+    for j in range(dim):
+        norm += abs(x[j])
+    for j in range(dim):  # against rounding
+        x[j] = sphere.radius * (x[j] / norm)
 
 
 class SparseL1Sphere(Prior):
-    """The prior of Alquier and Biau (2013) on the unit l1 sphere.
+    """The prior of Alquier and Biau (2013) on the l1 sphere.
 
-    A support of size i has the weight 10^-i and is picked uniformly; x is uniform on that face of the sphere.
+    A support of size i has the weight sparsity^i and is picked uniformly; x is uniform on that face of the sphere.
 
     >>> x = SparseL1Sphere(50).sample(10_000, rng=0)
     >>> float(((x != 0).sum(axis=1) == 1).mean().round(1))
@@ -52,23 +132,25 @@ class SparseL1Sphere(Prior):
     connected = False
     sparse = True
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int, radius: float = 1.0, *, sparsity: float = 0.1) -> None:
         super().__init__(dim)
-        self.radius = 1.0
-        self.reach = np.ones(self.dim)
+        self.radius = as_positive("radius", radius)
+        self.sparsity = as_positive("sparsity", sparsity)
+        self.has_sweep = self.dim > 1
+        self.reach = np.full(self.dim, self.radius)
         self.centre = np.zeros(self.dim)
         self.spread = np.full(self.dim, 1 / math.sqrt(self.dim))
         self.thickness = math.sqrt(0.5 / self.dim)
-        self.geometry = SparseGeometry(_SPARSITY, self.thickness)
+        log_weights = math.log(self.sparsity) * np.arange(self.dim)
+        weights = np.exp(log_weights - log_weights.max())
+        self.geometry = SparseGeometry(self.radius, self.sparsity, weights.cumsum() / weights.sum())
 
     def arguments(self) -> dict[str, Any]:
-        return {"dim": self.dim}
+        return {"dim": self.dim, "radius": self.radius, "sparsity": self.sparsity}
 
     def holds(self, points: np.ndarray) -> np.ndarray:
-        return np.abs(np.abs(points).sum(axis=-1) - 1) <= ROUNDING
-
-    def with_thickness(self, thickness: float) -> SparseGeometry:
-        return self.geometry._replace(spread=thickness)
+        return np.abs(np.abs(points).sum(axis=-1) / self.radius - 1) <= ROUNDING
 
     def fit_thickness(self, points: np.ndarray, weights: np.ndarray, previous: float) -> float:
-        return typical_spread(points, weights, previous)
+        """The spread of a coordinate that is in use, over the radius. It sets the size of a move."""
+        return typical_spread(points / self.radius, weights, previous)

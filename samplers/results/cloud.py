@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from samplers.losses.energy import Energy
 from samplers.moves.shape import folded, folding_axis
 from samplers.priors.base import Prior
 from samplers.results.arviz import as_inference_data
@@ -28,6 +29,9 @@ class Origin(Protocol):
 
     @property
     def prior(self) -> Prior: ...
+
+    @property
+    def energy(self) -> Energy: ...
 
     def replicas(self, count: int) -> "list[Cloud]":
         """Independent clouds of the same size and target."""
@@ -87,7 +91,12 @@ class Cloud:
 
     def diagnose(self) -> Diagnosis:
         """Whether the cloud can be trusted, and if not, what to do."""
-        return diagnose_populations(self._populations, self.names, sparse=not self._points.all())
+        return self._diagnosis
+
+    @cached_property
+    def _diagnosis(self) -> Diagnosis:
+        populations, convex = self._populations, self._origin is not None and self._origin.energy.convex
+        return diagnose_populations(populations, self.names, not self._points.all(), convex)
 
     def to_arviz(self) -> Any:
         """As `Draws.to_arviz`. Each chain is resampled from a population of its own, and the first from this one.

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Diagnosis:
     ess: np.ndarray
     rhat: np.ndarray
     tail_ess: np.ndarray
+    _judged: np.ndarray | None = field(default=None, repr=False)  # the coordinates that the summary speaks of
 
     @property
     def converged(self) -> bool:
@@ -40,21 +41,25 @@ class Diagnosis:
 
     def __str__(self) -> str:
         verdict = "Converged" if self.converged else "Not converged"
-        ess, tail, rhat = np.fmin.reduce(self.ess), np.fmin.reduce(self.tail_ess), np.fmax.reduce(self.rhat)
+        shown = self._judged if self._judged is not None and self._judged.any() else slice(None)
+        ess, tail, rhat = self.ess[shown].min(), self.tail_ess[shown].min(), self.rhat[shown].max()
         figures = f"smallest ESS {ess:,.0f} (in the tails {tail:,.0f}), largest R-hat {rhat:.3f}"
         return "\n".join([f"{verdict}: {figures}.", *(f"- {problem}" for problem in self.problems)])
 
 
 def diagnose(
     values: np.ndarray,
-    energy: np.ndarray,
+    energy: np.ndarray | None,
     log_density: np.ndarray,
     names: tuple[str, ...],
     sparse: bool,
     statistics: dict[str, np.ndarray],
     method: str,
 ) -> Diagnosis:
-    """`values` is (chains, draws, dim). `sparse` says that a coordinate may rightly stay at 0."""
+    """`values` is (chains, draws, dim). `sparse` says that a coordinate may rightly stay at 0.
+
+    `energy` is None where the loss is known to be convex, and so makes no funnel.
+    """
     chains, length, dim = values.shape
     if length < _MIN_DRAWS:
         problem = f"{length} draws a chain are too few to judge. Take more, with extend(1000)."
@@ -79,8 +84,9 @@ def diagnose(
         problems += _scarcity(ess[judged], tail[judged], labels, length, _other_method(method, dim, sparse))
     if "diverging" in statistics:
         problems += _hamiltonian_problems(statistics, _other_method(method, dim, sparse))
-    problems += funnel_problems(energy, log_density, dim)
-    return Diagnosis(problems, ess[:dim], rhat[:dim], tail[:dim])
+    if energy is not None:
+        problems += funnel_problems(energy, log_density, dim)
+    return Diagnosis(problems, ess[:dim], rhat[:dim], tail[:dim], judged[:dim] if sparse else None)
 
 
 def funnel_problems(energy: np.ndarray, log_density: np.ndarray, dim: int) -> list[str]:

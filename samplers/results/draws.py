@@ -44,6 +44,7 @@ class Draws:
     _log_prior: np.ndarray | float = field(default=0.0, repr=False)
     _sparse: bool = field(default=False, repr=False)
     _statistics: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    _convex: bool = field(default=False, repr=False)
     _origin: Origin | None = field(default=None, repr=False)
 
     def extend(self, draws: int = 1000) -> "Draws":
@@ -69,7 +70,8 @@ class Draws:
     def diagnose(self) -> Diagnosis:
         """Whether the draws can be trusted, and if not, what to do."""
         log_density = self._log_prior - self.energy
-        return diagnose(self.values, self.energy, log_density, self.names, self._sparse, self._statistics, self.method)
+        energy = None if self._convex else self.energy
+        return diagnose(self.values, energy, log_density, self.names, self._sparse, self._statistics, self.method)
 
     def inclusion(self) -> np.ndarray:
         """Each coordinate's probability of not being 0, which tells something under `SparseL1Sphere`."""

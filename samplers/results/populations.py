@@ -36,7 +36,7 @@ def evidence_error(replicas: list[Replica]) -> float:
     return float(gap if gap > _OUTLYING * np.std(others, ddof=1) else np.std(logs, ddof=1))
 
 
-def diagnose_populations(replicas: list[Replica], names: tuple[str, ...], sparse: bool) -> Diagnosis:
+def diagnose_populations(replicas: list[Replica], names: tuple[str, ...], sparse: bool, convex: bool) -> Diagnosis:
     """`ess` is the number of independent draws whose mean varies as the populations' do; `tail_ess`, whose variance."""
     count, rng = len(replicas[0].weights), np.random.default_rng(0)
     chosen = [replica.resampled(count, rng) for replica in replicas]
@@ -63,8 +63,9 @@ def diagnose_populations(replicas: list[Replica], names: tuple[str, ...], sparse
     if (error := evidence_error(replicas)) > _MAX_EVIDENCE_ERROR:
         more = count * 2 ** math.ceil(math.log2(2 * (error / _MAX_EVIDENCE_ERROR) ** 2))
         problems.append(f"Separate populations disagree about the log evidence, by {error:.1f}. Use particles={more}.")
-    problems += funnel_problems(energy, draws[..., -1], len(names))
-    return Diagnosis(problems, ess[:-1], rhat[:-1], tail[:-1])
+    if not convex:
+        problems += funnel_problems(energy, draws[..., -1], len(names))
+    return Diagnosis(problems, ess[:-1], rhat[:-1], tail[:-1], judged[:-1])
 
 
 def _worth(replicas: list[Replica], columns: list[np.ndarray]) -> np.ndarray:

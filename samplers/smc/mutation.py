@@ -5,36 +5,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samplers.kernels.blocks import in_blocks, out_of_blocks
-from samplers.kernels.jit import lean_kernel
-from samplers.kernels.lanes import LANES
 from samplers.losses.energy import Energy
-from samplers.losses.quadratic import QuadraticLoss
-from samplers.moves.approximation import Approximation, can_approximate, has_expansion
-from samplers.moves.base import Move, Sample, Walkers, room_like
-from samplers.moves.choice import metropolis_for
+from samplers.losses.formulas import Formula
+from samplers.moves.approximation import can_approximate, has_expansion
+from samplers.moves.base import Move, Sample, room_like
+from samplers.moves.choice import metropolis_for, suits_jumps
 from samplers.moves.cover import covers, may_be_rough
 from samplers.moves.metropolis import JUMP, OUTSIDE, accept_each, propose_all, tuned_step
 from samplers.moves.mixture import Mixture, can_mix
-from samplers.moves.quadratic import sweep_blocks, truncated_gaussian
 from samplers.moves.shape import Shape
-from samplers.moves.surrogate import Surrogate, surrogate_law
+from samplers.moves.surrogate import Surrogate
+from samplers.moves.sweep import Rows, rows_to_sweep
 from samplers.priors.base import Prior
 from samplers.smc.change import Change, tempered
+from samplers.smc.forgetting import QUICK, has_drifted, has_mixed, remembers, usual_limit
+from samplers.smc.sweeping import by_own_sweeps, by_quadratic_sweeps
 from samplers.smc.weights import ESS_SHARE
 
-# The correlation with their starts at which particles have moved enough. The proposal is fitted to those starts, so
-# what is left of them biases the log evidence upwards.
-_FORGOTTEN = 0.03
-_ENERGY_FORGOTTEN = 0.25  # the same for the energy, whose one correlation is noisier than the mean of many
-_QUICK = 10  # moves; particles that need more lag behind the target, and must lose all correlation in the energy
 _OVERTIME = 3  # times the usual limit, while the energy alone is still correlated
 _GOOD_JUMPS = 0.65  # an acceptance rate at which some six jumps suffice, and a surrogate is not worth its making
 _CHEAP = 1e-6  # seconds a point. Above it, the moves that a surrogate saves pay for its making
-_GAUSSIAN_SWEEPS = 3  # one leaves no correlation in the points, but a third of that in the energy
-_UNMIXED = 0.3  # a correlation with their starts at which particles that ran out of moves are reported
 _MIXTURE_FITS = 6  # in a stage. Each reaches a little further than the particles that it was fitted to
-_DRIFT = 2.0  # standard errors
 
 
 class Swarm(NamedTuple):
@@ -55,9 +46,16 @@ def mutate(prior: Prior, shape: Shape, swarm: Swarm, change: Change, level: floa
     """The swarm after moves that leave the target at this level invariant. Its arrays may be overwritten."""
     quadratic = change.as_convex_quadratic(level, prior.dim) if prior.sweepable else None
     if quadratic is not None:
-        points, moves, mixed = _by_sweeps(prior, shape, swarm.points, quadratic, change.effort.max_moves, stream)
+        points, moves, mixed = by_quadratic_sweeps(
+            prior, shape, swarm.points, quadratic, change.effort.max_moves, stream
+        )
         return Swarm(points, *change.energies(points, level), swarm.step, moves, mixed=mixed)
     stage = _Stage(shape, change, level, stream)
+    if (rows := rows_to_sweep(prior, stage.energy)) is not None:
+        swarm = stage.by_jumps_or_sweeps(prior, swarm, rows)
+        if swarm.mixed or not suits_jumps(prior):
+            return swarm
+        swarm = swarm._replace(moves=0)  # the columns are too correlated for sweeps
     # Whoever caps the moves has traded accuracy for time, and would not wait for a mixture's fit.
     watched = can_mix(prior) and change.effort.max_moves is None and may_be_rough(prior, stage.energy)
     moved = stage.by_one_bell(prior, swarm, watched)
@@ -73,7 +71,7 @@ def mutate(prior: Prior, shape: Shape, swarm: Swarm, change: Change, level: floa
             return further._replace(moves=moved.moves + further.moves, rough=True)
         further = stage.by_metropolis(mixture, moved._replace(moves=0), in_full=change.replaces)
         moved = further._replace(step=swarm.step, moves=moved.moves + further.moves, rough=True)
-        if moved.mixed and not _has_drifted(before, stage.sample(moved)):
+        if moved.mixed and not has_drifted(before, stage.sample(moved)):
             return moved
     return moved._replace(mixed=False)
 
@@ -92,6 +90,17 @@ class _Stage(NamedTuple):
 
     def sample(self, swarm: Swarm) -> Sample:
         return Sample(swarm.points, tempered(swarm.base, swarm.difference, self.level), ESS_SHARE * len(swarm.points))
+
+    def by_jumps_or_sweeps(self, prior: Prior, swarm: Swarm, rows: Rows) -> Swarm:
+        if suits_jumps(prior):
+            jumped = self.by_metropolis(metropolis_for(prior), swarm._replace(step=JUMP), needed=_GOOD_JUMPS)
+            if jumped.moves > 1:
+                return jumped
+            swarm = jumped._replace(step=swarm.step)
+        energy, limit = self.sample(swarm).energy, self.change.effort.max_moves
+        points, moves, mixed = by_own_sweeps(prior, rows, swarm.points, energy, limit, self.stream)
+        may_forbid = not isinstance(rows.formula, Formula)  # a sweep does not tell whether it met +inf
+        return Swarm(points, *self.change.energies(points, self.level), swarm.step, moves, may_forbid, mixed)
 
     def by_one_bell(self, prior: Prior, swarm: Swarm, watched: bool) -> Swarm:
         """By the fitted Student-t, or by a quadratic surrogate where that is cheaper."""
@@ -116,7 +125,7 @@ class _Stage(NamedTuple):
         """It gives up after the first move if that is accepted at a rate under `needed`.
 
         If `watched`, it also gives up early where the move does not cover the law. `in_full` runs to the limit, for
-        a cloud that is made to be read, and not only to be carried on: the bulk mixes long before the tails are reached.
+        a cloud that is made to be read: the bulk mixes long before the tails are reached.
         """
         prior, level, stream = move.prior, self.level, self.stream
         base, difference, step = swarm.base, swarm.difference, swarm.step
@@ -127,9 +136,9 @@ class _Stage(NamedTuple):
         slots = np.empty(len(base), np.int64)
         moves, met_forbidden, mixed, covered = swarm.moves, swarm.met_forbidden, False, True
         # A support changes too rarely for a correlation to say when it has mixed, so sparse moves run to the limit.
-        limit = self.change.effort.max_moves or _usual_limit(prior.dim) * (1 if prior.sparse else _OVERTIME)
+        limit = self.change.effort.max_moves or usual_limit(prior.dim) * (1 if prior.sparse else _OVERTIME)
         if isinstance(move, Mixture) and not (in_full and level == 1):  # a new fit gains more than overtime would
-            limit = _usual_limit(prior.dim)
+            limit = usual_limit(prior.dim)
         for moves in range(swarm.moves + 1, limit + 1):
             inside = propose_all(proposal, walkers, asked, slots, move.population_step(step, moves), stream)
             new_base, new_difference = self.change.energies(asked.points[:inside], level)
@@ -140,86 +149,16 @@ class _Stage(NamedTuple):
             taken = slots != OUTSIDE
             base[taken] = new_base[slots[taken]]
             difference[taken] = new_difference[slots[taken]]
-            mixed = not (prior.sparse or in_full) and _has_mixed(start, walkers, moves)
-            if watched and (mixed or moves % _QUICK == 0):
+            mixed = not (prior.sparse or in_full) and has_mixed(start, walkers, moves)
+            if watched and (mixed or moves % QUICK == 0):
                 covered = covers(move, Sample(walkers.points, walkers.energy, len(base)), self.shape, stream)
             if mixed or not covered or (moves == 1 and acceptance < needed):
                 break
-        if moves >= min(limit, _usual_limit(prior.dim)):
-            mixed = not _remembers(start, walkers)
+        if moves >= min(limit, usual_limit(prior.dim)):
+            mixed = not remembers(start, walkers)
         return Swarm(walkers.points, base, difference, step, moves, met_forbidden, mixed, covered)
 
 
 def _is_cheap(energy: Energy) -> bool:
     """By costs that are computed, and never timed, so that the draws do not depend on the clock."""
     return has_expansion(energy) and sum(term.loss.cost or math.inf for term in energy.terms) < _CHEAP
-
-
-def _has_drifted(before: Sample, after: Sample) -> bool:
-    """Whether the moves found more of the law: the energy's mean or its spread changed by more than chance allows."""
-    error = after.energy.std() * math.sqrt(2 / len(after.energy))
-    changes = abs(after.energy.mean() - before.energy.mean()), abs(after.energy.std() - before.energy.std())
-    return bool(max(changes) > _DRIFT * error)
-
-
-def _remembers(start: Walkers, now: Walkers) -> bool:
-    """Whether particles at the end of their moves are still so near their starts that the stage must be reported."""
-    in_energy = correlation(start.energy.reshape(-1, 1), now.energy.reshape(-1, 1))
-    return max(correlation(start.white, now.white), in_energy) > _UNMIXED
-
-
-def _by_sweeps(
-    prior: Prior, shape: Shape, points: np.ndarray, loss: QuadraticLoss, max_moves: int | None, stream: np.ndarray
-) -> tuple[np.ndarray, int, bool]:
-    """The moved points, the sweeps made, and whether they mixed."""
-    if prior.uniform:
-        axes = shape.factor.T if len(shape.factor) == prior.dim else np.empty((0, prior.dim))
-        law = truncated_gaussian(loss.A, loss.b, prior.wall, axes)
-    else:
-        law = surrogate_law(prior, Approximation(np.zeros(prior.dim), -loss.b, loss.A, 0.0, 0.0))
-    least = 1 if prior.uniform else _GAUSSIAN_SWEEPS
-    blocks = in_blocks(points)
-    gradient = np.empty((prior.dim, LANES))
-    for moves in range(1, 1 + (max_moves or _usual_limit(prior.dim))):
-        sweep_blocks(law, blocks, gradient, stream)
-        moved = out_of_blocks(blocks, len(points))
-        if moves >= least and correlation(points, moved) < _FORGOTTEN:
-            return moved, moves, True
-    return moved, moves, correlation(points, moved) <= _UNMIXED
-
-
-def _usual_limit(dim: int) -> int:
-    """A random walk forgets its start in a number of steps that grows as the dimension."""
-    return min(30 + 5 * dim, 400)
-
-
-def _has_mixed(start: Walkers, now: Walkers, moves: int) -> bool:
-    """Past the usual limit, only the energy's correlation keeps the particles moving."""
-    if moves < 2:
-        return False
-    if moves < _usual_limit(start.white.shape[1]) and correlation(start.white, now.white) > _FORGOTTEN:
-        return False
-    allowed = _ENERGY_FORGOTTEN if moves <= _QUICK else 0.0
-    return correlation(start.energy.reshape(-1, 1), now.energy.reshape(-1, 1)) < allowed
-
-
-@lean_kernel
-def correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """The mean over columns of the correlation between two states of a population."""
-    count, dim = first.shape
-    summed = 0.0
-    columns = 0
-    for j in range(dim):
-        a = b = aa = bb = ab = 0.0
-        for i in range(count):
-            u = first[i, j] - first[0, j]
-            v = second[i, j] - second[0, j]
-            a += u
-            b += v
-            aa += u * u
-            bb += v * v
-            ab += u * v
-        if bb > 0.0:  # copies of one start have no correlation to measure, and count as unmixed
-            summed += (count * ab - a * b) / math.sqrt((count * aa - a * a) * (count * bb - b * b)) if aa else 1.0
-            columns += 1
-    return summed / columns if columns else 0.0

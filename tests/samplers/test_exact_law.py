@@ -12,22 +12,44 @@ import numpy as np
 import pytest
 
 from samplers import (
+    CustomPrior,
     EmpiricalRisk,
     Gaussian,
     GibbsPosterior,
     L1Sphere,
     Loss,
     QuadraticLoss,
+    Simplex,
     SparseL1Sphere,
+    StudentT,
     WeightedL1Ball,
 )
 from tests import naive
+
+
+def half_laplace(x):
+    """x0 is exponential, and the others are Laplace."""
+    return -2 * np.abs(x).sum() if x[0] >= 0 else -np.inf
+
+
+def half_laplace_draws(size, rng):
+    return np.column_stack([rng.exponential(0.5, size), rng.laplace(0, 0.5, (size, 2))])
+
+
+def half_laplace_slope(x):
+    return -2 * np.sign(x)
+
 
 PRIORS = {
     "ball": WeightedL1Ball([1.0, 2.0, 0.5], 1.5),
     "sphere": L1Sphere(3, 1.5),
     "gaussian": Gaussian([0.2, -0.1, 0.0], [0.3, 0.6, 1.0]),
-    "sparse": SparseL1Sphere(3),
+    "sparse": SparseL1Sphere(3, 1.5, sparsity=0.4),
+    "student": StudentT(3, [0.1, 0.2, 0.3], dof=6),
+    "simplex": Simplex(3, [1.0, 2.0, 1.5]),
+    "faces": Simplex(3, 0.3),
+    "custom": CustomPrior(3, numba.njit(half_laplace), half_laplace_draws, gradient=numba.njit(half_laplace_slope)),
+    "python": CustomPrior(3, half_laplace, half_laplace_draws, gradient=half_laplace_slope),
 }
 X = np.array([[1.0, 0.5, 0.0], [0.0, 1.0, -0.5], [0.7, 0.0, 0.6], [1.0, -1.0, 0.2]])
 Y, QUANTILE, RATE = np.array([0.8, 0.1, 0.5, 0.3]), 0.85, 8.0
@@ -88,6 +110,10 @@ SLOW = ("python", "own-risk", "batch")  # the moves cannot tell these from the r
 
 
 def suits(method, prior, loss):
+    if method == "sweep":
+        return PRIORS[prior].has_sweep and loss in ("risk", "quadratic")
+    if prior in ("student", "simplex", "faces", "custom", "python") and loss != "risk":  # to keep the test short
+        return method in ("auto", "smc") and loss in ("numba", "quadratic") and prior != "python"
     if prior == "sparse" and method in ("mixture", "slice", "hmc", "emcee"):
         return False
     if method == "surrogate" and prior not in ("ball", "gaussian"):
@@ -127,11 +153,11 @@ def cases(*methods):
 
 
 @pytest.mark.parametrize(
-    ("method", "prior", "loss"), cases("auto", "metropolis", "mixture", "slice", "hmc", "surrogate", "emcee")
+    ("method", "prior", "loss"), cases("auto", "metropolis", "mixture", "slice", "hmc", "surrogate", "sweep", "emcee")
 )
 def test_chains(method, prior, loss):
     length = 1024 if method == "emcee" else 8192
-    if loss in SLOW:
+    if loss in SLOW or prior == "python":
         length = 2048 if method in ("auto", "metropolis", "surrogate") else 512
     draws = posterior_of(prior, loss).sample(length, method=method, rng=1, threads=1)
     assert_law(naive.batch_means(statistics(draws.values)), prior, loss)
@@ -141,14 +167,14 @@ def test_chains(method, prior, loss):
 
 @pytest.mark.parametrize(("method", "prior", "loss"), cases("smc"))
 def test_particles(method, prior, loss):
-    posterior, particles = posterior_of(prior, loss), 256 if loss in SLOW else 1024
+    posterior, particles = posterior_of(prior, loss), 256 if loss in SLOW or prior == "python" else 1024
     clouds = [posterior.sample_smc(particles, rng=seed, threads=1) for seed in range(24)]
     assert_law([cloud.weights @ statistics(cloud.values) for cloud in clouds], prior, loss)
     *_, log_evidence, error = reference(prior, LOSSES[loss][1])
     naive.assert_mean([np.exp(cloud.log_evidence - log_evidence) for cloud in clouds], 1, error, largest_error=0.05)
 
 
-@pytest.mark.parametrize(("prior", "loss"), list(product(PRIORS, ["numba", "quadratic"])))
+@pytest.mark.parametrize(("prior", "loss"), sorted(product(PRIORS.keys() - {"python"}, ["numba", "quadratic"])))
 def test_stream(prior, loss):
     x = np.array(list(islice(posterior_of(prior, loss).stream(1), 16_000)))
     assert_law(naive.batch_means(statistics(x[None]), 32), prior, loss)
@@ -184,6 +210,7 @@ def test_the_test_fails_frozen_chains():
     ("method", "prior", "loss", "message"),
     [(method, "sparse", "numba", "use 'metropolis'") for method in ("mixture", "slice", "hmc", "emcee")]
     + [("surrogate", "sphere", "numba", "needs an l1 ball or a Gaussian")]
+    + [("sweep", "ball", "risk", "needs Simplex"), ("sweep", "student", "numba", "compiled EmpiricalRisk")]
     + [("hmc", "ball", "batch", "needs a gradient"), ("nuts", "ball", "numba", "method must be one of")],
 )
 def test_an_unsuitable_method_says_so(method, prior, loss, message):

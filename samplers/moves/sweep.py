@@ -1,0 +1,169 @@
+"""A linear model's energy along lines, for the priors that sweep their own coordinates."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samplers.kernels.blocks import combine
+from samplers.kernels.jit import implements, inline, lean_kernel
+from samplers.kernels.lanes import LANES, Lanes, any_lane, full, view
+from samplers.losses.energy import Energy, as_quadratic
+from samplers.losses.formulas import loss_slope, loss_value
+from samplers.losses.pointwise import as_loss, call_on_lanes
+from samplers.losses.rows import RowLoss
+from samplers.priors.base import Prior
+from samplers.priors.lines import NO_PARTNER, advance, open_line, rise, sweep
+
+_ENERGY, _SLOPE, _CURVATURE = _NOTES = range(3)
+_ALIKE = 0.6  # a correlation from which a column can stand in for another
+_MAX_PAIRED = 5000  # columns up to which all their correlations are worth finding
+_CURVATURE_POINTS = 64  # enough for one row's mean curvature, whose noise then averages out over the rows
+_IN_RANGE = 1e-9  # relative: what of a quadratic's b may lie outside the range of its A
+_FLAT = 1e-100  # stands for a curvature of 0, to divide by
+
+
+class Rows(NamedTuple):
+    formula: Any
+    is_squared: bool  # the energy is then a parabola along a line, and a trial needs no pass over the rows
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    constant: float  # that the energy has beside the rows
+
+
+class LinearModel(NamedTuple):
+    rows: Rows
+    columns: np.ndarray  # (d, n)
+    curvatures: np.ndarray  # (n,): typical second derivatives in the prediction, weights included
+    partners: np.ndarray
+    signs: np.ndarray
+    predictions: np.ndarray  # (n, LANES). This and the next two are one thread's working room
+    direction: np.ndarray  # (n, LANES): of the predictions along the open line
+    notes: np.ndarray  # (3, LANES)
+
+    def with_own_room(self) -> "LinearModel":
+        room = np.empty((2, len(self.rows.y), LANES))
+        return self._replace(predictions=room[0], direction=room[1], notes=np.empty((len(_NOTES), LANES)))
+
+
+@implements(open_line, LinearModel)
+def _open_line(model: LinearModel, own: Lanes, j: int, a: Lanes, k: int, b: Lanes) -> tuple[Lanes, Lanes]:
+    rows, predictions, notes = model.rows, view(model.predictions, 0), view(model.notes, 0)
+    first, second = model.columns[j], model.columns[k]
+    slope, curvature = full(a, 0.0), full(a, _FLAT)
+    for i in range(len(rows.y)):
+        direction = own * predictions[i] + a * first[i] + b * second[i]
+        view(model.direction, 0)[i] = direction
+        curved = model.curvatures[i] * direction
+        curvature += curved * direction
+        if rows.is_squared:
+            slope += curved * (predictions[i] - rows.y[i])
+        else:
+            slope += rows.weights[i] * direction * loss_slope(rows.formula, predictions[i], full(a, rows.y[i]))
+    notes[_SLOPE], notes[_CURVATURE] = slope, curvature
+    return slope, curvature
+
+
+@implements(rise, LinearModel)
+def _rise(model: LinearModel, t: Lanes) -> tuple[Lanes, Lanes]:
+    rows, notes = model.rows, view(model.notes, 0)
+    if rows.is_squared:
+        return t * (notes[_SLOPE] + 0.5 * t * notes[_CURVATURE]), notes[_SLOPE] + t * notes[_CURVATURE]
+    energy, slope = full(t, 0.0), full(t, 0.0)
+    for i in range(len(rows.y)):
+        direction, y = view(model.direction, 0)[i], full(t, rows.y[i])
+        prediction = view(model.predictions, 0)[i] + t * direction
+        energy += rows.weights[i] * loss_value(rows.formula, prediction, y)
+        slope += rows.weights[i] * direction * loss_slope(rows.formula, prediction, y)
+    return energy - notes[_ENERGY], slope
+
+
+@implements(advance, LinearModel)
+def _advance(model: LinearModel, t: Lanes, risen: Lanes) -> None:
+    if any_lane(abs(t) > 0.0):
+        predictions, notes = view(model.predictions, 0), view(model.notes, 0)
+        for i in range(len(model.rows.y)):
+            predictions[i] = predictions[i] + t * view(model.direction, 0)[i]
+        notes[_ENERGY] = notes[_ENERGY] + risen
+
+
+@inline
+def _predict(model: LinearModel, block: np.ndarray) -> None:
+    rows, energy = model.rows, full(block, 0.0)
+    for i in range(len(rows.y)):
+        prediction = combine(block, rows.X[i])
+        view(model.predictions, 0)[i] = prediction
+        energy += rows.weights[i] * loss_value(rows.formula, prediction, full(block, rows.y[i]))
+    view(model.notes, 0)[_ENERGY] = energy
+
+
+@lean_kernel
+def sweep_blocks(
+    geometry: Any, model: LinearModel, blocks: np.ndarray, sweeps: int, stream: np.ndarray, energy: np.ndarray
+) -> None:
+    """Sweep each block of walkers, and write their energies (blocks, LANES). Predictions start afresh in each call."""
+    for k in range(len(blocks)):
+        _predict(model, blocks[k])
+        for _ in range(sweeps):
+            sweep(geometry, model, blocks[k], stream)
+        view(energy, 0)[k] = view(model.notes, 0)[_ENERGY] + model.rows.constant
+
+
+def rows_to_sweep(prior: Prior, energy: Energy) -> Rows | None:
+    """The energy as one table of rows, if the prior has a sweep and the losses are compiled and of one kind."""
+    if not prior.has_sweep or not energy.terms or any(term.rate == 0 for term in energy.terms):
+        return None
+    losses = [term.loss for term in energy.terms]
+    if all(isinstance(loss, RowLoss) and loss.loss.key == losses[0].loss.key for loss in losses):
+        if losses[0].loss.formula is None:
+            return None
+        table = np.vstack([term.loss.shortest * np.append(np.ones(prior.dim + 1), term.rate) for term in energy.terms])
+        X, y, weights = (np.ascontiguousarray(part) for part in (table[:, :-2], table[:, -2], table[:, -1]))
+        return Rows(losses[0].loss.formula, losses[0].loss.name == "squared", X, y, weights, 0.0)
+    if any(as_quadratic(loss) is None for loss in losses):
+        return None
+    return _rows_of_quadratic(energy, prior.dim)
+
+
+def _rows_of_quadratic(energy: Energy, dim: int) -> Rows | None:
+    """A row for each eigenvector. None unless the quadratic is a sum of squares."""
+    quadratic = energy.as_quadratic(dim)
+    assert quadratic is not None
+    curvatures, directions = np.linalg.eigh(quadratic.A)
+    kept = curvatures > _IN_RANGE * np.abs(curvatures).max()
+    along = quadratic.b @ directions
+    if not (kept.any() and quadratic.is_convex()) or np.abs(along[~kept]).sum() > _IN_RANGE * np.abs(along).sum():
+        return None
+    y, weights = along[kept] / curvatures[kept], curvatures[kept] / 2
+    constant = float(energy.evaluate_many(np.zeros((1, dim)))[0] - weights @ y**2)
+    return Rows(as_loss("squared").formula, True, directions.T[kept].copy(), y, weights, constant)
+
+
+def linear_model(rows: Rows, points: np.ndarray) -> LinearModel:
+    """`points` follow the target, and tell the curvature of a loss that is not squared."""
+    curvatures = 2 * rows.weights if rows.is_squared else rows.weights * _row_curvatures(rows, points)
+    nothing = np.empty((0, LANES))
+    model = LinearModel(rows, rows.X.T.copy(), curvatures, *_partners(rows.X, curvatures), nothing, nothing, nothing)
+    return model.with_own_room()
+
+
+def _row_curvatures(rows: Rows, points: np.ndarray) -> np.ndarray:
+    """The regression of each row's slope on its prediction, which a loss with a corner has too."""
+    predictions = np.einsum("ij,kj->ki", rows.X, points[:: max(len(points) // _CURVATURE_POINTS, 1)])
+    slopes = call_on_lanes(rows.formula, True, predictions, rows.y, predictions.shape)
+    offsets = predictions - predictions.mean(axis=0)
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(np.abs((slopes * offsets).sum(axis=0) / (offsets**2).sum(axis=0)), posinf=0.0)
+
+
+def _partners(X: np.ndarray, curvatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    dim = X.shape[1]
+    if dim > _MAX_PAIRED:
+        return np.full(dim, NO_PARTNER), np.ones(dim)
+    scaled = X * np.sqrt(curvatures)[:, None]
+    scaled /= np.sqrt((scaled**2).sum(axis=0)) + _FLAT
+    correlations = (scaled.T @ scaled).round(9)  # so that BLAS's last bits cannot pick the partner
+    np.fill_diagonal(correlations, 0.0)
+    nearest = np.abs(correlations).argmax(axis=1)
+    found = correlations[np.arange(dim), nearest]
+    return np.where(np.abs(found) > _ALIKE, nearest, NO_PARTNER), np.copysign(1.0, found)

@@ -1,0 +1,183 @@
+"""The Dirichlet law on the simplex.
+
+A position u > 0 stands for the point x proportional to u^p, and has the density
+
+    prod_j x_j^a_j / u_j * exp(-(log |u|_2)^2 / (2 thickness^2)),
+
+under which x is Dirichlet(a) and log |u|_2 an independent Gaussian, as for a sphere. The cube root of a Gamma variable
+is nearly Gaussian (Wilson and Hilferty 1931), so p = 3. Under a concentration a < 1, p = 3/a keeps u so.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from samplers.checks import as_count, as_positive, as_positive_array
+from samplers.kernels.jit import implements, inline
+from samplers.kernels.lanes import LaneArray, Lanes, any_lane, full, view, where
+from samplers.kernels.linalg import dot
+from samplers.kernels.maths import exp, log, maximum, softplus
+from samplers.kernels.random import below, gamma, normals, uniform, uniforms
+from samplers.priors.base import ROUNDING, Prior, fill_draws, place, pull_back
+from samplers.priors.lines import advance, open_line, rise, sweep
+from samplers.priors.sphere import directions, typical_spread
+
+_SMALLEST = 1e-300  # a weight under this is no longer told from 0
+_LEAST_CONCENTRATION, _MOST_CONCENTRATION = 0.02, 1e12  # at the first, one weight in a million is under _SMALLEST
+_WINDOW = 6.0  # of a slice, in the log odds of two weights, whose prior has tails of the length 1/concentration
+_SHRINKAGES = 12  # all lanes wait for the slowest, so one that is still outside after these stays where it is
+
+
+class SimplexGeometry(NamedTuple):
+    concentration: np.ndarray
+    power: float
+    thickness: float
+
+
+@implements(fill_draws, SimplexGeometry)
+def _fill_draws(simplex: SimplexGeometry, stream: np.ndarray, rows: np.ndarray) -> None:
+    """Gamma(a) is Gamma(a + 1) U^(1/a), which is taken in logarithms since it can underflow."""
+    for i in range(len(rows)):
+        for j, a in enumerate(simplex.concentration):
+            rows[i, j] = math.log(gamma(stream, a + 1.0)) + math.log(uniform(stream)) / a
+        _softmax(rows[i])
+
+
+@inline
+def _softmax(x: np.ndarray) -> float:
+    """In place. Returns the log of the sum of exp(x)."""
+    top, mass = -math.inf, 0.0
+    for value in x:
+        top = max(top, value)
+    for j in range(len(x)):
+        x[j] = math.exp(x[j] - top)
+        mass += x[j]
+    for j in range(len(x)):
+        x[j] = max(x[j] / mass, _SMALLEST)
+    return top + math.log(mass)
+
+
+@implements(place, SimplexGeometry)
+def _place(simplex: SimplexGeometry, position: np.ndarray, point: np.ndarray) -> float:
+    log_density, whole = 0.0, 0.0
+    for j, a in enumerate(simplex.concentration):
+        if not 0.0 < position[j] < math.inf:
+            return -math.inf
+        logarithm = math.log(position[j])
+        point[j] = simplex.power * logarithm
+        log_density += a * point[j] - logarithm
+        whole += a
+    depth = 0.5 * math.log(dot(position, position)) / simplex.thickness
+    return log_density - whole * _softmax(point) - 0.5 * depth * depth
+
+
+@implements(pull_back, SimplexGeometry)
+def _pull_back(simplex: SimplexGeometry, position: np.ndarray, gradient: np.ndarray) -> None:
+    top = mass = mean_slope = whole = 0.0
+    for value in position:
+        top = max(top, value)
+    for j, a in enumerate(simplex.concentration):
+        weight = (position[j] / top) ** simplex.power
+        mass += weight
+        mean_slope += weight * gradient[j]
+        whole += a
+    square = dot(position, position)
+    outwards = 0.5 * math.log(square) / (simplex.thickness**2 * square)
+    for j, a in enumerate(simplex.concentration):
+        x = (position[j] / top) ** simplex.power / mass
+        in_logarithm = simplex.power * (x * (gradient[j] - mean_slope / mass + whole) - a) + 1.0
+        gradient[j] = in_logarithm / position[j] + outwards * position[j]
+
+
+@inline
+def _log_prior(first: float, second: float, odds: Lanes) -> Lanes:
+    """Of the log odds of two weights, given their sum."""
+    return first * odds - (first + second) * softplus(odds)
+
+
+@inline
+def _trade(simplex: SimplexGeometry, model: Any, j: int, k: int, x: LaneArray, generator: LaneArray) -> None:
+    """Share x_j + x_k anew, by slice sampling of their log odds. That reaches any depth towards a face."""
+    first, second, zero = simplex.concentration[j], simplex.concentration[k], full(x, 0.0)
+    open_line(model, zero, j, zero + 1.0, k, zero - 1.0)
+    both, odds = x[j] + x[k], log(maximum(x[j], _SMALLEST)) - log(maximum(x[k], _SMALLEST))
+    level = _log_prior(first, second, odds) + log(uniforms(generator))
+    window = _WINDOW / min(first, second, 1.0)
+    low = odds - window * uniforms(generator)
+    high = low + window
+    found, risen, searching = odds, zero, zero + 1.0
+    for _ in range(_SHRINKAGES):
+        trial = low + uniforms(generator) * (high - low)
+        trial_rise = rise(model, both * exp(-softplus(-trial)) - x[j])[0]
+        inside = where(_log_prior(first, second, trial) - trial_rise > level, searching, 0.0) > 0.0
+        found, risen = where(inside, trial, found), where(inside, trial_rise, risen)
+        searching = where(inside, 0.0, searching)
+        if not any_lane(searching > 0.0):
+            break
+        low, high = where(trial < odds, trial, low), where(trial < odds, high, trial)
+    new = maximum(both * exp(-softplus(-found)), _SMALLEST)
+    advance(model, new - x[j], risen)
+    x[j], x[k] = new, maximum(both * exp(-softplus(found)), _SMALLEST)
+
+
+@implements(sweep, SimplexGeometry)
+def _sweep(simplex: SimplexGeometry, model: Any, block: np.ndarray, stream: np.ndarray) -> None:
+    dim, x = len(block), view(block, 0)
+    for j in range(dim):
+        _trade(simplex, model, j, (j + 1 + below(stream, dim - 1)) % dim, x, view(stream, 0))
+    mass = full(block, 0.0)
+    for j in range(dim):
+        mass += x[j]
+    for j in range(dim):  # against rounding
+        x[j] = x[j] / mass
+
+
+class Simplex(Prior):
+    """The Dirichlet law on {x >= 0, sum x = 1}. `concentration` is one number, or one for each coordinate.
+
+    At 1 it is uniform, and below 1 it favours the faces, where few weights are large.
+
+    >>> Simplex(4).sample(100_000, rng=0).mean(axis=0).round(2)
+    array([0.25, 0.25, 0.25, 0.25])
+    """
+
+    has_sweep = True
+
+    def __init__(self, dim: int, concentration: ArrayLike = 1.0) -> None:
+        super().__init__(as_count("dim", dim, 2))
+        given = concentration if np.ndim(concentration) else np.full(dim, as_positive("concentration", concentration))
+        self.concentration = as_positive_array("concentration", given, (self.dim,))
+        least = float(self.concentration.min())
+        if least < _LEAST_CONCENTRATION or self.concentration.max() > _MOST_CONCENTRATION:
+            limits = f"{_LEAST_CONCENTRATION} and {_MOST_CONCENTRATION:g}"
+            raise ValueError(f"concentration must lie between {limits}, or the weights are lost to rounding")
+        self.reach = np.ones(self.dim)
+        power = 3 / min(least, 1.0)
+        self.centre = directions(self.concentration[None] ** (1 / power))[0]
+        self.spread = self.centre / (3 * np.sqrt(np.maximum(self.concentration, 1.0)))
+        self.thickness = float(self.spread.mean())
+        self.geometry = SimplexGeometry(self.concentration.copy(), power, self.thickness)
+
+    def arguments(self) -> dict[str, Any]:
+        alike = (self.concentration == self.concentration[0]).all()
+        return {"dim": self.dim, "concentration": float(self.concentration[0]) if alike else self.concentration}
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        return (points >= 0).all(axis=-1) & (np.abs(points.sum(axis=-1) - 1) <= ROUNDING)
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        return (np.log(np.maximum(points, _SMALLEST)) * (self.concentration - 1)).sum(axis=-1)
+
+    def with_thickness(self, thickness: float) -> SimplexGeometry:
+        return self.geometry._replace(thickness=thickness)
+
+    def fit_thickness(self, points: np.ndarray, weights: np.ndarray, previous: float) -> float:
+        return typical_spread(self._directions(points), weights, previous)
+
+    def lift(self, points: np.ndarray, thickness: float, stream: np.ndarray) -> np.ndarray:
+        return self._directions(points) * np.exp(thickness * normals(stream, (len(points), 1)))
+
+    def _directions(self, points: np.ndarray) -> np.ndarray:
+        return directions(np.maximum(points, _SMALLEST) ** (1 / self.geometry.power))

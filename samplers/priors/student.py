@@ -1,0 +1,161 @@
+"""Independent Student-t coordinates. A position u stands for the point scale * sinh(u), and so has light tails."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from samplers.checks import as_positive, as_positive_array
+from samplers.kernels.jit import implements, inline
+from samplers.kernels.lanes import LANES, LaneArray, Lanes, full, store_first, view, where
+from samplers.kernels.maths import exp, log, log_add_exp, minimum, sin_cos_pi
+from samplers.kernels.random import normal_lanes, uniform, uniforms
+from samplers.priors.base import Prior, fill_draws, place, pull_back
+from samplers.priors.lines import NO_PARTNER, accepts, advance, open_line, rise, sweep
+
+_FURTHEST = 300.0  # the largest |u|, whose sinh can still be squared
+_FEWEST_DOF = 0.2  # under which draws pass that
+_MOST_DOF = 1e8  # beyond it, rounding spoils the draws
+_STRETCHING_SHARE = 0.3  # of the updates, under a loss that is not squared
+_SHORTEST_STRETCH = 0.01  # in the logarithm of a coordinate; the longest is 1
+
+
+class StudentGeometry(NamedTuple):
+    scale: np.ndarray
+    dof: float
+    log_peak: float  # the log density of the standard law at 0
+
+
+@inline
+def _standard_draws(dof: float, generator: LaneArray) -> Lanes:
+    """By Bailey's (1994) polar method."""
+    radius = math.sqrt(dof * abs(exp(log(uniforms(generator)) * (-2.0 / dof)) - 1.0))
+    return radius * sin_cos_pi(2.0 * uniforms(generator) - 1.0)[1]
+
+
+@implements(fill_draws, StudentGeometry)
+def _fill_draws(student: StudentGeometry, stream: np.ndarray, rows: np.ndarray) -> None:
+    for start in range(0, rows.size, LANES):
+        store_first(view(rows, start), rows.size - start, _standard_draws(student.dof, view(stream, 0)))
+    for i in range(len(rows)):
+        for j in range(rows.shape[1]):
+            rows[i, j] *= student.scale[j]
+
+
+@implements(place, StudentGeometry)
+def _place(student: StudentGeometry, position: np.ndarray, point: np.ndarray) -> float:
+    log_density = 0.0
+    for j in range(len(position)):
+        if not abs(position[j]) < _FURTHEST:
+            return -math.inf
+        score = math.sinh(position[j])
+        point[j] = student.scale[j] * score
+        log_density += 0.5 * (math.log1p(score * score) - (student.dof + 1) * math.log1p(score * score / student.dof))
+    return log_density
+
+
+@implements(pull_back, StudentGeometry)
+def _pull_back(student: StudentGeometry, position: np.ndarray, gradient: np.ndarray) -> None:
+    for j in range(len(position)):
+        score, stretch = math.sinh(position[j]), math.cosh(position[j])
+        inwards = (student.dof + 1) * score / (student.dof + score * score)
+        gradient[j] = stretch * (student.scale[j] * gradient[j] + inwards) - score / stretch
+
+
+@inline
+def _log_density(student: StudentGeometry, j: int, x: Lanes) -> Lanes:
+    squares = minimum(x * x * (1.0 / (student.dof * student.scale[j] ** 2)), 1e300)
+    return student.log_peak - math.log(student.scale[j]) - 0.5 * (student.dof + 1) * log(1.0 + squares)
+
+
+@inline
+def _redraw(student: StudentGeometry, model: Any, j: int, x: LaneArray, generator: LaneArray) -> None:
+    """From the prior or from the loss's own Gaussian, with equal chances. So a coefficient goes in or out at once."""
+    old, zero = x[j], full(x, 0.0)
+    slope, curvature = open_line(model, zero, j, zero + 1.0, j, zero)
+    width = 1.0 / math.sqrt(curvature)
+    by_loss = old + width * (normal_lanes(generator) - slope * width)
+    new = where(uniforms(generator) < 0.5, student.scale[j] * _standard_draws(student.dof, generator), by_loss)
+    risen, new_slope = rise(model, new - old)
+    log_peak = -log(width * math.sqrt(2.0 * math.pi))
+    there, back = (new - old) / width + slope * width, (old - new) / width + new_slope * width
+    # The log of each proposal's density over the prior's, but for their common factor of a half.
+    forwards = log_add_exp(zero, log_peak - 0.5 * there * there - _log_density(student, j, new))
+    backwards = log_add_exp(zero, log_peak - 0.5 * back * back - _log_density(student, j, old))
+    accepted = accepts(backwards - forwards - risen, generator)
+    advance(model, where(accepted, new - old, 0.0), where(accepted, risen, 0.0))
+    x[j] = where(accepted, new, old)
+
+
+@inline
+def _nudge(student: StudentGeometry, model: Any, j: int, k: int, x: LaneArray, stream: np.ndarray) -> None:
+    """Stretch x_j, if k is j. Else exchange it with its partner x_k, or trade between the two."""
+    generator, zero = view(stream, 0), full(x, 0.0)
+    other = 0.0 if k == j else -model.signs[j]
+    curvature = open_line(model, zero, j, zero + 1.0, k, zero + other)[1]
+    log_ratio = zero
+    if k == j:
+        log_ratio = _SHORTEST_STRETCH ** uniform(stream) * normal_lanes(generator)  # also the log Jacobian
+        t = x[j] * (exp(log_ratio) - 1.0)
+    elif uniform(stream) < 0.5:
+        t = -other * x[k] - x[j]
+    else:
+        t = normal_lanes(generator) / math.sqrt(curvature)
+    risen = rise(model, t)[0]
+    log_ratio += _log_density(student, j, x[j] + t) - _log_density(student, j, x[j])
+    log_ratio += _log_density(student, k, x[k] + other * t) - _log_density(student, k, x[k])
+    accepted = accepts(log_ratio - risen, generator)
+    t = where(accepted, t, 0.0)
+    advance(model, t, where(accepted, risen, 0.0))
+    x[j] = x[j] + t
+    x[k] = x[k] + other * t
+
+
+@implements(sweep, StudentGeometry)
+def _sweep(student: StudentGeometry, model: Any, block: np.ndarray, stream: np.ndarray) -> None:
+    for j in range(len(block)):
+        _redraw(student, model, j, view(block, 0), view(stream, 0))
+        stretches = not model.rows.is_squared and uniform(stream) < _STRETCHING_SHARE
+        k = j if stretches else model.partners[j]
+        if k != NO_PARTNER:
+            _nudge(student, model, j, k, view(block, 0), stream)
+
+
+class StudentT(Prior):
+    """Each x_j/scale is Student's t with `dof` degrees of freedom. `scale` is one number, or one for each coordinate.
+
+    With dof = 3 and a small scale it is the sparsity prior of Dalalyan and Tsybakov (2012), whose density
+    (tau^2 + x^2)^-2 has scale = tau/sqrt(3).
+
+    >>> float(np.median(abs(StudentT(5, scale=2.0, dof=1).sample(100_000, rng=0))).round(1))
+    2.0
+    """
+
+    has_sweep = True
+    usual_reach = None  # type: ignore[assignment]
+
+    def __init__(self, dim: int, scale: ArrayLike, dof: float = 3.0) -> None:
+        super().__init__(dim)
+        scales = scale if np.ndim(scale) else np.full(self.dim, as_positive("scale", scale))
+        self.scale = as_positive_array("scale", scales, (self.dim,))
+        self.dof = as_positive("dof", dof)
+        if not _FEWEST_DOF <= self.dof <= _MOST_DOF:
+            raise ValueError(f"dof must lie between {_FEWEST_DOF} and {_MOST_DOF:g}, not {dof}")
+        log_peak = math.lgamma((self.dof + 1) / 2) - math.lgamma(self.dof / 2) - 0.5 * math.log(self.dof * math.pi)
+        self.geometry = StudentGeometry(self.scale.copy(), self.dof, log_peak)
+        self.centre = np.zeros(self.dim)
+        self.spread = np.full(self.dim, 0.8 + 0.7 / self.dof)  # near the standard deviation of asinh(t)
+
+    def arguments(self) -> dict[str, Any]:
+        scale = float(self.scale[0]) if (self.scale == self.scale[0]).all() else self.scale
+        return {"dim": self.dim, "scale": scale, "dof": self.dof}
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        return np.isfinite(points).all(axis=-1)
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        return -0.5 * (self.dof + 1) * np.log1p((points / self.scale) ** 2 / self.dof).sum(axis=-1)
+
+    def lift(self, points: np.ndarray, thickness: float, stream: np.ndarray) -> np.ndarray:
+        return np.arcsinh(points / self.scale)

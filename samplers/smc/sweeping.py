@@ -1,0 +1,64 @@
+"""Moving a population by sweeps in the lanes. Each function returns the points, the sweeps made, and if they mixed."""
+
+import numpy as np
+
+from samplers.kernels.blocks import in_blocks, out_of_blocks
+from samplers.kernels.lanes import LANES
+from samplers.losses.quadratic import QuadraticLoss
+from samplers.moves import quadratic, sweep
+from samplers.moves.approximation import Approximation
+from samplers.moves.shape import Shape
+from samplers.moves.surrogate import surrogate_law
+from samplers.priors.base import Prior
+from samplers.smc.forgetting import ENERGY_FORGOTTEN, FORGOTTEN, UNMIXED, correlation, usual_limit
+
+_GAUSSIAN_SWEEPS = 3  # one leaves no correlation in the points, but a third of that in the energy
+_MOST_SWEEPS = 40  # of a prior's own. One does the work of some d walks
+_WORK_A_CALL = 5_000_000  # blocks times the entries of X: some 0.1 s at most, since Ctrl-C waits for the call
+
+Moved = tuple[np.ndarray, int, bool]
+
+
+def by_quadratic_sweeps(
+    prior: Prior, shape: Shape, points: np.ndarray, loss: QuadraticLoss, max_moves: int | None, stream: np.ndarray
+) -> Moved:
+    if prior.uniform:
+        axes = shape.factor.T if len(shape.factor) == prior.dim else np.empty((0, prior.dim))
+        law = quadratic.truncated_gaussian(loss.A, loss.b, prior.wall, axes)
+    else:
+        law = surrogate_law(prior, Approximation(np.zeros(prior.dim), -loss.b, loss.A, 0.0, 0.0))
+    least = 1 if prior.uniform else _GAUSSIAN_SWEEPS
+    blocks = in_blocks(points)
+    gradient = np.empty((prior.dim, LANES))
+    for moves in range(1, 1 + (max_moves or usual_limit(prior.dim))):
+        quadratic.sweep_blocks(law, blocks, gradient, stream)
+        moved = out_of_blocks(blocks, len(points))
+        if moves >= least and correlation(points, moved) < FORGOTTEN:
+            return moved, moves, True
+    return moved, moves, correlation(points, moved) <= UNMIXED
+
+
+def by_own_sweeps(
+    prior: Prior, rows: sweep.Rows, points: np.ndarray, energy: np.ndarray, max_moves: int | None, stream: np.ndarray
+) -> Moved:
+    """Nothing is fitted to the particles, so a memory of their starts leaves no bias, and a looser test serves."""
+    model, blocks = sweep.linear_model(rows, points), in_blocks(points)
+    energies = np.empty((len(blocks), LANES))
+    at_once = 1 + _WORK_A_CALL // model.columns.size
+    moves, memory = 0, 1.0
+    while memory >= ENERGY_FORGOTTEN and moves < (max_moves or _MOST_SWEEPS):
+        moves += 1
+        for first in range(0, len(blocks), at_once):
+            part = slice(first, first + at_once)
+            sweep.sweep_blocks(prior.geometry, model, blocks[part], 1, stream, energies[part])
+        moved = out_of_blocks(blocks, len(points))
+        in_energy = correlation(energy.reshape(-1, 1), energies.reshape(-1, 1)[: len(points)])
+        memory = max(in_energy, _overall_correlation(points, moved))
+    return moved, moves, memory <= UNMIXED
+
+
+def _overall_correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Each coordinate counts by its variance, so that a few large ones are not hidden among a thousand near 0."""
+    first, second = first - first.mean(axis=0), second - second.mean(axis=0)
+    squares = np.einsum("ij,ij->", first, first) * np.einsum("ij,ij->", second, second)
+    return float(np.einsum("ij,ij->", first, second) / np.sqrt(squares)) if squares else 0.0
