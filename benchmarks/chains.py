@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from benchmarks.agreement import folded, of_chains
+from benchmarks.agreement import of_chains
 from benchmarks.measure import Run, Settings, Side, timed
 
 UNIT = "us/ESS"
@@ -20,12 +20,12 @@ _OUR_SECONDS = 15.0  # a run that this cuts short pays more for its warm-up, so 
 _PEER_SECONDS = 2.0  # gives the slowest of the best peers an ESS near 1,000, which ArviZ estimates to about 10%
 
 
-def our_side(posterior, settings: Settings, *, threads: int = 1, axis=None, name: str = "ours") -> Side:
-    """The default sampler. Draws are folded along `axis`, if there is one."""
+def our_side(posterior, settings: Settings, *, threads: int = 1, view=None, name: str = "ours") -> Side:
+    """The default sampler. `view` maps its draws to the coordinates in which they are judged, off the clock."""
 
     def sample(draws: int, seed: int):
         seconds, result = timed(posterior.sample, draws, rng=seed, threads=threads)
-        return seconds, *of_chains(result.values if axis is None else folded(result.values, axis))
+        return seconds, *of_chains(result.values if view is None else view(result.values))
 
     first_call, warm_up = (timed(posterior.sample, _FEW_DRAWS, rng=0, threads=threads)[0] for _ in range(2))
     draws = _PILOT_DRAWS

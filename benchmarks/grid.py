@@ -23,12 +23,12 @@ from matplotlib.figure import Figure
 from numba.core import event
 
 from benchmarks.measure import timed
-from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior, L1Ball, L1Sphere, SparseL1Sphere
+from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior, L1Ball, L1Sphere, Simplex, SparseL1Sphere, StudentT
 from samplers.toolkit import Energy
 
 RESULTS = Path(__file__).with_name("grid.json")
 IMAGE = Path(__file__).parent.parent / "docs" / "images" / "grid.png"
-PRIORS = ("ball, wide", "ball, binding", "sphere", "Gaussian", "sparse")
+PRIORS = ("ball, wide", "ball, binding", "sphere", "Gaussian", "sparse", "Student-t", "simplex")
 LOSSES = ("squared", "logistic", "absolute", "Numba")
 DIMS = (3, 30, 300)
 USES = {"sample": "sample: an ESS of 1,000", "sample_smc": "sample_smc: 1,024 particles", "rounds": "SMC: 1,000 rounds"}
@@ -63,7 +63,8 @@ def smooth_absolute(x, data):
 def problem(prior: str, loss: str, dim: int):
     """The true weights have the l1 norm 1, and the signal has the standard deviation 2."""
     rng = np.random.default_rng(0)
-    truth = rng.normal(size=dim) * (np.arange(dim) < (3 if prior == "sparse" else dim))
+    truth = rng.normal(size=dim) * (np.arange(dim) < (3 if prior in ("sparse", "Student-t") else dim))
+    truth = np.abs(truth) if prior == "simplex" else truth
     truth /= np.abs(truth).sum()
     X = rng.normal(size=(_ROWS, dim)) * 2 / np.linalg.norm(truth)
     y = X @ truth + rng.logistic(size=_ROWS)
@@ -73,6 +74,8 @@ def problem(prior: str, loss: str, dim: int):
         "sphere": L1Sphere(dim),
         "Gaussian": Gaussian(np.zeros(dim), truth.std() + 0.1 / dim),
         "sparse": SparseL1Sphere(dim),
+        "Student-t": StudentT(dim, 1 / dim),
+        "simplex": Simplex(dim),
     }
     return priors[prior], X, np.sign(y) if loss == "logistic" else y
 
@@ -144,7 +147,7 @@ def _verdict(cloud, draws: np.ndarray | None) -> str:
 
 
 def draw(results: list[Cell]) -> Figure:
-    figure = Figure(figsize=(11, 7.5), layout="constrained")
+    figure = Figure(figsize=(11, 9.5), layout="constrained")
     lines, scale = list(product(PRIORS, LOSSES)), LogNorm(1e-3, CAP)
     marks = {"fine": "", "unchecked": " ?", "unconverged": " !", "disagrees": " !"}
     for axes, (use, title) in zip(figure.subplots(1, len(USES), sharey=True), USES.items(), strict=True):

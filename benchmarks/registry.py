@@ -30,6 +30,8 @@ WORKLOADS = {
     "J": Workload("one_shot", "new_posterior"),
     "K": Workload("nested", "ball_inside", alone=False),
     "L": Workload("first_result", "empty_cache", cores=2),
+    "N": Workload("sparse", "sparse_regression"),
+    "simplex": Workload("forecasters", "convex_aggregation"),
     "rounds": Workload("rounds", "online_rounds"),
     "ball": Workload("ball", "ball_learner"),
     "estimator": Workload("estimator", "small_table"),

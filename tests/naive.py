@@ -15,6 +15,11 @@ LOSSES = {
 }
 
 
+def labels(loss, signs):
+    """A y that the named loss takes."""
+    return signs + 1 if loss == "poisson" else signs
+
+
 def slope(loss, p, y, step=1e-6):
     return (loss(p + step, y) - loss(p - step, y)) / (2 * step)
 

@@ -36,6 +36,13 @@ def absolute(X: np.ndarray, y: np.ndarray, points: np.ndarray) -> np.ndarray:
     return total
 
 
+def squared(X: np.ndarray, y: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """By the Gram matrix, where that is the smaller."""
+    if len(y) <= X.shape[1]:
+        return ((X @ points.T - y[:, None]) ** 2).sum(axis=0)
+    return np.einsum("ij,ij->i", points @ (X.T @ X) - 2 * (y @ X), points) + np.float64(y @ y)
+
+
 def _blocks(rows: int, points: int) -> list[slice]:
     size = max(1, _NUMBERS_A_BLOCK // max(points, 1))
     return [slice(first, first + size) for first in range(0, rows, size)]

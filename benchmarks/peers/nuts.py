@@ -1,6 +1,6 @@
 """BlackJAX's NUTS in one compiled scan, in float32 and in float64.
 
-The dense mass matrix is the covariance of draws from the posterior, which is what a long adaptation would find. The
+The mass matrix comes from the covariance of draws from the posterior, which is what a long adaptation would find. The
 step size is tuned off the clock to BlackJAX's default acceptance rate.
 """
 
@@ -16,15 +16,20 @@ _BLOCK = 100  # draws a compiled call
 _ACCEPTANCE = 0.8
 
 
-def nuts_sides(log_density, data: tuple, starts: np.ndarray, settings: Settings, to_point=None) -> list[Side]:
+def nuts_sides(
+    log_density, data: tuple, starts: np.ndarray, settings: Settings, to_point=None, *, dense: bool = True
+) -> list[Side]:
     """`log_density(position, *data)` is a JAX function. `starts` (n, dim) are in its coordinates."""
-    return [_side(log_density, data, starts, settings, to_point, dtype) for dtype in ("float32", "float64")]
+    covariance = np.cov(starts.T) if dense else starts.var(axis=0)
+    return [
+        _side(log_density, data, starts[0], covariance, settings, to_point, bits) for bits in ("float32", "float64")
+    ]
 
 
-def _side(log_density, data, starts, settings, to_point, dtype: str) -> Side:
+def _side(log_density, data, start, covariance, settings, to_point, dtype: str) -> Side:
     def block(position, seed, step_size):
         arrays = [jnp.asarray(array, dtype) for array in data]
-        nuts = blackjax.nuts(lambda x: log_density(x, *arrays), step_size, jnp.asarray(np.cov(starts.T), dtype))
+        nuts = blackjax.nuts(lambda x: log_density(x, *arrays), step_size, jnp.asarray(covariance, dtype))
 
         def step(state, key):
             state, info = nuts.step(key, state)
@@ -34,7 +39,7 @@ def _side(log_density, data, starts, settings, to_point, dtype: str) -> Side:
         positions, acceptance = jax.lax.scan(step, nuts.init(position), keys)[1]
         return positions, acceptance.mean()
 
-    position, calls, step_size = starts[0].astype(dtype), 0, np.array(0.5, dtype)
+    position, calls, step_size = start.astype(dtype), 0, np.array(0.5, dtype)
     with jax.enable_x64(dtype == "float64"):
         seconds, kernel = timed(lambda: jax.jit(block).lower(position, calls, step_size).compile())
 

@@ -6,6 +6,8 @@ The peers cannot sample a sphere, so they sample v, with theta = (1, v)/(1 + |v|
 the factor (1 + |v|_1)^-d in the density. All draws are folded onto the true index's side.
 """
 
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 
@@ -23,7 +25,7 @@ from benchmarks.stream import SIZE, ZETA, Stream, learn, simulate
 def index_posterior(settings: Settings):
     stream = simulate(settings.size(100, 20), 100, 10)
     posterior = learn(stream, 0)[0].posterior
-    ours = our_side(posterior, settings, axis=stream.theta)
+    ours = our_side(posterior, settings, view=partial(folded, axis=stream.theta))
     peers = _peers(stream, posterior, settings) if settings.peers else []
     yield from compare("index posterior", UNIT, ours, peers, settings)
 

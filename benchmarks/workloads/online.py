@@ -76,9 +76,10 @@ def _our_side(problem: Regression, update) -> Side:
 
 def _numpy_side(name: str, problem: Regression, loss, dtype) -> Side:
     X, y = problem.X.astype(dtype), problem.y.astype(dtype)
+    ball = online_smc.Ball(problem.radius)
 
     def run(seed: int) -> Run:
-        seconds, (points, weights) = timed(online_smc.play, loss, X, y, problem.radius, _PARTICLES, seed)
+        seconds, (points, weights) = timed(online_smc.play, loss, X, y, ball, _PARTICLES, seed)
         return Run(seconds, of_particles(points, weights))
 
     return Side(name, run)

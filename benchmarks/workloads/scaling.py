@@ -4,9 +4,11 @@ In F each size runs in a process of its own. Memory is the resident peak above t
 so it counts the stream; a note gives the learner's part. Sizes have different posteriors: each must cover the truth.
 """
 
+from functools import partial
 from statistics import median
 from typing import NamedTuple
 
+from benchmarks.agreement import folded
 from benchmarks.chains import UNIT, our_side
 from benchmarks.measure import Peer, Settings, compare, timed
 from benchmarks.processes import isolated, peak_memory, reset_peak_memory
@@ -56,7 +58,8 @@ def _usage(tasks: int, rows: int, seed: int) -> Usage:
 def threads(settings: Settings):
     short = simulate(settings.size(100, 20), 100, 10)
     posterior, counts = learn(short, 0)[0].posterior, {"ours": 2, "one thread": 1}
-    sampling = [our_side(posterior, settings, threads=n, axis=short.theta, name=name) for name, n in counts.items()]
+    view = partial(folded, axis=short.theta)
+    sampling = [our_side(posterior, settings, threads=n, view=view, name=name) for name, n in counts.items()]
     yield from compare("D on two threads", UNIT, sampling[0], [Peer(sampling[1:], _TWO_THREADS)], settings)
     for label, rows, target in (
         ("E on two threads", 100, _TWO_THREADS),

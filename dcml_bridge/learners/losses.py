@@ -50,6 +50,7 @@ class PointwiseLoss(LinearLoss):
             self._loss = as_loss(loss) if gradient is None else Loss(loss, derivative=gradient)
         except ValueError as error:
             raise ValueError(str(error).replace("one of ", "one of 'softmax', ")) from None
+        self._loss.check_slope("DCML")
         self.name = self._loss.name
         self.classifies = self.name in ("logistic", "hinge")
         self.is_log_odds = self.name == "logistic"

@@ -23,6 +23,7 @@ class OnlineGradient(Recursive):
 
     def __init__(self, dictionary: Any, *, radius: float, step: float, loss: Any = "squared") -> None:
         super().__init__(dictionary, loss)
+        self.loss.check_slope("OnlineGradient")
         self.radius = as_positive("radius", radius)
         self.step = as_positive("step", step)
         self.rule = GradientRule(self.loss.formula or _UNUSED, self.radius, self.step, np.empty(0))

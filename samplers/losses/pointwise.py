@@ -110,13 +110,17 @@ class Loss:
         if self.name == "poisson" and y.min() < 0:
             raise ValueError(f"the poisson loss takes counts of 0 or more, but y[{y.argmin()}] is {y.min():g}")
 
+    def check_slope(self, user: str) -> None:
+        """Refuse a loss whose derivative says nothing of where it is lower."""
+        if not self.has_slope:
+            raise ValueError(f"{user} follows a gradient, and the {self.name} loss has none: use 'logistic' or 'hinge'")
+
     def _grid(self, max_prediction: float, max_y: float) -> tuple[np.ndarray, np.ndarray]:
         # The grid holds the corners, where every built-in loss and its slope peak.
         max_y = 1.0 if self.name in _OF_SIGNS else as_positive("max_y", max_y, zero=True)
         line = np.linspace(-1, 1, 101)
-        return as_positive("max_prediction", max_prediction, zero=True) * line[:, None], max_y * (
-            np.abs(line) if self.name == "poisson" else line
-        )
+        predictions = as_positive("max_prediction", max_prediction, zero=True) * line[:, None]
+        return predictions, max_y * (np.abs(line) if self.name == "poisson" else line)
 
     def _evaluate(self, function: Any, slope: bool, prediction: ArrayLike, y: ArrayLike) -> np.ndarray:
         prediction, y = as_floats(prediction), as_floats(y)

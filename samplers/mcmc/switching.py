@@ -4,7 +4,7 @@ import numpy as np
 
 from samplers.losses.energy import Energy
 from samplers.moves.base import Move, Sample
-from samplers.moves.cover import covers, may_be_rough
+from samplers.moves.cover import covers, has_long_axis_tails, may_be_rough
 from samplers.moves.mixture import Mixture, can_mix
 from samplers.moves.shape import Shape, folded
 from samplers.moves.slice import Slice
@@ -23,7 +23,8 @@ def better_move(
     prior = move.prior
     if isinstance(move, Mixture) or not may_be_rough(prior, energy) or (move.name == "slice" and not can_mix(prior)):
         return None
-    if not diverged and covers(move, sample, shape, stream):
+    misses_tails = move.name == "metropolis" and can_mix(prior) and has_long_axis_tails(prior, sample, shape, stream)
+    if not (diverged or misses_tails) and covers(move, sample, shape, stream):
         return None
     if _stay_apart(folded(sample.points, shape.axis).reshape(chains, -1, prior.dim)):
         return None

@@ -14,6 +14,7 @@ from samplers.priors.base import Prior
 _STICKY = math.log(20)  # a log weight this far above the median holds a walker for twenty times as many proposals
 _OUTLYING = 5.0  # standard deviations of the log weights
 _QUARTILES_APART = 1.1  # standard deviations, under the exponential law, which has the heaviest log-concave tail
+_MOST_KURTOSIS = 4.2  # five standard errors above a Gaussian's 3, for the 400 independent draws of a window
 _JUDGED_POINTS = 100  # fewer do not give the quartiles
 
 
@@ -32,6 +33,16 @@ def covers(move: Move, sample: Sample, shape: Shape, stream: np.ndarray) -> bool
     low, median = np.quantile(log_weights, [0.16, 0.5])
     usual = 0.0 if can_mix(move.prior) else _OUTLYING * (median - low)  # in many dimensions they always vary widely
     return bool(log_weights.max() - median < _STICKY + usual)
+
+
+def has_long_axis_tails(prior: Prior, sample: Sample, shape: Shape, stream: np.ndarray) -> bool:
+    """Whether one coordinate goes far out alone. An elliptical proposal hardly follows it there, whatever its dof.
+
+    Its chains then have no draws in that tail, so the weights that `covers` reads do not show it.
+    """
+    positions = prior.lift(folded(sample.points, shape.axis), shape.thickness, stream.copy())
+    squares = (positions - positions.mean(axis=0)) ** 2
+    return bool(((squares**2).mean(axis=0) > _MOST_KURTOSIS * squares.mean(axis=0) ** 2).any())
 
 
 def _has_heavy_tails(points: np.ndarray) -> bool:

@@ -54,7 +54,7 @@ def _propose(
 
 @inline
 def _change(proposal: SparseProposal, x: np.ndarray, stream: np.ndarray) -> float:
-    """Change x in place on the unit sphere, and return the log Hastings factor: -inf for a proposal that cannot be made."""
+    """Change x in place on the unit sphere, and return the log Hastings factor: -inf if no change can be made."""
     size = 0
     for j in range(len(x)):
         size += x[j] != 0.0

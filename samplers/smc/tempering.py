@@ -13,12 +13,15 @@ from samplers.kernels.random import normals
 from samplers.moves.metropolis import JUMP
 from samplers.moves.shape import Shape, fit_shape, prior_shape
 from samplers.priors.base import Prior
-from samplers.smc.change import Change
+from samplers.smc.change import Change, tempered
 from samplers.smc.mutation import Swarm, mutate
 from samplers.smc.weights import ESS_SHARE, absorb, resample, reweight
 
 MAX_STAGES = 2000  # each roughly halves the volume, and float64 has no room for more
 _WIDENING = 1.0  # the most that a stage towards a wider law adds to a log weight
+_HALVINGS = 3  # of one step, whose moves found mass that the weights had missed
+_MISSED = 4.0  # standard errors, by which the moves shift the mean energy
+_NEGLIGIBLE = 0.01  # nats
 _LONG_LOWER_TAIL = -0.6  # the skewness of a change in energy that marks it as one towards a wider law
 
 
@@ -73,16 +76,20 @@ def temper(
     count = len(log_weights)
     level = 0.0
     stages: list[Stage] = []
+    # The moves may find mass where no particle was. A cloud that is made to be read must not end before they have.
+    wary = change.replaces and change.effort.max_moves is None and _hides_mass(prior)
+    halvings, longest = 0, math.inf
     while level < 1.0:
+        before = level, log_evidence, log_weights.copy()
         met_forbidden = met_forbidden or bool(swarm.difference.max() == np.inf)
         room = 1.0 - level
         reach = min(room, safe_advance(swarm.difference)) if change.replaces and change.old.terms else room
-        advance, log_factor, ess = reweight(log_weights, swarm.difference, reach)
+        advance, log_factor, ess = reweight(log_weights, swarm.difference, min(reach, longest))
         level = 1.0 if advance == room else level + advance
         log_evidence += log_factor
         _check_progress(count, ess, level, len(stages))
         # A rough law's last step may open a region where no particle is, which only moves can find.
-        if level == 1.0 and ess >= ESS_SHARE * count and not (swarm.rough and change.replaces):
+        if level == 1.0 and ess >= ESS_SHARE * count and not (wary or (swarm.rough and change.replaces)):
             stages.append(Stage(level, ess, 0))
             break
         if change.effort.before_moving is not None:
@@ -92,7 +99,12 @@ def temper(
         shape = fit_shape(prior, swarm.points, weights, ess, change.symmetric, shape, stream)
         chosen = resample(weights, count, stream)
         resampled = Swarm(swarm.points[chosen], swarm.base[chosen], swarm.difference[chosen], swarm.step)
-        swarm = mutate(prior, shape, resampled, change, level, stream)
+        expected = tempered(resampled.base, resampled.difference, level).mean()
+        mutated = mutate(prior, shape, resampled, change, level, stream)
+        if wary and halvings < _HALVINGS and _has_shifted(expected, mutated, level):
+            (level, log_evidence, log_weights), halvings, longest = before, halvings + 1, advance / 2
+            continue
+        swarm, halvings, longest = mutated, 0, math.inf
         if change.symmetric:  # fair signs, so that the particles stay a sample of the whole symmetric law
             swarm.points[:] *= np.copysign(1.0, normals(stream, (count, 1)))
         met_forbidden = met_forbidden or swarm.met_forbidden
@@ -105,6 +117,18 @@ def temper(
         swarm.points, log_weights, energy, log_evidence, shape, swarm.step, stream, met_forbidden, unmixed, rough
     )
     return moved, tuple(stages)
+
+
+def _hides_mass(prior: Prior) -> bool:
+    """Whether places that its draws never reach, far in a heavy tail or on a rare support, can come to matter."""
+    return prior.usual_reach is None or prior.sparse
+
+
+def _has_shifted(expected: float, swarm: Swarm, level: float) -> bool:
+    """Moves leave the mean energy where the weights put it, unless those missed mass. The evidence then did too."""
+    energy = tempered(swarm.base, swarm.difference, level)
+    error = energy.std() * math.sqrt((1 + 1 / ESS_SHARE) / len(energy))
+    return bool(abs(energy.mean() - expected) > _MISSED * error + _NEGLIGIBLE)
 
 
 def _check_progress(count: int, ess: float, level: float, stages: int) -> None:

@@ -99,6 +99,8 @@ def test_constants():
 def test_refusals():
     with pytest.raises(ValueError, match="'softmax', 'squared'"):
         RLMLearner("sqared")
+    with pytest.raises(ValueError, match="zero_one loss has none"):
+        SGDLearner("zero_one")
     with pytest.raises(ValueError, match="labels 0 to 2"):
         RLMLearner("softmax").learn(X, LABELS + 1, np.zeros((2, 3)), 1.0)
     with pytest.raises(ValueError, match="labels -1 and 1"):

@@ -40,14 +40,19 @@ def test_long_tasks_large_offsets_and_low_noise_keep_their_precision(rows, offse
     assert np.ptp(found - expected) < 0.05
 
 
-@pytest.mark.parametrize("loss", naive.LOSSES)
+@pytest.mark.parametrize("loss", sorted(naive.LOSSES.keys() - {"zero_one"}))
 def test_online_gradient(loss):
     ((X, y),) = stream([60])
-    y = np.sign(y) if loss in ("logistic", "hinge") else 3 * y
+    y = naive.labels(loss, np.sign(y)) if loss in ("logistic", "hinge", "poisson") else 3 * y
     expected = naive.gradient_predictions(naive.chebyshev(X[:, 0], 8), y, naive.LOSSES[loss], 1.5, 0.3)
     for given in (loss, naive.LOSSES[loss]):
         found = OnlineGradient(Chebyshev(8), radius=1.5, step=0.3, loss=given).run(X[:, 0], y)
         np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_online_gradient_refuses_a_loss_with_no_slope():
+    with pytest.raises(ValueError, match="zero_one loss has none"):
+        OnlineGradient(Chebyshev(2), radius=1, step=0.3, loss="zero_one")
 
 
 def test_gaussian_predictions():

@@ -22,11 +22,15 @@ def test_quadratic_loss_and_its_merging(dim):
 def test_risk_and_its_gradient(name, rows, dim):
     rng, twin = np.random.default_rng(0), naive.LOSSES.get(name, lambda p, y: np.cosh(p - y))
     X, y, points = rng.normal(size=(rows, dim)), rng.choice([-1.0, 1.0], rows), rng.normal(size=(4, dim))
+    y = naive.labels(name, y)
     risk = EmpiricalRisk(X, y, twin if name == "own" else name)
     kernel, expected = risk.times(1.0), twin(points @ X.T, y).mean(axis=1)
     np.testing.assert_allclose([kernel.evaluate_many(points), [risk(x) for x in points]], [expected] * 2, rtol=1e-11)
-    gradient = kernel.function.gradient_at(points[0])
-    np.testing.assert_allclose(gradient, naive.slope(twin, X @ points[0], y) @ X / rows, atol=1e-6)
+    if name == "zero_one":  # a gradient of 0 would mislead HMC
+        assert kernel.function.gradient is None
+    else:
+        gradient = kernel.function.gradient_at(points[0])
+        np.testing.assert_allclose(gradient, naive.slope(twin, X @ points[0], y) @ X / rows, atol=1e-6)
 
 
 @pytest.mark.parametrize("method", ["auto", "metropolis", "hmc", "smc"])
@@ -67,6 +71,8 @@ def test_the_layout_of_the_input_does_not_matter(change):
         (lambda: QuadraticLoss(np.eye(3), [0, 0]), r"A must have the shape \(2, 2\)"),
         (lambda: EmpiricalRisk(np.eye(2), [0, np.nan]), r"y\[1\] is NaN"),
         (lambda: EmpiricalRisk(np.eye(2), [0, 1], "logistic"), "labels -1 and 1"),
+        (lambda: EmpiricalRisk(np.eye(2), [0, 1], "zero_one"), "labels -1 and 1"),
+        (lambda: EmpiricalRisk(np.eye(2), [2, -1], "poisson"), r"counts of 0 or more, but y\[1\] is -1"),
         (lambda: GibbsPosterior(L1Ball(3), QuadraticLoss(np.eye(2), [0, 0])), "2 coordinates, but the prior has 3"),
     ],
 )

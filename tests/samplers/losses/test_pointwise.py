@@ -14,7 +14,7 @@ CASES = [(name, ()) for name in naive.LOSSES] + [("huber", (0.3,)), ("pinball", 
 @pytest.mark.parametrize(("name", "parameters"), CASES)
 def test_values_and_slopes(name, parameters):
     rng, loss = np.random.default_rng(0), Loss(name, *parameters)
-    p, y = np.r_[rng.normal(0, 2, 99), 900, -900], rng.choice([-1.0, 1.0], 101)
+    p, y = np.r_[rng.normal(0, 2, 99), 700, -700], naive.labels(name, rng.choice([-1.0, 1.0], 101))
 
     def twin(p, y):
         return naive.LOSSES[name](p, y, *parameters)
@@ -32,6 +32,7 @@ def test_values_and_slopes(name, parameters):
         (Loss("pinball", 0.2), 4, 0.8),
         (Loss("logistic"), np.log1p(np.exp(2)), 1 / (1 + np.exp(-2))),
         (Loss("hinge"), 3, 1),
+        (Loss("poisson"), np.exp(2), np.exp(2)),
         (Loss(lambda p, y: (p - y) ** 4), 625, 500),
     ],
 )
@@ -39,9 +40,13 @@ def test_bound_and_lipschitz_constant(loss, bound, lipschitz):
     assert (loss.bound(2, 3), loss.lipschitz(2, 3)) == pytest.approx((bound, lipschitz))
 
 
-@given(st.sampled_from(CASES), st.floats(-3, 3), st.floats(-3, 3), st.sampled_from([-1.0, 1.0]))
+CONVEX = [case for case in CASES if case[0] != "zero_one"]
+
+
+@given(st.sampled_from(CONVEX), st.floats(-3, 3), st.floats(-3, 3), st.sampled_from([-1.0, 1.0]))
 def test_a_loss_is_bounded_lipschitz_and_above_its_tangents(case, p, q, y):
     loss = Loss(case[0], *case[1])
+    y = max(y, 0) if loss.name == "poisson" else y
     assert 0 <= loss(p, y) <= loss.bound(3)
     assert loss.derivative(p, y) * (q - p) - 1e-12 <= loss(q, y) - loss(p, y) <= loss.lipschitz(3) * abs(q - p) + 1e-12
 

@@ -1,12 +1,13 @@
-"""Moves that add and remove coordinates."""
+"""Moves that add and remove coordinates, or take them in and out of a heavy-tailed prior's peak."""
 
 from itertools import product
 
 import numba
 import numpy as np
 import pytest
+from scipy import stats
 
-from samplers import GibbsPosterior, QuadraticLoss, SparseL1Sphere
+from samplers import EmpiricalRisk, GibbsPosterior, QuadraticLoss, SparseL1Sphere, StudentT
 from tests import naive
 
 SUPPORTS = np.array(list(product([False, True], repeat=3))[1:])
@@ -32,7 +33,7 @@ def face(support, side=300):
     return np.concatenate([simplex * signs for signs in product([1, -1], repeat=size)]) @ np.eye(3)[support]
 
 
-@pytest.mark.parametrize("method", ["metropolis", "smc"])
+@pytest.mark.parametrize("method", ["metropolis", "sweep", "smc"])
 def test_supports_against_enumeration(method):
     centre, rate = np.array([0.65, -0.25, 0.1]), 22.0
     prior = [naive.support_size_law(3)[s.sum() - 1] / (1 if s.all() else 3) for s in SUPPORTS]
@@ -48,7 +49,36 @@ def test_supports_against_enumeration(method):
         found = [cloud.weights @ indicators(cloud.values) for cloud in results]
         naive.assert_mean([np.exp(cloud.log_evidence) / masses.sum() for cloud in results], 1, largest_error=0.03)
     else:
-        results = [posterior.sample(10_000, rng=0)]
+        results = [posterior.sample(10_000, method=method, rng=0)]
         found = naive.batch_means(indicators(results[0].values))
     naive.assert_mean(found, law, 1e-4, largest_error=0.01)
     np.testing.assert_allclose(np.mean([r.inclusion() for r in results], axis=0), law @ SUPPORTS, atol=0.02)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("way", ["sample", "sample_smc"])
+def test_a_borderline_coefficient_goes_in_and_out(way, seed):
+    """The columns are orthogonal, so the first coefficient's law is one of a single variable."""
+    dim, tau, centre = 100, 0.003, 0.58
+    X = np.linalg.qr(np.random.default_rng(seed).normal(size=(dim, dim)))[0]
+    line = np.linspace(-2, 2, 400_001)
+    chance = naive.gibbs(50 * (line - centre) ** 2 + 2 * np.log(tau**2 + line**2))[0] @ (line > 0.2)
+    assert 0.3 < chance < 0.7
+    posterior = GibbsPosterior(StudentT(dim, tau / np.sqrt(3)), EmpiricalRisk(X, centre * X[:, 0]), 50 * dim)
+    found = getattr(posterior, way)(rng=seed)
+    large = np.average(found.values[..., 0] > 0.2, weights=getattr(found, "weights", None))
+    assert large == pytest.approx(chance, abs=0.05)
+    if way == "sample_smc":  # the mode away from 0 holds half of the evidence
+        density = stats.t(3, scale=tau / np.sqrt(3)).pdf(line) * (line[1] - line[0])
+        first, other = (np.log(density @ np.exp(-50 * (line - at) ** 2)) for at in (centre, 0))
+        assert found.log_evidence == pytest.approx(first + (dim - 1) * other, abs=0.35)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prior", [StudentT(1000, 0.003), SparseL1Sphere(1000, 7.0)], ids=["student", "sphere"])
+def test_five_of_a_thousand_features_are_found(prior):
+    rng, truth = np.random.default_rng(1), np.append([2.0, -1.5, 1.0, -1.0, 1.5], np.zeros(995))
+    X = rng.normal(size=(100, 1000))
+    draws = GibbsPosterior(prior, EmpiricalRisk(X, X @ truth + 0.5 * rng.normal(size=100)), 200).sample(rng=0)
+    assert draws.method == "sweep" and draws.diagnose().converged
+    assert np.abs(draws.values.mean(axis=(0, 1)) - truth).max() < 0.2

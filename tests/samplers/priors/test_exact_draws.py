@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import samplers
-from samplers import Gaussian, L1Ball, L1Sphere, SparseL1Sphere, WeightedL1Ball
+from samplers import Gaussian, L1Ball, L1Sphere, Simplex, SparseL1Sphere, StudentT, WeightedL1Ball
 from tests import naive
 
 PRIORS = [L1Ball(3, 2.0), WeightedL1Ball([1, 2, 5]), L1Sphere(3, 0.5), SparseL1Sphere(3), Gaussian([0, 1, 2], 0.5)]
+PRIORS += [SparseL1Sphere(3, 2.0, sparsity=1.5), Simplex(3, [0.2, 1, 4]), StudentT(3, [0.1, 1, 5], dof=1.5)]
 every_prior = pytest.mark.parametrize("prior", PRIORS, ids=lambda prior: type(prior).__name__)
 
 
@@ -47,6 +48,20 @@ def test_sphere(dim):
 def test_gaussian():
     x = Gaussian([1.0, -5.0], [0.1, 3.0]).sample(20_000, rng=0)
     assert follows(x[:, 0], stats.norm(1, 0.1)) and follows(x[:, 1], stats.norm(-5, 3))
+
+
+@pytest.mark.parametrize("concentration", [0.05, 0.5, 1, 300])
+def test_simplex(concentration):
+    x = Simplex(20, concentration).sample(20_000, rng=0)
+    assert follows(x[:, 0], stats.beta(concentration, 19 * concentration))
+    assert follows(x[:, 10:].sum(axis=1), stats.beta(10 * concentration, 10 * concentration))
+
+
+@pytest.mark.parametrize("dof", [0.5, 3, 1000])
+def test_student(dof):
+    x = StudentT(17, 0.01, dof).sample(20_000, rng=0)
+    assert follows(x[:, 0], stats.t(dof, scale=0.01)) and follows(x[:, -1], stats.t(dof, scale=0.01))
+    assert abs(stats.spearmanr(abs(x)).statistic - np.eye(17)).max() < 5 / np.sqrt(len(x))
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3, 30])
@@ -102,6 +117,9 @@ def test_seeds():
     [(WeightedL1Ball, ([1, bad],), r"weights\[1\]") for bad in (0, -1, np.inf, np.nan)]
     + [(L1Ball, (2, bad), "radius") for bad in (0, -1, np.inf, "1")]
     + [(L1Sphere, (bad,), "dim") for bad in (0, 2.5, True, 10**12)]
+    + [(Simplex, (3, bad), "concentration") for bad in (0, -1, np.nan, 1e-3, [1, 1], [1, 1, 0], "1")]
+    + [(StudentT, (2, bad), "scale") for bad in (0, np.inf, [1, 1, 1], [1, -1])]
+    + [(StudentT, (2, 1, 0), "dof"), (Simplex, (1,), "dim"), (SparseL1Sphere, (2, -1), "radius")]
     + [(WeightedL1Ball, ([],), "weights"), (Gaussian, ([0, 0], [1, 1, 1]), "scale"), (Gaussian, (0, 0), "scale")],
 )
 def test_a_bad_prior_is_refused(kind, arguments, named):

@@ -21,7 +21,7 @@ def start(name, rate):
 @pytest.mark.parametrize("rows", [1, 32, 33, 150])
 def test_rows_that_only_reweight(name, rows):
     cloud = start(name, 0.02)
-    points, data = cloud._particles.points, (FEATURES[:rows], LABELS[:rows])
+    points, data = cloud._particles.points, (FEATURES[:rows], naive.labels(name, LABELS[:rows]))
     expected, log_evidence = naive.ewa_on_points(points, *data, naive.LOSSES[name], 0.02)
     np.testing.assert_allclose(cloud.learn(*data), expected, atol=1e-5)
     assert cloud.log_evidence == pytest.approx(log_evidence, abs=1e-4)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 from samplers.kernels.random import new_stream
-from samplers.smc.mutation import correlation
+from samplers.smc.forgetting import correlation
 from samplers.smc.weights import resample, reweight
 from tests import naive
 
