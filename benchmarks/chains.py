@@ -20,7 +20,7 @@ _OUR_SECONDS = 15.0  # a run that this cuts short pays more for its warm-up, so 
 _PEER_SECONDS = 2.0  # gives the slowest of the best peers an ESS near 1,000, which ArviZ estimates to about 10%
 
 
-def our_side(posterior, settings: Settings, *, threads: int = 1, view=None, name: str = "ours") -> Side:
+def our_side(posterior, settings: Settings, *, threads=1, view=None, name="ours", wanted_ess=_WANTED_ESS) -> Side:
     """The default sampler. `view` maps its draws to the coordinates in which they are judged, off the clock."""
 
     def sample(draws: int, seed: int):
@@ -31,7 +31,7 @@ def our_side(posterior, settings: Settings, *, threads: int = 1, view=None, name
     draws = _PILOT_DRAWS
     if not settings.quick:
         pilot_seconds, _, pilot_ess = sample(_PILOT_DRAWS, 0)
-        pilots_worth = _WANTED_ESS / pilot_ess
+        pilots_worth = wanted_ess / pilot_ess
         if pilot_seconds > warm_up:  # else drawing is too quick to time, and needs no cap
             pilots_worth = min(pilots_worth, _OUR_SECONDS / (pilot_seconds - warm_up))
         draws = math.ceil(_PILOT_DRAWS * max(pilots_worth, 1))

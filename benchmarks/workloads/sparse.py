@@ -13,6 +13,7 @@ from benchmarks.rows import Target
 from samplers import EmpiricalRisk, GibbsPosterior, StudentT
 
 _ROWS, _NOISE, _SCALE, _DOF = 100, 0.5, 0.003, 3.0
+_WANTED_ESS = 30_000  # the usual 100,000 would fill gigabytes
 _PRECISION = 1 / (2 * _NOISE**2)
 
 
@@ -21,7 +22,7 @@ def sparse_regression(settings: Settings):
     X = rng.normal(size=(_ROWS, dim))
     y = X[:, :5] @ [2.0, -1.5, 1.0, -1.0, 1.5] + _NOISE * rng.normal(size=_ROWS)
     posterior = GibbsPosterior(StudentT(dim, _SCALE, _DOF), EmpiricalRisk(X, y), rate=_ROWS * _PRECISION)
-    ours, peers = our_side(posterior, settings, view=_position), []
+    ours, peers = our_side(posterior, settings, view=_position, wanted_ess=_WANTED_ESS), []
     if settings.peers:
         starts = _position(starting_points(posterior))
         peers = [Peer(nuts_sides(_log_density, (X, y), starts, settings, dense=False), Target(3, 30))]

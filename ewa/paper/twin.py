@@ -12,7 +12,7 @@ from ewa.paper.mix_loss import fill_system
 from ewa.paper.propagation import BallRule, first_state, log_integral
 from ewa.paper.recursive import Recursive
 from ewa.paper.within_task import Tasks, project
-from samplers.toolkit import LANES, in_blocks, lean_kernel, scratch, view
+from samplers.toolkit import LANES, aligned_empty, in_blocks, lean_kernel, scratch, view
 
 
 @lean_kernel
@@ -60,7 +60,7 @@ class BallTwin(Recursive):
 
     def _in_kernel(self, thetas: np.ndarray, tasks: Tasks) -> np.ndarray:
         size, blocks = self.dictionary.size, in_blocks(thetas, tasks.X.dtype)
-        room, out = np.empty((size + size * size + 1, LANES)), np.empty(len(blocks) * LANES)
+        room, out = aligned_empty((size + size * size + 1, LANES)), np.empty(len(blocks) * LANES)
         _log_integrals(self.rule, self.dictionary.basis, self.first_state, blocks, tasks, room, out)
         return out[: len(thetas)]
 

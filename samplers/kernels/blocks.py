@@ -1,5 +1,6 @@
 """Points or rows in *blocks* of the shape (dim, LANES), so that each has a lane."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,19 @@ import numpy as np
 from samplers.kernels.jit import inline, lean_kernel
 from samplers.kernels.lanes import LANES, Lanes, full, view
 
+_CACHE_LINE = 64  # bytes
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
+    """Like `np.empty`, whose arrays start anywhere: a vector that straddles two cache lines is slow to load."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % _CACHE_LINE)
+
 
 def in_blocks(rows: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     """(n, d) as (blocks, d, LANES), padded with copies of the last row."""
-    blocks = np.empty((-(-len(rows) // LANES), rows.shape[1], LANES), dtype)
+    blocks = aligned_empty((-(-len(rows) // LANES), rows.shape[1], LANES), dtype)
     into_lanes(np.ascontiguousarray(rows, np.float64), blocks)
     return blocks
 

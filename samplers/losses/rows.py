@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samplers.growing import Growing
-from samplers.kernels.blocks import combine, fill_block, in_blocks
+from samplers.kernels.blocks import aligned_empty, combine, fill_block, in_blocks
 from samplers.kernels.jit import array_function, lean_kernel
 from samplers.kernels.lanes import LANES, convert, full, scratch, store_first, total, view, where
 from samplers.losses.formulas import Formula, loss_slope, loss_value
@@ -154,15 +154,15 @@ class RowLoss:
             X, y, weights = self.columns
             pieces = np.array_split(points, 1 + len(points) * len(y) // _PREDICTIONS_A_CALL)
             return np.concatenate([(self.loss(piece @ X.T, y) * weights).sum(axis=1) for piece in pieces])
-        table = self.table.values if len(self.table.values) < _FLOAT32_FROM else self._narrowest
-        out = np.empty(len(points))
-        _sum_rows(self.loss.formula, table, points, np.empty((self.dim, LANES), table.dtype), out)
+        (formula, table, block), out = self.batch(), np.empty(len(points))
+        _sum_rows(formula, table, points, block, out)
         return out
 
     def batch(self) -> RowBatch:
         """The data of `at_points`, for one thread."""
-        table = self.table.values if len(self.table.values) < _FLOAT32_FROM else self._narrowest
-        return RowBatch(self.loss.formula, table, np.empty((self.dim, LANES), table.dtype))
+        if len(self.table.values) < _FLOAT32_FROM:
+            return RowBatch(self.loss.formula, self.table.values, np.empty((self.dim, LANES)))
+        return RowBatch(self.loss.formula, self._narrowest, aligned_empty((self.dim, LANES), self._narrowest.dtype))
 
     def merge(self, rate: float, other: Any, other_rate: float) -> "RowLoss | None":
         """Each rate is part of its loss's weights, and so is 1, unless it is 0."""

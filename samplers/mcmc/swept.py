@@ -14,6 +14,7 @@ from samplers.moves.sweep import Rows, linear_model, sweep_blocks
 from samplers.priors.base import Prior
 
 _WORK_A_CALL = 5_000_000  # sweeps times the entries of X: some 0.1 s at most, since Ctrl-C waits for the call
+_STEPS_BETWEEN_SUMS = 8  # of the predictions, which cost a sweep and clear the rounding of the updates
 _MOST_UPDATES = 30_000  # between two draws
 _MOST_SWEEPS = 400
 
@@ -48,12 +49,16 @@ class SweptChains(Chains):
             for done in range(0, self.thin, at_once):
                 if stopping():
                     return
-                sweeps = min(at_once, self.thin - done)
-                sweep_blocks(self.prior.geometry, model, state.blocks, sweeps, state.stream, energies)
+                sweeps, afresh = min(at_once, self.thin - done), done == 0 and step % _STEPS_BETWEEN_SUMS == 0
+                sweep_blocks(self.prior.geometry, model, state.blocks, sweeps, state.stream, energies, afresh)
             count = len(energy[step::steps])
             values[step::steps], energy[step::steps] = state.blocks[0].T[:count], energies[0, :count]
             report(count)
 
+    def _correlation(self, values: np.ndarray, energy: np.ndarray) -> float:
+        """With the tails drawn in. Among a thousand heavy-tailed coordinates, one always has an outlier that stays."""
+        sizes = np.abs(values).mean(axis=(0, 1))
+        return super()._correlation(np.arcsinh(values / np.where(sizes > 0, sizes, 1.0)), energy)
+
     def refit(self, values: np.ndarray, energy: np.ndarray, effective: float) -> None:
-        if not self.model.rows.is_squared:
-            self.model = linear_model(self.model.rows, values.reshape(-1, self.prior.dim))
+        self.model = linear_model(self.model.rows, values.reshape(-1, self.prior.dim))

@@ -31,7 +31,7 @@ def better_move(
     better = Mixture(prior) if can_mix(prior) else Slice(prior)
     better.refit(energy, sample, shape, stream)
     one_bell_serves = isinstance(better, Mixture) and better.size == 1 and sample.effective > _SLOW * len(sample.points)
-    return None if one_bell_serves and not diverged else better
+    return None if one_bell_serves and not (diverged or prior.hides_mass) else better
 
 
 def _stay_apart(values: np.ndarray) -> bool:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samplers.kernels.blocks import aligned_empty
 from samplers.kernels.jit import lean_kernel
 from samplers.kernels.lanes import LANES, full, get_lane, scratch, view
 from samplers.kernels.random import new_stream
@@ -66,11 +67,11 @@ class TruncatedChains(Chains):
         axes = gaussian_axes(A, prior.spread) if prior.dim <= _MAX_AXES else np.empty((0, prior.dim))
         self.law = truncated_gaussian(A, b, prior.wall, axes)
         for k in range(chains):  # chain k takes every chains-th point of `init`
-            block = np.empty((prior.dim, LANES))
+            block = aligned_empty((prior.dim, LANES))
             block[:] = (
                 prior.sample(LANES, rng=rng).T if init is None else init[(k + chains * np.arange(LANES)) % len(init)].T
             )
-            self.states.append(Ensemble(block, np.empty(block.shape), new_stream(rng)))
+            self.states.append(Ensemble(block, aligned_empty(block.shape), new_stream(rng)))
 
     def advance(self, state: Ensemble, values: np.ndarray, energy: np.ndarray, report: Report) -> None:
         steps = -(-len(values) // LANES)

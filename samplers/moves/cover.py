@@ -25,7 +25,7 @@ def may_be_rough(prior: Prior, energy: Energy) -> bool:
 
 def covers(move: Move, sample: Sample, shape: Shape, stream: np.ndarray) -> bool:
     """False if the tails are heavy or if the proposal is far too thin at some point."""
-    if _has_heavy_tails(folded(sample.points, shape.axis)):
+    if has_heavy_tails(folded(sample.points, shape.axis)):
         return False
     proposer = move if move.weighs_points else StudentMetropolis(move.prior)
     walkers = proposer.walkers(shape, sample.points, sample.energy, stream.copy())
@@ -45,7 +45,7 @@ def has_long_axis_tails(prior: Prior, sample: Sample, shape: Shape, stream: np.n
     return bool(((squares**2).mean(axis=0) > _MOST_KURTOSIS * squares.mean(axis=0) ** 2).any())
 
 
-def _has_heavy_tails(points: np.ndarray) -> bool:
+def has_heavy_tails(points: np.ndarray) -> bool:
     """A log-concave law has at most the mass exp(1 - t) beyond t standard deviations (Lovasz and Vempala 2007)."""
     if len(points) < _JUDGED_POINTS:
         return False

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers.kernels.blocks import fill_block
+from samplers.kernels.blocks import aligned_empty, fill_block
 from samplers.kernels.jit import implements, lean_kernel
 from samplers.kernels.lanes import LANES, full, get_lane, scratch, view
 from samplers.kernels.random import below, uniform
@@ -153,7 +153,7 @@ class Surrogate(Move):
     def target(self, shape: Shape) -> SurrogateProposal:
         assert self.approximation is not None
         law, centre = self._law, self.approximation.centre
-        room = np.empty((2, self.prior.dim, LANES))
+        room = aligned_empty((2, self.prior.dim, LANES))
         longest = _LONGEST_RUN * sweep_length(law)
         return SurrogateProposal(self.prior.geometry, law, centre, law.A @ centre - law.b, longest, room[0], room[1])
 

@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers.kernels.blocks import combine
+from samplers.kernels.blocks import aligned_empty, combine
 from samplers.kernels.jit import implements, inline, lean_kernel
-from samplers.kernels.lanes import LANES, Lanes, any_lane, full, view
+from samplers.kernels.lanes import LANES, Lanes, any_lane, full, view, where
 from samplers.losses.energy import Energy, as_quadratic
 from samplers.losses.formulas import loss_slope, loss_value
 from samplers.losses.pointwise import as_loss, call_on_lanes
 from samplers.losses.rows import RowLoss
 from samplers.priors.base import Prior
-from samplers.priors.lines import NO_PARTNER, advance, open_line, rise, sweep
+from samplers.priors.lines import NO_PARTNER, advance, open_line, rise, sweep, try_offers
 
 _ENERGY, _SLOPE, _CURVATURE = _NOTES = range(3)
 _ALIKE = 0.6  # a correlation from which a column can stand in for another
@@ -35,15 +35,21 @@ class LinearModel(NamedTuple):
     rows: Rows
     columns: np.ndarray  # (d, n)
     curvatures: np.ndarray  # (n,): typical second derivatives in the prediction, weights included
+    widths: np.ndarray  # (d,). `lines.sweep` says what this and the next three are
+    pulls: np.ndarray
     partners: np.ndarray
     signs: np.ndarray
-    predictions: np.ndarray  # (n, LANES). This and the next two are one thread's working room
+    predictions: np.ndarray  # (n, LANES). This and the rest are one thread's working room
     direction: np.ndarray  # (n, LANES): of the predictions along the open line
     notes: np.ndarray  # (3, LANES)
+    offers: np.ndarray  # (d, LANES)
+    allowances: np.ndarray
 
     def with_own_room(self) -> "LinearModel":
-        room = np.empty((2, len(self.rows.y), LANES))
-        return self._replace(predictions=room[0], direction=room[1], notes=np.empty((len(_NOTES), LANES)))
+        dim, rows = self.columns.shape
+        lengths = {"predictions": rows, "direction": rows, "notes": len(_NOTES), "offers": dim, "allowances": dim}
+        room: dict[str, Any] = {name: aligned_empty((length, LANES)) for name, length in lengths.items()}
+        return self._replace(**room)
 
 
 @implements(open_line, LinearModel)
@@ -87,6 +93,34 @@ def _advance(model: LinearModel, t: Lanes, risen: Lanes) -> None:
         notes[_ENERGY] = notes[_ENERGY] + risen
 
 
+@implements(try_offers, LinearModel)
+def _try_offers(model: LinearModel, block: np.ndarray) -> None:
+    """One pass over the rows both carries out the last coordinate's step and judges this one's."""
+    rows, x, predictions = model.rows, view(block, 0), view(model.predictions, 0)
+    last, taken, energy = model.columns[0], full(block, 0.0), view(model.notes, 0)[_ENERGY]
+    for j in range(len(block)):
+        column, offer = model.columns[j], view(model.offers, 0)[j]
+        step = offer - x[j]
+        even = odd = full(block, 0.0)  # two sums hide each other's latency
+        if rows.is_squared:
+            for i in range(len(column)):
+                prediction = predictions[i] = predictions[i] + taken * last[i]
+                even, odd = odd, even + (model.curvatures[i] * column[i]) * (prediction - rows.y[i])
+            risen = step * (even + odd) + step * step * (0.5 / model.widths[j] ** 2)
+        else:
+            for i in range(len(column)):
+                prediction = predictions[i] = predictions[i] + taken * last[i]
+                losses = loss_value(rows.formula, prediction + step * column[i], full(block, rows.y[i]))
+                even, odd = odd, even + rows.weights[i] * losses
+            risen = even + odd - energy
+        accepted = risen < view(model.allowances, 0)[j]
+        x[j] = where(accepted, offer, x[j])
+        last, taken, energy = column, where(accepted, step, 0.0), energy + where(accepted, risen, 0.0)
+    for i in range(len(last)):
+        predictions[i] = predictions[i] + taken * last[i]
+    view(model.notes, 0)[_ENERGY] = energy
+
+
 @inline
 def _predict(model: LinearModel, block: np.ndarray) -> None:
     rows, energy = model.rows, full(block, 0.0)
@@ -99,11 +133,21 @@ def _predict(model: LinearModel, block: np.ndarray) -> None:
 
 @lean_kernel
 def sweep_blocks(
-    geometry: Any, model: LinearModel, blocks: np.ndarray, sweeps: int, stream: np.ndarray, energy: np.ndarray
+    geometry: Any,
+    model: LinearModel,
+    blocks: np.ndarray,
+    sweeps: int,
+    stream: np.ndarray,
+    energy: np.ndarray,
+    afresh: bool,
 ) -> None:
-    """Sweep each block of walkers, and write their energies (blocks, LANES). Predictions start afresh in each call."""
+    """Sweep each block of walkers, and write their energies (blocks, LANES).
+
+    Unless `afresh`, there is one block, whose predictions the model still holds from the last call.
+    """
     for k in range(len(blocks)):
-        _predict(model, blocks[k])
+        if afresh:
+            _predict(model, blocks[k])
         for _ in range(sweeps):
             sweep(geometry, model, blocks[k], stream)
         view(energy, 0)[k] = view(model.notes, 0)[_ENERGY] + model.rows.constant
@@ -140,17 +184,20 @@ def _rows_of_quadratic(energy: Energy, dim: int) -> Rows | None:
 
 
 def linear_model(rows: Rows, points: np.ndarray) -> LinearModel:
-    """`points` follow the target, and tell the curvature of a loss that is not squared."""
-    curvatures = 2 * rows.weights if rows.is_squared else rows.weights * _row_curvatures(rows, points)
-    nothing = np.empty((0, LANES))
-    model = LinearModel(rows, rows.X.T.copy(), curvatures, *_partners(rows.X, curvatures), nothing, nothing, nothing)
+    """`points` follow the target, and tell what is typical of it."""
+    few = points[:: max(len(points) // _CURVATURE_POINTS, 1)]
+    predictions = np.einsum("ij,kj->ki", rows.X, few)
+    slopes = call_on_lanes(rows.formula, True, predictions, rows.y, predictions.shape)
+    curvatures = rows.weights * (2.0 if rows.is_squared else _row_curvatures(predictions, slopes))
+    widths = 1 / np.sqrt(np.einsum("i,ij,ij->j", curvatures, rows.X, rows.X) + _FLAT)
+    pulls = np.abs(few / widths - np.einsum("ki,ij->kj", slopes * rows.weights, rows.X) * widths).mean(axis=0)
+    no_room = [np.empty((0, LANES))] * 5
+    model = LinearModel(rows, rows.X.T.copy(), curvatures, widths, pulls, *_partners(rows.X, curvatures), *no_room)
     return model.with_own_room()
 
 
-def _row_curvatures(rows: Rows, points: np.ndarray) -> np.ndarray:
+def _row_curvatures(predictions: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     """The regression of each row's slope on its prediction, which a loss with a corner has too."""
-    predictions = np.einsum("ij,kj->ki", rows.X, points[:: max(len(points) // _CURVATURE_POINTS, 1)])
-    slopes = call_on_lanes(rows.formula, True, predictions, rows.y, predictions.shape)
     offsets = predictions - predictions.mean(axis=0)
     with np.errstate(all="ignore"):
         return np.nan_to_num(np.abs((slopes * offsets).sum(axis=0) / (offsets**2).sum(axis=0)), posinf=0.0)

@@ -131,6 +131,11 @@ class Prior:
         return self.dim * (np.abs(self.centre) + 2 * self.spread) if self.reach is None else self.reach
 
     @property
+    def hides_mass(self) -> bool:
+        """Whether places that its draws never reach, far in a heavy tail or on a rare support, can come to matter."""
+        return self.usual_reach is None or self.sparse
+
+    @property
     def sweepable(self) -> bool:
         """Whether its product with a Gaussian is a Gaussian, within the wall if there is one."""
         return self.uniform or self.precision is not None

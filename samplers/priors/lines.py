@@ -21,7 +21,8 @@ def sweep(geometry: Any, model: Any, block: np.ndarray, stream: np.ndarray) -> N
     """Update every coordinate of the walkers (d, LANES), leaving exp(-the model's energy) * prior invariant.
 
     `model.partners[j]` is a column that could stand in for column j, or NO_PARTNER; `model.signs[j]` is the sign of
-    their correlation.
+    their correlation. `model.widths[j]` is the typical standard deviation that the energy alone gives x_j when the
+    others are held, and `model.pulls[j]` is how many of those its centre then typically lies from 0.
     """
 
 
@@ -38,6 +39,14 @@ def rise(model: Any, t: Lanes) -> tuple[Lanes, Lanes]:  # type: ignore[empty-bod
 @dispatched
 def advance(model: Any, t: Lanes, risen: Lanes) -> None:
     """Move the predictions to t, where the energy has `risen`. The line is then closed. The caller moves x."""
+
+
+@dispatched
+def try_offers(model: Any, block: np.ndarray) -> None:
+    """Give each x_j in turn the value `model.offers[j]`, where the energy then rises by under `model.allowances[j]`.
+
+    The caller fills those two arrays (d, LANES). It is quicker than a line for each coordinate.
+    """
 
 
 @inline

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from samplers.checks import as_count, as_positive, as_positive_array
 from samplers.kernels.jit import implements, inline
-from samplers.kernels.lanes import LaneArray, Lanes, any_lane, full, view, where
+from samplers.kernels.lanes import LANES, LaneArray, Lanes, any_lane, full, load_first, store_first, total, view, where
 from samplers.kernels.linalg import dot
 from samplers.kernels.maths import exp, log, maximum, softplus
 from samplers.kernels.random import below, gamma, normals, uniform, uniforms
@@ -46,8 +46,8 @@ def _fill_draws(simplex: SimplexGeometry, stream: np.ndarray, rows: np.ndarray) 
 
 
 @inline
-def _softmax(x: np.ndarray) -> float:
-    """In place. Returns the log of the sum of exp(x)."""
+def _softmax(x: np.ndarray) -> None:
+    """In place."""
     top, mass = -math.inf, 0.0
     for value in x:
         top = max(top, value)
@@ -56,21 +56,31 @@ def _softmax(x: np.ndarray) -> float:
         mass += x[j]
     for j in range(len(x)):
         x[j] = max(x[j] / mass, _SMALLEST)
-    return top + math.log(mass)
 
 
 @implements(place, SimplexGeometry)
 def _place(simplex: SimplexGeometry, position: np.ndarray, point: np.ndarray) -> float:
-    log_density, whole = 0.0, 0.0
-    for j, a in enumerate(simplex.concentration):
-        if not 0.0 < position[j] < math.inf:
+    """In terms of v = u/max(u), whose powers cannot overflow. The coordinates sit in the lanes."""
+    dim, top = len(position), 0.0
+    for value in position:
+        if not _SMALLEST < value < 1 / _SMALLEST:
             return -math.inf
-        logarithm = math.log(position[j])
-        point[j] = simplex.power * logarithm
-        log_density += a * point[j] - logarithm
-        whole += a
+        top = max(top, value)
+    log_density = masses = wholes = full(position, 0.0)
+    for start in range(0, dim, LANES):
+        a = load_first(view(simplex.concentration, start), dim - start)  # 0 in the lanes past the end
+        logarithms = log(where(a > 0.0, load_first(view(position, start), dim - start) * (1.0 / top), 1.0))
+        powers = where(a > 0.0, exp(simplex.power * logarithms), 0.0)
+        store_first(view(point, start), dim - start, powers)
+        log_density += (a * simplex.power - 1.0) * logarithms
+        masses += powers
+        wholes += a
+    mass = total(masses)
+    for start in range(0, dim, LANES):
+        shares = load_first(view(point, start), dim - start) * (1.0 / mass)
+        store_first(view(point, start), dim - start, maximum(shares, _SMALLEST))
     depth = 0.5 * math.log(dot(position, position)) / simplex.thickness
-    return log_density - whole * _softmax(point) - 0.5 * depth * depth
+    return total(log_density) - dim * math.log(top) - total(wholes) * math.log(mass) - 0.5 * depth * depth
 
 
 @implements(pull_back, SimplexGeometry)

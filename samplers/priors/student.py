@@ -12,11 +12,14 @@ from samplers.kernels.lanes import LANES, LaneArray, Lanes, full, store_first, v
 from samplers.kernels.maths import exp, log, log_add_exp, minimum, sin_cos_pi
 from samplers.kernels.random import normal_lanes, uniform, uniforms
 from samplers.priors.base import Prior, fill_draws, place, pull_back
-from samplers.priors.lines import NO_PARTNER, accepts, advance, open_line, rise, sweep
+from samplers.priors.lines import NO_PARTNER, accepts, advance, open_line, rise, sweep, try_offers
 
 _FURTHEST = 300.0  # the largest |u|, whose sinh can still be squared
 _FEWEST_DOF = 0.2  # under which draws pass that
 _MOST_DOF = 1e8  # beyond it, rounding spoils the draws
+_NARROW = 0.2  # a scale, over the loss's own width, at which most draws from the prior are accepted
+_FEWEST_REDRAWS = 0.04  # of a coefficient in a sweep. They then take a fifth of its time
+_MOST_REDRAWS = 3.0  # several, since only half of them come from the side that suits the coefficient
 _STRETCHING_SHARE = 0.3  # of the updates, under a loss that is not squared
 _SHORTEST_STRETCH = 0.01  # in the logarithm of a coordinate; the longest is 1
 
@@ -89,6 +92,14 @@ def _redraw(student: StudentGeometry, model: Any, j: int, x: LaneArray, generato
 
 
 @inline
+def _redraws(student: StudentGeometry, model: Any, j: int) -> float:
+    """How many x_j gets in a sweep, on average. Draws from the prior nearly serve one that the loss hardly sees."""
+    if student.scale[j] > _NARROW * model.widths[j]:
+        return _MOST_REDRAWS
+    return min(_FEWEST_REDRAWS * math.exp(0.5 * model.pulls[j] ** 2), _MOST_REDRAWS)  # by its likelihood ratio
+
+
+@inline
 def _nudge(student: StudentGeometry, model: Any, j: int, k: int, x: LaneArray, stream: np.ndarray) -> None:
     """Stretch x_j, if k is j. Else exchange it with its partner x_k, or trade between the two."""
     generator, zero = view(stream, 0), full(x, 0.0)
@@ -115,8 +126,15 @@ def _nudge(student: StudentGeometry, model: Any, j: int, k: int, x: LaneArray, s
 @implements(sweep, StudentGeometry)
 def _sweep(student: StudentGeometry, model: Any, block: np.ndarray, stream: np.ndarray) -> None:
     for j in range(len(block)):
-        _redraw(student, model, j, view(block, 0), view(stream, 0))
-        stretches = not model.rows.is_squared and uniform(stream) < _STRETCHING_SHARE
+        view(model.offers, 0)[j] = student.scale[j] * _standard_draws(student.dof, view(stream, 0))
+    for j in range(len(block)):
+        view(model.allowances, 0)[j] = -log(uniforms(view(stream, 0)))
+    try_offers(model, block)
+    for j in range(len(block)):
+        redraws = int(_redraws(student, model, j) + uniform(stream))
+        for _ in range(redraws):
+            _redraw(student, model, j, view(block, 0), view(stream, 0))
+        stretches = redraws > 0 and not model.rows.is_squared and uniform(stream) < _STRETCHING_SHARE
         k = j if stretches else model.partners[j]
         if k != NO_PARTNER:
             _nudge(student, model, j, k, view(block, 0), stream)

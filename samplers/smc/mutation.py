@@ -10,7 +10,7 @@ from samplers.losses.formulas import Formula
 from samplers.moves.approximation import can_approximate, has_expansion
 from samplers.moves.base import Move, Sample, room_like
 from samplers.moves.choice import metropolis_for, suits_jumps
-from samplers.moves.cover import covers, may_be_rough
+from samplers.moves.cover import covers, has_heavy_tails, may_be_rough
 from samplers.moves.metropolis import JUMP, OUTSIDE, accept_each, propose_all, tuned_step
 from samplers.moves.mixture import Mixture, can_mix
 from samplers.moves.shape import Shape
@@ -24,6 +24,8 @@ from samplers.smc.weights import ESS_SHARE
 
 _OVERTIME = 3  # times the usual limit, while the energy alone is still correlated
 _GOOD_JUMPS = 0.65  # an acceptance rate at which some six jumps suffice, and a surrogate is not worth its making
+_USEFUL_JUMPS = 0.2  # and one at which they are worth making before a prior's own sweeps
+_FIRST_JUMPS = 5  # which then leave about as little memory as those must
 _CHEAP = 1e-6  # seconds a point. Above it, the moves that a surrogate saves pay for its making
 _MIXTURE_FITS = 6  # in a stage. Each reaches a little further than the particles that it was fitted to
 
@@ -52,20 +54,22 @@ def mutate(prior: Prior, shape: Shape, swarm: Swarm, change: Change, level: floa
         return Swarm(points, *change.energies(points, level), swarm.step, moves, mixed=mixed)
     stage = _Stage(shape, change, level, stream)
     if (rows := rows_to_sweep(prior, stage.energy)) is not None:
-        swarm = stage.by_jumps_or_sweeps(prior, swarm, rows)
+        swarm = stage.by_jumps_and_sweeps(prior, swarm, rows)
         if swarm.mixed or not suits_jumps(prior):
             return swarm
         swarm = swarm._replace(moves=0)  # the columns are too correlated for sweeps
     # Whoever caps the moves has traded accuracy for time, and would not wait for a mixture's fit.
     watched = can_mix(prior) and change.effort.max_moves is None and may_be_rough(prior, stage.energy)
     moved = stage.by_one_bell(prior, swarm, watched)
+    if prior.hides_mass and prior.connected and not can_mix(prior) and has_heavy_tails(moved.points):
+        return moved._replace(mixed=False)  # no move here reaches a mode that lies far out in one coordinate
     if moved.covered:
         return moved
     mixture = Mixture(prior)
     for _ in range(_MIXTURE_FITS):
         before = stage.sample(moved)
         mixture.refit(stage.energy, before, shape, stream)
-        if mixture.size == 1:
+        if mixture.size == 1 and not prior.hides_mass:  # else its single coordinates are needed, to find that mass
             further = moved._replace(moves=0)
             further = further if moved.mixed else stage.by_one_bell(prior, further, watched=False)
             return further._replace(moves=moved.moves + further.moves, rough=True)
@@ -91,16 +95,20 @@ class _Stage(NamedTuple):
     def sample(self, swarm: Swarm) -> Sample:
         return Sample(swarm.points, tempered(swarm.base, swarm.difference, self.level), ESS_SHARE * len(swarm.points))
 
-    def by_jumps_or_sweeps(self, prior: Prior, swarm: Swarm, rows: Rows) -> Swarm:
+    def by_jumps_and_sweeps(self, prior: Prior, swarm: Swarm, rows: Rows) -> Swarm:
+        """Jumps soon replace most particles. Sweeps are dearer, but also free those that jumps leave stuck."""
+        start = self.sample(swarm)._replace(points=swarm.points.copy())
         if suits_jumps(prior):
-            jumped = self.by_metropolis(metropolis_for(prior), swarm._replace(step=JUMP), needed=_GOOD_JUMPS)
-            if jumped.moves > 1:
-                return jumped
+            effort = self.change.effort._replace(max_moves=min(_FIRST_JUMPS, self.change.effort.max_moves or QUICK))
+            briefly = self._replace(change=self.change._replace(effort=effort))
+            jumped = briefly.by_metropolis(metropolis_for(prior), swarm._replace(step=JUMP), needed=_USEFUL_JUMPS)
             swarm = jumped._replace(step=swarm.step)
-        energy, limit = self.sample(swarm).energy, self.change.effort.max_moves
-        points, moves, mixed = by_own_sweeps(prior, rows, swarm.points, energy, limit, self.stream)
+        limit = self.change.effort.max_moves
+        points, moves, mixed = by_own_sweeps(prior, rows, start, swarm.points, limit, self.stream)
         may_forbid = not isinstance(rows.formula, Formula)  # a sweep does not tell whether it met +inf
-        return Swarm(points, *self.change.energies(points, self.level), swarm.step, moves, may_forbid, mixed)
+        return Swarm(
+            points, *self.change.energies(points, self.level), swarm.step, swarm.moves + moves, may_forbid, mixed
+        )
 
     def by_one_bell(self, prior: Prior, swarm: Swarm, watched: bool) -> Swarm:
         """By the fitted Student-t, or by a quadratic surrogate where that is cheaper."""

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from samplers.kernels.blocks import in_blocks, out_of_blocks
+from samplers.kernels.blocks import aligned_empty, in_blocks, out_of_blocks
 from samplers.kernels.lanes import LANES
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.moves import quadratic, sweep
 from samplers.moves.approximation import Approximation
+from samplers.moves.base import Sample
 from samplers.moves.shape import Shape
 from samplers.moves.surrogate import surrogate_law
 from samplers.priors.base import Prior
@@ -29,7 +30,7 @@ def by_quadratic_sweeps(
         law = surrogate_law(prior, Approximation(np.zeros(prior.dim), -loss.b, loss.A, 0.0, 0.0))
     least = 1 if prior.uniform else _GAUSSIAN_SWEEPS
     blocks = in_blocks(points)
-    gradient = np.empty((prior.dim, LANES))
+    gradient = aligned_empty((prior.dim, LANES))
     for moves in range(1, 1 + (max_moves or usual_limit(prior.dim))):
         quadratic.sweep_blocks(law, blocks, gradient, stream)
         moved = out_of_blocks(blocks, len(points))
@@ -39,9 +40,9 @@ def by_quadratic_sweeps(
 
 
 def by_own_sweeps(
-    prior: Prior, rows: sweep.Rows, points: np.ndarray, energy: np.ndarray, max_moves: int | None, stream: np.ndarray
+    prior: Prior, rows: sweep.Rows, start: Sample, points: np.ndarray, max_moves: int | None, stream: np.ndarray
 ) -> Moved:
-    """Nothing is fitted to the particles, so a memory of their starts leaves no bias, and a looser test serves."""
+    """Sweep `points` until they forget `start`. No proposal is fitted to it, so a looser test of that serves."""
     model, blocks = sweep.linear_model(rows, points), in_blocks(points)
     energies = np.empty((len(blocks), LANES))
     at_once = 1 + _WORK_A_CALL // model.columns.size
@@ -50,10 +51,10 @@ def by_own_sweeps(
         moves += 1
         for first in range(0, len(blocks), at_once):
             part = slice(first, first + at_once)
-            sweep.sweep_blocks(prior.geometry, model, blocks[part], 1, stream, energies[part])
+            sweep.sweep_blocks(prior.geometry, model, blocks[part], 1, stream, energies[part], True)
         moved = out_of_blocks(blocks, len(points))
-        in_energy = correlation(energy.reshape(-1, 1), energies.reshape(-1, 1)[: len(points)])
-        memory = max(in_energy, _overall_correlation(points, moved))
+        in_energy = correlation(start.energy.reshape(-1, 1), energies.reshape(-1, 1)[: len(points)])
+        memory = max(in_energy, _overall_correlation(start.points, moved))
     return moved, moves, memory <= UNMIXED
 
 

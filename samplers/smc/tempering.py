@@ -76,8 +76,8 @@ def temper(
     count = len(log_weights)
     level = 0.0
     stages: list[Stage] = []
-    # The moves may find mass where no particle was. A cloud that is made to be read must not end before they have.
-    wary = change.replaces and change.effort.max_moves is None and _hides_mass(prior)
+    # Only moves can find mass where no particle is, so a whole new target must end with them.
+    wary = prior.hides_mass and (change.replaces or not change.old.terms) and change.effort.max_moves is None
     halvings, longest = 0, math.inf
     while level < 1.0:
         before = level, log_evidence, log_weights.copy()
@@ -101,7 +101,7 @@ def temper(
         resampled = Swarm(swarm.points[chosen], swarm.base[chosen], swarm.difference[chosen], swarm.step)
         expected = tempered(resampled.base, resampled.difference, level).mean()
         mutated = mutate(prior, shape, resampled, change, level, stream)
-        if wary and halvings < _HALVINGS and _has_shifted(expected, mutated, level):
+        if wary and change.replaces and halvings < _HALVINGS and _has_shifted(expected, mutated, level):
             (level, log_evidence, log_weights), halvings, longest = before, halvings + 1, advance / 2
             continue
         swarm, halvings, longest = mutated, 0, math.inf
@@ -117,11 +117,6 @@ def temper(
         swarm.points, log_weights, energy, log_evidence, shape, swarm.step, stream, met_forbidden, unmixed, rough
     )
     return moved, tuple(stages)
-
-
-def _hides_mass(prior: Prior) -> bool:
-    """Whether places that its draws never reach, far in a heavy tail or on a rare support, can come to matter."""
-    return prior.usual_reach is None or prior.sparse
 
 
 def _has_shifted(expected: float, swarm: Swarm, level: float) -> bool:

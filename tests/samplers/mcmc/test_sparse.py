@@ -82,3 +82,17 @@ def test_five_of_a_thousand_features_are_found(prior):
     draws = GibbsPosterior(prior, EmpiricalRisk(X, X @ truth + 0.5 * rng.normal(size=100)), 200).sample(rng=0)
     assert draws.method == "sweep" and draws.diagnose().converged
     assert np.abs(draws.values.mean(axis=(0, 1)) - truth).max() < 0.2
+
+
+@numba.njit
+def borderline(x):
+    return 50 * ((x[0] - 0.58) ** 2 + (x[1:] ** 2).sum())
+
+
+@pytest.mark.slow
+def test_a_borderline_coefficient_of_a_function_is_found_or_reported():
+    few, many = (GibbsPosterior(StudentT(dim, 0.003 / np.sqrt(3)), borderline) for dim in (4, 40))
+    cloud, chance = few.sample_smc(rng=0), pytest.approx(0.52, abs=0.05)  # as the quadrature above gives
+    assert cloud.weights @ (cloud.values[:, 0] > 0.2) == chance
+    assert (many.sample(rng=0).values[..., 0] > 0.2).mean() == chance
+    assert "may be missing" in many.sample_smc(256, rng=0).diagnose().problems[0]
