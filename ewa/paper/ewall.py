@@ -83,7 +83,10 @@ class EWALL:
         client: Any = None,
     ) -> None:
         if as_prior(prior).reach is None:
-            raise ValueError("EWALL needs a bounded prior, such as L1Sphere, so that theta . x stays in [-1, 1]")
+            raise ValueError(
+                "EWALL needs a bounded prior that is built in (an l1 ball or sphere, or a Simplex), "
+                "so that theta . x stays in [-1, 1]"
+            )
         self.prior = prior
         self.within_task = within_task
         self.eta = eta

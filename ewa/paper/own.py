@@ -73,5 +73,9 @@ def _checked(predictions: list[Any]) -> np.ndarray:
 
 def as_learner(within_task: Any) -> WithinTask:
     """A subclass of a built-in learner is that learner, unless it starts its tasks in a way of its own."""
+    if isinstance(within_task, type) and issubclass(within_task, WithinTask):
+        raise TypeError(
+            f"within_task must be a learner, such as {within_task.__name__}(Chebyshev(8), ...), not a class"
+        )
     built_in = isinstance(within_task, WithinTask) and type(within_task).start is WithinTask.start
     return within_task if built_in else OwnLearner(within_task)

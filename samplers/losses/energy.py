@@ -11,6 +11,7 @@ from samplers.kernels.lanes import LANES
 from samplers.kernels.threads import run_jobs
 from samplers.losses.calls import bad_loss
 from samplers.losses.function import FunctionLoss
+from samplers.losses.pointwise import Loss
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.risk import EmpiricalRisk
 from samplers.losses.rounds import RoundsLoss
@@ -50,6 +51,8 @@ def make_term(
     rate = as_positive("rate", rate, zero=True)
     if gradient is not None and not callable(gradient):
         raise TypeError(f"gradient must be a function, not {gradient!r}")
+    if isinstance(loss, Loss):
+        raise TypeError(f"{loss!r} is a loss of one prediction: give it its rows, as EmpiricalRisk(X, y, {loss!r})")
     if isinstance(loss, QuadraticLoss | EmpiricalRisk) and loss.dim != prior.dim:
         raise ValueError(f"the loss has {loss.dim} coordinates, but the prior has {prior.dim}")
     if isinstance(loss, EmpiricalRisk) or hasattr(loss, "evaluate_many"):

@@ -13,6 +13,8 @@ from samplers.losses.rows import RowLoss
 class EmpiricalRisk:
     """The mean loss of the predictions X @ x against y. `loss` is a name, a `Loss` or a function of (prediction, y).
 
+    X is always a table, so one row is `EmpiricalRisk([row], [y])`.
+
     >>> EmpiricalRisk([[1.0, 0.0], [0.0, 1.0]], [1.0, 3.0], loss="absolute")([1.0, 1.0])
     1.0
     """

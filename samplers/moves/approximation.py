@@ -58,7 +58,8 @@ def approximate(
         return None
     centre = points.mean(axis=0)
     if has_expansion(energy):
-        slope, hessian = _by_expansion(energy, points)
+        with np.errstate(invalid="ignore", over="ignore"):  # a loss that overflows is caught below
+            slope, hessian = _by_expansion(energy, points)
     else:
         slope, hessian = _by_differences(prior, energy, centre, factor)
     if not (np.isfinite(hessian).all() and np.isfinite(slope).all() and np.isfinite(values).all()):

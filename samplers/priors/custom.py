@@ -154,7 +154,11 @@ class CustomPrior(Prior):
 
     def fill(self, rng: np.random.Generator, rows: np.ndarray) -> None:
         if len(rows):
-            draws = self.functions[1](len(rows), rng)
+            try:
+                draws = self.functions[1](len(rows), rng)
+            except Exception as error:
+                error.add_note("The prior's sample is called as sample(size, rng), with a NumPy generator.")
+                raise
             draws = np.reshape(draws, (-1, 1)) if self.dim == np.ndim(draws) == 1 else draws
             draws = as_array("what the prior's sample(size, rng) returns", draws, rows.shape)
             if not (inside := self.holds(draws)).all():

@@ -33,6 +33,9 @@ class Origin(Protocol):
     @property
     def energy(self) -> Energy: ...
 
+    @property
+    def rounds(self) -> int: ...
+
     def replicas(self, count: int) -> "list[Cloud]":
         """Independent clouds of the same size and target."""
 
@@ -57,6 +60,7 @@ class Cloud:
         names: tuple[str, ...] | None = None,
     ) -> None:
         self._origin = origin
+        self._rounds = 0 if origin is None else origin.rounds
         self._unmixed = unmixed
         self._names = names
         self._points = points
@@ -87,7 +91,7 @@ class Cloud:
     @property
     def log_evidence_error(self) -> float:
         """The standard error of `log_evidence`."""
-        return evidence_error(self._populations)
+        return evidence_error(self._populations, alike=self._rounds == 1)
 
     def diagnose(self) -> Diagnosis:
         """Whether the cloud can be trusted, and if not, what to do."""
@@ -96,7 +100,7 @@ class Cloud:
     @cached_property
     def _diagnosis(self) -> Diagnosis:
         populations, convex = self._populations, self._origin is not None and self._origin.energy.convex
-        return diagnose_populations(populations, self.names, not self._points.all(), convex)
+        return diagnose_populations(populations, self.names, not self._points.all(), convex, self.log_evidence_error)
 
     def to_arviz(self) -> Any:
         """As `Draws.to_arviz`. Each chain is resampled from a population of its own, and the first from this one.

@@ -29,15 +29,20 @@ class Replica(NamedTuple):
         return rng.permutation(shuffled[chosen])
 
 
-def evidence_error(replicas: list[Replica]) -> float:
-    """Of the first population. If that one is an outlier, which it may be after another history, it is at fault."""
+def evidence_error(replicas: list[Replica], alike: bool) -> float:
+    """Of the first population. Unless all were made `alike`, it has errors of its own, which its gap to them shows."""
     own, *others = logs = [replica.log_evidence for replica in replicas]
-    gap = abs(own - np.mean(others))
-    return float(gap if gap > _OUTLYING * np.std(others, ddof=1) else np.std(logs, ddof=1))
+    gap, spread = abs(own - np.mean(others)), np.std(others, ddof=1)
+    return float(np.std(logs, ddof=1) if alike and gap <= _OUTLYING * spread else np.hypot(gap, spread))
 
 
-def diagnose_populations(replicas: list[Replica], names: tuple[str, ...], sparse: bool, convex: bool) -> Diagnosis:
-    """`ess` is the number of independent draws whose mean varies as the populations' do; `tail_ess`, whose variance."""
+def diagnose_populations(
+    replicas: list[Replica], names: tuple[str, ...], sparse: bool, convex: bool, error: float
+) -> Diagnosis:
+    """`ess` is the number of independent draws whose mean varies as the populations' do; `tail_ess`, whose variance.
+
+    `error` is that of the log evidence.
+    """
     count, rng = len(replicas[0].weights), np.random.default_rng(0)
     chosen = [replica.resampled(count, rng) for replica in replicas]
     draws = np.array([replica.series[own] for replica, own in zip(replicas, chosen, strict=True)])
@@ -60,7 +65,7 @@ def diagnose_populations(replicas: list[Replica], names: tuple[str, ...], sparse
             f"Separate populations disagree about {labels[least.argmin()]}: each is worth only {least.min():.0f} "
             f"independent draws, and should reach {_MIN_ESS}. Use particles={more}."
         )
-    if (error := evidence_error(replicas)) > _MAX_EVIDENCE_ERROR:
+    if error > _MAX_EVIDENCE_ERROR:
         more = count * 2 ** math.ceil(math.log2(2 * (error / _MAX_EVIDENCE_ERROR) ** 2))
         problems.append(f"Separate populations disagree about the log evidence, by {error:.1f}. Use particles={more}.")
     if not convex:

@@ -40,6 +40,7 @@ def pieces_held(client):
     return [len(keys) for keys in client.has_what().values()]
 
 
+@pytest.mark.slow
 def test_ewall_agrees_with_one_machine_and_survives_the_loss_of_a_worker(client):
     spread, alone = learner(client), learner()
     for k, task in enumerate(TASKS):
@@ -82,6 +83,7 @@ def test_the_estimator_and_the_command(client, command, tmp_path):
     assert "ESS" in result.stdout
 
 
+@pytest.mark.slow
 def test_chains_give_the_same_bits_on_workers(client):
     posterior = GibbsPosterior(L1Ball(2), QuadraticLoss(np.eye(2), [0.3, 0.1]), 9.0)
     for method in ("auto", "metropolis"):

@@ -148,8 +148,16 @@ def posterior_of(prior, loss):
     return GibbsPosterior(PRIORS[prior], rate=RATE, **LOSSES[loss][0])
 
 
+def is_quick(method, prior, loss):
+    """Each pair of a method and a prior compiles for seconds. `make test` has every one of each, but not every pair."""
+    if prior in ("custom", "python") or loss in SLOW:
+        return (method, prior, loss) in {("auto", "custom", "risk"), ("auto", "ball", "python")}
+    return method in ("auto", "smc", "sweep") or (prior, loss) == ("ball", "numba")
+
+
 def cases(*methods):
-    return [case for case in product(methods, PRIORS, LOSSES) if suits(*case)]
+    suited = [case for case in product(methods, PRIORS, LOSSES) if suits(*case)]
+    return [pytest.param(*case, marks=() if is_quick(*case) else pytest.mark.slow) for case in suited]
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,7 @@ def means(draws):
     return statistics(draws.values).mean(axis=(0, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "surrogate"])
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_short_runs_show_no_trace_of_their_start(name, method):

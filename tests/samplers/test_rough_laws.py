@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from benchmarks import laws
 from benchmarks.verdicts import WRONG, error_of_chains, sample, sample_smc
-from samplers import SMC, Gaussian, GibbsPosterior
+from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior
 from samplers.moves.components import expect, fit_components
 from tests import naive
 
@@ -101,3 +101,19 @@ def test_the_evidences_error_covers_the_exact_value():
     clouds = [law.posterior().sample_smc(256, rng=seed, threads=1) for seed in range(100)]
     scores = np.array([(cloud.log_evidence - law.log_evidence) / cloud.log_evidence_error for cloud in clouds])
     assert (np.abs(scores) < 2).sum() >= 87 and scores.std() > 0.7  # 86 or fewer of 100 has the chance 0.0005
+
+
+@pytest.mark.slow
+def test_the_evidences_error_covers_an_online_cloud_after_a_shift():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 5))
+    y = X[:, 0] * np.repeat([1, -5], 100) + rng.normal(size=200)
+    exact = stats.multivariate_normal(cov=np.eye(200) + X @ X.T).logpdf(y) + 100 * np.log(2 * np.pi)
+    scores = []
+    for seed in range(40):
+        smc = SMC(Gaussian(np.zeros(5), 1), 256, rng=seed)
+        for row, target in zip(X, y, strict=True):
+            smc.update(EmpiricalRisk([row], [target]), 0.5)
+        cloud = smc.cloud
+        scores.append(abs(cloud.log_evidence - exact) / cloud.log_evidence_error)
+    assert np.mean(np.array(scores) < 2) >= 0.9 and np.median(scores) > 0.3

@@ -31,6 +31,7 @@ def test_predict_with_a_model_from_python(command, shops, tmp_path, named):
     np.testing.assert_allclose(pd.read_csv(io.StringIO(printed)).prediction, model.predict(X, tasks=tasks))
 
 
+@pytest.mark.slow
 def test_diagnose(run, command, shops, tmp_path):
     import xarray
 
@@ -77,6 +78,7 @@ def test_a_first_run_says_that_it_compiles(capsys):
         assert capsys.readouterr().err.count("Compiling") == notices
 
 
+@pytest.mark.slow
 def test_the_advice_of_diagnose_is_in_flags(run, command, shops, tmp_path):
     run(shops)
     model = tmp_path / "out" / "model.ewa"

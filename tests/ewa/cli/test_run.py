@@ -57,6 +57,7 @@ def test_two_labels_give_probabilities_of_the_last(run, command, shops, tmp_path
     assert ewa.load(tmp_path / "out" / "model.ewa").classes_.tolist() == ["no", "yes"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classify", [False, True])
 def test_resuming_with_appended_rows_and_a_new_category(run, shops, classify):
     shops.insert(1, "colour", ["red", "blue"] * 30 + ["green", "red", "blue"] * 10)
@@ -135,6 +136,7 @@ def test_the_first_rows_of_files_as_published(command, public_data, tmp_path, na
     assert printed["loss"] < printed["baseline_loss"]
 
 
+@pytest.mark.slow
 def test_a_new_run_keeps_the_earlier_results_aside(run, shops, tmp_path):
     run(shops)
     earlier = {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
@@ -173,6 +175,7 @@ def test_no_output_replaces_an_input(run, command, shops, tmp_path):
     assert [path.read_bytes() for path in (table, model, predictions)] == before
 
 
+@pytest.mark.slow
 def test_redirected_output_is_utf_8_in_any_locale(run_python, tmp_path):
     (tmp_path / "t.csv").write_text("y,größe 店\n1,1\n2,3\n4,3\n", "utf-8")
     locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": 0, "PYTHONUTF8": 0, "PYTHONIOENCODING": "cp1252"}

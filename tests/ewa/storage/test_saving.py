@@ -114,6 +114,7 @@ def test_a_full_disk_leaves_the_last_model(saved, monkeypatch):
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.slow
 def test_a_kill_leaves_the_last_model(saved, run_python):
     before = saved[1].read_bytes()
     script = """

@@ -58,6 +58,7 @@ print([name for name in {heavy.split()} if name in sys.modules], recorder.buffer
     assert run_python("-c", script) == "[] []"
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing_but_a_changed_loss(run_python, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(COUNTS_COMPILATIONS.format(centre=0.3))
@@ -67,6 +68,7 @@ def test_a_second_process_compiles_nothing_but_a_changed_loss(run_python, tmp_pa
     assert run_python(script) == "-0.4 ['loss']"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 def test_forked_children_and_threads_give_the_serial_result(run_python):
     assert run_python("-c", FORKS).split() == ["True", "True"]
@@ -106,6 +108,7 @@ def test_kernels_without_avx512(run_python):
     assert " passed" in run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, **cpu)
 
 
+@pytest.mark.slow
 def test_code_that_changes_after_its_import_is_not_cached_as_the_new_code(run_python, tmp_path):
     ignored = shutil.ignore_patterns("__pycache__")
     source = (

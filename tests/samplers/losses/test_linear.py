@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from samplers import EmpiricalRisk, Gaussian, GibbsPosterior, L1Ball, QuadraticLoss
+from samplers import EmpiricalRisk, Gaussian, GibbsPosterior, L1Ball, Loss, QuadraticLoss
 from tests import naive
 
 
@@ -44,6 +44,11 @@ def test_the_squared_risk_survives_a_large_offset_of_y(method):
         x = posterior.sample(method=method, rng=0).values - offset
         found = x.mean(), x.std()
     assert found == pytest.approx((noise.sum() / 51, 51**-0.5), abs=0.02)
+
+
+def test_a_loss_without_its_rows_is_refused():
+    with pytest.raises(TypeError, match=r"as EmpiricalRisk\(X, y, Loss\('hinge'\)\)"):
+        GibbsPosterior(L1Ball(2), Loss("hinge"), data=(np.eye(2), np.ones(2)))
 
 
 def read_only(array):

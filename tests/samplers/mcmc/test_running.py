@@ -88,6 +88,7 @@ def test_threads_may_all_look_up_the_compiled_loop_at_once():
         sys.setswitchinterval(interval)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="sends itself SIGINT")
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("method", ["metropolis", "slice", "emcee", "smc"])

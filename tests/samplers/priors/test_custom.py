@@ -28,6 +28,7 @@ def test_draws_support_and_pickle():
     assert twin == PRIOR and not twin.contains([1, -1])
 
 
+@pytest.mark.slow
 def test_the_rate_leaves_the_prior_alone():
     x = GibbsPosterior(PRIOR, numba.njit(lambda x: x[0]), rate=3).sample(rng=0).values
     np.testing.assert_allclose(x.mean(axis=(0, 1)), [1 / 4, 1], rtol=0.1)

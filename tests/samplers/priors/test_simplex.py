@@ -25,6 +25,7 @@ def statistics(x):
     return np.concatenate([x, np.log(x)], axis=-1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("concentration", [0.1, 1.0])
 @pytest.mark.parametrize("way", ["function", "sweep", "smc", "rounds"])
 def test_counts_give_the_conjugate_law(way, concentration):

@@ -17,6 +17,7 @@ def logistic(columns=3):
     return GibbsPosterior(Gaussian(np.zeros(columns), 2.0), EmpiricalRisk(X[:, -columns:], Y, "logistic"), 60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "hmc", "slice", "surrogate", "emcee"])
 def test_extend_runs_the_same_chains_on(method):
     first = logistic().sample(512, method=method, rng=0)
