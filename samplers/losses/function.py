@@ -82,7 +82,7 @@ class FunctionLoss:
             return out
         if not self.runs_compiled(points[0]):
             for i, x in enumerate(points):
-                out[i] = _as_number(self._call(self.function, x))
+                out[i] = self.in_python(x)
             return out
         assert self.native is not None
         context = Context(1.0, self.data, np.empty(points.shape[1]))
@@ -91,6 +91,10 @@ class FunctionLoss:
         except BadValue:
             raise bad_loss(context.point) from None
         return out
+
+    def in_python(self, point: np.ndarray) -> float:
+        """The loss by a plain call, once `runs_compiled` has refused."""
+        return _as_number(self._call(self.function, point))
 
     def gradient_at(self, point: np.ndarray) -> np.ndarray:
         native = None if self._changes_data(point) else self.native_gradient

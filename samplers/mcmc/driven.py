@@ -1,5 +1,6 @@
 """Chains of any `Move`: one loop that answers the move's questions about the loss."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -135,15 +136,29 @@ class DrivenChains(Chains):
             loss = function.native
         if self.move.needs_gradient and loss is not None and function is not None:
             gradient = function.native_gradient  # type: ignore[assignment]
-        if loss is None or gradient is None:
-            return partial(_drive.py_func, transition, Energy(self.term).evaluate_many, self._gradient)
         state_types = [type_of(part) for part in (target, chain, trace)]
+        if loss is None or gradient is None:
+            in_python = function is not None and loss is None
+            evaluate = self._python_energies if in_python else Energy(self.term).evaluate_many
+            return partial(_drive.py_func, entry_point(transition, *state_types), evaluate, self._gradient)
         natives: list[Any] = [compiled(transition, *state_types), loss, gradient]
         loop = entry_point(_drive, *(native.kind for native in natives), type_of(context), *state_types, numba.int64)
         return partial(loop, *(native.address for native in natives))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_loop": None}  # its addresses mean nothing in another process
+
+    def _python_energies(self, points: np.ndarray) -> list[float]:
+        """In Python's own floats: a move mostly asks for one point, on which NumPy would cost more than the loss."""
+        assert self.function is not None
+        found = []
+        for point in points:
+            loss = self.function.in_python(point)
+            energy = loss if loss == math.inf else self.term.rate * loss
+            if not energy > -math.inf:
+                raise bad_loss(point)
+            found.append(energy)
+        return found
 
     def _gradient(self, point: np.ndarray) -> np.ndarray:
         assert self.function is not None

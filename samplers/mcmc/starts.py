@@ -14,16 +14,19 @@ from samplers.mcmc.jumps import Jumps, try_jumps
 from samplers.moves.approximation import can_approximate
 from samplers.moves.base import Sample
 from samplers.moves.choice import suits_jumps
+from samplers.moves.cover import may_be_rough
 from samplers.moves.shape import MAX_DENSE, Shape, fit_shape, folded, gaussian_shape, prior_shape
 from samplers.priors.base import Prior
 from samplers.results.cloud import Cloud
 from samplers.results.draws import Draws
 from samplers.smc.population import Effort, Population
+from samplers.smc.tempering import Particles
 from samplers.smc.weights import resample
 
 MAX_TEMPERED_DIM = 64  # beyond it, tempering a population costs more than a long warm-up
-_SCOUTS = 512  # tempered particles: eight for each dimension fit a covariance, and they find a basin of one percent
-_MORE_SCOUTS = 2048  # where those met a law that one bell does not cover, which may have narrow modes
+_SCOUTS = 512  # tempered particles: eight for each dimension fit a covariance
+_ROUGH_SCOUTS = 2048  # which mostly keep a narrow mode whose basin is 1% of the prior, where 512 mostly lose it
+_FEW_DIMENSIONS = 8  # in which tempering has so few stages that twice as many are worth sending
 _FEW_SCOUTS = 256  # for a loss that declares itself dear. A function's cost is timed, and must not steer the draws
 _SWEPT_SCOUTS = 128  # where sweeps move them, which need no fitted covariance
 _DEAR = 2e-6  # seconds a point
@@ -156,20 +159,27 @@ def _screened(prior: Prior, term: Term, count: int, rng: np.random.Generator, th
     return Start(points, energy, prior_shape(prior), fitted=False)
 
 
-def _tempered(prior: Prior, term: Term, count: int, rng: np.random.Generator, threads: int, swept: bool) -> Start:
-    is_dear = not isinstance(term.loss, FunctionLoss) and (getattr(term.loss, "cost", None) or 0.0) > _DEAR
-    sizes = [max(_FEW_SCOUTS, min(8 * prior.dim, _SCOUTS))] if is_dear else [_SCOUTS, _MORE_SCOUTS]
+def _scouts(prior: Prior, term: Term, count: int, rng: np.random.Generator, threads: int, swept: bool) -> Particles:
+    def temper(size: int) -> Particles:
+        population = Population.from_prior(prior, max(size, 2 * count), rng)
+        return population.updated(term, Effort(threads)).particles
+
     if swept:
-        sizes = [_SWEPT_SCOUTS]
-    for size in (max(size, 2 * count) for size in sizes):
-        particles = Population.from_prior(prior, size, rng).updated(term, Effort(threads)).particles
-        if not particles.rough:
-            break
+        return temper(_SWEPT_SCOUTS)
+    if not isinstance(term.loss, FunctionLoss) and (getattr(term.loss, "cost", None) or 0.0) > _DEAR:
+        return temper(max(_FEW_SCOUTS, min(8 * prior.dim, _SCOUTS)))
+    times = 2 if prior.dim <= _FEW_DIMENSIONS and may_be_rough(prior, Energy(term)) else 1
+    first = temper(times * _SCOUTS)
+    return temper(times * _ROUGH_SCOUTS) if first.rough else first
+
+
+def _tempered(prior: Prior, term: Term, count: int, rng: np.random.Generator, threads: int, swept: bool) -> Start:
+    particles = _scouts(prior, term, count, rng, threads, swept)
     stream = new_stream(rng)
     weights = np.exp(particles.log_weights)
     effective = 1 / (weights**2).sum()
     shape = fit_shape(prior, particles.points, weights, effective, term.symmetric, particles.shape, stream)
-    chosen = _far_ones_first(particles.points, rng.permutation(resample(weights, size, stream)), shape, count)
+    chosen = _far_ones_first(particles.points, rng.permutation(resample(weights, len(weights), stream)), shape, count)
     # Only with a rival does the choice of a move depend on a trial.
     has_rival = can_approximate(prior, Energy(term)) or (swept and suits_jumps(prior))
     jumps = try_jumps(prior, Energy(term), shape, stream, threads) if has_rival else None

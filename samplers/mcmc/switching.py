@@ -16,7 +16,7 @@ _APART = 10.0  # between two chains' means, in standard deviations of the widest
 def better_move(
     move: Move, energy: Energy, sample: Sample, shape: Shape, stream: np.ndarray, *, chains: int, diverged: bool
 ) -> Move | None:
-    """A fitted move that adapts to the local scale, if this one does not cover the law.
+    """A fitted move that adapts to the local scale, if this one does not cover the law, or crawls between its parts.
 
     `sample` holds one chain after another.
     """
@@ -24,14 +24,16 @@ def better_move(
     if isinstance(move, Mixture) or not may_be_rough(prior, energy) or (move.name == "slice" and not can_mix(prior)):
         return None
     misses_tails = move.name == "metropolis" and can_mix(prior) and has_long_axis_tails(prior, sample, shape, stream)
-    if not (diverged or misses_tails) and covers(move, sample, shape, stream):
+    slow = sample.effective <= _SLOW * len(sample.points)
+    covered = not (diverged or misses_tails) and covers(move, sample, shape, stream)
+    if covered and not (slow and can_mix(prior)):
         return None
     if _stay_apart(folded(sample.points, shape.axis).reshape(chains, -1, prior.dim)):
         return None
     better = Mixture(prior) if can_mix(prior) else Slice(prior)
     better.refit(energy, sample, shape, stream)
-    one_bell_serves = isinstance(better, Mixture) and better.size == 1 and sample.effective > _SLOW * len(sample.points)
-    return None if one_bell_serves and not (diverged or prior.hides_mass) else better
+    one_bell = isinstance(better, Mixture) and better.size == 1
+    return None if one_bell and (covered or not (slow or diverged or prior.hides_mass)) else better
 
 
 def _stay_apart(values: np.ndarray) -> bool:
