@@ -18,13 +18,13 @@ class Usage(NamedTuple):
     gaps: list[float]
 
 
-def tenfold(job, size: int, what: str, seeds: range) -> tuple[Row, Row]:
+def tenfold(job, size: int, what: str, seeds: range, time: Target = _TIME) -> tuple[Row, Row]:
     """The rows of time and of memory. `job(size, seed)` returns its seconds, and its distance from the truth."""
     runs = [[isolated(_use, job, size, n, seed, default_allocator=True) for n in (10 * size, size)] for seed in seeds]
     large, small = (Usage(*map(list, zip(*column, strict=True))) for column in zip(*runs, strict=True))
     peer, gap = f"{size:,} {what}", max(large.gaps + small.gaps)
     return (
-        Row(f"10x the {what}, time", peer, "s", large.seconds, small.seconds, gap, _TIME),
+        Row(f"10x the {what}, time", peer, "s", large.seconds, small.seconds, gap, time),
         Row(f"10x the {what}, memory", peer, "MB", large.megabytes, small.megabytes, gap, _MEMORY),
     )
 

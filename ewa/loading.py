@@ -6,6 +6,7 @@ from typing import Any
 
 from ewa.estimators.classifier import SingleIndexClassifier
 from ewa.estimators.regressor import SingleIndexRegressor
+from ewa.one_vs_rest import OneVsRest
 from ewa.paper.ewall import EWALL
 from ewa.storage.archive import read_model
 from ewa.storage.own_parts import OwnParts
@@ -21,6 +22,7 @@ def load(
     parts = OwnParts(loss=loss, dictionary=dictionary, within_task=within_task)
     builders: dict[str, Any] = {
         "EWALL": partial(EWALL.from_state, parts=parts, client=client),
+        "OneVsRest": partial(OneVsRest.from_state, kind=SingleIndexClassifier, client=client),
         "SingleIndexClassifier": partial(SingleIndexClassifier.from_state, client=client),
         "SingleIndexRegressor": partial(SingleIndexRegressor.from_state, client=client),
     }

@@ -7,13 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from ewa.scores import Record
+from ewa.baselines import OVERALL_MEAN, TASK_MEAN
+from ewa.scores import MODEL, Record
 from ewa.tables.messages import printable
 from samplers.toolkit import as_array
 
 __all__ = ["calibration", "coverage", "index", "learning_curve", "link", "sampler_health"]
 
-_COLOURS = ("#1f6fb2", "#c8451d", "#8a8a8a")
+COLOURS = ("#1f6fb2", "#c8451d", "#8a8a8a")
 _MOST_FEATURES, _MOST_POINTS = 25, 2000  # beyond these a plot cannot be read
 _DOT_AREA = 14  # of a particle of average weight, in square points
 
@@ -26,18 +27,25 @@ def learning_curve(
     log_loss: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """The mean loss so far of predictions that were each made before their y, beside running means of y."""
+    """The mean loss so far of predictions that were each made before their y, beside simple baselines."""
     ax, y = _axes(ax), as_array("y", y, (None,), missing=True)
     labels = None if tasks is None else np.asarray(tasks, dtype=object)
-    losses = Record(y, as_array("predictions", predictions, y.shape), labels, None, log_loss).learned().losses()
-    if tasks is None:
-        del losses["running task mean"]
-    for (name, values), colour in zip(losses.items(), _COLOURS, strict=False):
-        _plot_running_mean(ax, values, color=colour, label=name)
-    if any(values.any() for values in losses.values()):
-        ax.set_yscale("log")
-    ax.set(xlabel="rows learned", ylabel=f"mean {'log loss' if log_loss else 'squared error'} so far")
-    ax.legend(frameon=False)
+    record = Record(y, as_array("predictions", predictions, y.shape), labels, None, log_loss).learned()
+    return losses_so_far(record, ax=ax)
+
+
+def losses_so_far(record: Record, *, ax: Axes) -> Axes:
+    """Of the model, the best simple baseline and the running mean."""
+    if len(record.scored):
+        mean = OVERALL_MEAN if record.tasks is None else TASK_MEAN
+        best = mean if record.tasks is None and record.best_baseline == TASK_MEAN else record.best_baseline
+        losses = record.losses[list(dict.fromkeys([MODEL, best, mean]))]
+        for (name, values), colour in zip(losses.items(), COLOURS, strict=False):
+            _plot_running_mean(ax, values.to_numpy(), color=colour, label=name)
+        if losses.to_numpy().any():
+            ax.set_yscale("log")
+        ax.legend(frameon=False)
+    ax.set(xlabel="rows learned", ylabel=f"mean {'log loss' if record.log_loss else 'squared error'} so far")
     return ax
 
 
@@ -45,8 +53,8 @@ def coverage(y: ArrayLike, intervals: ArrayLike, *, level: float = 0.9, ax: Axes
     """The share of y so far that fell inside their intervals (n, 2)."""
     ax, y = _axes(ax), as_array("y", y, (None,))
     lower, upper = as_array("intervals", intervals, (len(y), 2)).T
-    _plot_running_mean(ax, (lower <= y) & (y <= upper), color=_COLOURS[0], label="measured")
-    ax.axhline(level, color=_COLOURS[2], linestyle="--", label=f"promised, {level:.0%}")
+    _plot_running_mean(ax, (lower <= y) & (y <= upper), color=COLOURS[0], label="measured")
+    ax.axhline(level, color=COLOURS[2], linestyle="--", label=f"promised, {level:.0%}")
     ax.set(
         xlabel="rows learned",
         ylabel="share inside the interval so far",
@@ -62,8 +70,8 @@ def calibration(y: ArrayLike, predictions: ArrayLike, *, ax: Axes | None = None)
     predictions = as_array("predictions", predictions, y.shape)
     groups = np.array_split(np.argsort(predictions, kind="stable"), min(10, len(y)))
     said, seen, error = np.array([(predictions[g].mean(), y[g].mean(), y[g].std() / len(g) ** 0.5) for g in groups]).T
-    ax.plot(said[[0, -1]], said[[0, -1]], color=_COLOURS[2], linestyle="--", label="perfect")
-    ax.errorbar(said, seen, 2 * error, fmt="o", color=_COLOURS[0], markersize=4, label="tenths of the rows")
+    ax.plot(said[[0, -1]], said[[0, -1]], color=COLOURS[2], linestyle="--", label="perfect")
+    ax.errorbar(said, seen, 2 * error, fmt="o", color=COLOURS[0], markersize=4, label="tenths of the rows")
     ax.set(xlabel="mean prediction", ylabel="mean y")
     ax.legend(frameon=False)
     return ax
@@ -76,10 +84,10 @@ def index(model: Any, *, ax: Axes | None = None) -> Axes:
     names = features.index
     order = np.argsort(-np.abs(weights), kind="stable")[:_MOST_FEATURES]
     places = np.arange(len(order))
-    ax.axvline(0, color=_COLOURS[2], linewidth=0.8)
-    ax.hlines(places, low[order], high[order], color=_COLOURS[0], linewidth=2)
-    ax.plot(weights[order], places, "o", color=_COLOURS[0], markersize=4)
-    ax.set_yticks(places, [_label(names[j]) for j in order], parse_math=False)
+    ax.axvline(0, color=COLOURS[2], linewidth=0.8)
+    ax.hlines(places, low[order], high[order], color=COLOURS[0], linewidth=2)
+    ax.plot(weights[order], places, "o", color=COLOURS[0], markersize=4)
+    ax.set_yticks(places, [short_label(names[j]) for j in order], parse_math=False)
     rest = f" ({len(order)} largest of {len(weights)})" if len(order) < len(weights) else ""
     ax.set(xlabel=f"weight on the standardised feature{rest}", ylim=(len(order) - 0.5, -0.5))
     return ax
@@ -89,11 +97,11 @@ def link(model: Any, task: Hashable = None, *, ax: Axes | None = None) -> Axes:
     """One task's link, its 90% band and its rows."""
     (curve,) = model.links([task])
     ax, shown = _axes(ax), slice(None, None, 1 + len(curve.y) // _MOST_POINTS)
-    ax.plot(curve.indices[shown], curve.y[shown], ".", color=_COLOURS[2], markersize=3, alpha=0.6)
-    ax.fill_between(curve.grid, curve.lower, curve.upper, color=_COLOURS[0], alpha=0.25, linewidth=0)
-    ax.plot(curve.grid, curve.mean, color=_COLOURS[0])
+    ax.plot(curve.indices[shown], curve.y[shown], ".", color=COLOURS[2], markersize=3, alpha=0.6)
+    ax.fill_between(curve.grid, curve.lower, curve.upper, color=COLOURS[0], alpha=0.25, linewidth=0)
+    ax.plot(curve.grid, curve.mean, color=COLOURS[0])
     ax.set(xlabel="index, in standard deviations", ylabel="probability" if hasattr(model, "classes_") else "y")
-    ax.set_title("" if task is None else _label(task), parse_math=False)
+    ax.set_title("" if task is None else short_label(task), parse_math=False)
     return ax
 
 
@@ -107,9 +115,9 @@ def sampler_health(model: Any, *, ax: Axes | None = None) -> Axes:
     values, names, weights = described.particles.to_numpy(), described.particles.columns, described.particle_weights
     first, second = np.argsort(-np.abs(weights @ values), kind="stable")[:2]
     sizes = _DOT_AREA * len(weights) * weights
-    ax.scatter(values[:, first], values[:, second], sizes, _COLOURS[0], alpha=0.5, linewidths=0)
-    ax.set_xlabel(_label(names[first]), parse_math=False)
-    ax.set_ylabel(_label(names[second]), parse_math=False)
+    ax.scatter(values[:, first], values[:, second], sizes, COLOURS[0], alpha=0.5, linewidths=0)
+    ax.set_xlabel(short_label(names[first]), parse_math=False)
+    ax.set_ylabel(short_label(names[second]), parse_math=False)
     distinct = len(np.unique(values.round(12), axis=0))
     ess = 1 / (weights**2).sum()
     ax.set_title(f"{len(weights)} particles: {distinct} distinct, effective size {ess:.0f}", fontsize="medium")
@@ -126,7 +134,7 @@ def _axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def _label(name: Any) -> str:
+def short_label(name: Any) -> str:
     text = printable(str(name))
     return text if len(text) <= 32 else f"{text[:18]}...{text[-11:]}"
 

@@ -9,12 +9,14 @@ import numpy as np
 class TaskResult:
     """The rows' `predictions`, each made before its y, and `loss`, their mean loss.
 
-    A regressor also gives the ends (n, 2) of its 90% `intervals`.
+    A regressor also gives the ends (n, 2) of its 90% `intervals`, and the positions of the rows that it
+    `set_aside` for a wild y.
     """
 
     predictions: np.ndarray
     loss: float
     intervals: np.ndarray | None = None
+    set_aside: np.ndarray | None = None
 
 
 def row_losses(predictions: np.ndarray, y: np.ndarray, log_loss: bool) -> np.ndarray:

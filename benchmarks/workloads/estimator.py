@@ -1,95 +1,86 @@
-"""estimator and updates: the estimators on simulated tables. Neither has a peer among other libraries.
+"""M: the regressor on simulated tasks of 100 rows, as a stream and in one `fit`; and how its cost grows.
 
-`estimator` is the time of 3,000 rows of 12 features, task by task and in one `fit`. It is there for `--against`.
-
-`updates` asks whether a one-row `partial_fit` costs more after 200,000 rows than after 1,000. The cost is the median
-over the calls, which leaves out the few that meet a refresh. The two models are called by turns.
+The peers are other models, so the sides need not agree: the notes give their squared errors. In a stream they are
+fitted again each time the rows grow by 5%. They need `EWA_DATA`.
 """
 
-import time
-from itertools import product
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
+import ewa
+from benchmarks.growth import tenfold
 from benchmarks.measure import Settings, timed
+from benchmarks.peers.strong import DATA, strong_peers
+from benchmarks.processes import peak_memory, reset_peak_memory
 from benchmarks.rows import Row, Target
-from benchmarks.stream import simulate
-from ewa import SingleIndexClassifier, SingleIndexRegressor
 
-_FEW_TASKS = 10
-_ROWS_A_TASK = 20  # where the tasks grow with the rows
-_FEATURES = 3  # few features and particles make the long history cheap to learn
-_PARTICLES = 32
-_CALLS = 200  # a repeat; the short history grows by only a fifth meanwhile
-_FEWEST_CALLS, _PATIENCE = 25, 3.0  # after this many seconds the calls are so slow that a few settle the median
+_ROWS = 100  # of a task. After `fit`, as many more are predicted
 
 
-class Table(NamedTuple):
-    X: np.ndarray
-    y: np.ndarray
-    tasks: np.ndarray
-
-    def teach(self, model, start: int, stop: int):
-        return model.partial_fit(self.X[start:stop], self.y[start:stop], tasks=self.tasks[start:stop])
+def _table(tasks: int, rows: int, features: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    X, y = map(np.concatenate, zip(*ewa.simulate(tasks, rows, features, rng=seed)[1], strict=True))
+    return X, y, np.repeat(np.arange(tasks), rows)
 
 
-def small_table(settings: Settings):
-    X, y = simulate(settings.size(30, 3), 100, 12).arrays()
-    for name, learn in (("learn_task", _task_by_task), ("fit", _in_one_fit)):
-        learn(X, y, 0)  # compiles; some kernels are first reached late in the table
-        seconds = [timed(learn, X, y, seed)[0] for seed in settings.seeds]
-        yield Row.alone(f"{name}, {y.size:,} rows of {X.shape[2]} features", "s", seconds)
+def _stream(count: int, features: int, seed: int, peer: str | None = None) -> tuple[float, float]:
+    """The seconds, and the squared error after the first 5%."""
+    X, y, tasks = _table(count, _ROWS, features, seed)
+    if peer:
+        seconds, predictions = timed(strong_peers().peers(X, y, tasks, False)[peer])
+    else:
+        model = ewa.SingleIndexRegressor(n_jobs=1, random_state=seed)
+        runs = [timed(model.learn_task, X[tasks == task], y[tasks == task], task=task) for task in range(count)]
+        seconds, predictions = sum(run[0] for run in runs), np.concatenate([run[1].predictions for run in runs])
+    return seconds, float(np.mean((predictions - y)[len(y) // 20 + 1 :] ** 2))
 
 
-def _task_by_task(X: np.ndarray, y: np.ndarray, seed: int) -> None:
-    model = SingleIndexRegressor(n_jobs=1, random_state=seed)
-    for task in range(len(y)):
-        model.learn_task(X[task], y[task], task=task)
+def _fit(count: int, features: int, seed: int, peer: str | None = None) -> tuple[float, float]:
+    """The seconds, and the squared error on new rows of the same tasks."""
+    X, y, tasks = _table(count, 2 * _ROWS, features, seed)
+    order, rows = np.argsort(np.arange(len(y)) % (2 * _ROWS) >= _ROWS, kind="stable"), count * _ROWS
+    X, y, tasks = X[order], y[order], tasks[order]
+    if peer:
+        fit = {"lgbm": strong_peers().lightgbm, "lmm": strong_peers().mixed}[peer]
+        seconds, (common, *_) = timed(fit, X, y[:rows], tasks, False)
+        predictions = common[rows:] + (np.bincount(tasks[:rows], y[:rows] - common[:rows]) / _ROWS)[tasks[rows:]]
+    else:
+        model = ewa.SingleIndexRegressor(n_jobs=1, random_state=seed)
+        seconds = timed(model.fit, X[:rows], y[:rows], tasks=tasks[:rows])[0]
+        predictions = model.predict(X[rows:], tasks=tasks[rows:])
+    return seconds, float(np.mean((predictions - y[rows:]) ** 2))
 
 
-def _in_one_fit(X: np.ndarray, y: np.ndarray, seed: int) -> None:
-    tasks = np.repeat(np.arange(len(y)), y.shape[1])
-    SingleIndexRegressor(n_jobs=1, random_state=seed).fit(np.concatenate(X), y.ravel(), tasks=tasks)
-
-
-def one_row_updates(settings: Settings):
-    short, long = settings.size((1000, 200_000), (200, 2000))
-    for estimator, growing in product((SingleIndexRegressor, SingleIndexClassifier), (False, True)):
-        table = _table(long + settings.repeats * _CALLS, growing, labels=estimator is SingleIndexClassifier)
-        long_model = table.teach(estimator(particles=_PARTICLES, n_jobs=1, random_state=0), 0, long)
-        position = long
-        short_costs, long_costs = [], []
+def streams_and_fits(settings: Settings):
+    peers = {"lgbm": "LightGBM", "lmm": "a mixed model"} if settings.peers and DATA.is_dir() else {}
+    _stream(20, 12, 0)  # compiles; some kernels are first reached late in the table
+    baseline = reset_peak_memory()
+    for name, job, count, features in (("stream", _stream, 80, 12), ("fit", _fit, 30, 12), ("fit", _fit, 10, 70)):
+        count = settings.size(count, 3)
+        label = f"{name}, {count * _ROWS:,} rows of {features} features"
+        runs = {side: [] for side in (None, *peers)}
         for seed in settings.seeds:
-            short_model = table.teach(estimator(particles=_PARTICLES, n_jobs=1, random_state=seed), 0, short)
-            seconds = _calls_by_turns(table, [(short_model, short), (long_model, position)])
-            position += len(seconds)
-            short_cost, long_cost = 1e6 * np.median(seconds, axis=0)
-            short_costs.append(float(short_cost))
-            long_costs.append(float(long_cost))
-        tasks = f"tasks of {_ROWS_A_TASK} rows" if growing else f"{_FEW_TASKS} tasks"
-        label = f"{estimator.__name__}, {tasks}, after {long:,} rows"
-        yield Row(label, f"after {short:,}", "us/call", long_costs, short_costs, None, Target(1.5, at_most=True))
+            for side, found in runs.items():
+                found.append(job(count, features, seed, side))
+        (seconds, errors), *theirs = (map(list, zip(*found, strict=True)) for found in runs.values())
+        for peer, (peer_seconds, peer_errors) in zip(peers.values(), theirs, strict=True):
+            note = f"squared error {np.mean(errors):.4f} against {np.mean(peer_errors):.4f}"
+            yield Row(label, peer, "s", seconds, peer_seconds, None, note=note)
+        if not peers:
+            yield Row.alone(label, "s", seconds)
+            yield Row.alone(f"{label}, squared error", "", errors)
+    if not peers:
+        yield Row.alone("peak memory of all three", "MB", [max(peak_memory() - baseline, 1) / 1e6])
 
 
-def _table(rows: int, growing: bool, *, labels: bool) -> Table:
-    """Growing tasks come one after another, and few tasks are interleaved."""
-    rows_a_task = _ROWS_A_TASK if growing else -(-rows // _FEW_TASKS)
-    X, y = simulate(-(-rows // rows_a_task), rows_a_task, _FEATURES).arrays()
-    tasks = np.indices(y.shape)[0]
-    if not growing:
-        X, y, tasks = X.swapaxes(0, 1), y.T, tasks.T
-    if labels:
-        y = y > np.median(y)
-    return Table(X.reshape(-1, _FEATURES), y.ravel(), tasks.ravel())
+def _grown(what: str, size: int, seed: int) -> tuple[float, float]:
+    shape = {"tasks": 30, "rows": _ROWS, "features": 12} | {what: size}
+    X, y, tasks = _table(**shape, seed=seed)
+    return timed(ewa.SingleIndexRegressor(n_jobs=1, random_state=seed).partial_fit, X, y, tasks=tasks)[0], 0.0
 
 
-def _calls_by_turns(table: Table, models: list[tuple[object, int]]) -> list[list[float]]:
-    """Seconds (calls, models). Each model comes with the first row that it has not seen."""
-    deadline = time.perf_counter() + _PATIENCE
-    seconds = []
-    for k in range(_CALLS):
-        seconds.append([timed(table.teach, model, first + k, first + k + 1)[0] for model, first in models])
-        if len(seconds) >= _FEWEST_CALLS and time.perf_counter() > deadline:
-            break
-    return seconds
+def growth(settings: Settings):
+    for what, size, limit in (("rows", _ROWS, 13), ("tasks", 30, 13), ("features", 12, 30)):
+        yield from tenfold(
+            partial(_grown, what), settings.size(size, 3), what, settings.seeds, Target(limit, at_most=True)
+        )

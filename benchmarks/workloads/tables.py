@@ -1,17 +1,13 @@
-"""tables and million: the whole of `ewa run --out`, from start-up to the report, as a process of its own.
-
-`tables` runs the public tables beside the `baselines.py` that comes with them. The two sides are different models, so
-they need not agree: the note gives both scores.
-"""
+"""million and daily: the whole of `ewa run --out` and `ewa update`, from start-up on, as processes of their own."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -21,30 +17,11 @@ from benchmarks.measure import Settings
 from benchmarks.rows import Row, Target
 from benchmarks.stream import simulate
 
-DATA = Path(os.environ.get("EWA_DATA", Path(__file__).parents[3] / "shared" / "data"))
-_TABLES = ("bike_hourly", "parkinsons", "beijing_ozone", "school_ilea", "landmine")
-
 
 class Process(NamedTuple):
     seconds: float
     megabytes: float
     printed: str
-
-
-def public_tables(settings: Settings):
-    if not DATA.is_dir():
-        print("Skipping tables: set EWA_DATA to the folder of the public data", file=sys.stderr)
-        return
-    for name in settings.size(_TABLES, _TABLES[1:2]):
-        path = DATA / "tables" / f"{name}.csv"
-        _ewa_run(path)  # compiles
-        pairs = [(_ewa_run(path), _python(DATA / "baselines.py", path)) for _ in range(settings.repeats)]
-        ours, peer = (Process(*map(list, zip(*runs, strict=True))) for runs in zip(*pairs, strict=True))
-        result, best = json.loads(ours.printed[0]), min(map(float, peer.printed[0].splitlines()[-1].split("|")[1:]))
-        note = f"score {result['score']:.4f} against the best baseline's {best:.4f}"
-        note += f"; coverage {result['coverage']:.1%}" if result["coverage"] else ""
-        note += f"; peak memory {median(ours.megabytes):.0f} MB against {median(peer.megabytes):.0f}"
-        yield Row(name, "five baselines", "s", ours.seconds, peer.seconds, None, Target(10, at_most=True), note=note)
 
 
 def million_rows(settings: Settings):
@@ -58,6 +35,31 @@ def million_rows(settings: Settings):
     note = "mean loss {:.4f} and {:.4f}".format(*(json.loads(side.printed[0])["loss"] for side in (large, small)))
     yield Row(f"{label}, time", peer, "s", large.seconds, small.seconds, None, Target(13, 10, True), note=note)
     yield Row(f"{label}, memory", peer, "MB", large.megabytes, small.megabytes, None, Target(11, 10, True))
+
+
+def daily_update(settings: Settings):
+    """Each of the shops has one row a day. The update learns the next day, and the peer learns all days again."""
+    shops, days = 100, settings.size(1000, 20)
+    X, y = simulate(shops, days + 1, 10).arrays()
+    table = pd.DataFrame(X.transpose(1, 0, 2).reshape(-1, 10)).add_prefix("x").round(5)
+    dates = pd.date_range("2020-01-01", periods=days + 1).repeat(shops)
+    table = table.assign(date=dates, task=np.tile(np.arange(shops), days + 1), y=y.T.ravel().round(5))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for file, rows in {"past": table[:-shops], "today": table[-shops:], "all": table}.items():
+            rows.to_csv(folder / f"{file}.csv", index=False)
+        _python("-m", "ewa", "run", folder / "past.csv", "--task", "task", "--target", "y", "--out", folder / "past")
+
+        def update(*options) -> float:
+            model = shutil.copy(folder / "past" / "model.ewa", folder / "model.ewa")
+            return _python("-m", "ewa", "update", model, folder / "today.csv", *options).seconds
+
+        update()  # compiles
+        again = [_ewa_run(folder / "all.csv").seconds for _ in range(settings.repeats)]
+        label = f"ewa update, a day after {shops * days:,} rows"
+        yield Row(label, "ewa run", "s", [update() for _ in again], again, None, Target(5))
+        reporting = [update("--out", folder / "out") for _ in again]
+        yield Row(f"{label}, with a report", "ewa run", "s", reporting, again, None)
 
 
 def _write_stream(folder: Path, tasks: int) -> Path:

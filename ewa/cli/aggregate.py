@@ -24,6 +24,8 @@ def aggregate_table(
 ) -> None:
     kind = "classification" if aggregator.loss == "log" else "regression"
     schema = new_schema(table, features, drop, target=target, kind=kind, numeric_only=True)
+    if len(schema.classes or ()) > 2:
+        raise ValueError(f"--loss log takes forecasts of one of two classes, but {target} has more than two.")
     dataset = encoded(table, schema)
     names = schema.feature_names
     result = aggregator.run(dataset.X, dataset.y)

@@ -15,7 +15,7 @@ Model = Annotated[Path, Argument(help="A model.ewa file.", show_default=False)]
 
 @app.command()
 def demo(out: o.Out = Path("ewa-demo"), seed: o.Seed = 0) -> None:
-    """Simulate a table of shops, and do `ewa run` on it."""
+    """Simulate a table of shops and do `ewa run` on it. Its next day, tomorrow.csv, is there for `ewa update`."""
     with working():
         from ewa.cli.demo import run_demo
 
@@ -58,6 +58,35 @@ def run(
 
 
 @app.command()
+def update(
+    model: Model,
+    table: o.Table,
+    out: Annotated[
+        Path | None, Option(help="For these rows' predictions.csv, and a new report.html.", metavar="DIR")
+    ] = None,
+    task: Annotated[str | None, Option(help="The task column; by default the model's.", metavar="COL")] = None,
+    target: Annotated[str | None, Option(help="The target column; by default the model's.", metavar="COL")] = None,
+    again: Annotated[bool, Option("--again", help="Also learn rows that the model has learned before.")] = False,
+    as_json: o.Json = False,
+    missing: o.Missing = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Learn a table's new rows, and replace the model's file."""
+    with working():
+        from ewa.cli.results import PREDICTIONS, REPORT
+        from ewa.cli.update import update_model
+        from ewa.tables import read_table
+
+        for source in (table, model):
+            refuse_to_replace(source, out, [PREDICTIONS, REPORT])
+        cells = read_table(table, missing=missing or (), decimal=decimal, dates=dates, encoding=encoding, sheet=sheet)
+        update_model(model, cells, out, task=task, target=target, again=again, as_json=as_json)
+
+
+@app.command()
 def predict(
     model: Model,
     table: o.Table,
@@ -95,6 +124,7 @@ def diagnose(
     ] = "auto",
     warmup: Annotated[int | None, Option(help="Draws a chain for tuning; by default as needed.", min=0)] = None,
     particles: Annotated[int, Option(help="For --method smc.", min=32)] = 1024,
+    of_class: Annotated[str | None, Option("--class", help="Of more than two classes, whose index.")] = None,
 ) -> None:
     """Run chains on the index's posterior, and say whether they mix."""
     with working(), connected(scheduler) as client:
@@ -102,7 +132,7 @@ def diagnose(
 
         chain_options = {"draws": draws, "chains": chains, "method": method, "warmup": warmup, "client": client}
         sampling = {"particles": particles} if method == "smc" else chain_options
-        diagnose_model(model, out or model.parent, as_json, rng=seed, **sampling)
+        diagnose_model(model, out or model.parent, as_json, of_class, rng=seed, **sampling)
 
 
 @app.command()

@@ -10,6 +10,7 @@ from ewa.cli.outputs import make_folder, refuse_to_replace
 from ewa.cli.shell import print_json, say
 from ewa.report.chains import FILES, write_chains
 from ewa.tables import printable
+from ewa.tables.messages import listed
 
 _FIGURES = ("ess", "tail_ess", "rhat")
 _FLAGS = {
@@ -23,9 +24,9 @@ _FLAGS = {
 }
 
 
-def diagnose_model(path: Path, out: Path, as_json: bool, **sampling: Any) -> None:
+def diagnose_model(path: Path, out: Path, as_json: bool, of_class: str | None, **sampling: Any) -> None:
     refuse_to_replace(path, out, FILES)
-    model = load(path)
+    model = _of_class(load(path), of_class)
     posterior = model.posterior if isinstance(model, EWALL) else model.index_posterior()
     if posterior.prior.dim < 2:
         raise ValueError(f"{path} has only one feature in its index, so there is nothing to sample.")
@@ -35,11 +36,28 @@ def diagnose_model(path: Path, out: Path, as_json: bool, **sampling: Any) -> Non
     problems = [_as_flags(problem, sampling.get("draws", 0)) for problem in verdict.problems]
     write_chains(out, result.to_arviz())
     say(f"Wrote {', '.join(FILES)} in {out}")
+    subject = {} if isinstance(model, EWALL) else _subject(model)
     if as_json:
         figures = {key: dict(zip(posterior.names, getattr(verdict, key).tolist(), strict=True)) for key in _FIGURES}
-        print_json({"converged": verdict.converged, "problems": problems, **figures})
+        print_json({"converged": verdict.converged, "problems": problems, **subject, **figures})
     else:
+        if subject:
+            print(f"The index of {subject['structure']}, which makes {subject['share']:.0%} of the forecast.")
         print(replace(verdict, problems=[printable(problem) for problem in problems]))
+
+
+def _of_class(model: Any, name: str | None) -> Any:
+    if not hasattr(model, "estimators_"):
+        return model
+    estimators = dict(zip(map(str, model.classes_), model.estimators_, strict=True))
+    if name not in estimators:
+        raise ValueError(f"each class has its own index. Give --class one of {listed(list(estimators), 20)}.")
+    return estimators[name]
+
+
+def _subject(model: Any) -> dict[str, Any]:
+    described = model.describe()
+    return {"structure": described.index_structure, "share": described.structures.weight[described.index_structure]}
 
 
 def _as_flags(advice: str, draws: int) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ewa.cli.shell import warn
 from ewa.limits import LARGEST_VALUE
-from ewa.tables import Dataset, Filled, Schema, Table, encode, fill_from_past, infer_schema
+from ewa.tables import Dataset, Schema, Table, encode, infer_schema
 from ewa.tables.messages import listed, quoted
 
 
@@ -37,15 +37,13 @@ def encoded(table: Table, schema: Schema, *, need_target: bool = True) -> Datase
     return dataset
 
 
-def filled(X: np.ndarray, schema: Schema, start: np.ndarray | None = None) -> Filled:
-    """Fill the missing features, and say how many there were."""
-    result = fill_from_past(X, start=start)
-    firsts = np.cumsum([0] + [len(feature.names) for feature in schema.features[:-1]])
-    names = [feature.name for feature, j in zip(schema.features, firsts, strict=True) if result.counts[j]]
-    if names:
-        leading = int(result.leading[firsts].sum())
-        note = (
-            f"Filled {result.counts[firsts].sum():,} missing values with the mean of earlier rows, in {listed(names)}."
-        )
-        warn(f"{note} {leading:,} had no earlier value, and became 0." if leading else note)
-    return result
+def warn_of_gaps(dataset: Dataset) -> None:
+    assert dataset.schema is not None
+    gaps = {name: int(np.isnan(dataset.X[:, span][:, :1]).sum()) for name, span in dataset.schema.spans.items()}
+    if names := [name for name, count in gaps.items() if count]:
+        warn(f"Filled {sum(gaps.values()):,} missing values with the mean of earlier rows, in {listed(names)}.")
+
+
+def warn_of_unknown_columns(table: Table, schema: Schema) -> None:
+    if unknown := schema.unknown_columns(table):
+        warn(f"The model does not know the column {listed(unknown)}, and does not use it.")

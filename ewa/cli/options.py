@@ -11,9 +11,7 @@ Table = Annotated[str, Argument(help="CSV, TSV, Parquet or xlsx; - is standard i
 Target = Annotated[str, Option(help="The column to predict.", metavar="COL", show_default=False)]
 Features = Annotated[list[str] | None, Option(help="The columns to use; by default all others.", metavar="A,B")]
 Drop = Annotated[list[str] | None, Option(help="Columns to leave out.", metavar="A,B")]
-Kind = Annotated[
-    str, Option(help="auto classifies a target with two values.", metavar="auto|regression|classification")
-]
+Kind = Annotated[str, Option(help="auto classifies words, or two numbers.", metavar="auto|regression|classification")]
 Out = Annotated[Path | None, Option(help="The folder to write into.", metavar="DIR")]
 Seed = Annotated[int, Option(help="The random seed.", min=0, metavar="N")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]

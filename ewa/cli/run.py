@@ -3,29 +3,29 @@
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ewa import SingleIndexClassifier, SingleIndexRegressor
-from ewa.cli.checkpoints import Checkpoint, Stream, continued, open_checkpoint, save_checkpoint
-from ewa.cli.inputs import encoded, filled, new_schema
+from ewa.cli.checkpoints import Checkpoint, check_continues, open_checkpoint, save_checkpoint
+from ewa.cli.inputs import encoded, new_schema, warn_of_gaps
+from ewa.cli.journal import Journal, table_entries
+from ewa.cli.learner import Learner
 from ewa.cli.outputs import claimed, keep_aside
-from ewa.cli.results import prediction_columns, print_result
+from ewa.cli.results import MODEL, PREDICTIONS, REPORT, prediction_columns, print_result, warn_of_wild_rows
 from ewa.cli.shell import say, warn
-from ewa.scores import Record
-from ewa.tables import Dataset, Schema, Table, write_csv
-from ewa.tables.numbers import is_number
-from samplers.toolkit import as_choice, progress_bar
+from ewa.tables import Dataset, Table, write_csv
+from ewa.tables.identity import identifying_columns
+from samplers.toolkit import as_choice
 
-_PREDICTIONS, _MODEL, _REPORT = FILES = ("predictions.csv", "model.ewa", "report.html")
+FILES = (PREDICTIONS, MODEL, REPORT)
 EARLIER_FILES = (*FILES, "trace.png", "rank.png", "posterior.nc")  # with what `ewa diagnose` wrote about that model
 
 CHECKPOINT_SECONDS = 10.0  # of work that a kill may cost
 _SAVING_SHARE = 0.05  # of the time: once saving is slow, checkpoints become rarer
-_BLOCK = 1024  # rows between two looks at the clock
 
 
 class Options(NamedTuple):
@@ -52,49 +52,57 @@ def run_table(
         if resumed is None:
             roles = {"target": options.target, "task": options.task, "kind": options.kind}
             schema = new_schema(table, options.features, options.drop, **roles)
+            settings = {"structure": options.structure, "half_life": options.half_life, "random_state": options.seed}
+            learner = Learner.new(schema, n_jobs=-1, client=client, **settings)
         else:
-            schema = resumed.schema.extended(table)
+            learner = resumed.learner
+            schema = learner.first.schema_.extended(table)
         dataset = encoded(table, schema)
         order = _learning_order(dataset, options.order)
-        stream = Stream(dataset.X[order], dataset.y[order], None if dataset.tasks is None else dataset.tasks[order])
-        if resumed is None:
-            start = Checkpoint(_new_model(schema, options, client), schema, np.empty((0, 3)))
-        else:
-            start = continued(resumed, schema, stream)
-        forecasts = _learn(start, stream, _keeper(out, options, stream, resumed=resumed is not None))
-        intervals = None if schema.classes else forecasts[:, 1:]
-        record = Record(stream.y, forecasts[:, 0], stream.tasks, intervals, bool(schema.classes)).learned()
+        stream = dataset[order]
+        if resumed is not None:
+            check_continues(resumed, stream)
+        keep = _keeper(out, options, stream, resumed=resumed is not None)
+        forecasts = np.empty((len(dataset), learner.width))
+        forecasts[order] = _learn(resumed or Checkpoint(learner, forecasts[:0]), stream, keep)
+
+        learned = np.arange(len(dataset))[order][~np.isnan(stream.y)]
+        identifying = [column.name for column in identifying_columns(table, schema)]
+        entries = replace(table_entries(table, dataset, identifying, learner.width), forecasts=forecasts)[learned]
+        Journal(entries, [len(entries)], identifying).keep_in(learner)
+        keep(Checkpoint(learner, forecasts[order]))
+        wild = learner.first.describe().set_aside.index.to_numpy() if not schema.classes else learned[:0]
+        warn_of_wild_rows(table.name, dataset.lines[learned[wild]], dataset.y[learned[wild]])
+        record = entries.record(len(learner.classes))
         if out is not None:
             from ewa.report.page import write_report
 
-            in_file_order = np.empty(forecasts.shape)
-            in_file_order[order] = forecasts
-            write_csv(out / _PREDICTIONS, prediction_columns(dataset, in_file_order))
-            write_report(out / _REPORT, Path(table.name).name, schema.describe(), start.model, record)
+            write_csv(out / PREDICTIONS, prediction_columns(table, dataset, forecasts))
+            write_report(out / REPORT, Path(table.name).name, learner.estimators, schema, record)
             say(f"Wrote predictions.csv, model.ewa and report.html in {out}")
-    print_result(start.model, schema, record, as_json)
+    print_result(learner, schema, record, wild, as_json)
 
 
-def _keeper(out: Path | None, options: Options, stream: Stream, *, resumed: bool) -> Callable[[Checkpoint], None]:
+def _keeper(out: Path | None, options: Options, stream: Dataset, *, resumed: bool) -> Callable[[Checkpoint], None]:
     """What saves a checkpoint. Another run's results stay where they are until there is something to replace them."""
     owns_folder = resumed
 
     def keep(checkpoint: Checkpoint) -> None:
         nonlocal owns_folder
-        if out is not None and hasattr(checkpoint.model, "n_features_in_"):
+        if out is not None and hasattr(checkpoint.learner.first, "n_features_in_"):
             if not owns_folder:
                 keep_aside(out, EARLIER_FILES)
                 owns_folder = True
-            save_checkpoint(out / _MODEL, checkpoint, options._asdict(), stream)
+            save_checkpoint(out / MODEL, checkpoint, options._asdict(), stream)
 
     return keep
 
 
 def _resumed(out: Path, options: Options, client: Any) -> Checkpoint | None:
-    if not (out / _MODEL).exists():
+    if not (out / MODEL).exists():
         warn(f"{out} holds no model.ewa, so the run starts from the first row.")
         return None
-    checkpoint = open_checkpoint(out / _MODEL, options._asdict(), client)
+    checkpoint = open_checkpoint(out / MODEL, options._asdict(), client)
     say(f"Resuming after row {len(checkpoint.forecasts):,}")
     return checkpoint
 
@@ -105,48 +113,21 @@ def _learning_order(dataset: Dataset, order: str) -> Any:
     return slice(None)
 
 
-def _new_model(schema: Schema, options: Options, client: Any) -> Any:
-    kind = SingleIndexClassifier if schema.classes else SingleIndexRegressor
-    return kind(
-        structure=options.structure, half_life=options.half_life, n_jobs=-1, random_state=options.seed, client=client
-    )
-
-
-def _targets(schema: Schema, y: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-    """y as the estimator takes it, and what else `learn_rows` needs."""
-    if not schema.classes:
-        return y, {}
-    classes = (
-        [float(label) for label in schema.classes] if all(map(is_number, schema.classes)) else list(schema.classes)
-    )
-    return np.array([*classes, None], dtype=object)[np.nan_to_num(y, nan=2).astype(int)], {"classes": classes}
-
-
-def _learn(start: Checkpoint, stream: Stream, keep: Callable[[Checkpoint], None]) -> np.ndarray:
-    """Every row's forecast. `keep` is given those so far, now and then and at the end."""
-    model, schema, before = start
-    X = pd.DataFrame(filled(stream.X, schema).X, columns=schema.feature_names, copy=False)
-    y, extras = _targets(schema, stream.y)
+def _learn(start: Checkpoint, stream: Dataset, keep: Callable[[Checkpoint], None]) -> np.ndarray:
+    """Every row's forecast. `keep` is given those so far, now and then."""
+    learner, before = start
+    warn_of_gaps(stream)
     if unlabelled := int(np.isnan(stream.y).sum()):
         warn(f"{unlabelled:,} rows have no target. They are predicted, but not learned.")
-    forecasts = np.full((len(y), 3), np.nan)
+    forecasts = np.full((len(stream), learner.width), np.nan)
     forecasts[: len(before)] = before
     due = time.monotonic() + CHECKPOINT_SECONDS
-    with progress_bar(True, "Learning", len(y) - len(before)) as report:
-        for first in range(len(before), len(y), _BLOCK):
-            rows = slice(first, min(first + _BLOCK, len(y)))
-            result = model.learn_rows(
-                X[rows], y[rows], tasks=None if stream.tasks is None else stream.tasks[rows], **extras
-            )
-            forecasts[rows, 0] = result.predictions
-            if result.intervals is not None:
-                forecasts[rows, 1:] = result.intervals
-            report(rows.stop - first)
-            now = time.monotonic()
-            if now > due and rows.stop < len(y):
-                keep(Checkpoint(model, schema, forecasts[: rows.stop]))
-                due = time.monotonic() + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / _SAVING_SHARE)
-                if not sys.stderr.isatty():
-                    say(f"{rows.stop:,} of {len(y):,} rows")
-    keep(Checkpoint(model, schema, forecasts))
+    for block in learner.learn(stream, len(before)):
+        forecasts[block.rows] = block.forecasts
+        now, done = time.monotonic(), block.rows.stop
+        if now > due and done < len(stream):
+            keep(Checkpoint(learner, forecasts[:done]))
+            due = time.monotonic() + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / _SAVING_SHARE)
+            if not sys.stderr.isatty():
+                say(f"{done:,} of {len(stream):,} rows")
     return forecasts

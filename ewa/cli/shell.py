@@ -68,7 +68,7 @@ def working() -> Iterator[None]:
             yield
     except BrokenPipeError:
         raise
-    except (ValueError, OSError, MemoryError) as error:
+    except (ValueError, OSError, MemoryError, ImportError) as error:
         if isinstance(error, OSError) and error.filename and error.strerror:
             say(f"Error: {error.filename}: {error.strerror}")
         else:

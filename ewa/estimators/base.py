@@ -1,7 +1,6 @@
 """How the regressor and the classifier learn, and keep their state whole."""
 
 import copy
-import inspect
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Sequence
@@ -11,35 +10,35 @@ from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from ewa.estimators import states
-from ewa.estimators.inputs import (
-    as_label,
-    as_labels,
-    checked_numbers,
-    feature_places,
-    for_scikit_learn,
-    format_1_task,
-    named_row,
-    with_gaps,
-)
+from ewa.estimators.inputs import warn
+from ewa.estimators.intervals import ENDS, NO_LEVELS
+from ewa.estimators.labels import as_label
 from ewa.estimators.likelihoods import Likelihood
-from ewa.estimators.model import LEVEL, Forecasts, Model
-from ewa.estimators.sampled import Resources
+from ewa.estimators.model import Forecasts, Model
+from ewa.estimators.reader import OneTask, Reader, Rows, is_named
+from ewa.estimators.search import Resources
 from ewa.estimators.snapshot import Snapshot
-from ewa.estimators.widening import widened
+from ewa.estimators.widening import widened, widened_means
 from ewa.limits import MAX_FEATURES
 from ewa.results import TaskResult
 from ewa.storage.archive import State, can_save, write_model
-from samplers.toolkit import as_array, as_choice, as_count, as_generator, as_positive, as_threads, unmasked
+from ewa.storage.arrays import Sizes
+from ewa.tables import Schema
+from ewa.tables.filling import RunningMeans
+from samplers.toolkit import as_choice, as_count, as_generator, as_positive, as_threads, unmasked
 
 _FEWEST_PARTICLES, _MOST_PARTICLES = 16, 65_536
 _MOST_JOBS = 256
+_LEARNED = ("_model", "_unfinished", "_schema", "_means", "_seen_classes", "_format_1_labels")
+_MEANS = ("first", "total", "rows")  # as a file names them
+_NAMED_ROWS = 10  # in a warning
+WILD_ROWS = "a y far from its forecast was set aside"
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -70,6 +69,9 @@ class ContinualEstimator(BaseEstimator):
     _model: Model
     _unfinished: Snapshot | None  # the model before a call that has not ended
     _format_1_labels = False  # whether it began in format 1, which holds some of NumPy's times as dates or integers
+    _schema: Schema | None = None  # once it has been given a table
+    _means: RunningMeans | None = None  # of the features, from then on
+    task_column: str | int | None = None
     metadata_: dict[str, Any]
 
     def __init__(
@@ -81,6 +83,7 @@ class ContinualEstimator(BaseEstimator):
         n_jobs: int | None = None,
         random_state: Any = None,
         client: Any = None,
+        task_column: str | int | None = None,
     ) -> None:
         self.structure = structure
         self.half_life = half_life
@@ -88,35 +91,34 @@ class ContinualEstimator(BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.client = client
+        self.task_column = task_column
 
     def fit(self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None) -> Self:
-        """Learn the rows in order from scratch, then refresh once more."""
+        """Learn the rows in order from scratch, with fewer refreshes than a stream has, and one after the last row."""
         fresh = clone(self)
         if not self.__sklearn_is_fitted__():  # else it describes the model that is being replaced
             fresh.metadata_ = getattr(self, "metadata_", {})
         fresh._check_fit_target(y)
-        fresh._learn_table(X, y, tasks)
-        fresh._model.refresh(fresh._resources(), final=True)
+        fresh._learn_table(X, y, tasks, as_fit=True)
         self._take_over(fresh)
         return self
 
     @whole
     def learn_task(self, X: ArrayLike, y: ArrayLike, *, task: Hashable = None) -> TaskResult:
         """Predict each row of one task before its y, and learn it. A task may come back."""
-        if task is None and self.__sklearn_is_fitted__() and None in self._model.history.codes:
+        if task is None and self.task_column is None and self._knows_unnamed_task():
             message = "learn_task without a label goes on with the one unnamed task; pass task= to keep tasks apart"
             warnings.warn(message, stacklevel=3)
         label = as_label(task)
-        X, y, names = self._checked_table(X, y)
-        return self._learn(X, y, [label] * len(X), names)
+        return self._learn(*self._reader().table_and_target(X, y, None if label is None else OneTask(label)))
 
     @whole
     def learn_one(self, x: Any, y: Any, *, task: Hashable = None) -> None:
         """Learn one row: a sequence of numbers, or a dict or Series by feature name."""
-        row, names = self._row(x)
+        rows = self._reader().row(x, task, learning=True)
         if np.ndim(y):
             raise ValueError(f"y must be one value, not {y!r}")
-        self._learn(row, unmasked([y]), [as_label(task)], names)
+        self._learn(rows, unmasked([y]))
 
     @property
     @whole
@@ -130,29 +132,36 @@ class ContinualEstimator(BaseEstimator):
         """The labels of the tasks that it remembers, in order of first appearance."""
         return list(self._fitted().history.codes)
 
+    @property
     @whole
-    def add_features(self, names: Sequence[str]) -> None:
-        """Take these features from now on: the present ones, in their order, and others that were 0 in every row."""
-        model = self._fitted()
-        wider = widened(model, feature_places(self._names(), names), len(names))
-        self.__dict__.update(_model=wider, n_features_in_=len(names), feature_names_in_=np.array(names, dtype=object))
+    def schema_(self) -> Schema | None:
+        """How a table's columns become the features. None for a model that knows no names."""
+        self._fitted()
+        return self._reader().known_schema()
 
     @whole
     def save(self, path: str | Path) -> None:
         """Write the model, with the training rows that it remembers and its `metadata_`, for `ewa.load`."""
+        write_model(path, self._kind, self.to_state())
+
+    @whole
+    def to_state(self) -> State:
+        """What `from_state` reads."""
         model = self._fitted()
         _check_metadata(self.metadata_)
         settings = {name: getattr(self, name) for name in ("structure", "half_life", "particles", "n_jobs")}
+        settings["task_column"] = self.task_column
         settings["random_state"] = self.random_state if isinstance(self.random_state, int | np.integer) else None
-        state = {
+        return {
             "settings": settings,
             "feature_names": getattr(self, "feature_names_in_", None),
+            "schema": None if self._schema is None else self._schema.to_dict(),
+            "means": None if self._means is None else self._means._asdict(),
             "classes": self._classes_state(),
             "format_1_labels": self._format_1_labels,
             "metadata": self.metadata_,
             "model": states.model_state(model),
         }
-        write_model(path, self._kind, state)
 
     @classmethod
     def from_state(cls, state: State, client: Any) -> Self:
@@ -163,6 +172,12 @@ class ContinualEstimator(BaseEstimator):
         if names is not None and len(names) != features:
             raise ValueError("the features' names do not match the rows")
         estimator.__dict__.update(_first_attributes(model, names), **cls._classes_from(state["classes"]))
+        if state["schema"] is not None:
+            estimator._schema = Schema.from_dict(state["schema"])
+            if len(estimator._schema.feature_names) != features:
+                raise ValueError("the columns do not match the rows")
+        if state["means"] is not None:
+            estimator._means = RunningMeans(*(Sizes().floats(state["means"][key], features) for key in _MEANS))
         estimator._format_1_labels = bool(state.get("format_1_labels"))
         estimator.metadata_ = dict(state["metadata"])
         return estimator
@@ -220,17 +235,11 @@ class ContinualEstimator(BaseEstimator):
             check_is_fitted(self)
         return self._model
 
+    def _knows_unnamed_task(self) -> bool:
+        return self.__sklearn_is_fitted__() and None in self._model.history.codes
+
     def _names(self) -> list[str]:
         return list(getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)]))
-
-    def _own_tasks(self, labels: list[Hashable]) -> list[Hashable]:
-        """The labels under which the model knows these tasks."""
-        if not self._format_1_labels:
-            return labels
-        known = self._model.history.codes
-        return [
-            format_1_task(label) if label not in known and format_1_task(label) in known else label for label in labels
-        ]
 
     def _resources(self) -> Resources:
         jobs = 1 if self.n_jobs is None else as_count("n_jobs", self.n_jobs, -_MOST_JOBS, _MOST_JOBS)
@@ -239,57 +248,47 @@ class ContinualEstimator(BaseEstimator):
             as_count("particles", self.particles, _FEWEST_PARTICLES, _MOST_PARTICLES), threads, self.client
         )
 
-    def _row(self, x: Any) -> tuple[np.ndarray, np.ndarray | None]:
-        values, names = named_row(x, getattr(self, "feature_names_in_", None))
-        return checked_numbers("x", as_array("x", values, (getattr(self, "n_features_in_", None),))[None]), names
+    def _reader(self) -> Reader:
+        return Reader(self, self.__dict__.get("_model"), self._schema, self._format_1_labels)
 
-    def _table(self, X: ArrayLike) -> np.ndarray:
+    def _present_means(self) -> RunningMeans:
+        """A model that was given only arrays has kept none, and takes them from its rows."""
+        if self._means is not None:
+            return self._means
+        X = self._model.history.X
+        return RunningMeans.of_nothing(X.shape[1]).fill(X, np.ones(len(X), bool))
+
+    def _rows_to_predict(self, X: Any, tasks: Any, *, need_tasks: bool = True) -> Rows:
         self._fitted()
-        names = getattr(self, "feature_names_in_", None)
-        table = validate_data(self, for_scikit_learn(X, names), reset=False, ensure_all_finite=False)
-        return checked_numbers("X", table, names)
+        return self._filled(self._reader().table(X, tasks, learning=False, need_tasks=need_tasks))
+
+    def _filled(self, rows: Rows) -> Rows:
+        if rows.schema is not None and np.isnan(rows.X).any():
+            np.copyto(rows.X, self._present_means().values, where=np.isnan(rows.X))
+        return rows
 
     @whole
-    def _forecast(self, X: ArrayLike, tasks: Any, level: float = LEVEL) -> Forecasts:
-        X = self._table(X)
-        predictions, half_widths = self._model.predict(X, self._own_tasks(as_labels(tasks, len(X))), level)
-        return Forecasts(self._oriented(predictions, self.__dict__), half_widths)
+    def _forecast(self, X: ArrayLike, tasks: Any, levels: np.ndarray = NO_LEVELS) -> Forecasts:
+        rows = self._rows_to_predict(X, tasks)
+        predictions, quantiles = self._model.predict(rows.X, rows.labels, levels)
+        return Forecasts(self._oriented(predictions, self.__dict__), quantiles)
 
     @whole
     def _forecast_one(self, x: Any, task: Hashable) -> float:
-        row, label = self._row(x)[0], as_label(task)
         if not self.__sklearn_is_fitted__():
+            if not is_named(x):
+                self._reader().row(x, task, learning=False)
             return self._first_prediction
-        predictions = self._model.predict(row, self._own_tasks([label])).predictions
+        rows = self._filled(self._reader().row(x, task, learning=False))
+        predictions = self._model.predict(rows.X, rows.labels, NO_LEVELS).predictions
         return float(self._oriented(predictions, self.__dict__)[0])
 
-    def _checked_table(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """X, y and the features' names."""
-        fitted = self.__sklearn_is_fitted__()
-        probe = self if fitted else clone(self)  # scikit-learn's check records the columns, and a later one may fail
-        X = for_scikit_learn(X, getattr(self, "feature_names_in_", None))
-        target = None if y is None else with_gaps(y)
-        if target is not None and target.ndim and pd.isna(target).any():
-            y = np.zeros(target.shape)  # only its shape is checked here
-        X, y = validate_data(probe, X, y, reset=not fitted, ensure_all_finite=False)
-        names = getattr(probe, "feature_names_in_", None)
-        assert target is not None
-        return checked_numbers("X", X, names), target.ravel(), names
-
     @whole
-    def _learn_table(self, X: Any, y: Any, tasks: Any, *, classes: Any = None, gaps: bool = False) -> TaskResult:
-        X, y, names = self._checked_table(X, y)
-        return self._learn(X, y, as_labels(tasks, len(X)), names, classes=classes, gaps=gaps)
+    def _learn_table(self, X: Any, y: Any, tasks: Any, **options: Any) -> TaskResult:
+        return self._learn(*self._reader().table_and_target(X, y, tasks), **options)
 
     def _learn(
-        self,
-        X: np.ndarray,
-        y: np.ndarray,
-        labels: list[Hashable],
-        names: Any,
-        *,
-        classes: Any = None,
-        gaps: bool = False,
+        self, rows: Rows, y: np.ndarray, *, classes: Any = None, gaps: bool = False, as_fit: bool = False
     ) -> TaskResult:
         """Only the last step changes what the estimator is seen to have learned. `gaps` allows rows without a y."""
         coded, attributes = self._coded(y, classes)
@@ -297,31 +296,46 @@ class ContinualEstimator(BaseEstimator):
         if not gaps and not known.all():
             raise ValueError(f"y is NaN or missing in row {known.argmin()}. Fill or drop it")
         resources = self._resources()
-        labels = self._own_tasks(labels)
-        self._warn_of_unsavable_labels(labels, attributes.get("classes_", ()))
+        self._warn_of_unsavable_labels(rows.labels, attributes.get("classes_", ()))
         if self.__sklearn_is_fitted__():
-            model = self._model
             self._warn_of_changed_settings()
-            self._unfinished = Snapshot(model, labels)
-        else:
-            model = self._new_model(X.shape[1])
-            attributes |= _first_attributes(model, names) | {"metadata_": getattr(self, "metadata_", {})}
-        predictions, half_widths = _predict_and_learn(model, X, coded, labels, resources)
+        model, means = self._model_for(rows)
+        if not self.__sklearn_is_fitted__() or model is not self._model or rows.schema is not None:
+            attributes |= _first_attributes(model, rows.names) | {"metadata_": getattr(self, "metadata_", {})}
+        if means is not None:
+            attributes |= {"_means": means.fill(rows.X, known), "_schema": rows.schema or self._schema}
+        if self.__sklearn_is_fitted__():
+            self._unfinished = Snapshot(self._model, rows.labels)
+        predictions, intervals = _predict_and_learn(model, rows.X, coded, rows.labels, resources, as_fit)
+        wild = _wild_rows(model, np.flatnonzero(known), coded)
         losses = self._likelihood.losses(predictions[known], coded[known])
         predictions = self._oriented(predictions, self.__dict__ | attributes)
         predictions[np.isnan(predictions)] = self._first_prediction
         loss = float(losses.sum()) / len(losses) if len(losses) else np.nan
-        result = TaskResult(predictions, loss, self._likelihood.intervals(predictions, half_widths))
+        result = TaskResult(predictions, loss, *((intervals, wild) if self._likelihood.has_noise else ()))
         if model.rows_at.now:
             self.__dict__.update(attributes, _unfinished=None)
         return result
+
+    def _model_for(self, rows: Rows) -> tuple[Model, RunningMeans | None]:
+        """The model that is to learn these rows, which is wider if they bring new levels; and its features' means."""
+        features = rows.X.shape[1]
+        if not self.__sklearn_is_fitted__():
+            return self._new_model(features), None if rows.schema is None else RunningMeans.of_nothing(features)
+        if rows.schema is None:
+            return self._model, self._means
+        if features == self.n_features_in_:
+            return self._model, self._present_means()
+        assert self._schema is not None
+        places = rows.schema.places_of(self._schema)
+        return widened(self._model, places, features), widened_means(self._present_means(), rows.schema, places)
 
     def _warn_of_changed_settings(self) -> None:
         model = self._model
         in_use = {"structure": "single" if model.names == ["single"] else "auto", "half_life": model.half_life}
         for name, value in in_use.items():
             if getattr(self, name) != value:
-                _warn(
+                warn(
                     f"{name}={getattr(self, name)!r} takes effect at the next fit. "
                     f"Until then the model goes on learning with {name}={value!r}"
                 )
@@ -332,7 +346,7 @@ class ContinualEstimator(BaseEstimator):
         if len(classes) > len(getattr(self, "classes_", ())):
             new.extend(classes)
         if unsavable := [label for label in new if not can_save(label)]:
-            _warn(f"a model with the label {unsavable[0]!r} cannot be saved. To save it, use text, numbers or dates")
+            warn(f"a model with the label {unsavable[0]!r} cannot be saved. To save it, use text, numbers or dates")
 
     def _new_model(self, features: int) -> Model:
         single = as_choice("structure", self.structure, ("auto", "single")) == "single"
@@ -350,28 +364,34 @@ class ContinualEstimator(BaseEstimator):
 
 
 def _predict_and_learn(
-    model: Model, X: np.ndarray, y: np.ndarray, labels: list[Hashable], resources: Resources
+    model: Model, X: np.ndarray, y: np.ndarray, labels: list[Hashable], resources: Resources, as_fit: bool
 ) -> Forecasts:
     """A row whose y is NaN is only predicted, and gets NaN before any row is learned."""
     known = ~np.isnan(y)
     if known.all():
-        return model.learn(X, y, labels, resources)
-    out = np.full((2, len(y)), np.nan)
+        return model.learn(X, y, labels, resources, as_fit=as_fit)
+    out = Forecasts(np.full(len(y), np.nan), np.full((len(y), len(ENDS)), np.nan))
     for first, end in pairwise([0, *(np.flatnonzero(np.diff(known)) + 1), len(y)]):
         rows = slice(first, end)
         if known[first]:
-            out[:, rows] = model.learn(X[rows], y[rows], labels[rows], resources)
+            out.predictions[rows], out.quantiles[rows] = model.learn(X[rows], y[rows], labels[rows], resources)
         elif model.rows_at.now:
-            out[:, rows] = model.predict(X[rows], labels[rows])
-    return Forecasts(*out)
+            out.predictions[rows], out.quantiles[rows] = model.predict(X[rows], labels[rows])
+    return out
 
 
-def _warn(message: str) -> None:
-    """Warn at the line that called the estimator."""
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__package__") == __package__:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+def _wild_rows(model: Model, learned: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """This call's rows that were set aside, with a warning. `learned` places the model's last rows in the call."""
+    first = len(model.history) - len(learned)
+    wild = learned[model.set_aside(max(first, 0)) - first]
+    if len(wild):
+        named = ", ".join(f"{row} (y = {y[row]:g})" for row in wild[:_NAMED_ROWS])
+        more = f" and {len(wild) - _NAMED_ROWS:,} more" if len(wild) > _NAMED_ROWS else ""
+        warn(
+            f"{WILD_ROWS}: row{'s' * (len(wild) > 1)} {named}{more}. A change that lasts is still followed. "
+            "describe().set_aside lists all such rows"
+        )
+    return wild
 
 
 def _check_metadata(metadata: Any) -> None:
@@ -391,4 +411,4 @@ def _first_attributes(model: Model, names: Any) -> dict[str, Any]:
 
 
 def _is_learned(name: str) -> bool:
-    return name.endswith("_") or name in ("_model", "_unfinished", "_seen_classes", "_format_1_labels")
+    return name.endswith("_") or name in _LEARNED

@@ -12,7 +12,8 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 
 from ewa.estimators.base import whole
-from ewa.estimators.inputs import plain, plain_values, with_gaps
+from ewa.estimators.inputs import with_gaps
+from ewa.estimators.labels import plain, plain_values
 from ewa.estimators.likelihoods import LIKELIHOODS
 from ewa.estimators.single_index import SingleIndexModel
 from ewa.results import TaskResult
@@ -139,7 +140,10 @@ def _with_classes(known: np.ndarray, labels: np.ndarray) -> np.ndarray:
         raise ValueError("classes holds a missing label")
     found = list(dict.fromkeys(_labels(known) + _labels(labels)))
     if len(found) > 2:
-        raise ValueError(f"Only binary classification is supported. The labels are {found[:5]}: keep two")
+        raise ValueError(
+            f"Only binary classification is supported. The labels are {found[:5]}: keep two, "
+            "or wrap the model in scikit-learn's OneVsRestClassifier"
+        )
     if len(found) == len(known):
         return known
     try:

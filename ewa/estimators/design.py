@@ -1,14 +1,28 @@
-"""A structure's features: 1, then T_1 .. T_7 of each squashed index, then the standardised columns that have slopes."""
+"""A structure's features: 1, then T_1 .. T_7 of each squashed index, then the standardised columns that have slopes.
+
+Beyond the range seen, the features go on as straight lines: a slope as it is, and a link along its secant.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebvander
 
 from ewa.estimators.scaling import Clipping
 from ewa.kernels.chebyshev import SQUASH, squash
 from samplers.toolkit import dot, inline
 
 DEGREE = 7  # with the constant, the paper's dictionary of 8
+_SECANT_END = 1.5  # standard deviations of an index to either side, between which most rows lie
+_ENDS = chebvander(squash.py_func(_SECANT_END) * np.array([-1.0, 1.0]), DEGREE)[:, 1:]
+SECANTS = (_ENDS[1] - _ENDS[0]) / (2 * _SECANT_END)  # of T_1 .. T_7, in the index
+
+
+class Drift(NamedTuple):
+    """A task's level wanders as a stationary AR(1) process, one step a row."""
+
+    persistence: float = 0.0
+    variance: float = 0.0  # in units of the noise
 
 
 class Design(NamedTuple):
@@ -16,6 +30,9 @@ class Design(NamedTuple):
     thetas: np.ndarray  # (indices, columns), each index of unit variance
     slopes: np.ndarray  # positions among the columns
     deviation_variances: np.ndarray  # of a task's deviations, in units of the noise: for the leading features
+    drift: Drift
+    reach: float  # ranges of a column, beyond which a value is taken for a mistake and only clipped
+    trend: np.ndarray  # the common fit's slope in each column, beyond the range
 
 
 @inline
@@ -24,33 +41,90 @@ def feature_count(design: Design) -> int:
 
 
 @inline
+def _excess(clipping: Clipping, row: np.ndarray, j: int) -> tuple[float, float]:
+    """How far a value lies beyond its column's range: in standard deviations, and in ranges."""
+    value = row[clipping.columns[j]]
+    excess = value - min(max(value, clipping.low[j]), clipping.high[j])
+    return excess / clipping.scale[j], abs(excess) / (clipping.high[j] - clipping.low[j])
+
+
+@inline
 def fill_features(design: Design, row: np.ndarray, x: np.ndarray, features: np.ndarray) -> None:
     """Write the standardised row and its features."""
+    if fill_clipped(design, row, x, features):
+        extend(design, row, features)
+
+
+@inline
+def fill_clipped(design: Design, row: np.ndarray, x: np.ndarray, features: np.ndarray) -> bool:
+    """The same for the nearest row within the range. Returns whether the row lies beyond it."""
     clipping = design.clipping
+    beyond = False
     for j in range(len(x)):
-        value = min(max(row[clipping.columns[j]], clipping.low[j]), clipping.high[j])
-        x[j] = (value - clipping.centre[j]) / clipping.scale[j]
-    features[0] = 1.0
+        value = row[clipping.columns[j]]
+        clipped = min(max(value, clipping.low[j]), clipping.high[j])
+        beyond |= clipped != value
+        x[j] = (clipped - clipping.centre[j]) / clipping.scale[j]
     for k in range(len(design.thetas)):
         z = squash(dot(x, design.thetas[k]))
         before, now = 1.0, z
         for j in range(DEGREE):
             features[1 + k * DEGREE + j] = now
             before, now = now, 2.0 * z * now - before
+    features[0] = 1.0
     for j in range(len(design.slopes)):
         features[1 + DEGREE * len(design.thetas) + j] = x[design.slopes[j]]
+    return beyond
+
+
+@inline
+def extend(design: Design, row: np.ndarray, features: np.ndarray) -> None:
+    for k in range(len(design.thetas)):
+        further = 0.0
+        for j in range(design.thetas.shape[1]):
+            excess, ranges = _excess(design.clipping, row, j)
+            if ranges <= design.reach:
+                further += design.thetas[k, j] * excess
+        for j in range(DEGREE):
+            features[1 + k * DEGREE + j] += SECANTS[j] * further
+    for j in range(len(design.slopes)):
+        excess, ranges = _excess(design.clipping, row, design.slopes[j])
+        if ranges <= design.reach:
+            features[1 + DEGREE * len(design.thetas) + j] += excess
+
+
+@inline
+def doubt_beyond(design: Design, row: np.ndarray, task_effect: float) -> float:
+    """The standard deviation that extrapolation adds.
+
+    One range out it equals the extrapolated effect: the common fit's, or the task's own if that is larger.
+    """
+    doubt = furthest = 0.0
+    for j in range(len(design.trend)):
+        excess, ranges = _excess(design.clipping, row, j)
+        if design.trend[j] != 0.0:
+            doubt += abs(design.trend[j] * excess) * min(ranges, 1.0)
+        furthest = max(furthest, min(ranges, 1.0))
+    return min(max(doubt, abs(task_effect) * furthest), 1e100)  # so that its square is finite
+
+
+def common_trend(design: Design, coefficients: np.ndarray) -> np.ndarray:
+    curves = 1 + DEGREE * len(design.thetas)
+    trend = coefficients[1:curves].reshape(-1, DEGREE) @ SECANTS @ design.thetas
+    trend[design.slopes] += coefficients[curves:]
+    return trend
 
 
 @inline
 def fill_tangents(design: Design, x: np.ndarray, coefficients: np.ndarray, features: np.ndarray) -> None:
     """After the features, write the derivatives in each theta of the fit that has these coefficients."""
     for k in range(len(design.thetas)):
-        z = features[1 + k * DEGREE]
+        z = squash(dot(x, design.thetas[k]))
         slope = 0.0
         before, now = 0.0, 1.0  # T_j' = j U_{j-1}
         for j in range(DEGREE):
             slope += coefficients[1 + k * DEGREE + j] * (j + 1) * now
             before, now = now, 2.0 * z * now - before
-        slope *= (1.0 - z * z) ** 1.5 / SQUASH**0.5
+        slope *= (1.0 - z * z) * (1.0 - z * z) ** 0.5 / SQUASH**0.5
         for j in range(len(x)):
             features[feature_count(design) + k * len(x) + j] = slope * x[j]

@@ -12,15 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ewa.cluster import Spread
+from ewa.estimators import schedule
 from ewa.estimators.design import DEGREE
+from ewa.estimators.state import JUMP, RESPONSE, WEIGHT
 from ewa.estimators.structure import Past, Structure
 from ewa.estimators.variances import LINK_DECAY
 from ewa.kernels.chebyshev import FLOAT32_ROUNDING, RUN, chebyshev_system
 from ewa.kernels.factorisation import eliminate
 from samplers.toolkit import LANES, LaneArray, dot, full, in_blocks, inline, lean_kernel, scratch, view
 
-# While the index is still wrong the links look flat, and flat links would never find it. So their variances have
-# floors, in units of the noise.
+# While the index is still wrong the links look flat, and flat links would never find it. So in a search their
+# variances have floors, in units of the noise.
 _TASK_FLOOR, _COMMON_FLOOR = 0.02, 0.3
 _ROUNDING_BUDGET = 0.05  # nats that float32 may be off by; otherwise float64 is used
 
@@ -108,6 +110,21 @@ def _to_unit_variance(points: np.ndarray, covariance: np.ndarray, out: np.ndarra
             out[i, j] = points[i, j] / deviation
 
 
+def _costs(counts: np.ndarray, dim: int) -> np.ndarray:
+    """Each task's rough seconds a point: for its rows' polynomials and indices, and for its factorisation."""
+    return 1e-9 * (1 + dim / 30) * counts + 6e-8
+
+
+def _affordable(counts: np.ndarray, dim: int) -> np.ndarray:
+    """Which of the sorted rows a search can pay for: the largest tasks, and of the last of them its latest rows."""
+    by_size = np.argsort(-counts, kind="stable")
+    costs = _costs(counts[by_size], dim)
+    shares = np.clip((schedule.SEARCH_COST - (np.cumsum(costs) - costs)) / costs, 0.0, 1.0)
+    left_out = np.empty(len(counts))
+    left_out[by_size] = (1 - shares) * counts[by_size]
+    return np.arange(counts.sum()) >= np.repeat(np.cumsum(counts) - counts + left_out, counts)
+
+
 @dataclass(frozen=True, eq=False)
 class IndexLoss:
     """A batch loss for `samplers`, at rate 1. Only theta's direction counts."""
@@ -121,20 +138,24 @@ class IndexLoss:
     symmetric = True
 
     @classmethod
-    def of(cls, structure: Structure, past: Past) -> "IndexLoss":
+    def of(cls, structure: Structure, past: Past, columns: np.ndarray, *, searching: bool = False) -> "IndexLoss":
+        """Over these standardised columns. A task whose level has jumped counts as a new task from there on."""
         scaling, history, noise = past.scaling, past.history, structure.noise
         order = np.argsort(history.tasks, kind="stable")
-        y, weights = structure.sites.values[order].T
+        if searching:
+            order = order[_affordable(history.counts, len(columns))]
+        y, weights, jumps = structure.sites.values[order][:, [RESPONSE, WEIGHT, JUMP]].T
+        firsts = np.flatnonzero((np.diff(history.tasks[order], prepend=-1) != 0) | (jumps > 0))
         no_slopes = np.empty(0, np.int64)
-        floor = noise / np.maximum(np.arange(_S), 1.0) ** LINK_DECAY
-        task_variances = structure.task_variances.values(no_slopes) + _TASK_FLOOR * floor
+        floor = searching * noise / np.maximum(np.arange(_S), 1.0) ** LINK_DECAY
+        task_variances = noise * structure.deviation_variances(past, no_slopes) + _TASK_FLOOR * floor
         common_variances = structure.common_variances.values(no_slopes) + _COMMON_FLOOR * floor
         size = weights @ y**2 / len(y) + weights.mean() * (task_variances + common_variances).sum()
         rounding = FLOAT32_ROUNDING * size * math.sqrt(RUN * len(y)) / noise
         dtype = np.float32 if rounding < _ROUNDING_BUDGET else np.float64
-        X = np.ascontiguousarray(scaling.standardised(history.X)[:, scaling.indexed].astype(dtype)[order])
-        rows = SortedRows(X, y.astype(dtype), weights.astype(dtype), history.counts.copy())
-        covariance = scaling.covariance[np.ix_(scaling.indexed, scaling.indexed)]
+        X = np.ascontiguousarray(scaling.standardised(history.X[order])[:, columns], dtype)
+        rows = SortedRows(X, y.astype(dtype), weights.astype(dtype), np.diff(firsts, append=len(y)))
+        covariance = scaling.covariance[np.ix_(columns, columns)]
         return cls(rows, covariance, noise / task_variances, noise / common_variances, noise)
 
     def on(self, client: Any) -> "IndexLoss":
@@ -143,9 +164,7 @@ class IndexLoss:
 
     @property
     def cost(self) -> float | None:
-        """Rough seconds a point: for the rows' polynomials and indices, and for the tasks' factorisations."""
-        rows, dim = self.rows.X.shape
-        return None if self.spread else 1e-9 * rows * (1 + dim / 30) + 6e-8 * len(self.rows.counts)
+        return None if self.spread else float(_costs(self.rows.counts, self.rows.X.shape[1]).sum())
 
     def evaluate_many(self, points: np.ndarray) -> np.ndarray:
         counts = self.rows.counts

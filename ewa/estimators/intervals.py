@@ -1,48 +1,198 @@
-"""Prediction intervals that hold their level online, by quantile tracking (Gibbs and Candes 2021).
+"""The law of y around a prediction: y = prediction + spread * score.
 
-An interval is the prediction plus or minus a multiple of its standard deviation. For each of a few levels the log of
-that multiple rises after a miss and falls after a hit, so that in the long run misses have the right share on any data.
+The spread is that of the structures whose variances have fitted best. The scores' law is the recent scores' own, so it
+may be skewed. Each task corrects the spread by its own errors, and each side by its own misses. Every such correction
+is shrunk to nothing unless it is clearly more than chance, so that Gaussian rows get Gaussian intervals.
 """
 
 import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
-from samplers.toolkit import lean_kernel
+from ewa.estimators.history import NONE
+from samplers.toolkit import Growing, inline, lean_kernel
 
-LEVELS = np.array([0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99])
-_GAUSSIAN = np.log(ndtri(0.5 + LEVELS / 2))
-_NINETY = 4  # its place among the levels
-_GAIN = 0.5  # of a log multiple, in standard deviations of a miss, over the root of the rows
-_FIRST_ROWS = 10.0  # that the Gaussian multiples are worth
-_SLOWEST = 0.02  # the gain stops falling at 2,500 rows, so that the intervals can still follow a change
-_NARROWEST = -10.0  # a log multiple from which an interval can still come back
+ENDS = np.array([0.05, 0.95])  # of the intervals that come with learning
+NO_LEVELS = np.empty(0)  # for a forecast without quantiles
+KNOTS = ndtri([0.002, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975, 0.99, 0.998])
+_LOWER, _MEDIAN, _UPPER = 3, 6, 9  # the places among them of the ends and the middle
+_MISS = 0.05
+RECENT = 4096  # scores that are kept. They give a 5% tail to within a third of a point
+_FEWEST_SCORES = 40
+_BEYOND_A_KNOT = 3  # scores, at least, for the knot to be read from them
+
+# A task's record: its rows and its mean |score| - 1, both with old rows fading; the same for its surplus of misses.
+SIZE_ROWS, SIZE, SIDE_ROWS, BELOW, ABOVE = range(RECORD_COLUMNS := 5)
+_SIZE_WINDOW, _SIDE_WINDOW, _FIT_WINDOW = 100, 400, 500  # rows. A miss tells much less than an error's size does
+_GAUSSIAN_SIZE, _SIZE_ERROR = math.sqrt(2 / math.pi), math.sqrt(math.pi / 2 - 1)  # E|z|, and the share that is its sd
+_PRIOR_ROWS = 2.0  # that the structures' own spread is worth
+_LARGEST_SIZE = 5.0  # times the usual, that one error counts for
+_CHANCE = 2.5  # standard errors, within which a correction is taken for chance
+_SIDE_GAIN = 15.0  # log width for a share of misses. The Gaussian's own slope is 6; more leaves less of the surplus
+_WIDEST_SIDE = 1.5  # in log width
+_DOF = 4.0  # of the Student-t law by which the structures' spreads are scored
 
 
-def new_multiples() -> np.ndarray:
-    """The log multiples, then the number of rows seen."""
-    return np.append(_GAUSSIAN, 0.0)
+class Spreads(NamedTuple):
+    """Of some rows. A quantile is the prediction + spread * (median + side * (score - median))."""
+
+    spread: np.ndarray
+    lower_side: np.ndarray
+    upper_side: np.ndarray
 
 
-def multiple(multiples: np.ndarray, level: float) -> float:
-    """Between and beyond the tracked levels, the correction to the Gaussian multiple is interpolated."""
-    ordered = np.maximum.accumulate(multiples[:-1])
-    gaussian = math.log(ndtri(0.5 + level / 2))
-    return math.exp(np.interp(gaussian, _GAUSSIAN, ordered) + gaussian - np.clip(gaussian, _GAUSSIAN[0], _GAUSSIAN[-1]))
+@dataclass(frozen=True)
+class Intervals:
+    """Learning writes into `records`, and replaces the rest."""
+
+    shape: np.ndarray  # the scores' quantiles at the knots
+    fits: np.ndarray  # of each structure's spread: its log score, with old rows fading
+    pooled: np.ndarray  # a record of all rows
+    records: Growing  # (tasks, RECORD_COLUMNS)
+    recent: Growing  # the scores, of which a refresh keeps the last
+
+    @classmethod
+    def start(cls, structures: int) -> "Intervals":
+        records = Growing(np.empty((0, RECORD_COLUMNS)))
+        return cls(KNOTS, np.zeros(structures), np.zeros(RECORD_COLUMNS), records, Growing(np.empty(0)))
+
+    def spreads(self, deviations: np.ndarray, tasks: np.ndarray) -> Spreads:
+        """From the structures' standard deviations (n, structures)."""
+        out, unknown = np.empty((4, len(tasks))), np.full(len(tasks), np.nan)
+        _track(self.shape, self.fits, self.pooled, self.records.values, _Rows(deviations, tasks, unknown, unknown), out)
+        return Spreads(*out[:3])
+
+    def learned(
+        self, deviations: np.ndarray, tasks: np.ndarray, errors: np.ndarray, least_errors: np.ndarray
+    ) -> tuple["Intervals", Spreads]:
+        """After these rows; and their spreads from before. No error can be under its `least_errors`."""
+        new = int(tasks.max()) + 1 - len(self.records.values)
+        records = self.records.plus(np.zeros((new, RECORD_COLUMNS))) if new > 0 else self.records
+        fits, pooled, out = self.fits.copy(), self.pooled.copy(), np.empty((4, len(tasks)))
+        _track(self.shape, fits, pooled, records.values, _Rows(deviations, tasks, errors, least_errors), out)
+        return Intervals(self.shape, fits, pooled, records, self.recent.plus(out[3])), Spreads(*out[:3])
+
+    def refreshed(self) -> "Intervals":
+        """With the shape of the later half of the scores. The earlier ones come from a poorer model."""
+        recent = self.recent.values[-2 * RECENT :]
+        scores = recent[len(recent) // 2 :]
+        scores = scores[~np.isnan(scores)]
+        shape = _shape_of(scores) if len(scores) >= _FEWEST_SCORES else self.shape
+        return replace(self, shape=shape, recent=Growing(recent.copy()))
+
+    def offsets(self, spreads: Spreads, levels: np.ndarray) -> np.ndarray:
+        """The quantiles (n, levels), less the predictions. Beyond the knots they go on as a Gaussian's do."""
+        places, median = ndtri(levels), self.shape[_MEDIAN]
+        distances = (np.interp(places, KNOTS, self.shape) - median) * np.maximum(np.abs(places) / KNOTS[-1], 1.0)
+        sides = np.where(places < 0, spreads.lower_side[:, None], spreads.upper_side[:, None])
+        return spreads.spread[:, None] * (median + sides * distances)
+
+
+def _shape_of(scores: np.ndarray) -> np.ndarray:
+    levels = ndtr(KNOTS)
+    known = np.minimum(levels, 1 - levels) * len(scores) >= _BEYOND_A_KNOT
+    ordered = np.sort(scores)
+    quantiles = np.interp(levels[known] * (len(scores) + 1) - 1, np.arange(len(scores)), ordered)
+    shape = np.interp(KNOTS, KNOTS[known], quantiles)
+    for end, beyond in ((0, KNOTS[known][0] > KNOTS), (-1, KNOTS[known][-1] < KNOTS)):
+        median = shape[_MEDIAN]
+        shape[beyond] = median + (quantiles[end] - median) * KNOTS[beyond] / KNOTS[known][end]
+    # Pearson's statistic of the Gaussian law, over the cells between the known knots.
+    expected = len(scores) * np.diff(levels[known], prepend=0, append=1)
+    counts = np.diff(np.searchsorted(ordered, KNOTS[known]), prepend=0, append=len(scores))
+    statistic, dof = ((counts - expected) ** 2 / expected).sum(), known.sum()
+    kept = max(1 - (dof + _CHANCE * math.sqrt(2 * dof)) / statistic, 0.0) if statistic else 0.0
+    return KNOTS + kept * (shape - KNOTS)
+
+
+class _Rows(NamedTuple):
+    deviations: np.ndarray
+    tasks: np.ndarray
+    errors: np.ndarray  # NaN for a row that is not to be learned
+    least_errors: np.ndarray
+
+
+@inline
+def _beyond_chance(value: float, error: float) -> float:
+    """Breiman's garrote: 0 within chance, and nearly the value far beyond it."""
+    limit = _CHANCE * error
+    return value - limit * limit / value if abs(value) > limit else 0.0
+
+
+@inline
+def _size(record: np.ndarray) -> float:
+    rows = record[SIZE_ROWS] + _PRIOR_ROWS
+    effective = rows * (1 + record[SIZE_ROWS] / _SIZE_WINDOW)  # fading rows are worth up to twice their summed weight
+    return math.exp(_beyond_chance(math.log(max(1.0 + record[SIZE], 1e-12)), _SIZE_ERROR / math.sqrt(effective)))
+
+
+@inline
+def _side(record: np.ndarray, column: int) -> float:
+    rows = record[SIDE_ROWS] + 1 / _MISS
+    error = math.sqrt(_MISS * (1 - _MISS) * rows / (1 + record[SIDE_ROWS] / _SIDE_WINDOW))
+    change = _SIDE_GAIN * _beyond_chance(record[column], error) / rows
+    return math.exp(min(max(change, -_WIDEST_SIDE), _WIDEST_SIDE))
+
+
+@inline
+def _note_size(record: np.ndarray, score: float) -> None:
+    record[SIZE_ROWS] += 1.0 - record[SIZE_ROWS] / _SIZE_WINDOW
+    size = min(abs(score) / _GAUSSIAN_SIZE, _LARGEST_SIZE * max(1.0 + record[SIZE], 1.0))
+    record[SIZE] += (size - 1.0 - record[SIZE]) / (record[SIZE_ROWS] + _PRIOR_ROWS)
+
+
+@inline
+def _best_deviation(fits: np.ndarray, deviations: np.ndarray) -> float:
+    """The geometric mean of those that are there, with exponential weights."""
+    best = -math.inf
+    for k in range(len(fits)):
+        if deviations[k] > 0:
+            best = max(best, fits[k])
+    mass = summed = 0.0
+    for k in range(len(fits)):
+        if deviations[k] > 0:
+            weight = math.exp(fits[k] - best)
+            mass += weight
+            summed += weight * math.log(deviations[k])
+    return math.exp(summed / mass) if mass else 1e-300
+
+
+@inline
+def _log_score(error: float, deviation: float) -> float:
+    score = min(abs(error) / deviation, 1e3)  # a wild row is as wild to all
+    return -math.log(deviation) - (_DOF + 1) / 2 * math.log1p(score * score / (_DOF - 1))
 
 
 @lean_kernel
-def track(multiples: np.ndarray, errors: np.ndarray, deviations: np.ndarray, half_widths: np.ndarray) -> None:
-    """Write each row's 90% half-width, then learn from its error."""
-    for i in range(len(errors)):
-        largest = -math.inf
-        multiples[-1] += 1.0
-        gain = _GAIN * max(1.0 / math.sqrt(multiples[-1] + _FIRST_ROWS), _SLOWEST)
-        for k in range(len(LEVELS)):
-            largest = max(largest, multiples[k])
-            if k == _NINETY:
-                half_widths[i] = math.exp(largest) * deviations[i]
-            missed = abs(errors[i]) > math.exp(multiples[k]) * deviations[i]
-            step = gain / math.sqrt(LEVELS[k] * (1.0 - LEVELS[k]))
-            multiples[k] = max(multiples[k] + step * (missed - (1.0 - LEVELS[k])), _NARROWEST)
+def _track(
+    shape: np.ndarray, fits: np.ndarray, pooled: np.ndarray, records: np.ndarray, rows: _Rows, out: np.ndarray
+) -> None:
+    """Write each row's spread, its two sides and its score, then learn from its error."""
+    for i in range(len(rows.tasks)):
+        task, error = rows.tasks[i], rows.errors[i]
+        deviation = _best_deviation(fits, rows.deviations[i])
+        common = spread = deviation * _size(pooled)
+        lower_side = upper_side = 1.0
+        if task != NONE:
+            spread *= _size(records[task])
+            lower_side, upper_side = _side(records[task], BELOW), _side(records[task], ABOVE)
+        score = min(max(error / spread, -1e100), 1e100)
+        out[0, i], out[1, i], out[2, i], out[3, i] = spread, lower_side, upper_side, score
+        if math.isnan(error):
+            out[3, i] = math.nan
+            continue
+        for k in range(len(fits)):
+            own = rows.deviations[i, k]
+            gain = _log_score(error, own) - _log_score(error, deviation) if own > 0 else 0.0
+            fits[k] += min(max(gain, -3.0), 3.0) - fits[k] / _FIT_WINDOW
+        record, median = records[task], shape[_MEDIAN]
+        _note_size(pooled, error / deviation)
+        _note_size(record, error / common)
+        lower, upper = median + lower_side * (shape[_LOWER] - median), median + upper_side * (shape[_UPPER] - median)
+        can_miss_below = lower * spread > rows.least_errors[i]
+        record[SIDE_ROWS] += 1.0 - record[SIDE_ROWS] / _SIDE_WINDOW
+        record[BELOW] += can_miss_below * ((score < lower) - _MISS) - record[BELOW] / _SIDE_WINDOW
+        record[ABOVE] += (score > upper) - _MISS - record[ABOVE] / _SIDE_WINDOW

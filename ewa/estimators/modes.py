@@ -1,9 +1,10 @@
-"""Indices at their posterior mode, for the structures where sampling them would not pay."""
+"""Indices at their posterior mode."""
 
 import numpy as np
+from scipy.linalg import lapack
 
-from ewa.estimators.filter import RESPONSE, WEIGHT, common_system
-from ewa.estimators.structure import Past, Structure, invert
+from ewa.estimators.passes import common_system, deviations
+from ewa.estimators.structure import Past, Structure, factor, invert
 
 _SAMPLE = 50_000  # rows from which starting directions are taken
 _STEP_LENGTHS = (1.0, 0.3, 0.0)  # tried in turn; each costs a pass over the rows
@@ -16,7 +17,7 @@ def _prior_precision(dim: int) -> float:
     return 0.5 * dim
 
 
-def _index_penalty(structure: Structure) -> float:
+def index_penalty(structure: Structure) -> float:
     """-2 log prior of the indices."""
     thetas = structure.design.thetas
     return _prior_precision(thetas.shape[1]) * float((thetas**2).sum())
@@ -30,19 +31,23 @@ def improve(structure: Structure, past: Past, coefficients: np.ndarray, free: np
     structure.lay_out(past)
     thetas = structure.design.thetas
     gram, log_det = common_system(structure.design, structure.filter, past.history.lists, coefficients)
-    before = structure.integrate(gram, log_det)[2] + _index_penalty(structure)
-    step = _newton_step(structure, gram, past.scaling.covariance, free)
+    before = structure.integrate(gram, log_det)[2] + index_penalty(structure)
+    precision, pull = newton_system(structure, gram, past.scaling.covariance, free)
+    step = np.zeros(thetas.shape)
+    step[:, free] = lapack.dpotrs(factor(precision), pull, lower=True)[0][len(structure.mean) :].reshape(len(step), -1)
     for length in _STEP_LENGTHS:
         structure.point_at(thetas + length * step, past.scaling)
         deviance = structure.solve(past)
-        if structure.index_deviance + _index_penalty(structure) < before:
+        if structure.index_deviance + index_penalty(structure) < before:
             break
-    return deviance + _index_penalty(structure)
+    return deviance + index_penalty(structure)
 
 
-def _newton_step(structure: Structure, gram: np.ndarray, covariance: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """A ridge regression on the features and the tangents, of which the tangents' part is the step."""
-    thetas, ridge = structure.design.thetas, structure.ridge()
+def newton_system(
+    structure: Structure, gram: np.ndarray, covariance: np.ndarray, free: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The normal equations of a ridge regression on the features and the tangents, whose tangents' part is the step."""
+    thetas, ridge = structure.design.thetas, structure.ridge
     indices, dim = thetas.shape
     size = len(ridge)
     index_ridge = _prior_precision(dim) * structure.noise
@@ -53,20 +58,51 @@ def _newton_step(structure: Structure, gram: np.ndarray, covariance: np.ndarray,
     for k, normal in enumerate((thetas @ covariance)[:, free]):
         block = slice(size + k * len(free), size + (k + 1) * len(free))
         precision[block, block] += _HOLD * precision[block, block].trace() * np.outer(normal, normal)
-    step = np.zeros(thetas.shape)
-    step[:, free] = (invert(precision)[0] @ pull)[size:].reshape(indices, -1)
-    return step
+    return precision, pull
 
 
-def curved_directions(past: Past, sites: np.ndarray, fitted: np.ndarray, count: int) -> np.ndarray:
+def precision_root(structure: Structure, past: Past) -> np.ndarray:
+    """The lower factor of a solved single index's precision, over the columns that can enter it (Laplace's method)."""
+    lists, size = past.history.lists, len(structure.mean)
+    coefficients = deviations(structure.design, structure.filter, lists).coefficients
+    gram = common_system(structure.design, structure.filter, lists, coefficients)[0]
+    precision = newton_system(structure, gram, past.scaling.covariance, past.scaling.indexed)[0]
+    return factor(precision)[size:, size:] / np.sqrt(structure.noise)  # with the coefficients integrated out
+
+
+def feature_cost(past: Past) -> float:
+    """The deviance that a feature of a sparse index must earn, for its choice and for its weight (extended BIC)."""
+    return 2 * np.log(len(past.scaling.indexed)) + np.log(past.rows)
+
+
+def pruned(structure: Structure, past: Past) -> np.ndarray:
+    """A solved single index, less the features that do not earn their cost. They go one by one, the weakest first."""
+    indexed, root = past.scaling.indexed, precision_root(structure, past)
+    weights, covariance = structure.design.thetas[0, indexed], invert(root @ root.T)[0]
+    kept = np.ones(len(indexed), bool)
+    while kept.sum() > 1:
+        gains = np.where(kept, weights**2 / np.maximum(covariance.diagonal(), 1e-300), np.inf)
+        weakest = int(gains.argmin())
+        if gains[weakest] > feature_cost(past):
+            break
+        column = covariance[weakest] / covariance[weakest, weakest]
+        weights = weights - column * weights[weakest]
+        covariance -= np.outer(column, covariance[weakest])
+        kept[weakest] = False
+    theta = np.zeros(structure.design.thetas.shape)
+    theta[0, indexed[kept]] = weights[kept]
+    return theta
+
+
+def curved_directions(past: Past, pulls: np.ndarray, count: int) -> np.ndarray:
     """The directions in which a fit's residuals curve most: principal Hessian directions (Li 1992)."""
     scaling = past.scaling
     free = scaling.indexed
-    rows = slice(None, None, 1 + len(fitted) // _SAMPLE)
+    rows = slice(None, None, 1 + len(pulls) // _SAMPLE)
     variances, axes = np.linalg.eigh(scaling.covariance[np.ix_(free, free)])
     whitening = axes / np.sqrt(np.maximum(variances, 0) + _WHITENING_FLOOR)
     x = scaling.standardised(past.history.X[rows])[:, free] @ whitening
-    residuals = sites[rows, WEIGHT] * (sites[rows, RESPONSE] - fitted[rows])
+    residuals = pulls[rows]
     curvatures, directions = np.linalg.eigh((x.T * (residuals - residuals.mean())) @ x)
     chosen = np.argsort(-np.abs(curvatures), kind="stable")[np.arange(count) % len(free)]
     thetas = np.zeros((count, len(scaling.x.columns)))

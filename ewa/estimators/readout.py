@@ -8,13 +8,16 @@ import numpy as np
 import pandas as pd
 
 from ewa.blas import one_blas_thread
+from ewa.estimators.clouds import as_refreshed, index_cloud, is_sampled
+from ewa.estimators.forms import FORMS
 from ewa.estimators.history import History
 from ewa.estimators.index_loss import IndexLoss
-from ewa.estimators.likelihoods import LIKELIHOODS
+from ewa.estimators.likelihoods import LIKELIHOODS, Units
 from ewa.estimators.model import Model
-from ewa.estimators.sampled import index_prior
 from ewa.estimators.scaling import Clipping
-from ewa.estimators.structure import FORMS, Structure
+from ewa.estimators.search import Resources, index_prior
+from ewa.estimators.state import TALLY_COLUMNS
+from ewa.estimators.structure import Structure
 from samplers import GibbsPosterior
 from samplers.toolkit import Growing
 
@@ -38,7 +41,8 @@ class Description:
     `features` has each feature's `mean` over the remembered rows, and its `weight` in the index with its `std` and the
     `lower` and `upper` ends of a 90% interval. `structures` has each one's `weight` and `meaning`, the heaviest first.
     `task_rows` counts each task's remembered rows. `particles` are those of the index, with their `particle_weights`,
-    or None where no index is sampled.
+    or None where no index is sampled. `set_aside` has the `task` and `y` of each remembered row whose y is taken for
+    wild, by its number among all rows learned. `index_structure` names the structure that the index belongs to.
     """
 
     features: pd.DataFrame
@@ -46,6 +50,8 @@ class Description:
     task_rows: dict[Hashable, int]
     particles: pd.DataFrame | None
     particle_weights: np.ndarray | None
+    set_aside: pd.DataFrame
+    index_structure: str
 
 
 class Link(NamedTuple):
@@ -62,39 +68,34 @@ class Link(NamedTuple):
 def shown_structure(model: Model) -> str:
     """Of the structures whose index is sampled, the one with more weight."""
     weights = model.weights()
-    return "sparse" if "sparse" in model.sampled and weights["sparse"] > weights["single"] else "single"
+    return "sparse" if is_sampled(model, "sparse") and weights["sparse"] > weights["single"] else "single"
 
 
-def read_index(model: Model) -> Index:
-    scaling = model.scaling
+def read_index(model: Model, resources: Resources) -> Index:
     index = Index(*np.zeros((4, model.history.X.shape[1])))
-    sampled = model.sampled.get(shown_structure(model))
-    if sampled is None:  # at most one feature has varied
+    cloud = index_cloud(model, shown_structure(model), resources)
+    if cloud is None:  # at most one feature has varied
         for column in (index.weight, index.lower, index.upper):
-            column[scaling.indexed_features] = 1.0
+            column[model.scaling.indexed_features] = 1.0
         return index
-    cloud = sampled.population.cloud
-    values = cloud.values * (scaling.x.scale[scaling.indexed] / sampled.scale)
-    values /= np.abs(values).sum(axis=1, keepdims=True)
-    mean = cloud.weights @ values
+    mean = cloud.weights @ cloud.values
     sign = np.sign(mean[np.abs(mean).argmax()])
-    values *= sign
-    mean *= sign
+    values, mean = sign * cloud.values, sign * mean
     weights = mean / np.abs(mean).sum()
     lower, upper = np.quantile(values, _ENDS, axis=0, weights=cloud.weights, method="inverted_cdf")
-    index.weight[sampled.features] = weights
-    index.std[sampled.features] = np.sqrt(cloud.weights @ (values - mean) ** 2)
-    index.lower[sampled.features] = np.minimum(lower, weights)
-    index.upper[sampled.features] = np.maximum(upper, weights)
+    index.weight[cloud.features] = weights
+    index.std[cloud.features] = np.sqrt(cloud.weights @ (values - mean) ** 2)
+    index.lower[cloud.features] = np.minimum(lower, weights)
+    index.upper[cloud.features] = np.maximum(upper, weights)
     return index
 
 
-def read_inclusion(model: Model) -> np.ndarray:
+def read_inclusion(model: Model, resources: Resources) -> np.ndarray:
     """Each feature's probability of being in the sparse index; NaN where there is no such structure."""
     inclusion = np.zeros(model.history.X.shape[1])
-    if "sparse" in model.sampled:
-        sampled = model.sampled["sparse"]
-        inclusion[sampled.features] = sampled.population.cloud.inclusion()
+    cloud = index_cloud(model, "sparse", resources)
+    if cloud is not None:
+        inclusion[cloud.features] = np.minimum(cloud.weights @ (cloud.values != 0), 1.0)
     elif "sparse" in model.structures:
         inclusion[:] = model.structures["sparse"].directions[0] != 0
     else:
@@ -102,19 +103,24 @@ def read_inclusion(model: Model) -> np.ndarray:
     return inclusion
 
 
-def describe(model: Model, names: list[str]) -> Description:
-    features = pd.DataFrame({"mean": model.history.X.mean(axis=0), **read_index(model)._asdict()}, index=names)
+def describe(model: Model, names: list[str], resources: Resources) -> Description:
+    history = model.history
+    features = pd.DataFrame({"mean": history.X.mean(axis=0), **read_index(model, resources)._asdict()}, index=names)
     weights = model.weights()
     meanings = [FORMS[name].description for name in weights]
     structures = pd.DataFrame({"weight": weights.values(), "meaning": meanings}, index=list(weights))
     structures = structures.sort_values("weight", ascending=False, kind="stable")
-    task_rows = dict(zip(model.history.codes, model.history.counts.tolist(), strict=True))
-    sampled = model.sampled.get(shown_structure(model))
-    if sampled is None:
-        return Description(features, structures, task_rows, None, None)
-    cloud = sampled.population.cloud
-    particles = pd.DataFrame(cloud.values, columns=[names[j] for j in sampled.features])
-    return Description(features, structures, task_rows, particles, cloud.weights)
+    task_rows = dict(zip(history.codes, history.counts.tolist(), strict=True))
+    wild, labels = model.set_aside(), list(history.codes)
+    set_aside = pd.DataFrame(
+        {"task": pd.Series([labels[code] for code in history.tasks[wild]], dtype=object), "y": history.y[wild]}
+    ).set_axis(pd.Index(wild + model.rows_at.now - len(history), name="row"))
+    shown = shown_structure(model)
+    cloud = index_cloud(model, shown, resources)
+    if cloud is None:
+        return Description(features, structures, task_rows, None, None, set_aside, shown)
+    particles = pd.DataFrame(cloud.values, columns=[names[j] for j in cloud.features], copy=True)
+    return Description(features, structures, task_rows, particles, cloud.weights.copy(), set_aside, shown)
 
 
 def index_posterior(model: Model, names: list[str]) -> GibbsPosterior:
@@ -123,16 +129,16 @@ def index_posterior(model: Model, names: list[str]) -> GibbsPosterior:
         raise ValueError("no feature has varied yet, so there is no index")
     name = shown_structure(model)
     with one_blas_thread():
-        loss = IndexLoss.of(model.structures[name], model.past())
+        loss = IndexLoss.of(*as_refreshed(model, name), model.scaling.indexed)
     return GibbsPosterior(index_prior(name, len(features)), loss, names=[names[j] for j in features])
 
 
-def read_links(model: Model, labels: Iterable[Hashable], points: int) -> Iterator[Link]:
+def read_links(model: Model, labels: Iterable[Hashable], points: int, resources: Resources) -> Iterator[Link]:
     """The links of remembered tasks under the single-index structure, as the mean of y."""
     scaling, history = model.scaling, model.history
     structure = model.structures[shown_structure(model)]
     theta = structure.design.thetas[0]
-    sign = -1.0 if theta @ read_index(model).weight[scaling.x.columns] < 0 else 1.0
+    sign = -1.0 if theta @ read_index(model, resources).weight[scaling.x.columns] < 0 else 1.0
     rows_by_task = np.split(np.argsort(history.tasks, kind="stable"), np.cumsum(history.counts)[:-1])
     for label in labels:
         if label not in history.codes:
@@ -142,7 +148,7 @@ def read_links(model: Model, labels: Iterable[Hashable], points: int) -> Iterato
         grid = np.linspace(min(indices.min(), -1.0), max(indices.max(), 1.0), points)
         signal, deviation = _signal_along(structure, indices, structure.sites.values[rows], grid)
         curves = [model.likelihood.mean(signal + side * _BAND * deviation) for side in (0, -1, 1)]
-        mean, lower, upper = (scaling.y_centre + scaling.y_scale * curve for curve in curves)
+        mean, lower, upper = (model.units.centre + model.units.scale * curve for curve in curves)
         yield Link(sign * grid, mean, lower, upper, sign * indices, history.y[rows])
 
 
@@ -156,10 +162,11 @@ def _signal_along(
     alone = replace(
         structure,
         likelihood=LIKELIHOODS["gaussian"],  # whose forecast is the signal itself
+        units=Units(),
         design=structure.design._replace(clipping=unchanged, thetas=one[None]),
         sites=Growing(sites),
-        misfits=Growing(np.zeros((1, 2))),
+        tallies=Growing(np.zeros((1, TALLY_COLUMNS))),
     )
     alone.rebuild_states(history)
-    mean, variance = alone.predict(history, grid[:, None], np.zeros(len(grid), np.int64)).T
-    return mean, np.sqrt(np.maximum(variance - structure.noise, 0))
+    mean, deviation = alone.predict(history, grid[:, None], np.zeros(len(grid), np.int64), np.inf * one).T
+    return mean, np.sqrt(np.maximum(deviation**2 - structure.noise, 0))

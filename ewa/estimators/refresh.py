@@ -1,148 +1,199 @@
 """A refresh: fit every structure's indices and variances to the rows so far."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ewa.estimators import schedule
-from ewa.estimators.filter import Deviations
-from ewa.estimators.index_loss import IndexLoss
-from ewa.estimators.modes import curved_directions, improve
-from ewa.estimators.sampled import Resources, SampledIndex, follow, index_prior
-from ewa.estimators.structure import FORMS, Past, Structure, no_states
+from ewa.estimators.adaptation import Fit, adapt, restate
+from ewa.estimators.design import Drift
+from ewa.estimators.forms import FORMS, SEARCHED, parent_of
+from ewa.estimators.likelihoods import LIKELIHOODS, Units
+from ewa.estimators.modes import curved_directions, feature_cost, improve, index_penalty, pruned
+from ewa.estimators.search import Resources, search
+from ewa.estimators.state import TRUST
+from ewa.estimators.structure import Past, Structure, no_states
+from ewa.estimators.wild import tamed
 from samplers.toolkit import Growing
 
+_SAME_INDEX = 0.95  # a correlation between two indices from which Gauss-Newton steps lead to one mode
 
-class _Fit(NamedTuple):
+
+class _Candidate(NamedTuple):
     structure: Structure
     deviance: float
-    deviations: Deviations
 
 
 @dataclass
 class Refresh:
-    """`structures` and `sampled` are changed in place. A structure joins them once the rows can support it."""
+    """`structures` and `found` are changed in place. A structure joins once the rows can support it."""
 
     past: Past
     structures: dict[str, Structure]
-    sampled: dict[str, SampledIndex]
+    found: set[str]  # the structures whose last restart only found their indices again
+    weights: dict[str, float]  # that the structures have now
     resources: Resources
     rng: np.random.Generator
-    resample: bool  # whether to move the particles
     restart: bool  # whether to try new starting points against the present indices
+    _units: dict[str, Units | None] = field(default_factory=dict)
+    _fits: dict[str, Fit] = field(default_factory=dict)
 
     def run(self, names: list[str]) -> None:
+        scaling = self.past.scaling
         for structure in self.structures.values():
             structure.states = no_states()
-            if structure.likelihood.exact:  # they change with the scaling and the weights; others follow the fit
-                structure.sites = Growing(structure.likelihood.sites(self.past.y, self.past.weights, None))
-        fits: dict[str, Deviations] = {}
         for name in names:
-            form = FORMS[name]
-            if not self._is_supported(name):
+            units, indices = self._units_of(name), self._supported_indices(name)
+            if units is None or indices is None:
                 self.structures.pop(name, None)
-                self.sampled.pop(name, None)
-            elif form.indices and form.slopes:
-                fits[name] = self._at_mode(name, fits)
+                self.found.discard(name)
+            elif name not in self.structures or len(self.structures[name].directions) != indices:
+                self.structures[name] = self._first_fit(name, units, indices)
             else:
-                if name not in self.structures:
-                    self.structures[name] = self._new(name)
-                fits[name] = self._by_sampling(name) if form.indices else self._settle(self.structures[name], 0.0)
+                structure = self.structures[name]
+                restate(structure, self.past, units)
+                if name == "single":  # whose particles start from its mode, and have no dependent columns
+                    structure.point_at(scaling.on_indexed(structure.thetas(scaling)), scaling)
+                if self.restart or name == "single" or self.weights[name] >= schedule.LEAST_ACTIVE_WEIGHT:
+                    self.structures[name] = self._refit(structure)
+                else:
+                    structure.solve(self.past)
 
-    def _is_supported(self, name: str) -> bool:
-        rows, dim = self.past.weights.sum(), len(self.past.scaling.indexed)
-        if name in ("single", "linear"):
-            return True
-        if name == "sparse":
-            return schedule.supports_sparse_index(rows, dim)
-        return schedule.supports_indices_at_mode(rows, dim, FORMS[name].indices)
+    def _units_of(self, name: str) -> Units | None:
+        """None if the structure's likelihood does not suit these rows."""
+        likelihood = LIKELIHOODS[FORMS[name].likelihood or self.structures["single"].likelihood.name]
+        history = self.past.history
+        if likelihood.name not in self._units:
+            suits = likelihood.suits(history.y, history.tasks)
+            units = likelihood.units(history.y, self.past.weights / self.past.rows) if suits else None
+            self._units[likelihood.name] = units
+        return self._units[likelihood.name]
 
-    def _new(self, name: str) -> Structure:
-        single = self.structures["single"]
-        structure = Structure.start(name, single.likelihood, single.directions.shape[1])
-        structure.sites = Growing(single.sites.values.copy())
-        structure.noise = single.noise
-        return structure
+    def _supported_indices(self, name: str) -> int | None:
+        """None if the rows do not support the structure at all."""
+        rows, dim, form = self.past.rows, len(self.past.scaling.indexed), FORMS[name]
+        if name in SEARCHED:
+            return 1 if name == "single" or schedule.supports_sparse_index(rows, dim) else None
+        if (form.likelihood or not form.slopes) and rows < schedule.ROWS_FOR_A_SCALE:
+            return None
+        return max((count for count in form.indices if schedule.supports_modes(rows, dim, count)), default=None)
 
-    def _settle(self, structure: Structure, free: float) -> Deviations:
-        """Fit the variances with the indices held fixed."""
-        for _ in range(schedule.VARIANCE_ROUNDS):
-            structure.solve(self.past)
-            found = structure.adapt(self.past, free)
-        structure.solve(self.past)
-        return found
+    def _first_fit(self, name: str, units: Units, indices: int) -> Structure:
+        parent = self.structures[parent_of(name, indices)]
+        structure = Structure.start(name, parent.likelihood, parent.directions.shape[1], indices)
+        sites = parent.sites.values.copy()
+        if structure.likelihood.name == parent.likelihood.name:
+            structure.noise = parent.noise
+            structure.drift = parent.drift if FORMS[name].drifts else Drift()
+        else:
+            responses = structure.likelihood.standardised(self.past.history.y, units)
+            sites[:, TRUST] = np.minimum(sites[:, TRUST], 1.0) if structure.likelihood.by_size else tamed(responses)[1]
+        structure.sites = Growing(sites)
+        restate(structure, self.past, units)
+        if name == "sparse" or not len(structure.directions):
+            return self._refit(structure)
+        structure.point_at(self._grown_from(parent, len(structure.directions)), self.past.scaling)
+        return self._climb(structure, schedule.RESTART_ROUNDS).structure
 
-    def _by_sampling(self, name: str) -> Deviations:
-        """The index is the particles' mean."""
-        past, structure = self.past, self.structures[name]
-        features = past.scaling.indexed_features
-        settled = schedule.support_has_settled(past.weights.sum(), len(features))
-        if name == "sparse" and settled and structure.directions.any():
-            return self._on_fixed_support(structure)
-        if len(features) < 2:
-            self._point_at(structure, np.ones(len(features)))
-            self.sampled.pop(name, None)
-            return self._settle(structure, 0.0)
-        sampled = self.sampled.get(name)
-        if sampled is not None and not np.array_equal(sampled.features, features):
-            sampled = None
-        if self.resample or sampled is None:
-            restart = self.restart and len(past.y) <= schedule.MAX_RESTARTED_ROWS
-            prior, loss = index_prior(name, len(features)), IndexLoss.of(structure, past)
-            population = follow(sampled, prior, loss, restart, self.rng, self.resources)
-            sampled = SampledIndex(features, past.scaling.x.scale[past.scaling.indexed], population)
-            self.sampled[name] = sampled
-            self._point_at(structure, population.cloud.mean())
-        return self._settle(structure, sampled.population.cloud.inclusion().sum() - 1)
+    def _refit(self, structure: Structure) -> Structure:
+        indexed, name = self.past.scaling.indexed, structure.name
+        if not len(structure.directions):
+            return self._settle(structure).structure
+        if len(indexed) < 2:
+            theta = np.zeros((1, len(self.past.scaling.x.columns)))
+            theta[0, indexed] = 1.0
+            structure.point_at(theta, self.past.scaling)
+            return self._settle(structure).structure
+        lost = not structure.thetas(self.past.scaling).any(axis=1).all()
+        restart = lost or (self.restart and name not in self.found)
+        if FORMS[name].slopes or (schedule.supports_modes(self.past.rows, len(self._free(structure)), 1) and not lost):
+            present = self._climb(structure, schedule.FOLLOWING_ROUNDS)
+            return self._challenged(present) if restart else present.structure
+        # With so few rows a mode would overfit, and the index is the particles' mean.
+        if restart:
+            structure.point_at(search(structure, self.past, self.rng, self.resources), self.past.scaling)
+        return self._settle(structure).structure
 
-    def _point_at(self, structure: Structure, theta: np.ndarray) -> None:
-        """`theta` runs over the columns that can enter an index."""
+    def _challenged(self, present: _Candidate) -> Structure:
+        """The better of the present indices and those from a fresh start."""
+        structure, scaling = present.structure, self.past.scaling
+        thetas = self._fresh_start(structure)
+        if thetas is None:
+            return structure
+        same_support = structure.name != "sparse" or np.array_equal(thetas != 0, structure.design.thetas != 0)
+        if same_support and self._agree(thetas, structure.design.thetas):
+            if structure.name == "single":
+                self.found.add(structure.name)
+            return structure
+        blank = Structure.start(structure.name, structure.likelihood, *structure.directions.shape[::-1])
+        rival = replace(
+            structure, common_variances=blank.common_variances, task_variances=blank.task_variances, states=no_states()
+        )
+        rival.point_at(thetas, scaling)
+        challenger = self._climb(rival, schedule.RESTART_ROUNDS)
+        if not np.array_equal(rival.sites.values, structure.sites.values):  # deviances only compare on the same sites
+            trial = replace(rival, sites=structure.sites, states=no_states())
+            challenger = _Candidate(rival, trial.solve(self.past) + index_penalty(trial))
+        if structure.name == "sparse":
+            return rival if self._sparse_deviance(challenger) < self._sparse_deviance(present) else structure
+        return rival if challenger.deviance < present.deviance else structure
+
+    def _sparse_deviance(self, candidate: _Candidate) -> float:
+        """With what its support costs."""
+        size = np.count_nonzero(candidate.structure.directions)
+        return candidate.deviance - index_penalty(candidate.structure) + size * feature_cost(self.past)
+
+    def _fresh_start(self, structure: Structure) -> np.ndarray | None:
+        name, past, indices = structure.name, self.past, len(structure.directions)
+        if name not in SEARCHED:
+            return self._grown_from(self.structures[parent_of(name, indices)], indices)
+        if name == "sparse" and schedule.support_has_settled(past.rows, len(past.scaling.indexed)):
+            return pruned(self.structures["single"], past)
+        if len(past.history) > schedule.MAX_SEARCHED_ROWS:
+            return None
+        return search(structure, past, self.rng, self.resources)
+
+    def _agree(self, first: np.ndarray, second: np.ndarray) -> bool:
+        """Whether each index of the first is nearly one of the second, which have unit variance."""
+        weighted = first @ self.past.scaling.covariance
+        lengths = np.sqrt((weighted * first).sum(axis=1))
+        return bool((np.abs(weighted @ second.T).max(axis=1) > _SAME_INDEX * lengths).all())
+
+    def _grown_from(self, parent: Structure, count: int) -> np.ndarray:
+        """The parent's indices, and the directions in which its residuals curve."""
+        known = parent.thetas(self.past.scaling)
+        if len(known) == count:
+            return known
+        fit = self._fits.get(parent.name) or adapt(replace(parent), self.past, 0.0)
+        return np.vstack([known, curved_directions(self.past, fit.pulls, count - len(known))])
+
+    def _free(self, structure: Structure) -> np.ndarray:
+        """The columns whose weights in the indices are fitted."""
         scaling = self.past.scaling
-        thetas = np.zeros((1, len(scaling.x.columns)))
-        thetas[0, scaling.indexed] = theta
-        structure.point_at(thetas, scaling)
+        if structure.name == "sparse":
+            return np.flatnonzero(structure.directions[0, scaling.x.columns])
+        return scaling.indexed
 
-    def _on_fixed_support(self, structure: Structure) -> Deviations:
-        """With many rows for each feature, the sparse index keeps its likeliest support and goes to its mode there."""
-        sampled = self.sampled.pop("sparse", None)
-        if sampled is not None:
-            inclusion = sampled.population.cloud.inclusion()
-            structure.directions = structure.directions.copy()
-            structure.directions[:, sampled.features[inclusion < min(0.5, inclusion.max())]] = 0.0
-        free = np.flatnonzero(structure.directions[0, self.past.scaling.x.columns])
-        return self._climb(structure, free, rounds=1).deviations if len(free) > 1 else self._settle(structure, 0.0)
+    def _settle(self, structure: Structure) -> _Candidate:
+        """Fit the variances with the indices held fixed."""
+        free = len(structure.directions) * max(len(self._free(structure)) - 1, 0)
+        deviance = structure.solve(self.past)
+        for _ in range(schedule.RESTART_ROUNDS):
+            self._fits[structure.name] = adapt(structure, self.past, free)
+            before, deviance = deviance, structure.solve(self.past)
+            if schedule.has_converged(before - deviance, self.past.rows):
+                break
+        return _Candidate(structure, deviance + index_penalty(structure))
 
-    def _at_mode(self, name: str, fits: dict[str, Deviations]) -> Deviations:
-        free = self.past.scaling.indexed
-        found = []
-        if name in self.structures:
-            found.append(self._climb(self.structures[name], free, schedule.FOLLOWING_ROUNDS))
-        if self.restart or not found:
-            simpler = "slopes" if FORMS[name].indices > 1 and "slopes" in fits else "single"
-            for parent in (simpler, "linear"):
-                found.append(self._climb(self._grown_from(parent, name, fits), free, schedule.RESTART_ROUNDS))
-        first = found[0].structure
-        if len(found) > 1 and not first.likelihood.exact:  # deviances only compare on the same sites
-            for k, fit in enumerate(found):
-                trial = replace(fit.structure, sites=first.sites, states=no_states())
-                found[k] = fit._replace(deviance=trial.solve(self.past))
-        best = min(found, key=lambda fit: fit.deviance)
-        self.structures[name] = best.structure
-        return best.deviations
-
-    def _grown_from(self, parent: str, name: str, fits: dict[str, Deviations]) -> Structure:
-        """A new structure with the parent's indices, and the directions in which the parent's residuals curve."""
-        known = self.structures[parent].thetas(self.past.scaling)
-        sites = self.structures[parent].sites.values
-        extra = curved_directions(self.past, sites, fits[parent].fitted, FORMS[name].indices - len(known))
-        structure = self._new(name)
-        structure.point_at(np.vstack([known, extra]), self.past.scaling)
-        return structure
-
-    def _climb(self, structure: Structure, free: np.ndarray, rounds: int) -> _Fit:
-        structure.solve(self.past)
+    def _climb(self, structure: Structure, rounds: int) -> _Candidate:
+        free = self._free(structure)
+        if len(free) < 2:
+            return self._settle(structure)
+        deviance = structure.solve(self.past) + index_penalty(structure)
         for _ in range(rounds):
-            found = structure.adapt(self.past, len(structure.directions) * (len(free) - 1))
-            deviance = improve(structure, self.past, found.coefficients, free)
-        return _Fit(structure, deviance, found)
+            fit = self._fits[structure.name] = adapt(structure, self.past, len(structure.directions) * (len(free) - 1))
+            before, deviance = deviance, improve(structure, self.past, fit.coefficients, free)
+            if schedule.has_converged(before - deviance, self.past.rows):
+                break
+        return _Candidate(structure, deviance)

@@ -12,7 +12,7 @@ from ewa.estimators.inputs import checked_numbers
 from ewa.estimators.likelihoods import LIKELIHOODS
 from ewa.estimators.single_index import SingleIndexModel
 from ewa.results import TaskResult
-from samplers.toolkit import as_floats, as_positive
+from samplers.toolkit import as_array, as_floats, as_positive
 
 
 class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
@@ -20,6 +20,9 @@ class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
 
     `structure="single"` pins the plain single-index model; "auto" lets EWA weigh it against richer ones. `half_life`,
     in rows, turns forgetting on. `n_jobs` threads, or a `dask.distributed` client, move the `particles`.
+
+    X may be a DataFrame with categories, dates and missing values. `task_column` names the column that holds each
+    row's task, so that scikit-learn's tools carry the tasks along. Otherwise they are given as `tasks=`.
 
     >>> import ewa
     >>> theta, tasks = ewa.simulate(tasks=10, rows=60, features=3, rng=0)
@@ -51,12 +54,17 @@ class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
         return self._forecast_one(x, task)
 
     def predict_interval(self, X: ArrayLike, *, tasks: ArrayLike | None = None, level: float = 0.9) -> np.ndarray:
-        """(n, 2) ends of intervals whose width is tuned online to hold this share of new y."""
+        """(n, 2) ends of intervals that hold this share of new y, and leave as many above as below."""
         if as_positive("level", level) >= 1:
             raise ValueError(f"level must lie between 0 and 1, not {level}")
-        intervals = self._likelihood.intervals(*self._forecast(X, tasks, level))
-        assert intervals is not None
-        return intervals
+        return self._forecast(X, tasks, np.array([1 - level, 1 + level]) / 2).quantiles
+
+    def predict_quantiles(self, X: ArrayLike, quantiles: ArrayLike, *, tasks: ArrayLike | None = None) -> np.ndarray:
+        """(n, len(quantiles)): the values that a new y stays under with these probabilities."""
+        levels = as_array("quantiles", np.atleast_1d(quantiles), (None,))
+        if (outside := levels[(levels <= 0) | (levels >= 1)]).size:
+            raise ValueError(f"quantiles must lie between 0 and 1, not {outside[0]:g}")
+        return self._forecast(X, tasks, levels).quantiles
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None, *, tasks: ArrayLike | None = None) -> float:
         """R^2."""

@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ewa.estimators.wild import tamed
+
 _SAMPLE = 20_000  # rows from which quantiles are taken
 _TAIL = 0.01  # the share of the values, at either end, that lies outside a column's *bulk*
 _ROWS_FOR_TAILS = 20  # with fewer, no value can be called wild
-_BULKS_BEYOND = 4  # a value is clipped this many bulks outside the bulk, and one range outside the range at most
+_BULKS_BEYOND = 4  # a column's range ends this many bulks outside the bulk at most
+_COLUMNS_ALWAYS_USED = 64  # and beyond these one for each row, since fewer rows could not tell more apart
 # The least scale, as a share of the bulk. A rare category would otherwise lie many standard deviations out, and be
 # given a huge effect.
 _LEAST_SCALE_OF_TWO_VALUES, _LEAST_SCALE = 0.25, 1e-3
@@ -15,7 +18,7 @@ _COLLINEAR = 1e-4  # the share of a column's variance that earlier columns must 
 
 
 class Clipping(NamedTuple):
-    """Arrays run over `columns`, the features that have varied so far. The others are inert."""
+    """Arrays run over `columns`, the features in use: those that have varied so far. The others are inert."""
 
     columns: np.ndarray
     low: np.ndarray  # a value is first clipped to [low, high], so that one wild cell cannot swamp a column
@@ -29,8 +32,6 @@ class Scaling(NamedTuple):
     covariance: np.ndarray  # of the standardised columns
     indexed: np.ndarray  # positions of the columns that are no linear function of earlier ones
     relevance: np.ndarray  # positions in order of falling correlation with y
-    y_centre: float
-    y_scale: float  # 0 while y has not varied
 
     @property
     def indexed_features(self) -> np.ndarray:
@@ -43,13 +44,25 @@ class Scaling(NamedTuple):
         values /= self.x.scale
         return values
 
-    def standardised_y(self, y: np.ndarray) -> np.ndarray:
-        return (y - self.y_centre) / self.y_scale if self.y_scale else np.zeros(len(y))
+    def on_indexed(self, thetas: np.ndarray) -> np.ndarray:
+        """The same indices, with each weight on a dependent column moved to the columns that determine it."""
+        dependent = np.setdiff1d(np.flatnonzero(thetas.any(axis=0)), self.indexed)
+        if not len(dependent):
+            return thetas
+        rows = self.covariance[self.indexed]
+        moved = thetas.copy()
+        moved[:, self.indexed] += thetas[:, dependent] @ np.linalg.solve(rows[:, self.indexed], rows[:, dependent]).T
+        moved[:, dependent] = 0.0
+        return moved
 
 
-def fit_scaling(X: np.ndarray, y: np.ndarray, weights: np.ndarray, y_centre: float, y_scale: float) -> Scaling:
+def fit_scaling(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Scaling:
     """The scaling of at least one row. The weights sum to 1."""
     clipping, values = _fit_columns(X, weights)
+    y = tamed(y)[0]
+    if len(clipping.columns) > max(_COLUMNS_ALWAYS_USED, len(y)):
+        kept = most_related(values, y, weights, max(_COLUMNS_ALWAYS_USED, len(y)))
+        clipping, values = Clipping(*(part[kept] for part in clipping)), values[:, kept]
     roots = np.sqrt(weights)
     values *= roots[:, None]
     covariance = values.T @ values
@@ -57,7 +70,16 @@ def fit_scaling(X: np.ndarray, y: np.ndarray, weights: np.ndarray, y_centre: flo
     # Among few rows, columns are collinear by chance.
     enough_rows = 1 / (weights @ weights) > 2 * len(covariance) + 10
     indexed = _independent(covariance) if enough_rows else np.arange(len(covariance))
-    return Scaling(clipping, covariance, indexed, relevance, y_centre, y_scale)
+    return Scaling(clipping, covariance, indexed, relevance)
+
+
+def most_related(x: np.ndarray, y: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """The standardised columns that, as they are or squared, go most with y. In their own order."""
+    pulls = weights * (y - np.average(y, weights=weights))
+    pulls /= max(np.abs(pulls).max(), 1e-300)
+    squares = x * x
+    strengths = (pulls @ x) ** 2 + (pulls @ squares) ** 2 / np.maximum(squares.var(axis=0), 2.0)  # 2 for a Gaussian
+    return np.sort(np.argsort(-strengths, kind="stable")[:count])
 
 
 def _fit_columns(X: np.ndarray, weights: np.ndarray) -> tuple[Clipping, np.ndarray]:
@@ -69,8 +91,8 @@ def _fit_columns(X: np.ndarray, weights: np.ndarray) -> tuple[Clipping, np.ndarr
     bottom, top = _bulk_ends(values) if len(columns) else (least, most)
     span = most - least
     bulk = np.where(varies(bottom, top), top - bottom, span)
-    low = np.maximum(least - span, bottom - _BULKS_BEYOND * bulk)
-    high = np.minimum(most + span, top + _BULKS_BEYOND * bulk)
+    low = np.maximum(least, bottom - _BULKS_BEYOND * bulk)
+    high = np.minimum(most, top + _BULKS_BEYOND * bulk)
     two_valued = ((values == least) | (values == most)).all(axis=0)
     np.clip(values, low, high, out=values)
     centre, scale = centre_columns(values, weights)
@@ -82,7 +104,9 @@ def _fit_columns(X: np.ndarray, weights: np.ndarray) -> tuple[Clipping, np.ndarr
 def _bulk_ends(values: np.ndarray) -> np.ndarray:
     rows = len(values)
     tail = max(_TAIL, 1.01 / rows) if rows >= _ROWS_FOR_TAILS else 0.0  # always a little more than one row
-    return np.quantile(values[:: 1 + rows // _SAMPLE], [tail, 1 - tail], axis=0)
+    ordered = np.sort(values[:: 1 + rows // _SAMPLE], axis=0)
+    rank = int(tail * len(ordered))
+    return ordered[[rank, -1 - rank]]
 
 
 def varies(least: np.ndarray, most: np.ndarray) -> np.ndarray:

@@ -4,31 +4,36 @@ import math
 from typing import NamedTuple
 
 # A refresh costs in proportion to the rows, so growing by a fixed share keeps the total in proportion too.
-_GROWTH = 8  # a refresh each time the rows grow by an eighth
-_SLOW_GROWTH = 3  # and by a third from _MANY_ROWS on, when an eighth more hardly moves the fit
-_MANY_ROWS = 50_000
+_GROWTH = 4  # a refresh each time the rows grow by a quarter
 _SHORTEST_FORGETFUL_GAP = 16  # rows; with forgetting a refresh comes every half of a half-life, but no more often
+_FIT_GROWTH = 3  # `fit` needs forecasts only to weigh the structures, and refreshes each time the rows triple
+_LAST_FIT_SHARE = 0.7  # up to this share of the rows, so that the rest is forecast by nearly the final model
+_FIRST_FIT_ROWS = 8
 
-_ALWAYS_RESAMPLED = 4096  # rows up to which the particles move at every refresh; beyond, they are most of its cost
-_RESAMPLING_GROWTH = 4  # they then wait until a quarter of the rows are new
-
-_FIRST_RESTART = 16  # rows. Fresh starting points are tried each time the rows double, since an early mode may be wrong
+_FIRST_RESTART = 8  # rows. Fresh starting points are tried each time the rows double, since an early mode may be wrong
 _SHORTEST_FORGETFUL_RESTART = 64  # with forgetting also every two half-lives, but no more often than this
-MAX_RESTARTED_ROWS = 20_000  # beyond these, a sampled index has settled on its mode
+LEAST_ACTIVE_WEIGHT = 0.05  # a structure with less is refitted only at a restart
 
 HALF_LIVES_KEPT = 8  # older rows weigh under 0.4%
 OLDEST_HALF_LIVES = 20  # a weight stops falling here, so that its inverse stays moderate
 
 BLOCK = 16_384  # rows in one call of a kernel, since Ctrl-C waits for it
 
-VARIANCE_ROUNDS = 2  # steps towards the likeliest variances in a refresh; the next refresh goes on from there
-FOLLOWING_ROUNDS = 2  # Gauss-Newton steps for indices that only follow their mode
+FOLLOWING_ROUNDS = 4  # Gauss-Newton steps, at most, for indices that only follow their mode
 RESTART_ROUNDS = 8  # and for those that start afresh, which must get far enough to be compared
-BETTER_MODE = 2.0  # nats of mean energy by which restarted particles must win, which is beyond their noise
+# In deviance. A round that gains less cuts the error by a fifth of a percent, or by chance.
+_GAIN_A_ROW, _LEAST_GAIN = 0.002, 2.0
 
-_ROW_MOVES = 60_000  # a stage's moves times the rows: with many rows the law is near a Gaussian, and few are needed
-_FEWEST_MOVES = 8
-_FEWEST_SPARSE_MOVES = 30  # each changes one coordinate only
+MAX_SAMPLED_FEATURES = 50  # beyond these, particles need too many moves
+MAX_SEARCHED_ROWS = 20_000  # beyond these, an index has settled on its mode
+SEARCH_COST = 2e-6  # seconds a point, which a search keeps to by leaving rows out
+_SEARCH_SHARE, _FEWEST_SEARCHERS = 4, 16  # a quarter of the particles find a mode; all are needed only to describe it
+_ROW_MOVES = 6_000  # a stage's moves times the rows: with many rows the law is near a Gaussian, and few are needed
+_FEWEST_MOVES = 6
+_FEWEST_SPARSE_MOVES = 20  # each changes one coordinate only
+
+ROWS_FOR_A_SCALE = 16  # fewer do not show whether effects multiply
+_ROWS_A_RANGE, _FURTHEST_REACH = 20, 10.0
 
 
 class RowCounts(NamedTuple):
@@ -36,15 +41,24 @@ class RowCounts(NamedTuple):
 
     now: int = 0
     refresh: int = 0
-    resampling: int = 0
     restart: int = 0
 
 
-def next_refresh(counts: RowCounts, half_life: float | None) -> int:
-    gap = counts.refresh // (_GROWTH if counts.refresh < _MANY_ROWS else _SLOW_GROWTH)
+def next_refresh(counts: RowCounts, half_life: float | None, total: int | None = None) -> int:
+    """`total` is the number of rows of a `fit`."""
+    gap = counts.refresh // _GROWTH
+    if total is not None:
+        gap = _next_fit_refresh(counts.refresh, total) - counts.refresh
     if half_life is not None:
         gap = min(gap, max(int(half_life / 2), _SHORTEST_FORGETFUL_GAP))
     return counts.refresh + max(gap, 1)
+
+
+def _next_fit_refresh(last: int, total: int) -> int:
+    due, rows = total, int(_LAST_FIT_SHARE * total)
+    while rows > last and rows >= min(_FIRST_FIT_ROWS, total // 2):
+        due, rows = rows, rows // _FIT_GROWTH
+    return due
 
 
 def restart_is_due(counts: RowCounts, half_life: float | None) -> bool:
@@ -54,15 +68,23 @@ def restart_is_due(counts: RowCounts, half_life: float | None) -> bool:
     return counts.now - counts.restart >= gap
 
 
-def resampling_is_due(counts: RowCounts, remembered: int, half_life: float | None) -> bool:
-    gap = min(counts.now / _RESAMPLING_GROWTH, half_life or math.inf)
-    return remembered <= _ALWAYS_RESAMPLED or counts.now - counts.resampling > gap
+def has_converged(gain: float, rows: float) -> bool:
+    return abs(gain) < _LEAST_GAIN + _GAIN_A_ROW * rows
+
+
+def search_particles(particles: int) -> int:
+    return max(particles // _SEARCH_SHARE, _FEWEST_SEARCHERS)
 
 
 def max_moves(rows: int, dim: int, sparse: bool) -> int:
     """For a stage of the particles. Twice the dimension is about what a random walk needs to move every coordinate."""
     affordable = max(2 * _ROW_MOVES // rows, _FEWEST_SPARSE_MOVES) if sparse else max(_ROW_MOVES // rows, _FEWEST_MOVES)
-    return min(affordable, 20 + 2 * dim)
+    return min(affordable, 10 + dim)
+
+
+def reach(rows: float) -> float:
+    """How many ranges beyond a column's range its slope is followed. A few rows show neither range nor slope."""
+    return min(rows / _ROWS_A_RANGE, _FURTHEST_REACH)
 
 
 def supports_sparse_index(rows: float, dim: int) -> bool:
@@ -71,10 +93,10 @@ def supports_sparse_index(rows: float, dim: int) -> bool:
 
 
 def support_has_settled(rows: float, dim: int) -> bool:
-    """With some 30 rows for each feature, the sparse index hardly ever changes its support."""
+    """With some 30 rows for each feature, an index's law is near a Gaussian, and a sparse one keeps its support."""
     return rows > min(400 + 30 * dim, 3000)
 
 
-def supports_indices_at_mode(rows: float, dim: int, indices: int) -> bool:
+def supports_modes(rows: float, dim: int, indices: int) -> bool:
     """A mode overfits unless there are about four rows for each of its parameters."""
     return dim >= indices and rows >= 4 * indices * (dim + 4)

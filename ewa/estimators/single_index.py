@@ -1,5 +1,6 @@
-"""What the regressor and the classifier tell about their single index."""
+"""What the regressor and the classifier tell about their forecasts and their single index."""
 
+from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +10,10 @@ from sklearn.base import TransformerMixin
 
 from ewa.estimators import readout
 from ewa.estimators.base import ContinualEstimator, whole
-from ewa.estimators.inputs import as_label
+from ewa.estimators.effects import shapley_effects
+from ewa.estimators.intervals import NO_LEVELS
+from ewa.estimators.labels import as_label
+from ewa.tables import Dataset, Schema
 from ewa.tables.messages import printable
 from samplers import GibbsPosterior
 from samplers.toolkit import as_count
@@ -25,9 +29,55 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
     __metadata_request__score: ClassVar = {"tasks": True}
 
     @whole
+    def explain(self, X: ArrayLike, *, tasks: ArrayLike | None = None) -> pd.DataFrame:
+        """What each column of X adds to each prediction, in y's units or as a probability of `classes_[1]`.
+
+        A row sums to its prediction. `base` is the forecast for the average row of the task; or, if X has the task
+        column, the mean of that over the learned rows' tasks, and the task column then has the difference.
+
+        >>> from ewa import SingleIndexRegressor
+        >>> X = pd.DataFrame({"price": np.arange(41.0) % 5, "sky": ["sun", "rain"] * 20 + ["sun"]})[1:]
+        >>> model = SingleIndexRegressor(random_state=0).fit(X, 50 - 3 * X.price + 8 * (X.sky == "sun"))
+        >>> model.explain(X[:1]).round().to_dict("records")
+        [{'base': 48.0, 'price': 3.0, 'sky': -4.0}]
+        """
+
+        def forecast(rows: np.ndarray, labels: list[Hashable]) -> np.ndarray:
+            return self._oriented(self._model.predict(rows, labels, NO_LEVELS).predictions, self.__dict__)
+
+        rows, average = self._rows_to_predict(X, tasks), self._present_means().values
+        given = list(X.columns) if isinstance(X, pd.DataFrame) and rows.schema is not None else []
+        spans = {name: slice(j, j + 1) for j, name in enumerate(self._names())}
+        if self._schema is not None and not (rows.schema is None or set(spans) <= set(given)):
+            spans = self._schema.spans
+        effects = shapley_effects(forecast, rows.X, rows.labels, average, list(spans.values()))
+        columns = dict(zip(spans, effects.T, strict=True))
+        base = forecast(np.tile(average, (len(rows.X), 1)), rows.labels)
+        task = self._schema and self._schema.task
+        if task and (task in given or isinstance(X, Dataset)):
+            history = self._model.history
+            by_task = forecast(np.tile(average, (len(history.codes), 1)), list(history.codes))
+            common = np.average(by_task, weights=history.counts)
+            columns[task] = base - common
+            base = np.repeat(common, len(base))
+        unused = {name: 0.0 for name in given if self._schema and name in self._schema.unused}
+        columns = {name: 0.0 for name in given if name in columns or name in unused} | columns
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame({"(base)" if "base" in columns else "base": base, **columns}, index=index)
+
+    @whole
+    def remembered(self) -> Dataset:
+        """The rows that the model holds, with missing features filled. `lines` counts among all rows learned."""
+        history, labels = self._fitted().history, np.fromiter(self.tasks_, object)
+        y = self._oriented(history.y.copy(), self.__dict__)
+        numbers = np.arange(self.n_samples_seen_ - len(y), self.n_samples_seen_)
+        schema = self.schema_ or Schema.of_numbers(self._names())
+        return Dataset(history.X.copy(), y, labels[history.tasks], numbers, [], schema)
+
+    @whole
     def transform(self, X: ArrayLike) -> np.ndarray:
         """The index of each row, (n, 1): its standardised features times `index_`."""
-        X, scaling = self._table(X), self._model.scaling
+        X, scaling = self._rows_to_predict(X, None, need_tasks=False).X, self._model.scaling
         return (scaling.standardised(X) * self.index_[scaling.x.columns]).sum(axis=1, keepdims=True)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -47,19 +97,19 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
     @whole
     def index_(self) -> np.ndarray:
         """The single index's posterior mean on standardised features: l1 norm 1, with its largest weight positive."""
-        return readout.read_index(self._fitted()).weight
+        return readout.read_index(self._fitted(), self._resources()).weight
 
     @property
     @whole
     def index_std_(self) -> np.ndarray:
         """The posterior standard deviations of `index_`."""
-        return readout.read_index(self._fitted()).std
+        return readout.read_index(self._fitted(), self._resources()).std
 
     @property
     @whole
     def inclusion_(self) -> np.ndarray:
         """Each feature's probability of being in the sparse structure's index."""
-        return readout.read_inclusion(self._fitted())
+        return readout.read_inclusion(self._fitted(), self._resources())
 
     @property
     @whole
@@ -69,13 +119,13 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
 
     @whole
     def index_posterior(self) -> GibbsPosterior:
-        """The single index's posterior given all remembered rows, over the features that can enter an index."""
+        """The law that `index_` is the mean of: given the rows up to the last refresh, over independent features."""
         return readout.index_posterior(self._fitted(), self._names())
 
     @whole
     def describe(self) -> readout.Description:
-        """The `features`, `structures`, `task_rows` and `particles`, as tables."""
-        return readout.describe(self._fitted(), self._names())
+        """The `features`, `structures`, `task_rows`, `particles` and the rows `set_aside`, as tables."""
+        return readout.describe(self._fitted(), self._names(), self._resources())
 
     @whole
     def links(self, tasks: Any, points: int = 60) -> list[readout.Link]:
@@ -84,8 +134,8 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
         A single label that is no tuple stands for one task.
         """
         several = tasks if pd.api.types.is_list_like(tasks) else [tasks]
-        labels = self._own_tasks([as_label(task) for task in several])
-        found = readout.read_links(self._fitted(), labels, as_count("points", points, 2))
+        labels = self._reader().own_tasks([as_label(task) for task in several])
+        found = readout.read_links(self._fitted(), labels, as_count("points", points, 2), self._resources())
         links = []
         for link in found:
             mean, *ends, y = (
@@ -99,7 +149,9 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
         described = self.describe()
         lines = [f"Structure with the most weight: {described.structures.index[0]}"]
         lines += [f"  {row.weight:4.0%}  {row.Index:<12}{row.meaning}" for row in described.structures.itertuples()]
-        lines.append("Single index on standardised features (posterior mean +- standard deviation):")
+        share = described.structures.weight[described.index_structure]
+        lines.append(f"The index of {described.index_structure}, which makes {share:.0%} of the forecast,")
+        lines.append("on standardised features (posterior mean +- standard deviation):")
         features = described.features.sort_values("weight", key=lambda weights: -weights.abs(), kind="stable")
         shown = features[:_SUMMARY_FEATURES].rename(index=printable)
         width = min(max(map(len, shown.index)), _SUMMARY_WIDTH)

@@ -4,44 +4,60 @@ from dataclasses import replace
 
 import numpy as np
 
-from ewa.aggregation.hedge import VARIANTS, new_hedges
-from ewa.estimators import intervals
-from ewa.estimators.design import DEGREE, Design
+from ewa.aggregation.hedge import RECENT_ROWS, VARIANTS, new_hedges
+from ewa.estimators.clouds import IndexCloud
+from ewa.estimators.design import DEGREE, Design, Drift
+from ewa.estimators.forms import FORMS
 from ewa.estimators.history import History
-from ewa.estimators.index_loss import IndexLoss, SortedRows
-from ewa.estimators.inputs import plain
-from ewa.estimators.likelihoods import LIKELIHOODS
+from ewa.estimators.intervals import KNOTS, RECORD_COLUMNS, Intervals
+from ewa.estimators.labels import plain
+from ewa.estimators.likelihoods import LIKELIHOODS, Units
 from ewa.estimators.model import Model
-from ewa.estimators.sampled import SampledIndex, index_prior, index_term
 from ewa.estimators.scaling import Clipping, Scaling
 from ewa.estimators.schedule import RowCounts
-from ewa.estimators.structure import FORMS, MAX_TASK_SLOPES, Structure
+from ewa.estimators.state import SITE_COLUMNS, TALLY_COLUMNS
+from ewa.estimators.structure import MAX_TASK_SLOPES, Structure
 from ewa.estimators.variances import Variances
 from ewa.storage.archive import State
 from ewa.storage.arrays import Sizes
-from ewa.storage.particles import checked_particles
-from samplers.toolkit import Energy, Growing, Population
+from samplers.toolkit import Growing
+
+_UNITS = ("centre", "scale", "grain", "floor")
 
 
 def model_state(model: Model) -> State:
-    history, counts, hedges = model.history, model.rows_at, model.hedges
+    history, counts, hedges, intervals = model.history, model.rows_at, model.hedges, model.intervals
     return {
         "likelihood": model.likelihood.name,
         "seed": model.seed,
         "half_life": model.half_life,
         "rows": {"X": history.X, "y": history.y, "task": history.tasks},
         "tasks": list(history.codes),
-        "rows_at": {
-            "now": counts.now,
-            "refresh": counts.refresh,
-            "resampling": counts.resampling,
-            "restart": counts.restart,
-        },
+        "rows_at": {"now": counts.now, "refresh": counts.refresh, "restart": counts.restart},
+        "least_y": model.least_y,
+        "largest_y": model.largest_y,
+        "discounts_vague": model.discounts_vague,
         "scaling": _scaling_state(model.scaling),
-        "weights": {"structures": model.names, "regrets": hedges.regrets, "gaps": hedges.gaps, "rows": hedges.rows[0]},
-        "intervals": model.multiples,
+        "weights": {
+            "structures": model.names,
+            "regrets": hedges.regrets,
+            "gaps": hedges.gaps,
+            "rows": hedges.rows[0],
+            "recent": hedges.recent,
+        },
+        "intervals": {
+            "shape": intervals.shape,
+            "fits": intervals.fits,
+            "pooled": intervals.pooled,
+            "tasks": intervals.records.values,
+            "recent": intervals.recent.values,
+        },
         "structures": {name: _structure_state(structure) for name, structure in model.structures.items()},
-        "sampled_indices": {name: _sampled_state(index) for name, index in model.sampled.items()},
+        "found": sorted(model.found),
+        "clouds": {
+            name: {"features": cloud.features, "values": cloud.values, "weights": cloud.weights}
+            for name, cloud in model.clouds.items()
+        },
     }
 
 
@@ -49,26 +65,42 @@ def model_from(state: State) -> Model:
     sizes = Sizes(tasks=len(state["tasks"]))
     likelihood = LIKELIHOODS[state["likelihood"]]
     weights, counts = state["weights"], state["rows_at"]
-    hedges = new_hedges(len(weights["structures"]), likelihood.loss, VARIANTS)
+    names = list(weights["structures"])
+    hedges = new_hedges(len(names), likelihood.loss, VARIANTS)
     model = Model(
         likelihood=likelihood,
         half_life=state["half_life"],
         seed=int(state["seed"]),
-        names=list(weights["structures"]),
+        names=names,
         history=_history_from(state["rows"], state["tasks"], sizes),
         scaling=_scaling_from(state["scaling"], sizes),
         hedges=hedges._replace(
             regrets=sizes.floats(weights["regrets"], *hedges.regrets.shape),
             gaps=sizes.floats(weights["gaps"], len(hedges.gaps)),
             rows=np.array([float(weights["rows"])]),
+            recent=sizes.floats(weights["recent"], RECENT_ROWS),
         ),
-        multiples=sizes.floats(state["intervals"], len(intervals.new_multiples())),
-        rows_at=RowCounts(counts["now"], counts["refresh"], counts["resampling"], counts["restart"]),
+        intervals=Intervals(
+            shape=sizes.floats(state["intervals"]["shape"], len(KNOTS)),
+            fits=sizes.floats(state["intervals"]["fits"], len(names)),
+            pooled=sizes.floats(state["intervals"]["pooled"], RECORD_COLUMNS),
+            records=Growing(
+                sizes.floats(state["intervals"]["tasks"], "tasks" if likelihood.has_noise else 0, RECORD_COLUMNS)
+            ),
+            recent=Growing(sizes.floats(state["intervals"]["recent"], "scores")),
+        ),
+        least_y=float(state["least_y"]),
+        largest_y=float(state["largest_y"]),
+        discounts_vague=bool(state["discounts_vague"]),
+        found=frozenset(state["found"]),
+        rows_at=RowCounts(counts["now"], counts["refresh"], counts["restart"]),
+        clouds={name: _cloud_from(one, sizes.lengths["features"]) for name, one in state["clouds"].items()},
     )
     model.structures = {name: _structure_from(name, one, model, sizes) for name, one in state["structures"].items()}
-    model.sampled = {name: _sampled_from(name, one, sizes) for name, one in state["sampled_indices"].items()}
     if "single" not in model.structures or not set(model.structures) <= set(model.names):
         raise ValueError("the structures are not those that were weighed")
+    if not 0 <= counts["now"] - counts["refresh"] <= len(model.history):
+        raise ValueError("the rows since the last refresh are not all there")
     model.rebuild_states()
     return model
 
@@ -95,8 +127,6 @@ def _scaling_state(scaling: Scaling) -> State:
         "covariance": scaling.covariance,
         "indexed": scaling.indexed,
         "relevance": scaling.relevance,
-        "y_centre": scaling.y_centre,
-        "y_scale": scaling.y_scale,
     }
 
 
@@ -107,8 +137,6 @@ def _scaling_from(state: State, sizes: Sizes) -> Scaling:
         covariance=sizes.floats(state["covariance"], "columns", "columns"),
         indexed=sizes.positions(state["indexed"], "indexed", below=len(columns)),
         relevance=sizes.positions(state["relevance"], "columns", below=len(columns)),
-        y_centre=float(state["y_centre"]),
-        y_scale=float(state["y_scale"]),
     )
 
 
@@ -122,11 +150,17 @@ def _structure_state(structure: Structure) -> State:
         "task_variances": levels(structure.task_variances),
         "noise": structure.noise,
         "noise_dof": structure.noise_dof,
-        "misfits": structure.misfits.values,
+        "units": {key: getattr(structure.units, key) for key in _UNITS},
+        "drift": {"persistence": structure.drift.persistence, "variance": structure.drift.variance},
+        "fence": structure.fence,
+        "correction": structure.correction,
+        "tallies": structure.tallies.values,
         "sites": structure.sites.values,
         "indices": structure.design.thetas,
         "slopes": structure.design.slopes,
         "deviation_variances": structure.design.deviation_variances,
+        "reach": structure.design.reach,
+        "trend": structure.design.trend,
         "mean": structure.mean,
         "covariance": structure.covariance,
     }
@@ -138,64 +172,48 @@ def _structure_from(name: str, state: State, model: Model, sizes: Sizes) -> Stru
         return blank._replace(groups=groups, members=sizes.floats(saved["members"], len(blank.members)))
 
     form, columns = FORMS[name], sizes.lengths["columns"]
-    curves = 1 + DEGREE * form.indices
+    indices = len(state["indices"])
+    if indices not in form.indices:
+        raise ValueError(f"the structure {name} cannot have {indices} indices")
+    curves = 1 + DEGREE * indices
+    drift = Drift(float(state["drift"]["persistence"]), float(state["drift"]["variance"]))
     slopes = columns if form.slopes else 0
     design = Design(
         clipping=model.scaling.x,
-        thetas=sizes.floats(state["indices"], form.indices, columns),
+        thetas=sizes.floats(state["indices"], indices, columns),
         slopes=sizes.positions(state["slopes"], slopes, below=columns),
         deviation_variances=sizes.floats(state["deviation_variances"], curves + min(slopes, MAX_TASK_SLOPES)),
+        drift=drift,
+        reach=float(state["reach"]),
+        trend=sizes.floats(state["trend"], columns),
     )
-    blank = Structure.start(name, model.likelihood, sizes.lengths["features"])
+    blank = Structure.start(name, model.likelihood, sizes.lengths["features"], indices)
     return replace(
         blank,
-        directions=sizes.floats(state["directions"], form.indices, "features"),
+        directions=sizes.floats(state["directions"], indices, "features"),
         common_variances=levels(state["common_variances"], blank.common_variances),
         task_variances=levels(state["task_variances"], blank.task_variances),
         noise=float(state["noise"]),
         noise_dof=float(state["noise_dof"]),
-        misfits=Growing(sizes.floats(state["misfits"], "tasks", 2)),
-        sites=Growing(sizes.floats(state["sites"], "rows", 2)),
+        units=Units(**{key: float(state["units"][key]) for key in _UNITS}),
+        drift=drift,
+        fence=float(state["fence"]),
+        correction=float(state["correction"]),
+        tallies=Growing(sizes.floats(state["tallies"], "tasks", TALLY_COLUMNS)),
+        sites=Growing(sizes.floats(state["sites"], "rows", SITE_COLUMNS)),
         design=design,
         mean=sizes.floats(state["mean"], curves + slopes),
         covariance=sizes.floats(state["covariance"], curves + slopes, curves + slopes),
     )
 
 
-def _sampled_state(index: SampledIndex) -> State:
-    loss = index.loss
-    target = {
-        "X": loss.rows.X,
-        "y": loss.rows.y,
-        "weights": loss.rows.weights,
-        "counts": loss.rows.counts,
-        "covariance": loss.covariance,
-        "task_ridge": loss.task_ridge,
-        "common_ridge": loss.common_ridge,
-        "noise": loss.noise,
-    }
-    return {"features": index.features, "scale": index.scale, "target": target, "particles": index.population.state()}
-
-
-def _sampled_from(name: str, state: State, model_sizes: Sizes) -> SampledIndex:
-    features = model_sizes.positions(state["features"], "indexed", below=model_sizes.lengths["features"])
-    sizes, target, dim = Sizes(), state["target"], len(features)
-    dtype = np.float32 if target["X"].dtype == np.float32 else np.float64
-    rows = SortedRows(
-        X=sizes.checked(target["X"], dtype, "rows", dim),
-        y=sizes.checked(target["y"], dtype, "rows"),
-        weights=sizes.checked(target["weights"], dtype, "rows"),
-        counts=sizes.positions(target["counts"], "tasks", below=len(target["y"]) + 1),
+def _cloud_from(state: State, features: int) -> IndexCloud:
+    sizes = Sizes()
+    cloud = IndexCloud(
+        features=sizes.positions(state["features"], "features", below=features),
+        values=sizes.floats(state["values"], "particles", "features"),
+        weights=sizes.floats(state["weights"], "particles"),
     )
-    if rows.counts.sum() != len(rows.y):
-        raise ValueError("the tasks' row counts do not match the rows")
-    loss = IndexLoss(
-        rows=rows,
-        covariance=sizes.floats(target["covariance"], dim, dim),
-        task_ridge=sizes.floats(target["task_ridge"], 1 + DEGREE),
-        common_ridge=sizes.floats(target["common_ridge"], 1 + DEGREE),
-        noise=float(target["noise"]),
-    )
-    particles = checked_particles(state["particles"], dim)
-    population = Population.from_state(index_prior(name, dim), Energy(index_term(loss)), particles)
-    return SampledIndex(features, sizes.floats(state["scale"], dim), population)
+    if not np.isclose(cloud.weights.sum(), 1.0):
+        raise ValueError("the particles' weights do not sum to 1")
+    return cloud

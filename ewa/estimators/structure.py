@@ -1,6 +1,6 @@
 """One structure: its indices, variances and filter.
 
-Only `learn` writes into arrays that it did not make: the tasks' `states` and `misfits`. Everything else is replaced.
+Only `learn` writes into arrays that it did not make: the tasks' `states` and `tallies`. Everything else is replaced.
 """
 
 import math
@@ -10,34 +10,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from ewa.estimators import filter as filters
-from ewa.estimators.design import Design
+from ewa.estimators import schedule
+from ewa.estimators.design import Design, Drift, common_trend
+from ewa.estimators.filter import learn_rows, predict_rows
+from ewa.estimators.forms import FORMS
 from ewa.estimators.history import History
-from ewa.estimators.likelihoods import Likelihood
+from ewa.estimators.likelihoods import LIKELIHOODS, Likelihood, Units
+from ewa.estimators.passes import common_system
 from ewa.estimators.scaling import Scaling
-from ewa.estimators.variances import COMMON_DEFAULTS, NOISE_PULL, TASK_DEFAULTS, Variances, best_dof, log_step
+from ewa.estimators.state import ROWS, SITE_COLUMNS, SQUARES, TALLY_COLUMNS, Filter, new_room, state_shape
+from ewa.estimators.variances import COMMON_DEFAULTS, TASK_DEFAULTS, Variances
 from samplers.toolkit import Growing
 
 MAX_TASK_SLOPES = 32  # further columns, the least correlated with y, have only a common slope: a state costs its square
-_LEAST_NOISE, _MOST_NOISE = 1e-8, 2.0  # as shares of y's variance; with less, the filter loses its precision
 _JITTERS = 10.0 ** np.arange(-14, 1, 2)  # shares of the diagonal, tried in turn until a factorisation succeeds
-
-
-class Form(NamedTuple):
-    indices: int
-    slopes: bool
-    task_noise: bool
-    description: str
-
-
-FORMS = {
-    "single": Form(1, False, False, "one index, with each task's link around a common one"),
-    "sparse": Form(1, False, False, "one index on few features"),
-    "linear": Form(0, True, False, "common and per-task slopes"),
-    "slopes": Form(1, True, True, "one index plus slopes, and noise by task"),
-    "multi": Form(3, True, False, "three indices plus slopes"),
-    "multi_noise": Form(3, True, True, "three indices plus slopes, and noise by task"),
-}
 
 
 class Past(NamedTuple):
@@ -45,8 +31,8 @@ class Past(NamedTuple):
 
     history: History
     scaling: Scaling
-    y: np.ndarray  # standardised
     weights: np.ndarray  # below 1 where rows are being forgotten
+    rows: float  # their sum
 
 
 def no_states() -> Growing:
@@ -61,9 +47,13 @@ class Structure:
     common_variances: Variances
     task_variances: Variances
     noise: float
+    units: Units
     noise_dof: float = math.inf
-    sites: Growing = field(default_factory=lambda: Growing(np.empty((0, 2))))
-    misfits: Growing = field(default_factory=lambda: Growing(np.empty((0, 2))))
+    drift: Drift = Drift()  # noqa: RUF009
+    fence: float = math.inf  # standard deviations, beyond which a new row is wild
+    correction: float = 1.0  # of the likelihood's means
+    sites: Growing = field(default_factory=lambda: Growing(np.empty((0, SITE_COLUMNS))))
+    tallies: Growing = field(default_factory=lambda: Growing(np.empty((0, TALLY_COLUMNS))))
     design: Design = None  # type: ignore[assignment]
     mean: np.ndarray = field(default_factory=lambda: np.empty(0))
     covariance: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
@@ -71,44 +61,54 @@ class Structure:
     index_deviance: float = 0.0  # as `integrate` gave it in the last `solve`
 
     @classmethod
-    def start(cls, name: str, likelihood: Likelihood, features: int) -> "Structure":
-        """A structure that has seen no row."""
-        indices, unit = FORMS[name].indices, likelihood.signal_variance
+    def start(cls, name: str, likelihood: Likelihood, features: int, indices: int) -> "Structure":
+        """A structure that has seen no row, in a model with this likelihood."""
+        likelihood = LIKELIHOODS[FORMS[name].likelihood or likelihood.name]
         return cls(
             name=name,
             likelihood=likelihood,
             directions=np.zeros((indices, features)),
-            common_variances=Variances.start(COMMON_DEFAULTS, unit, indices, features),
-            task_variances=Variances.start(TASK_DEFAULTS, unit, indices, features),
+            common_variances=Variances.start(COMMON_DEFAULTS, likelihood.signal_variance, indices, features),
+            task_variances=Variances.start(TASK_DEFAULTS, likelihood.signal_variance, indices, features),
             noise=likelihood.first_noise,
+            units=Units(scale=0.0 if likelihood.has_noise else 1.0),
         )
 
     @property
-    def filter(self) -> filters.Filter:
-        sites, states, misfits = self.sites.values, self.states.values, self.misfits.values
-        return filters.Filter(sites, states, self.mean, self.covariance, misfits, self.noise_dof, self.noise)
+    def filter(self) -> Filter:
+        return Filter(
+            sites=self.sites.values,
+            states=self.states.values,
+            mean=self.mean,
+            covariance=self.covariance,
+            tallies=self.tallies.values,
+            noise_dof=self.noise_dof,
+            noise=self.noise,
+            fence=self.fence,
+            grain=self.units.grain,
+            least_size=self.units.floor / self.units.scale if self.likelihood.by_size else 0.0,
+        )
 
-    def learn(self, history: History, y: np.ndarray) -> np.ndarray:
-        """Forecast and learn the history's last rows. Returns their means and variances, (n, 2)."""
-        self.sites = self.sites.plus(np.empty((len(y), 2)))
+    def learn(self, history: History, y: np.ndarray, largest: np.ndarray) -> np.ndarray:
+        """Forecast and learn the history's last rows. Returns their means and standard deviations, (n, 2)."""
+        self.sites = self.sites.plus(np.empty((len(y), SITE_COLUMNS)))
         self.mean = self.mean.copy()
         self.covariance = self.covariance.copy()
         self._make_room(history)
-        out = np.empty((len(y), 2))
-        room = filters.new_room(self.design, len(self.mean))
-        filters.learn_rows(self.likelihood.rule, self.design, self.filter, history.lists, room, y, out)
-        return out
+        out, room = np.empty((len(y), 2)), new_room(self.design, len(self.mean))
+        responses = self.likelihood.standardised(y, self.units)
+        learn_rows(self.likelihood.rule, self.design, self.filter, history.lists, room, responses, out)
+        return self.likelihood.restored(out, self.units, self.correction, largest)
 
-    def predict(self, history: History, X: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        out = np.empty((len(X), 2))
-        room = filters.new_room(self.design, len(self.mean))
-        filters.predict_rows(self.likelihood.rule, self.design, self.filter, history.lists, room, X, codes, out)
-        return out
+    def predict(self, history: History, X: np.ndarray, codes: np.ndarray, largest: np.ndarray) -> np.ndarray:
+        out, room = np.empty((len(X), 2)), new_room(self.design, len(self.mean))
+        predict_rows(self.likelihood.rule, self.design, self.filter, history.lists, room, X, codes, out)
+        return self.likelihood.restored(out, self.units, self.correction, largest)
 
     def thetas(self, scaling: Scaling) -> np.ndarray:
         """The indices on the standardised columns, each of unit variance or all 0."""
         thetas = self.directions[:, scaling.x.columns] * scaling.x.scale
-        variances = np.einsum("kj,kj->k", thetas @ scaling.covariance, thetas)
+        variances = (thetas @ scaling.covariance * thetas).sum(axis=1)
         return np.ascontiguousarray(thetas / np.sqrt(np.maximum(variances, 1e-300))[:, None])
 
     def point_at(self, thetas: np.ndarray, scaling: Scaling) -> None:
@@ -119,91 +119,87 @@ class Structure:
     def solve(self, past: Past) -> float:
         """Compute the exact posterior for the present indices and variances. Returns -2 log evidence."""
         self.lay_out(past)
-        gram, log_det = filters.common_system(self.design, self.filter, past.history.lists)
+        gram, log_det = common_system(self.design, self.filter, past.history.lists)
         self.mean, self.covariance, self.index_deviance = self.integrate(gram, log_det)
-        deviance = self.index_deviance + past.weights.sum() * math.log(self.noise)
+        self.design = self.design._replace(trend=common_trend(self.design, self.mean))
+        deviance = self.index_deviance + past.rows * math.log(self.noise)
         if self.noise_dof < math.inf:
-            scales = self._noise_scales()
-            rows = self.misfits.values[:, filters.ROWS]
+            scales, rows = self.noise_scales(), self.tallies.values[:, ROWS]
             deviance += float((rows + self.noise_dof) @ np.log(scales) + self.noise_dof * np.sum(1 / scales - 1))
         return deviance
 
     def integrate(self, gram: np.ndarray, log_det: float) -> tuple[np.ndarray, np.ndarray, float]:
         """The common coefficients' mean and covariance, and the part of -2 log evidence that depends on the indices."""
-        ridge = self.ridge()
+        ridge = self.ridge
         size = len(ridge)
         covariance, log_precision = invert(gram[:size, :size] + np.diag(ridge))
         mean = -covariance @ gram[:size, -1]
         misfit = gram[-1, -1] + mean @ gram[:size, -1]
         return mean, covariance, float(misfit / self.noise + log_det + log_precision - np.log(ridge).sum())
 
-    def ridge(self) -> np.ndarray:
-        return self.noise / self.common_variances.values(self._sloped())
-
     def lay_out(self, past: Past) -> None:
         scaling = past.scaling
         slopes = scaling.relevance if FORMS[self.name].slopes else scaling.relevance[:0]
-        variances = self.task_variances.values(scaling.x.columns[slopes[:MAX_TASK_SLOPES]])
+        sloped = scaling.x.columns[slopes]
+        self.design = Design(
+            clipping=scaling.x,
+            thetas=self.thetas(scaling),
+            slopes=slopes,
+            deviation_variances=self.deviation_variances(past, sloped[:MAX_TASK_SLOPES]),
+            drift=self.drift,
+            reach=schedule.reach(past.rows) if self.likelihood.extrapolates else 0.0,
+            trend=scaling.x.scale[:0],
+        )
+        self._make_room(past.history)
+
+    @property
+    def ridge(self) -> np.ndarray:
+        """Of the common coefficients."""
+        return self.noise / self.common_variances.values(self.design.clipping.columns[self.design.slopes])
+
+    def deviation_variances(self, past: Past, sloped: np.ndarray) -> np.ndarray:
+        """In units of the noise."""
+        variances = self.task_variances.values(sloped)
         # A few tasks cannot show that levels differ little, and a new task at another level would be learned slowly.
         tasks = max(len(past.history.codes), 1)
         variances[0] = max(variances[0], self.common_variances.defaults.constant / tasks**2)
-        self.design = Design(scaling.x, self.thetas(scaling), slopes, variances / self.noise)
-        self._make_room(past.history)
+        return variances / self.noise
 
     def rebuild_states(self, history: History) -> None:
         self.states = no_states()
         self._make_room(history)
-        filters.common_system(self.design, self.filter, history.lists)
+        common_system(self.design, self.filter, history.lists)
 
-    def adapt(self, past: Past, free: float) -> filters.Deviations:
-        """After `solve`: one step towards the likeliest variances. `free` counts the indices' fitted parameters."""
-        found = filters.deviations(self.design, self.filter, past.history.lists)
-        sloped = self._sloped()
-        determined = 1 - np.diag(self.covariance) * self.ridge()
-        self.common_variances = self.common_variances.adapted(sloped, self.mean**2, np.maximum(determined, 0))
-        self.task_variances = self.task_variances.adapted(sloped[:MAX_TASK_SLOPES], found.squares, found.determined)
-        if not self.likelihood.exact:
-            self.sites = Growing(self.likelihood.sites(past.y, past.weights, found.fitted))
-        if self.likelihood.has_noise:
-            self._adapt_noise(past, found, determined.sum() + found.determined.sum(), free)
-        return found
-
-    def _adapt_noise(self, past: Past, found: filters.Deviations, determined: float, free: float) -> None:
-        residual_dof = max(past.weights.sum() - determined, 0.0)
-        residual_dof *= residual_dof / (residual_dof + free + 1e-9)  # about `free` less, but never below 0
-        squares = (found.residuals / self._noise_scales()).sum() / self.noise
-        step = log_step(squares, residual_dof, np.log(self.noise / self.likelihood.first_noise), NOISE_PULL)
-        self.noise = min(max(self.noise * math.exp(step), _LEAST_NOISE), _MOST_NOISE)
-        if FORMS[self.name].task_noise and len(found.residuals) > 1:
-            misfits = (found.residuals + found.penalties) / self.noise
-            rows = np.bincount(past.history.tasks, past.weights)
-            self.misfits = Growing(np.column_stack([misfits, rows]))
-            self.noise_dof = best_dof(misfits, rows)
-
-    def _sloped(self) -> np.ndarray:
-        """The features that have slopes."""
-        return self.design.clipping.columns[self.design.slopes]
-
-    def _noise_scales(self) -> np.ndarray | float:
-        squares, rows = self.misfits.values.T
-        return 1.0 if self.noise_dof == math.inf else (self.noise_dof + squares) / (self.noise_dof + rows)
+    def noise_scales(self) -> np.ndarray:
+        tallies = self.tallies.values
+        if self.noise_dof == math.inf:
+            return np.ones(len(tallies))
+        return (self.noise_dof + tallies[:, SQUARES]) / (self.noise_dof + tallies[:, ROWS])
 
     def _make_room(self, history: History) -> None:
         deviations = len(self.design.deviation_variances)
-        shape = filters.state_shape(deviations, deviations + max(len(self.design.slopes) - MAX_TASK_SLOPES, 0))
+        shape = state_shape(deviations, deviations + max(len(self.design.slopes) - MAX_TASK_SLOPES, 0))
         if self.states.values.shape[1:] != shape:
             self.states = Growing(np.empty((history.slots, *shape)))
         elif new := history.slots - len(self.states.values):
             self.states = self.states.plus(np.empty((new, *shape)))
-        if new := len(history.codes) - len(self.misfits.values):
-            self.misfits = self.misfits.plus(np.zeros((new, 2)))
+        if new := len(history.codes) - len(self.tallies.values):
+            self.tallies = self.tallies.plus(np.zeros((new, TALLY_COLUMNS)))
 
 
 def invert(precision: np.ndarray) -> tuple[np.ndarray, float]:
     """The inverse and log determinant of a matrix that is positive definite but for rounding."""
+    lower = factor(precision)
+    root = lapack.dtrtri(lower, lower=True)[0]
+    return np.ascontiguousarray(root.T @ root), 2 * float(np.log(lower.diagonal()).sum())
+
+
+def factor(precision: np.ndarray) -> np.ndarray:
+    """Its lower Cholesky factor."""
     for jitter in _JITTERS:
-        factor, failed = lapack.dpotrf(precision + np.diag(jitter * np.diag(precision)), lower=True, clean=True)
+        raised = precision.copy()
+        raised.flat[:: len(raised) + 1] *= 1 + jitter
+        lower, failed = lapack.dpotrf(raised.T, lower=True, clean=True, overwrite_a=True)
         if not failed:
             break
-    root = lapack.dtrtri(factor, lower=True)[0]
-    return np.ascontiguousarray(root.T @ root), 2 * float(np.log(np.diag(factor)).sum())
+    return lower

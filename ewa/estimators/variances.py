@@ -1,11 +1,13 @@
 """Prior variances and noise levels, learned by empirical Bayes (MacKay 1992) under log-normal hyperpriors."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
 
 from ewa.estimators.design import DEGREE
+from samplers.toolkit import inline, lean_kernel
 
 # 2/variance of each hyperprior on a log variance: a whole group may stray far, one member less far from its group.
 _GROUP_PULL, _MEMBER_PULL, NOISE_PULL = 0.3, 1.0, 0.2
@@ -28,18 +30,26 @@ COMMON_DEFAULTS = Defaults(1.0, 1.0, 0.3)
 TASK_DEFAULTS = Defaults(0.1, 0.1, 0.02)
 
 
-def log_step(ratio_sum: np.ndarray, determined: np.ndarray | float, offset: np.ndarray, pull: float) -> np.ndarray:
+@lean_kernel
+def log_step(ratio_sum: float, determined: float, offset: float, pull: float) -> float:
     """The change s of a log variance that solves ratio_sum exp(-s) - determined = pull (offset + s).
 
     `ratio_sum` is the squared coefficients over their present variance, `determined` how many of them the data fix,
     and `offset` how far the log variance stands from its hyperprior's centre.
     """
-    step = np.zeros(np.shape(ratio_sum))
+    step = 0.0
     for _ in range(_NEWTON_STEPS):
-        fitted = ratio_sum * np.exp(-step)
+        fitted = ratio_sum * math.exp(-step)
         newton = (fitted - determined - pull * (offset + step)) / (fitted + pull)
-        step += np.minimum(np.maximum(newton, _LONGEST_FALL), _LONGEST_RISE)
-    return np.minimum(np.maximum(step, -_LONGEST_STEP), _LONGEST_STEP)
+        step += min(max(newton, _LONGEST_FALL), _LONGEST_RISE)
+    return min(max(step, -_LONGEST_STEP), _LONGEST_STEP)
+
+
+@inline
+def _place(indices: int, sloped: np.ndarray, j: int) -> tuple[int, int]:
+    """The place among the members, and the group, of a design's j-th feature."""
+    curves = 1 + DEGREE * indices
+    return (j, (j + DEGREE - 1) // DEGREE) if j < curves else (curves + sloped[j - curves], indices + 1)
 
 
 class Variances(NamedTuple):
@@ -58,31 +68,50 @@ class Variances(NamedTuple):
         defaults = Defaults(*(share * unit for share in shares))
         return cls(defaults, np.zeros(indices + 2), np.zeros(1 + DEGREE * indices + features))
 
-    def _layout(self, sloped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The places in `members` and in `groups` of a design whose slopes are on these features."""
-        curves = 1 + DEGREE * (len(self.groups) - 2)
-        places = np.concatenate([np.arange(curves), curves + sloped])
-        return places, np.minimum((places + DEGREE - 1) // DEGREE, len(self.groups) - 1)
-
     def values(self, sloped: np.ndarray) -> np.ndarray:
-        indices = len(self.groups) - 2
-        link = self.defaults.link / max(indices, 1) / np.arange(1.0, DEGREE + 1) ** LINK_DECAY
-        slopes = np.full(len(sloped), self.defaults.slopes / max(len(sloped), 1))
-        defaults = np.concatenate([[self.defaults.constant], *[link] * indices, slopes])
-        places, groups = self._layout(sloped)
-        return defaults * np.exp(np.minimum(np.maximum(self.groups[groups] + self.members[places], _LOWEST), _HIGHEST))
+        """For a design whose slopes are on these features."""
+        out = np.empty(1 + DEGREE * (len(self.groups) - 2) + len(sloped))
+        _fill_values(self, sloped, out)
+        return out
 
     def adapted(self, sloped: np.ndarray, squares: np.ndarray, determined: np.ndarray) -> "Variances":
         """After one step towards the variances under which these coefficients are likeliest."""
-        places, groups = self._layout(sloped)
-        ratios = squares / self.values(sloped)
-        count = len(self.groups)
-        step = log_step(
-            np.bincount(groups, ratios, count), np.bincount(groups, determined, count), self.groups, _GROUP_PULL
-        )
-        members = self.members.copy()
-        members[places] += log_step(ratios * np.exp(-step[groups]), determined, members[places], _MEMBER_PULL)
-        return Variances(self.defaults, self.groups + step, members)
+        moved = Variances(self.defaults, self.groups.copy(), self.members.copy())
+        _move(moved, sloped, squares / self.values(sloped), determined)
+        return moved
+
+
+@lean_kernel
+def _fill_values(variances: Variances, sloped: np.ndarray, out: np.ndarray) -> None:
+    defaults, indices = variances.defaults, len(variances.groups) - 2
+    for j in range(len(out)):
+        place, group = _place(indices, sloped, j)
+        if group == 0:
+            default = defaults.constant
+        elif group <= indices:
+            default = defaults.link / indices / (1.0 + (j - 1) % DEGREE) ** LINK_DECAY
+        else:
+            default = defaults.slopes / len(sloped)
+        out[j] = default * math.exp(min(max(variances.groups[group] + variances.members[place], _LOWEST), _HIGHEST))
+
+
+@lean_kernel
+def _move(variances: Variances, sloped: np.ndarray, ratios: np.ndarray, determined: np.ndarray) -> None:
+    """Each group steps as a whole, and then each of its members."""
+    _, groups, members = variances
+    indices = len(groups) - 2
+    for group in range(len(groups)):
+        ratio_sum = count = 0.0
+        for j in range(len(ratios)):
+            if _place(indices, sloped, j)[1] == group:
+                ratio_sum += ratios[j]
+                count += determined[j]
+        step = log_step(ratio_sum, count, groups[group], _GROUP_PULL)
+        groups[group] += step
+        for j in range(len(ratios)):
+            place, own_group = _place(indices, sloped, j)
+            if own_group == group:
+                members[place] += log_step(ratios[j] * math.exp(-step), determined[j], members[place], _MEMBER_PULL)
 
 
 def best_dof(misfits: np.ndarray, rows: np.ndarray) -> float:

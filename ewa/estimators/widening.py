@@ -7,6 +7,18 @@ import numpy as np
 from ewa.estimators.history import History
 from ewa.estimators.model import Model
 from ewa.estimators.variances import Variances
+from ewa.tables import Schema
+from ewa.tables.filling import RunningMeans
+
+
+def widened_means(means: RunningMeans, wider: Schema, places: np.ndarray) -> RunningMeans:
+    """A new level was 0 in every row that had its category."""
+    spread = RunningMeans.of_nothing(len(wider.feature_names))
+    for new, old in zip(spread, means, strict=True):
+        new[places] = old
+    for span in wider.spans.values():
+        spread.rows[span] = spread.rows[span].max(initial=0.0)
+    return spread
 
 
 def widened(model: Model, places: np.ndarray, features: int) -> Model:
@@ -39,5 +51,5 @@ def widened(model: Model, places: np.ndarray, features: int) -> Model:
         history=History(spread(history.X), history.y, history.tasks, list(history.codes)),
         scaling=model.scaling._replace(x=clipping),
         structures=structures,
-        sampled={name: index._replace(features=places[index.features]) for name, index in model.sampled.items()},
+        clouds={name: cloud._replace(features=places[cloud.features]) for name, cloud in model.clouds.items()},
     )

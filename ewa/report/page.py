@@ -1,98 +1,152 @@
-"""report.html: one file that fetches nothing."""
+"""report.html: one file that fetches nothing. What a manager needs comes first, and the model's insides last."""
 
 import base64
 import io
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from ewa import plots
+from ewa.report import accuracy, links
+from ewa.report.drivers import drivers
 from ewa.scores import Record
 from ewa.storage.atomic import atomic_file
 from ewa.tables.messages import printable
 
-# These keep the page to a few megabytes, which a browser opens at once.
-MOST_TASKS = 2000
-_DOTS_IN_ALL, _DOTS_A_PANEL = 60_000, 400
-_POINTS_A_CURVE = 30
-_WIDTH, _HEIGHT = 400, 250  # of a link's panel
+# How many of each a reader takes in.
+_WORST_TASKS, _DRAWN_TASKS = 10, 2
+_LISTED_DRIVERS, _DRAWN_DRIVERS = 15, 4
+_WRONG_ROWS = 50
+_CLASSES = 6  # of more than two, the commonest get their own parts
+_HALF, _FULL = 5.4, 11.0  # a picture's width in inches
 
 
-def write_report(path: Path, title: str, description: str, model: Any, record: Record) -> None:
-    """`record` holds the rows that have a y."""
-    y, predictions, tasks, intervals, log_loss = record
-    pictures = {
-        "curve": _picture(partial(plots.learning_curve, y, predictions, tasks, log_loss=log_loss)),
-        "index": _picture(partial(plots.index, model), max(3.4, 0.8 + 0.2 * min(model.n_features_in_, 25))),
-        "calibration": _picture(partial(plots.calibration, y, predictions)),
-        "health": _picture(partial(plots.sampler_health, model)),
-    }
-    if intervals is not None:
-        pictures["coverage"] = _picture(partial(plots.coverage, y, intervals))
-    described = model.describe()
+class Subject(NamedTuple):
+    """What is forecast: y, or the probability of a class."""
+
+    model: Any
+    name: str
+    of_class: int = 1
+    sign: float = 1.0  # that turns the model's effects into this class's
+
+
+def write_report(path: Path, title: str, estimators: list[Any], schema: Any, record: Record) -> None:
+    """`record` has each row that was learned. There is one estimator; or, for more than two classes, one for each."""
+    described = estimators[0].describe()
+    wild = described.set_aside.index.to_numpy()
+    judged = record.only(np.delete(np.arange(len(record.y)), wild)).learned()
+    subjects = _subjects(estimators, schema, judged)
     templates = Environment(loader=PackageLoader("ewa.report", "."), autoescape=True, undefined=StrictUndefined)
+    templates.filters |= {"figure": _figure, "printable": lambda text: printable(str(text))}
     page = templates.get_template("page.html.jinja").generate(
-        title=printable(title),
-        description=description,
-        rows=len(y),
+        title=title,
+        description=schema.describe(),
+        target=schema.target,
+        rows=len(record.y),
         tasks=len(described.task_rows),
-        most_tasks=MOST_TASKS,
-        log_loss=log_loss,
-        figures=record.figures(),
-        structures=list(described.structures.itertuples()),
-        pictures=pictures,
-        panels=_panels(model, described.task_rows),
-        size=(_WIDTH, _HEIGHT),
+        log_loss=record.log_loss,
+        scores=_scores(judged, subjects) if len(judged.scored) else None,
+        wrong=_wrong_rows(record, described.set_aside),
+        wrong_count=len(wild),
+        parts=[_part(subject, len(estimators) == 1) for subject in subjects],
+        most_tasks=links.MOST_TASKS,
+        panels=links.link_panels(estimators[0], described.task_rows) if len(estimators) == 1 else None,
+        size=(links.WIDTH, links.HEIGHT),
     )
     with atomic_file(path, text=True) as stream:
         stream.writelines(page)
 
 
-def _picture(draw: Callable[..., Any], height: float = 3.4) -> str:
+def _subjects(estimators: list[Any], schema: Any, record: Record) -> list[Subject]:
+    if not schema.classes:
+        return [Subject(estimators[0], schema.target)]
+    if len(estimators) == 1:
+        is_last = not isinstance(estimators[0].classes_[1], str) or estimators[0].classes_[1] == schema.classes[1]
+        return [Subject(estimators[0], f"P({schema.classes[1]})", sign=1.0 if is_last else -1.0)]
+    commonest = np.argsort(-np.bincount(record.y.astype(int), minlength=len(estimators)), kind="stable")[:_CLASSES]
+    return [Subject(estimators[k], f"P({schema.classes[k]})", k) for k in commonest]
+
+
+def _scores(record: Record, subjects: list[Subject]) -> dict[str, Any]:
+    overall, tasks = accuracy.overall(record), accuracy.by_task(record)
+    unit, of_class = subjects[0].name, subjects[0].of_class
+    width = _FULL if len(subjects) == 1 else _HALF
+    drawn = tasks[:_DRAWN_TASKS] if len(tasks) > 1 else tasks[:0]
+    checks = {"Learning curve": _picture(partial(plots.losses_so_far, record))}
+    y, predictions = record.y[record.scored], record.predictions[record.scored]
+    if predictions.ndim == 1:
+        checks["Calibration: honest forecasts lie on the line"] = _picture(partial(plots.calibration, y, predictions))
+    if record.intervals is not None:
+        checks["The 90% intervals"] = _picture(partial(plots.coverage, y, record.intervals[record.scored]))
+    return {
+        "overall": list(overall.itertuples()),
+        "gain": float(accuracy.gain(*overall.error.iloc[:2])),
+        "coverage": record.figures()["coverage"],
+        "rows": len(record.scored),
+        "ahead": int((tasks.gain > 0).sum()),
+        "tasks": list(tasks[: links.MOST_TASKS].itertuples()),
+        "task_count": len(tasks),
+        "worst": _WORST_TASKS,
+        "over_time": [
+            _picture(partial(accuracy.over_time, record, one.name, None, one.of_class), width=width) for one in subjects
+        ],
+        "worst_over_time": [
+            (task.name, _picture(partial(accuracy.over_time, record, unit, task.Index, of_class), height=2.8))
+            for task in drawn.itertuples()
+        ],
+        "checks": checks,
+    }
+
+
+def _part(subject: Subject, alone: bool) -> dict[str, Any]:
+    model, unit = subject.model, subject.name
+    described, found = model.describe(), drivers(model, subject.sign)
+    drawn = [driver for driver in found if driver.size][: _DRAWN_DRIVERS if alone else _DRAWN_DRIVERS // 2]
+    part = {
+        "unit": unit,
+        "drivers": found[:_LISTED_DRIVERS],
+        "more_drivers": max(len(found) - _LISTED_DRIVERS, 0),
+        "effects": [(driver.name, _picture(partial(driver.draw, unit), height=2.8)) for driver in drawn],
+        "structures": list(described.structures.itertuples()),
+        "index_structure": described.index_structure,
+        "share": described.structures.weight[described.index_structure],
+        "index": _picture(partial(plots.index, model), height=max(3.4, 0.8 + 0.2 * min(model.n_features_in_, 25))),
+    }
+    return part | {"health": None if described.particles is None else _picture(partial(plots.sampler_health, model))}
+
+
+def _wrong_rows(record: Record, set_aside: pd.DataFrame) -> list[Any]:
+    """The furthest off first."""
+    rows = set_aside.index.to_numpy()
+    if not len(rows):
+        return []
+    dates = pd.Series(np.full(len(rows), np.datetime64("NaT", "s")) if record.dates is None else record.dates[rows])
+    table = set_aside.assign(forecast=record.predictions[rows], date=dates.astype(str).where(dates.notna(), "").array)
+    order = np.argsort(-np.abs(table.y - table.forecast).to_numpy(), kind="stable")
+    return list(table.iloc[order[:_WRONG_ROWS]].itertuples())
+
+
+def _figure(value: float) -> str:
+    if not np.isfinite(value):
+        return "n/a"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def _picture(draw: Callable[..., Any], *, width: float = _HALF, height: float = 3.4) -> str:
     """As the address of an SVG image, in which nothing can run. Text is left to the browser's fonts."""
-    figure, buffer = Figure(figsize=(5.4, height), layout="constrained"), io.BytesIO()
+    figure, buffer = Figure(figsize=(width, height), layout="constrained"), io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ewa"}), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # of glyphs that Matplotlib's own font lacks
-        draw(ax=figure.subplots())
+        ax = figure.subplots()
+        ax.spines[["top", "right"]].set_visible(False)
+        draw(ax=ax)
         figure.savefig(buffer, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
-
-
-def _panels(model: Any, task_rows: dict[Any, int]) -> Iterator[dict[str, Any]]:
-    """Thousands of Matplotlib axes would take minutes, so the links are drawn as plain SVG paths."""
-    largest = set(sorted(task_rows, key=lambda label: -task_rows[label])[:MOST_TASKS])
-    chosen = [label for label in task_rows if label in largest]
-    dots = min(_DOTS_IN_ALL // len(chosen), _DOTS_A_PANEL)
-    for label, link in zip(chosen, model.links(chosen, _POINTS_A_CURVE), strict=True):
-        yield {
-            "name": "all rows" if label is None else printable(str(label)),
-            "rows": len(link.y),
-            **_paths(link, dots),
-        }
-
-
-def _paths(link: Any, dots: int) -> dict[str, Any]:
-    (left, right), values = np.sort(link.grid[[0, -1]]), np.concatenate([link.y, link.lower, link.upper])
-    bottom, top = values.min(), values.max()
-
-    def points(x: np.ndarray, y: np.ndarray) -> list[str]:
-        across, up = (x - left) / (right - left), (y - bottom) / ((top - bottom) or 1.0)
-        return [
-            f"{6 + a * (_WIDTH - 12):.0f} {_HEIGHT - 6 - b * (_HEIGHT - 12):.0f}"
-            for a, b in zip(across, up, strict=True)
-        ]
-
-    shown = slice(None, None, -(-len(link.y) // dots))
-    return {
-        "band": "M" + "L".join(points(link.grid, link.lower) + points(link.grid, link.upper)[::-1]) + "Z",
-        "line": "M" + "L".join(points(link.grid, link.mean)),
-        "dots": "".join(f"M{point}h0" for point in points(link.indices[shown], link.y[shown])),
-        "ranges": f"index {left:.1f} to {right:.1f}, y {bottom:.3g} to {top:.3g}",
-    }

@@ -1,6 +1,7 @@
 """A table as arrays. Given the schema, each row's values depend on that row alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,17 +19,25 @@ class Dataset:
     tasks: np.ndarray | None  # (n,) labels as typed
     lines: np.ndarray  # (n,) line of each row in the file
     warnings: list[str]  # those that the schema's own do not include
+    schema: Schema | None = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, rows: Any) -> "Dataset":
+        tasks = None if self.tasks is None else self.tasks[rows]
+        return replace(self, X=self.X[rows], y=self.y[rows], tasks=tasks, lines=self.lines[rows])
 
 
 def encode(table: Table, schema: Schema, *, need_target: bool = True) -> Dataset:
     """Turn a table into arrays, matching its columns to the schema's by name."""
     schema.check_size(table)
-    target = table.column(schema.target, "the target") if need_target else table.find(schema.target)
+    target = table.column(schema.target, "the target") if need_target else schema.target and table.find(schema.target)
     warnings: list[str] = []
     tasks = None
     if schema.task is not None:
         tasks = _tasks(table, table.column(schema.task, "the task"), warnings)
-    y = np.full(len(table), np.nan) if target is None else _target(table, target, schema)
+    y = np.full(len(table), np.nan) if not target else _target(table, target, schema)
     X = np.empty((len(table), len(schema.feature_names)))
     start = 0
     for feature in schema.features:
@@ -47,7 +56,7 @@ def encode(table: Table, schema: Schema, *, need_target: bool = True) -> Dataset
             warnings.append(f"{place}: the model has not seen {listed(unseen)}; such rows are in no category.")
         warnings += lookalike_warnings(column.name, found.levels)
     unreported = [warning for warning in table.warnings + warnings if warning not in schema.warnings]
-    return Dataset(X, y, tasks, table.lines.copy(), unreported)
+    return Dataset(X, y, tasks, table.lines.copy(), unreported, schema)
 
 
 def _tasks(table: Table, column: Column, warnings: list[str]) -> np.ndarray:
@@ -69,8 +78,11 @@ def _target(table: Table, column: Column, schema: Schema) -> np.ndarray:
         values = require_numbers(table, column, numbers, is_target=True)
         if not schema.classes:
             return values.copy()
-        codes = np.select([np.isnan(values), *(values == float(label) for label in schema.classes)], [-1, 0, 1], 2)
-    if (codes > 1).any():
-        first, second = map(quoted, schema.classes)
-        raise table.refusal(column, codes > 1, f"is neither of the model's classes, {first} and {second}. Correct it.")
+        matches = [np.isnan(values), *(values == float(label) for label in schema.classes)]
+        codes = np.select(matches, range(-1, len(schema.classes)), len(schema.classes))
+    unknown = codes >= len(schema.classes)
+    if unknown.any():
+        classes = " and ".join(map(quoted, schema.classes)) if len(schema.classes) == 2 else listed(schema.classes)
+        which = "neither" if len(schema.classes) == 2 else "none"
+        raise table.refusal(column, unknown, f"is {which} of the model's classes, {classes}. Correct it.")
     return np.where(codes < 0, np.nan, codes)

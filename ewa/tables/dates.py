@@ -45,6 +45,11 @@ class Moments:
     seconds: np.ndarray  # since midnight; NaN without a time
     order: str | None  # None when no date is written with the year last
 
+    @property
+    def timestamps(self) -> np.ndarray:
+        seconds = self.days * _DAY + np.nan_to_num(self.seconds)
+        return np.datetime64("2000-01-01T00:00:00") + seconds.astype("timedelta64[s]")
+
     def features(self, kind: str) -> list[np.ndarray]:
         """The columns that ``PARTS[kind]`` names."""
         if kind == "time":
@@ -150,7 +155,7 @@ def read_moments(
     if stray.any():
         orders = {None: "date", "dmy": "date with the day first", "mdy": "date with the month first"}
         what = "time of day" if clock_only else orders[order]
-        advice = "Correct it, name it with --missing, or leave the column out with --drop."
+        advice = "Correct it, name it with --missing, or leave the column out with `run --drop`."
         raise table.refusal(column, stray[codes], f"is not a {what}. {advice}")
     moments = Moments(days[codes], seconds[codes], order)
     if saved in (None, order):

@@ -1,8 +1,44 @@
 """Fill missing features without looking ahead."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+
+_BLOCK = 4096  # rows at once, so that the running sums take little memory
+
+
+class RunningMeans(NamedTuple):
+    """Of each column's values so far. Summing differences from the first keeps a constant column exactly constant."""
+
+    first: np.ndarray
+    total: np.ndarray
+    rows: np.ndarray  # with a value
+
+    @classmethod
+    def of_nothing(cls, columns: int) -> "RunningMeans":
+        return cls(np.zeros(columns), np.zeros(columns), np.zeros(columns))
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.first + self.total / np.maximum(self.rows, 1)
+
+    def fill(self, X: np.ndarray, counted: np.ndarray) -> "RunningMeans":
+        """Fill X in place, each NaN from the `counted` rows before it. The bits do not depend on how rows are cut."""
+        first, total, count = self
+        for start in range(0, len(X), _BLOCK):
+            block = X[start : start + _BLOCK]
+            gaps = np.isnan(block)
+            present = ~gaps & counted[start : start + _BLOCK, None]
+            earliest = block[present.argmax(axis=0), np.arange(block.shape[1])]
+            first = np.where((count == 0) & present.any(axis=0), earliest, first)
+            totals = np.vstack([total, np.where(present, block - first, 0.0)]).cumsum(axis=0)
+            counts = np.vstack([count, present]).cumsum(axis=0)
+            if gaps.any():
+                means = np.where(counts > 0, first + totals / np.maximum(counts, 1), 0.0)
+                np.copyto(block, means[:-1], where=gaps)
+            total, count = totals[-1].copy(), counts[-1].copy()
+        return RunningMeans(first, total, count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +71,6 @@ def fill_from_past(X: np.ndarray, *, start: np.ndarray | None = None) -> Filled:
             raise ValueError(f"start must hold {len(counts)} finite means, one for each column of X.")
         np.copyto(filled, means, where=gaps)
         return Filled(filled, counts, means, leading)
-    means = np.zeros(len(counts))
-    for index, (column, gap) in enumerate(zip(filled.T, gaps.T, strict=True)):
-        values = column[~gap]
-        # Summing differences from the first value keeps a constant column exactly constant.
-        running = values[:1] + np.cumsum(values - values[:1]) / np.arange(1, len(values) + 1)
-        running = np.concatenate([[0.0], running])
-        seen = np.flatnonzero(gap) - np.arange(counts[index])
-        column[gap] = running[seen]
-        means[index], leading[index] = running[-1], np.count_nonzero(seen == 0)
+    leading = np.logical_and.accumulate(gaps, axis=0).sum(axis=0)
+    means = RunningMeans.of_nothing(len(counts)).fill(filled, np.ones(len(filled), bool)).values
     return Filled(filled, counts, means, leading)

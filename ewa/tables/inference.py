@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ewa.limits import MAX_CLASSES
 from ewa.tables.cells import is_missing, label, plain
 from ewa.tables.dates import is_clock, is_date, read_moments
 from ewa.tables.durations import holds_durations, read_durations
@@ -37,7 +38,7 @@ def infer_schema(
 ) -> Schema:
     """Choose the features, by default every other column, and their types.
 
-    ``kind="auto"`` classifies a target with exactly two values. ``numeric_only`` leaves out text and dates.
+    ``kind="auto"`` classifies a target of words, or of exactly two numbers. ``numeric_only`` leaves out text and dates.
     """
     if kind not in ("auto", "regression", "classification"):
         raise TableError(f"--kind takes auto, regression or classification but got {quoted(kind)}.")
@@ -57,17 +58,10 @@ def infer_schema(
     numbers = (read_durations if is_duration else read_numbers)(table, target_column, markers)
     classes, y = _target(table, target_column, numbers, kind)
 
-    chosen: list[Feature] = []
-    left_out: dict[str, list[str]] = {}
-    for column in columns:
-        if column in dropped:
-            continue
-        found = _feature(table, column, named=features is not None, numeric_only=numeric_only)
-        if isinstance(found, Feature):
-            chosen.append(found)
-        else:
-            left_out.setdefault(found, []).append(column.name)
-    notes = [f"Left out for {reason}: {listed(names)}." for reason, names in left_out.items()]
+    chosen, notes = infer_features(
+        table, [one for one in columns if one not in dropped], named=features is not None, numeric_only=numeric_only
+    )
+    used = {target_column.name, task_column and task_column.name, *(feature.name for feature in chosen)}
     if not chosen:
         raise TableError(
             " ".join([f"{table.name} has no column to predict {quoted(target_column.name)} from.", *notes])
@@ -77,42 +71,64 @@ def infer_schema(
         task=task_column.name if task_column else None,
         kind="classification" if classes else "regression",
         classes=classes,
-        features=tuple(chosen),
+        features=chosen,
         missing=markers,
         target_decimal=None if numbers.stray.any() else numbers.decimal,
         target_type="duration" if is_duration else "number",
+        unused=tuple(name for name in table.columns if name not in used),
     )
     schema.check_size(table)
     schema.warnings.extend([*table.warnings, *notes, *suspect_columns(table, schema, y)])
     return schema
 
 
-def _target(table: Table, column: Column, numbers: Numbers, kind: str) -> tuple[tuple[str, str] | None, np.ndarray]:
+def infer_features(
+    table: Table, columns: Sequence[Column], *, named: bool = False, numeric_only: bool = False
+) -> tuple[tuple[Feature, ...], list[str]]:
+    """The features that these columns give, and notes on those that give none."""
+    chosen: list[Feature] = []
+    left_out: dict[str, list[str]] = {}
+    for column in columns:
+        found = _feature(table, column, named=named, numeric_only=numeric_only)
+        if isinstance(found, Feature):
+            chosen.append(found)
+        else:
+            left_out.setdefault(found, []).append(column.name)
+    return tuple(chosen), [f"Left out for {reason}: {listed(names)}." for reason, names in left_out.items()]
+
+
+def _target(table: Table, column: Column, numbers: Numbers, kind: str) -> tuple[tuple[str, ...] | None, np.ndarray]:
     """The classes if there are any, and the target as numbers."""
     where = f"{table.name}, column {quoted(column.name)}"
     if kind != "regression" and numbers.stray.any():
         codes, labels = read_labels(column, table.options.missing, is_target=True)
-        if len(labels) == 2 and not any(map(is_number, labels)):
-            first, second = sorted(labels, key=str.casefold)
-            return (first, second), np.where(codes < 0, np.nan, codes)
+        are_words = not any(map(is_number, labels)) or (kind == "classification" and len(labels) > 2)
+        if 2 <= len(labels) <= MAX_CLASSES and are_words:
+            counts = np.bincount(codes[codes >= 0])
+            if kind == "auto" and len(labels) > 2 and counts.min() == 1:
+                advice = "If it is a typo, correct it; otherwise add --kind classification."
+                raise table.refusal(column, codes == counts.argmin(), f"is the only row of its class. {advice}")
+            return tuple(sorted(labels, key=str.casefold)), np.where(codes < 0, np.nan, codes)
         if np.isnan(numbers.values).all():
             rarest = int(np.argmin(np.bincount(codes[codes >= 0], minlength=1)))
             raise table.refusal(
                 column,
                 codes == rarest,
                 f"is not a number, and the target has {len(labels):,} different values ({listed(labels, 4)}). "
-                "A target holds numbers or exactly two labels.",
+                f"A target holds numbers, or from 2 to {MAX_CLASSES} labels.",
             )
     y = require_numbers(table, column, numbers, is_target=True)
     values = np.unique(y[~np.isnan(y)])
     if not len(values):
         raise TableError(f"{where} has no values, so there is nothing to learn. Choose another --target.")
-    if kind == "classification" and len(values) != 2:
-        raise TableError(f"{where}: classification needs two different values, not {len(values):,}. Change --kind.")
-    if kind == "regression" or len(values) != 2:
+    if kind == "classification" and not 2 <= len(values) <= MAX_CLASSES:
+        raise TableError(
+            f"{where}: classification needs from 2 to {MAX_CLASSES} different values, not {len(values):,}. "
+            "Change --kind."
+        )
+    if kind == "regression" or (kind == "auto" and len(values) != 2):
         return None, y
-    low, high = (repr(value + 0.0).removesuffix(".0") for value in values.tolist())
-    return (low, high), y
+    return tuple(repr(value + 0.0).removesuffix(".0") for value in values.tolist()), y
 
 
 def _sample(column: Column, markers: tuple[str, ...]) -> list[Any]:
@@ -128,9 +144,9 @@ def _feature(table: Table, column: Column, *, named: bool, numeric_only: bool) -
     """The feature that a column gives, or the reason why it gives none."""
     markers = table.options.missing
     sample = _sample(column, markers)
+    is_categorical = isinstance(column.cells.dtype, pd.CategoricalDtype)
     if not sample:
         return "having no values"
-    is_categorical = isinstance(column.cells.dtype, pd.CategoricalDtype)
     if not is_categorical and holds_durations(column, sample):
         read_durations(table, column, markers)  # refuses a cell that is none
         return Feature(column.name, "duration")
@@ -150,9 +166,15 @@ def _feature(table: Table, column: Column, *, named: bool, numeric_only: bool) -
         has_times = moment == "date" and bool((moments.seconds > 0).any())
         return Feature(column.name, "datetime" if has_times else moment, spelling=moments.order)
     codes, levels = read_labels(column, markers)
-    if not named and len(levels) >= max(_FEW_CELLS, 0.9 * np.count_nonzero(codes >= 0)):
+    if not (named or is_categorical) and len(levels) >= max(_FEW_CELLS, 0.9 * np.count_nonzero(codes >= 0)):
         return "being text that differs in nearly every row, like an ID"
     return Feature(column.name, "category", tuple(levels))
+
+
+def moment_type(table: Table, column: Column) -> str | None:
+    """Whether a column holds a "date" or a "time", judged from a sample."""
+    sample = _sample(column, table.options.missing)
+    return _moment_type(column, sample) if sample else None
 
 
 def _moment_type(column: Column, sample: list[Any]) -> str | None:

@@ -89,7 +89,7 @@ def require_numbers(table: Table, column: Column, numbers: Numbers, *, is_target
     if numbers.stray[row] and is_number(column.cells.iloc[row]):
         what = "written like the other numbers (see its unit, or set the decimal mark with --decimal)"
     others = f", nor are {bad.sum() - 1:,} more cells" if bad.sum() > 2 else ""
-    leave_out = "" if is_target else ", or leave the column out with --drop"
+    leave_out = "" if is_target else ", or leave the column out with `run --drop`"
     raise table.refusal(
         column, bad, f"is not {what}{others}. Correct it, or name it with --missing if it means no value{leave_out}."
     )

@@ -2,8 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -68,12 +69,18 @@ class Schema:
     target: str
     task: str | None
     kind: str
-    classes: tuple[str, str] | None
+    classes: tuple[str, ...] | None
     features: tuple[Feature, ...]
     missing: tuple[str, ...] = ()
     target_decimal: str | None = None
     warnings: list[str] = field(default_factory=list, compare=False)
     target_type: str = "number"  # or duration
+    unused: tuple[str, ...] = ()  # the first table's other columns
+
+    @classmethod
+    def of_numbers(cls, names: Iterable[str]) -> "Schema":
+        """For columns that are features as they stand."""
+        return cls("", None, "regression", None, tuple(Feature(name, "number") for name in names))
 
     @property
     def target_feature(self) -> Feature:
@@ -83,6 +90,17 @@ class Schema:
     @property
     def feature_names(self) -> list[str]:
         return [name for feature in self.features for name in feature.names]
+
+    @property
+    def spans(self) -> dict[str, slice]:
+        """The columns of X that each of the table's columns becomes."""
+        ends = accumulate(len(feature.names) for feature in self.features)
+        return {one.name: slice(end - len(one.names), end) for one, end in zip(self.features, ends, strict=True)}
+
+    def places_of(self, earlier: "Schema") -> np.ndarray:
+        """Where the features stand that there were before categories got more levels."""
+        pairs = zip(self.spans.values(), earlier.features, strict=True)
+        return np.concatenate([span.start + np.arange(len(feature.names)) for span, feature in pairs])
 
     def describe(self) -> str:
         """One line on the columns' types."""
@@ -102,6 +120,11 @@ class Schema:
             f"columns: {', '.join(groups) or 'none'}"
         )
 
+    def unknown_columns(self, table: Table) -> list[str]:
+        """Those that the first table did not have."""
+        known = {table.find(name) for name in (*self.spans, *self.unused, self.target, self.task) if name}
+        return [name for name, column in table.data.items() if column not in known]
+
     def markers(self, table: Table) -> tuple[str, ...]:
         """The saved markers of a missing value, with those given for this table."""
         return tuple(sorted({*self.missing, *table.options.missing}))
@@ -110,7 +133,7 @@ class Schema:
         """The same columns and types, with the category levels that ``table`` adds."""
         markers = self.markers(table)
         decimal = self.target_decimal
-        if target := table.find(self.target):
+        if self.target and (target := table.find(self.target)):
             decimal = self.target_feature.numbers(table, target, markers).decimal or decimal
         features = tuple(feature.read(table, markers)[0] for feature in self.features)
         schema = replace(self, features=features, missing=markers, target_decimal=decimal, warnings=[])
@@ -142,6 +165,8 @@ class Schema:
         del saved["warnings"]
         if self.target_type == "number":
             del saved["target_type"]
+        if not self.unused:
+            del saved["unused"]
         return {"version": _VERSION, **saved}
 
     @classmethod
@@ -160,11 +185,12 @@ class Schema:
                 target=saved["target"],
                 task=saved["task"],
                 kind=saved["kind"],
-                classes=(saved["classes"][0], saved["classes"][1]) if saved["classes"] else None,
+                classes=tuple(saved["classes"]) if saved["classes"] else None,
                 features=features,
                 missing=tuple(saved["missing"]),
                 target_decimal=saved["target_decimal"],
                 target_type=saved.get("target_type", "number"),
+                unused=tuple(saved.get("unused", ())),
             )
         except (LookupError, TypeError) as error:
             raise TableError(f"The model's record of its columns is damaged ({error!r}). Train it again.") from None

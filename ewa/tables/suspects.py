@@ -10,7 +10,7 @@ from ewa.tables.messages import listed, quoted
 from ewa.tables.schema import Schema
 from ewa.tables.table import Table
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^id[\W_]|^(index|row|unnamed: 0)$)|[a-z]I[dD]$")
+ID_NAME = re.compile(r"(?i:(^|[\W_])id$|^id[\W_]|^(index|row|unnamed: 0)$)|[a-z]I[dD]$")
 _SAMPLE = 5000  # rows; an exact relation shows in a sample as well as in the whole
 _MIN_ROWS = 10  # with fewer, coincidences are common
 _UNEXPLAINED = 1e-6  # share of the target's variance; leaves room for rounded cells
@@ -55,7 +55,7 @@ def _is_id(name: str, values: np.ndarray) -> bool:
     values = values[~np.isnan(values)]
     if (values != np.round(values)).any():
         return False
-    if _ID_NAME.search(name):
+    if ID_NAME.search(name):
         return True
     if len(values) < _MIN_ROWS:
         return False

@@ -10,7 +10,8 @@ from samplers.moves.shape import Shape, folded
 from samplers.moves.slice import Slice
 
 _SLOW = 0.1  # an ESS, as a share of the draws, at which they are too few to show the need for several components
-_APART = 10.0  # between two chains' means, in standard deviations of the widest chain
+_APART = 10.0  # between two modes, in standard deviations of the wider
+_LEAST_MODE = 0.02  # of the draws. With the extreme 2% on one side, even a Cauchy tail has no such gap
 
 
 def better_move(
@@ -38,4 +39,21 @@ def better_move(
 
 def _stay_apart(values: np.ndarray) -> bool:
     """Chains that never left their own modes are left there for the diagnosis to report: there may be more modes."""
-    return bool((np.ptp(values.mean(axis=1), axis=0) > _APART * values.std(axis=1).max(axis=0)).any())
+    if (np.ptp(values.mean(axis=1), axis=0) > _APART * values.std(axis=1).max(axis=0)).any():
+        return True
+    return any(map(_one_never_crosses, np.moveaxis(values, 2, 0)))
+
+
+def _one_never_crosses(coordinate: np.ndarray) -> bool:
+    """Whether a gap parts (chains, n) values into two modes, and some chain keeps to one though another may have leapt.
+
+    A few far values are a tail, and no mode.
+    """
+    ordered = np.sort(coordinate, axis=None)
+    below, above = np.split(ordered, [np.diff(ordered).argmax() + 1])
+    if min(len(below), len(above)) < _LEAST_MODE * len(ordered):
+        return False
+    if above[0] - below[-1] <= _APART * max(below.std(), above.std()):
+        return False
+    is_above = coordinate >= above[0]
+    return bool((is_above.all(axis=1) | ~is_above.any(axis=1)).any())

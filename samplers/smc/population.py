@@ -36,6 +36,12 @@ class Population(NamedTuple):
         stream = new_stream(rng)
         return cls(prior, at_prior(prior, prior.sample(count, rng=rng), stream), Energy())
 
+    @classmethod
+    def at(cls, prior: Prior, points: np.ndarray, term: Term, rng: np.random.Generator) -> "Population":
+        """From exact draws of exp(-rate * loss) * prior, whose evidence is then taken to be 1."""
+        particles = at_prior(prior, points, new_stream(rng))._replace(energy=term_energy(term, points, 1))
+        return cls(prior, particles, Energy(term))
+
     @property
     def cloud(self) -> Cloud:
         return self.named_cloud(None)

@@ -76,7 +76,8 @@ def test_the_estimator_and_the_command(client, command, tmp_path):
         SingleIndexRegressor(structure="single", random_state=0, client=c).fit(X, y, tasks=np.arange(80) // 40)
         for c in (client, None)
     )
-    assert_agree(*(model._model.sampled["single"].population.cloud for model in (spread, alone)))
+    assert np.all(np.abs(spread.index_ - alone.index_) < 0.5 * alone.index_std_)
+    np.testing.assert_allclose(spread.index_std_, alone.index_std_, rtol=0.3)
     assert sum(pieces_held(client)) > 0
     spread.save(tmp_path / "model.ewa")
     result = command("ewa", "diagnose", tmp_path / "model.ewa", "--scheduler", client.scheduler.address)

@@ -5,10 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ewa.aggregation.hedge import SQUARED
-from ewa.estimators.likelihoods.base import Likelihood, forecast, site
+from ewa.estimators.likelihoods.base import Likelihood, Units, forecast, site
 from ewa.estimators.scaling import centre_columns, varies
+from ewa.estimators.wild import tamed
 from ewa.results import row_losses
 from samplers.toolkit import implements
+
+_FURTHEST = 1e9  # a standardised y is held within this, so that even a wild row's weight fits in float32
 
 
 class GaussianRule(NamedTuple):
@@ -32,20 +35,25 @@ class Gaussian(Likelihood):
     signal_variance = 1.0
     first_noise = 0.5  # half of y's variance, until the rows say otherwise
     has_noise = True
-    exact = True
 
-    def scaling(self, y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-        (centre,), (scale,) = centre_columns(y[:, None].copy(), weights)
-        return float(centre), float(scale) if varies(y.min(), y.max()) else 0.0
+    def units(self, y: np.ndarray, weights: np.ndarray) -> Units:
+        tame, _, grain = tamed(y)
+        (centre,), (scale,) = centre_columns(tame[:, None].copy(), weights)
+        if not varies(tame.min(), tame.max()):
+            return Units(float(centre), 0.0)
+        return Units(float(centre), float(scale), grain / float(scale))
 
-    def sites(self, y: np.ndarray, weights: np.ndarray, signal: np.ndarray | None) -> np.ndarray:
-        return np.column_stack([y, weights])
+    def standardised(self, y: np.ndarray, units: Units) -> np.ndarray:
+        if not units.scale:
+            return np.zeros(len(y))
+        furthest = _FURTHEST * units.scale
+        return np.minimum(np.maximum(y - units.centre, -furthest), furthest) / units.scale
 
-    def mean(self, signal: np.ndarray) -> np.ndarray:
-        return signal
-
-    def intervals(self, predictions: np.ndarray, half_widths: np.ndarray) -> np.ndarray:
-        return np.column_stack([predictions - half_widths, predictions + half_widths])
+    def restored(self, moments: np.ndarray, units: Units, correction: float, largest: np.ndarray) -> np.ndarray:
+        spread = units.scale or max(abs(units.centre), 1.0)  # a y that has not varied yet may vary by about its size
+        moments[:, 0] = units.centre + units.scale * moments[:, 0]
+        moments[:, 1] = spread * np.sqrt(moments[:, 1])
+        return moments
 
     def losses(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
         return row_losses(predictions, y, log_loss=False)

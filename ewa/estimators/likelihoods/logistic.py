@@ -43,10 +43,9 @@ def _forecast(rule: LogisticRule, mean: float, signal_variance: float, noisy_var
 
 
 @lean_kernel
-def _fill_sites(rule: LogisticRule, signal: np.ndarray, y: np.ndarray, weights: np.ndarray, sites: np.ndarray) -> None:
+def _fill_sites(rule: LogisticRule, signal: np.ndarray, y: np.ndarray, sites: np.ndarray) -> None:
     for i in range(len(y)):
-        sites[i, 0], weight = _newton_site(rule, signal[i], y[i])
-        sites[i, 1] = weight * weights[i]
+        sites[i, 0], sites[i, 1] = _newton_site(rule, signal[i], y[i])
 
 
 class Logistic(Likelihood):
@@ -56,21 +55,15 @@ class Logistic(Likelihood):
     signal_variance = 4.0  # log odds vary more widely than a standardised y does
     first_noise = 1.0
     has_noise = False
-    exact = False
+    extrapolates = False  # log odds that run on would soon be certain
 
-    def scaling(self, y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-        return 0.0, 1.0
-
-    def sites(self, y: np.ndarray, weights: np.ndarray, signal: np.ndarray | None) -> np.ndarray:
+    def sites(self, y: np.ndarray, signal: np.ndarray) -> np.ndarray:
         sites = np.empty((len(y), 2))
-        _fill_sites(self.rule, signal, y, weights, sites)
+        _fill_sites(self.rule, signal, y, sites)
         return sites
 
     def mean(self, signal: np.ndarray) -> np.ndarray:
         return expit(signal)
-
-    def intervals(self, predictions: np.ndarray, half_widths: np.ndarray) -> None:
-        return None
 
     def losses(self, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
         return row_losses(predictions, y, log_loss=True)

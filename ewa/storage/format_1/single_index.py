@@ -3,17 +3,24 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 Saved = dict[str, Any]
 
-_SCALING = ("columns", "low", "high", "centre", "scale", "covariance", "indexed", "relevance", "y_centre", "y_scale")
+_SCALING = ("columns", "low", "high", "centre", "scale", "covariance", "indexed", "relevance")
+_LATER_STRUCTURES = ["level", "log", "relative"]  # of a regressor. They join at its next refresh
+_TRACKED_LEVELS = np.array([0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99])  # of format 1's intervals
+_KNOTS = ndtri([0.002, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975, 0.99, 0.998])  # of format 2's
 
 
 def estimator_state(old: Saved) -> Saved:
     learned = old["learned"]
+    schema = learned["_run"]["schema"] if "_run" in learned else None
     return {
-        "settings": old["settings"],
+        "settings": old["settings"] | {"task_column": None if schema is None else schema["task"]},
         "feature_names": learned.get("feature_names_in_"),
+        "schema": schema,
+        "means": None,
         "classes": {"sorted": learned["classes_"], "seen": learned["_labels"]} if "classes_" in learned else None,
         "format_1_labels": True,
         "metadata": {"ewa run": _run(learned["_run"], "classes_" in learned)} if "_run" in learned else {},
@@ -26,7 +33,6 @@ def _run(old: Saved, classifies: bool) -> Saved:
     spread = np.nan if classifies else half_widths
     return {
         "options": old["request"],
-        "schema": old["schema"],
         "digest": old["digest"],
         "rows_learned": old["learned"],
         "forecasts": np.column_stack([predictions, predictions - spread, predictions + spread]),
@@ -40,33 +46,64 @@ def _model(engine: Saved) -> Saved:
         raise ValueError("the tasks' row counts do not match the rows")
     if not len(hedges["linear"]) == len(hedges["shares"]) == len(hedges["gaps"]):
         raise ValueError("the hedges' arrays differ in length")
+    weights = _weights(engine)
     return {
         "likelihood": "logistic" if engine["binary"] else "gaussian",
         "seed": engine["seed"],
         "half_life": engine["half_life"],
         "rows": {"X": history["X"], "y": history["y"], "task": tasks},
         "tasks": list(history["codes"]),
-        "rows_at": {
-            "now": engine["seen"],
-            "refresh": engine["refreshed"],
-            "resampling": engine["resampled"],
-            "restart": engine["challenged"],
-        },
+        "rows_at": {"now": engine["seen"], "refresh": engine["refreshed"], "restart": engine["challenged"]},
+        "least_y": -np.inf,  # so that a forecast below 0 stays as it was, until the next refresh
+        "discounts_vague": False,  # likewise
+        "largest_y": history["y"].max(),
         "scaling": {name: engine["scaling"][name] for name in _SCALING},
-        "weights": {
-            "structures": engine["names"],
-            "regrets": hedges["regrets"],
-            "gaps": hedges["gaps"],
-            "rows": hedges["rows"].item(),
-        },
-        "intervals": engine["multiples"],
+        "weights": weights,
+        "intervals": _intervals(engine, weights),
         "structures": {name: _structure(one, engine["scaling"]) for name, one in engine["structures"].items()},
-        "sampled_indices": {name: _sampled_index(one) for name, one in engine["samples"].items()},
+        "found": [],
+        "clouds": {name: _cloud(one, engine["scaling"]) for name, one in engine["samples"].items()},
+    }
+
+
+def _weights(engine: Saved) -> Saved:
+    """A hedge's rate is log(structures)/gap, and its weights stay the same if its gap and its regrets change alike."""
+    hedges, old = engine["hedges"], engine["names"]
+    if engine["binary"]:
+        names, unit = old, 1.0
+    else:  # errors now count in units of their spread
+        names = old if len(old) == 1 else old + _LATER_STRUCTURES
+        unit = engine["scaling"]["y_scale"] ** 2 * min(one["noise"] for one in engine["structures"].values()) or 1.0
+    gaps = hedges["gaps"] / unit
+    gaps[:-1] *= np.log(max(len(names), 2)) / np.log(max(len(old), 2))
+    regrets = hedges["regrets"] / unit
+    later = np.repeat(regrets.max(axis=1, keepdims=True), len(names) - len(old), axis=1)
+    return {
+        "structures": names,
+        "regrets": np.hstack([regrets, later]),
+        "gaps": gaps,
+        "rows": hedges["rows"].item(),
+        "recent": np.zeros(32),
+    }
+
+
+def _intervals(engine: Saved, weights: Saved) -> Saved:
+    """Format 1 has a log multiple of the standard deviation for each of some levels, the same to both sides."""
+    multiples = np.exp(np.maximum.accumulate(engine["multiples"][:-1]))
+    ends = ndtri(0.5 + _TRACKED_LEVELS / 2)
+    sizes = np.interp(np.abs(_KNOTS), [0, *ends], [0, *multiples]) * np.maximum(np.abs(_KNOTS) / ends[-1], 1)
+    return {
+        "shape": np.copysign(sizes, _KNOTS),
+        "fits": np.zeros(len(weights["structures"])),
+        "pooled": np.zeros(5),
+        "tasks": np.zeros((0 if engine["binary"] else len(engine["history"]["codes"]), 5)),
+        "recent": np.empty(0),
     }
 
 
 def _structure(old: Saved, scaling: Saved) -> Saved:
-    design = old["design"]
+    """With no drift, no jump and no wild row, and with features that stop where they are clipped."""
+    design, rows = old["design"], len(old["sites"])
     if not all(np.array_equal(design[name], scaling[name]) for name in _SCALING[:5]):
         raise ValueError("a structure's scaling is not the model's")
     return {
@@ -75,33 +112,52 @@ def _structure(old: Saved, scaling: Saved) -> Saved:
         "task_variances": {"groups": old["local"]["groups"], "members": old["local"]["members"]},
         "noise": old["noise"],
         "noise_dof": old["dof"],
-        "misfits": old["misfits"],
-        "sites": old["sites"],
+        "units": {"centre": scaling["y_centre"], "scale": scaling["y_scale"], "grain": 0.0, "floor": 0.0},
+        "drift": {"persistence": 0.0, "variance": 0.0},
+        "fence": np.inf,
+        "correction": 1.0,
+        "tallies": np.column_stack([old["misfits"], np.zeros((len(old["misfits"]), 5))]),
+        "sites": np.column_stack([old["sites"], np.zeros(rows), np.ones(rows)]),
         "indices": design["thetas"],
         "slopes": design["slopes"],
         "deviation_variances": design["local"],
+        "reach": 0.0,
+        "trend": np.zeros(len(scaling["columns"])),
         "mean": old["mean"],
         "covariance": old["covariance"],
     }
 
 
-def _sampled_index(old: Saved) -> Saved:
-    loss = old["loss"]
+def _cloud(old: Saved, scaling: Saved) -> Saved:
+    """The particles on the present scaling, and all on one side of their principal axis."""
+    _check_unused_arrays(old)
+    particles = _particles(old["state"])
+    points, weights = particles["points"], np.exp(particles["log_weights"])
+    axis = np.linalg.eigh((points.T * weights) @ points)[1][:, -1]
+    values = (
+        points * np.where(points @ axis < 0, -1.0, 1.0)[:, None] * scaling["scale"][scaling["indexed"]] / old["scale"]
+    )
     return {
         "features": old["features"],
-        "scale": old["scale"],
-        "target": {
-            "X": loss["X"],
-            "y": loss["y"],
-            "weights": loss["weights"],
-            "counts": loss["counts"],
-            "covariance": loss["covariance"],
-            "task_ridge": loss["local"],
-            "common_ridge": loss["common"],
-            "noise": loss["noise"],
-        },
-        "particles": _particles(old["state"]),
+        "values": values / np.abs(values).sum(axis=1, keepdims=True),
+        "weights": weights,
     }
+
+
+def _check_unused_arrays(old: Saved) -> None:
+    """Format 2 needs neither the particles' target nor their tuning, but a file in which they are cut is damaged."""
+    loss, state = old["loss"], old["state"]
+    count, dim = state["points"].shape
+    vectors = [part for part in state["shape"].values() if isinstance(part, np.ndarray)]
+    whole = (
+        len(loss["X"]) == len(loss["y"]) == len(loss["weights"]) == loss["counts"].sum(),
+        len(loss["local"]) == len(loss["common"]) == 8,
+        len(loss["covariance"]) == dim and len(state["energy"]) == count,
+        all(len(part) in (1, dim) and part.shape[-1] in (1, dim) for part in vectors if part.size),
+        all(part.size or part.ndim == 1 for part in vectors),
+    )
+    if not all(whole):
+        raise ValueError("the arrays of a sampled index differ in length")
 
 
 def _particles(old: Saved) -> Saved:

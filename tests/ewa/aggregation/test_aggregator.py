@@ -49,6 +49,16 @@ def test_the_best_expert_may_change():
     assert Aggregator().run(forecasts, y).weights[600:, 2].mean() > 0.6
 
 
+@pytest.mark.parametrize("row", [0, 1, 100])
+@pytest.mark.parametrize("value", [50.0, -1e9, 1e100])
+@pytest.mark.parametrize("wild", ["forecast", "y"])
+def test_one_wild_value_is_soon_forgotten(row, value, wild):
+    forecasts, y = series(1000)
+    clean = np.mean((Aggregator().run(forecasts, y).predictions - y)[300:] ** 2)
+    (forecasts[:, 0] if wild == "forecast" else y)[row] = value
+    assert np.mean((Aggregator().run(forecasts, y).predictions - y)[300:] ** 2) < 1.1 * clean
+
+
 def test_missing_forecasts_and_targets():
     forecasts, y = series(50)
     forecasts[10:20, 0], forecasts[30], y[40] = np.nan, np.nan, np.nan

@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.multiclass import OneVsRestClassifier
 
 import ewa
 from ewa.cli import run as run_module
@@ -57,6 +58,46 @@ def test_two_labels_give_probabilities_of_the_last(run, command, shops, tmp_path
     assert ewa.load(tmp_path / "out" / "model.ewa").classes_.tolist() == ["no", "yes"]
 
 
+def test_each_probability_is_named_whatever_the_case_of_its_class(run, shops):
+    rows = run(shops.assign(y=np.where(shops.a > 0, "Up", "down"))).rows[45:]
+    assert np.abs(rows["p(Up)"] - (shops.a > 0)[45:]).mean() < 0.25 and np.abs(rows.prediction - rows.y).mean() < 0.25
+    np.testing.assert_allclose(rows["p(Up)"] + rows["p(down)"], 1)
+    assert (rows.likeliest == np.where(rows["p(Up)"] > 0.5, "Up", "down")).all()
+
+
+@pytest.mark.parametrize("names", [["low", "Mid", "high"], pytest.param([10, 2, 3], marks=pytest.mark.slow)])
+def test_three_classes(run, command, shops, tmp_path, names):
+    shops["y"] = np.array(names)[np.digitize(shops.a, [-0.5, 0.5])]
+    rows = run(shops[:80], "--kind", "classification").rows
+    columns = [f"p({name})" for name in names]
+    np.testing.assert_allclose(rows[columns].sum(axis=1), 1)
+    assert (rows.y == shops.y[:80]).all() and (rows.prediction == rows.y)[40:].mean() > 0.8
+    path = tmp_path / "out" / "model.ewa"
+    command("ewa", "update", path, "-", stdin=shops[80:].to_csv(index=False))
+    command("ewa", "predict", path, "-", "--out", tmp_path / "p.csv", stdin=shops.to_csv(index=False))
+    model, written = ewa.load(path), pd.read_csv(tmp_path / "p.csv")
+    assert isinstance(model, OneVsRestClassifier) and model.score(shops, shops.y) > 0.9
+    np.testing.assert_allclose(model.predict_proba(shops), written[[f"p({name})" for name in model.classes_]])
+    assert "--class one of" in command("ewa", "diagnose", path, status=2).stderr
+
+
+def test_forecasts_carry_dates_and_identifying_columns(run, command, shops, tmp_path):
+    days = pd.date_range("2024-01-13", periods=90).strftime("%d/%m/%Y")
+    shops = shops.assign(day=days, receipt=[f"={k}A" for k in range(90)], row=[f"r{k}" for k in range(90)])
+    rows = run(shops).rows
+    assert rows.day.tolist() == list(days) and rows.receipt[1] == "'=1A" and rows["input:row"][2] == "r2"
+    printed = command("ewa", "predict", tmp_path / "out" / "model.ewa", "-", stdin=shops[:1].to_csv(index=False))
+    assert printed.stdout.endswith(",13/01/2024,'=0A,r0\n") and not printed.stderr
+
+
+def test_a_wild_y_is_named_by_its_line(run, shops, tmp_path):
+    shops.loc[[10, 70], "y"] = np.nan, 99_999
+    printed = run(shops)
+    assert "set aside, in line 72 (y = 99999)" in printed.stderr
+    assert float(printed.stdout.split("without 1 row set aside: ")[1].split()[0]) < shops.y.drop(70).var()
+    assert "<td>99,999</td>" in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("classify", [False, True])
 def test_resuming_with_appended_rows_and_a_new_category(run, shops, classify):
@@ -77,8 +118,9 @@ def test_resuming_after_an_interruption(run, shops, monkeypatch):
 
     save = run_module.save_checkpoint
     with monkeypatch.context() as patch:
-        for name, value in (("_BLOCK", 25), ("CHECKPOINT_SECONDS", 0.0), ("save_checkpoint", save_and_stop)):
-            patch.setattr(run_module, name, value)
+        patch.setattr("ewa.cli.learner._FIRST_BLOCK", 25)
+        patch.setattr(run_module, "CHECKPOINT_SECONDS", 0.0)
+        patch.setattr(run_module, "save_checkpoint", save_and_stop)
         run(shops, status=130)
     resumed = run(shops, "--resume")
     assert "after row 25" in resumed.stderr

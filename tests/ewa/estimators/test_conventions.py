@@ -165,24 +165,6 @@ def test_learn_rows_predicts_a_row_without_y_and_does_not_learn_it(kind):
     assert np.isfinite(found.predictions).all() and found.loss == expected.loss
 
 
-def test_a_feature_that_was_zero_so_far_can_be_added():
-    X, y, _ = table()
-    X[:80, 1] = 0
-    frame = pd.DataFrame(X, columns=["a", "b", "c"])
-    late = SingleIndexRegressor(random_state=0).partial_fit(frame[["a", "c"]][:80], y[:80])
-    for names, message in (
-        (["a", "b"], "lacks 'c'"),
-        (["c", "a"], "put 'a' before 'c'"),
-        (["a", "c", "c"], "repeats 'c'"),
-        ("abc", "must be a list"),
-    ):
-        with pytest.raises((TypeError, ValueError), match=message):
-            late.add_features(names)
-    late.add_features(["a", "b", "c"])
-    whole = SingleIndexRegressor(random_state=0).partial_fit(frame, y)
-    np.testing.assert_array_equal(late.partial_fit(frame[80:], y[80:]).predict(frame), whole.predict(frame))
-
-
 @pytest.mark.slow
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

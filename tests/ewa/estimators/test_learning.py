@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.base import clone
 
 import ewa
 from ewa import SingleIndexClassifier, SingleIndexRegressor
@@ -124,20 +125,61 @@ def test_a_sparse_index_among_many_features():
     assert model.inclusion_[:2].min() > 0.9 and model.inclusion_[2:].mean() < 0.05
 
 
+BEST_PEERS = {
+    "cigar": 0.0385,
+    "docvis": 0.8732,
+    "egsingle": 0.2449,
+    "txhousing": 0.0151,
+    "verbagg": 0.5177,
+    "bike_hourly": 0.0737,
+    "parkinsons": 0.0238,
+    "beijing_ozone": 0.2219,
+    "school_ilea": 0.6386,
+    "landmine": 0.1987,
+}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "limit"), [("parkinsons", 0.020), ("landmine", 0.207), ("bike_hourly", 0.100)])
-def test_public_tables(public_data, command, tmp_path, name, limit):
-    command("ewa", "run", public_data / "tables" / f"{name}.csv", "--task", "task", "--target", "y", "--out", tmp_path)
-    rows = pd.read_csv(tmp_path / "predictions.csv")
-    errors = rows.prediction - rows.y
-    losses = -np.log(1 - errors.abs()) if name == "landmine" else errors**2 / rows.y.var(ddof=0)
-    assert losses[1:].groupby(rows.task).mean().mean() <= limit
-    assert name == "landmine" or 0.87 <= rows.y.between(rows.lower, rows.upper).mean() <= 0.93
+@pytest.mark.filterwarnings("ignore:a y far")
+@pytest.mark.parametrize("name", BEST_PEERS)
+def test_public_tables_are_within_two_percent_of_the_best_peer(public_data, name):
+    table = pd.read_csv(public_data / "tables" / f"{name}.csv")
+    binary = table.y.nunique() == 2
+    model = (SingleIndexClassifier if binary else SingleIndexRegressor)(random_state=0)
+    result = model.learn_rows(table.iloc[:, 2:], table.y, tasks=table.task)
+    errors = result.predictions - table.y
+    losses = -np.log(1 - errors.abs()) if binary else errors**2 / table.y.var(ddof=0)
+    assert losses[len(losses) // 20 :].mean() <= 1.02 * BEST_PEERS[name]
+    if not binary:
+        covered = table.y.between(*result.intervals.T).groupby(table.task)
+        assert covered.mean()[covered.size() >= 200].between(0.8, 0.97).all()
 
 
+@pytest.mark.filterwarnings("ignore:a y far")
 def test_a_new_level_is_learned_quickly_after_two_tasks_that_shared_one():
     rng, model = np.random.default_rng(0), SingleIndexRegressor()
     for task in "first", "second":
         model.learn_task(rng.normal(size=(500, 1)), rng.normal(size=500), task=task)
     third = model.learn_task(rng.normal(size=(10, 1)), rng.normal(10, size=10), task="third")
     assert third.predictions[5:].mean() > 5
+
+
+def test_a_column_that_turns_out_to_be_a_twin_leaves_the_index_to_the_other():
+    X, y = curve(900)
+    twin = X[:, 0] + np.where(np.arange(900) < 2, 0.05, 0.0)  # apart only while the rows are few
+    model = SingleIndexRegressor(structure="single", random_state=0).partial_fit(np.column_stack([X, twin]), y)
+    assert model._fitted().structures["single"].directions[0, -1] == 0
+    assert model.index_[:-1] == pytest.approx(clone(model).partial_fit(X, y).index_, abs=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:a y far from its forecast")
+@pytest.mark.parametrize("name", ["beijing_ozone", "bike_hourly"])
+def test_the_index_is_the_mean_of_its_posterior_where_one_index_fits_badly(name, public_data):
+    table = pd.read_csv(public_data / "tables" / f"{name}.csv")
+    X = table.iloc[:, 2:]
+    model = SingleIndexRegressor(random_state=0).partial_fit(X, table.y, tasks=table.task)
+    posterior = model.index_posterior()
+    cloud = posterior.sample_smc(256, rng=0)
+    index = pd.Series(model.index_, X.columns)[list(posterior.names)]
+    assert np.all(np.abs(cloud.mean() - index) < cloud.std())

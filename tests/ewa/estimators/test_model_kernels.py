@@ -3,20 +3,27 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, special, stats
 from scipy.linalg import block_diag
 
 from ewa import SingleIndexClassifier, SingleIndexRegressor
+from ewa.estimators.design import Drift
+from ewa.estimators.drift import Residuals, fill_errors, likeliest_drift
+from ewa.estimators.history import History
 from ewa.estimators.index_loss import IndexLoss
+from ewa.estimators.state import JUMP, SIZE, SQUARES, WEIGHT
+from ewa.estimators.state import ROWS as ROW_COUNT
 from ewa.estimators.variances import best_dof
 from samplers import L1Sphere
 from tests import naive
 
 RNG = np.random.default_rng(0)
-X, TASKS = RNG.normal(size=(127, 3)), RNG.choice(5, 127, p=[0.6, 0.3, 0.05, 0.03, 0.02])
-Y = TASKS * X[:, 0] + np.cos(X[:, 1]) + 0.3 * (1 + TASKS) * RNG.normal(size=127)
-REFRESHED = 114  # the rows after these come through the online update alone
+ROWS, REFRESHED = 145, 121  # the rows between these come through the online update alone
+X, TASKS = RNG.normal(size=(ROWS, 3)), RNG.choice(5, ROWS, p=[0.6, 0.3, 0.05, 0.03, 0.02])
+X[:2] = [[3.5], [-3.5]]  # so that no later row lies beyond the range
+Y = TASKS * X[:, 0] + np.cos(X[:, 1]) + 0.3 * (1 + TASKS) * RNG.normal(size=ROWS)
 
 
 def learned(estimator, y, rows):
@@ -25,16 +32,30 @@ def learned(estimator, y, rows):
     return model
 
 
+def learn_next(model, name, y, rows):
+    """One structure's means and standard deviations for these rows, which it learns."""
+    model.history.append(X[rows], y[rows], TASKS[rows].tolist())
+    return model.structures[name].learn(model.history, y[rows], np.full(len(y[rows]), np.inf))
+
+
 def links(index):
     return naive.chebyshev(index / np.sqrt(index**2 + 4), 8)
+
+
+def drift_kernel(drift, tasks):
+    ranks = np.tril(tasks[:, None] == tasks).sum(axis=1)
+    return drift.variance * drift.persistence ** np.abs(ranks[:, None] - ranks)
 
 
 def kernels(model, name):
     """The prior covariances of all rows' signals, in units of the noise: the common part, and the tasks' own."""
     structure, x = model.structures[name], model.scaling.standardised(X)
-    design = structure.design
+    design, same_task = structure.design, TASKS[:, None] == TASKS
     phi = np.column_stack([np.ones(len(x)), *(links(x @ theta)[:, 1:] for theta in design.thetas), x[:, design.slopes]])
-    return (phi / structure.ridge()) @ phi.T, (TASKS[:, None] == TASKS) * ((phi * design.deviation_variances) @ phi.T)
+    jumps = structure.sites.values[:, JUMP]
+    after = np.tril(same_task)[:, : len(jumps)]
+    own = (phi * design.deviation_variances) @ phi.T + drift_kernel(design.drift, TASKS) + (after * jumps) @ after.T
+    return (phi / structure.ridge) @ phi.T, same_task * own
 
 
 def conditioned(signal, noise, y, row):
@@ -44,32 +65,65 @@ def conditioned(signal, noise, y, row):
 
 
 @pytest.mark.parametrize("name", ["single", "linear", "multi"])
-def test_the_filter_is_exact_bayes(name):
-    model = learned(SingleIndexRegressor, Y, len(Y))
-    structure, signal = model.structures[name], sum(kernels(model, name))
-    smoother = np.linalg.solve(signal + np.eye(len(Y)), signal)
-    mean, variance = structure.predict(model.history, X, model.history.codes_of(TASKS)).T
-    np.testing.assert_allclose(mean, smoother @ model.past().y, atol=1e-7)
-    np.testing.assert_allclose(variance, structure.noise * (1 + np.diag(smoother)), rtol=1e-6)
+@pytest.mark.parametrize("drift", [Drift(), Drift(0.8, 2.0)])
+def test_the_filter_is_exact_bayes_given_the_sites(name, drift):
+    y = Y + 40 * (TASKS == 0) * (np.arange(ROWS) > REFRESHED + 5)  # a step, whose first rows look wild
+    model = learned(SingleIndexRegressor, y, REFRESHED)
+    structure = model.structures[name]
+    structure.drift = drift
+    structure.solve(model.past())
+    found = learn_next(model, name, y, slice(REFRESHED, ROWS))
+    responses, weights, jumps, trusts = structure.sites.values.T
+    assert jumps.any() and trusts.min() < 0.1
+    signal, units = sum(kernels(model, name)), structure.units
+    for row in range(REFRESHED, ROWS):
+        mean, variance = conditioned(signal, 1 / weights[:row], responses[:row], row)
+        deviation = np.sqrt(structure.noise * (1 + variance - jumps[row]))  # a row's own jump is not foreseen
+        expected = [units.centre + units.scale * mean, units.scale * deviation]
+        np.testing.assert_allclose(found[row - REFRESHED], expected, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["slopes", "multi_noise"])
-def test_a_tasks_own_noise_scales_its_rows_and_its_deviation(name):
-    model = learned(SingleIndexRegressor, Y, REFRESHED)
-    structure, codes, y = model.structures[name], model.history.codes_of(TASKS), model.scaling.standardised_y(Y)
-    misfits = structure.misfits.values.copy()
-    scales = ((structure.noise_dof + misfits[:, 0]) / (structure.noise_dof + misfits[:, 1]))[codes]
-    assert np.ptp(scales) > 0.2
+@pytest.mark.parametrize("name", ["slopes", "multi_noise", "relative"])
+def test_a_tasks_own_noise_and_size_scale_its_rows_and_its_deviation(name):
+    y = (Y + 10) * 5.0**TASKS if name == "relative" else Y
+    model = learned(SingleIndexRegressor, y, REFRESHED)
+    structure, codes = model.structures[name], model.history.codes_of(TASKS)
+    tallies, units, (responses, weights, _, _) = structure.tallies.values, structure.units, structure.sites.values.T
+    scales = ((structure.noise_dof + tallies[:, SQUARES]) / (structure.noise_dof + tallies[:, ROW_COUNT]))[codes]
+    sizes = (tallies[:, SIZE] / model.history.counts)[codes] if name == "relative" else np.ones(ROWS)
+    assert np.ptp(scales * sizes) > 0.2
     common, own = kernels(model, name)
-    for row in range(REFRESHED, len(Y)):
-        mean, variance = conditioned(common + scales * own, scales[:REFRESHED], y[:REFRESHED], row)
-        twin = copy.deepcopy(model)
-        twin.history.append(X[[row]], Y[[row]], [TASKS[row]])
-        found = twin.structures[name].learn(twin.history, y[[row]])[0]
-        variance = structure.noise * (variance + scales[row])
-        np.testing.assert_allclose(found, [mean, variance], rtol=1e-6)
-        added = twin.structures[name].misfits.values[codes[row]] - misfits[codes[row]]
-        np.testing.assert_allclose(added, [scales[row] * (y[row] - mean) ** 2 / variance, 1], rtol=1e-6)
+    for row in np.unique(TASKS[REFRESHED:], return_index=True)[1] + REFRESHED:  # each task's next
+        noises = scales[:REFRESHED] / weights
+        mean, variance = conditioned(common + scales * own, noises, responses / sizes[:REFRESHED], row)
+        deviation, unit = np.sqrt(structure.noise * (variance + scales[row])), units.scale * sizes[row]
+        found = learn_next(copy.deepcopy(model), name, y, slice(row, row + 1))[0]
+        np.testing.assert_allclose(found, [units.centre + unit * mean, unit * deviation], rtol=1e-6)
+
+
+def test_the_errors_under_a_drift_are_those_of_its_gaussian_process():
+    history, drift, sites = History(X, Y, pd.factorize(TASKS)[0], range(5)), Drift(0.7, 3.0), np.zeros((ROWS, 4))
+    sites[:, WEIGHT], sites[50, JUMP] = np.linspace(0.5, 1, ROWS), 9.0
+    errors, variances = np.empty((2, ROWS))
+    fill_errors(drift, Residuals(Y, sites, np.ones(5), 2.0), history.lists, errors, variances)
+    after = (np.arange(ROWS) >= 50) & (TASKS[50] == TASKS)
+    signal = (TASKS[:, None] == TASKS) * (2.0 + drift_kernel(drift, TASKS) + 9.0 * np.outer(after, after))
+    lower = np.linalg.cholesky(signal + np.diag(1 / sites[:, WEIGHT]))
+    np.testing.assert_allclose(variances, lower.diagonal() ** 2)
+    np.testing.assert_allclose(errors, np.linalg.solve(lower, Y) * lower.diagonal(), atol=1e-9)
+
+
+@pytest.mark.parametrize("truth", [Drift(), Drift(0.6, 2.0), Drift(0.97, 5.0)])
+def test_the_likeliest_drift_is_near_the_true_one(truth):
+    rng, tasks = np.random.default_rng(0), np.repeat(np.arange(40), 500)
+    kernel = drift_kernel(truth, np.zeros(500)) + np.eye(500) + 1
+    values = (rng.normal(size=(40, 500)) @ np.linalg.cholesky(kernel).T).ravel()
+    sites = np.tile([0.0, 1, 0, 1], (len(values), 1))
+    lists, found = History(values[:, None], values, tasks, range(40)).lists, Drift()
+    for _ in range(3):
+        found = likeliest_drift(found, Residuals(values, sites, np.ones(40), 1.0), lists, len(values))
+    assert 1 - found.persistence == pytest.approx(1 - truth.persistence, rel=0.25)
+    assert found.variance == pytest.approx(truth.variance, rel=0.25)
 
 
 @pytest.mark.parametrize("dof", [3.0, 8.0, 30.0])
@@ -83,7 +137,7 @@ def test_the_classifiers_filter_adds_one_laplace_site_a_row(name):
     y = (Y[0] < Y).astype(float)
     model = learned(SingleIndexClassifier, y, REFRESHED)
     structure, signal = model.structures[name], sum(kernels(model, name))
-    responses, weights = map(list, structure.sites.values.T)
+    responses, weights = map(list, structure.sites.values.T[:2])
     expected = []
     for row in range(REFRESHED, len(y)):
         mean, variance = conditioned(signal, 1 / np.array(weights), np.array(responses), row)
@@ -92,17 +146,17 @@ def test_the_classifiers_filter_adds_one_laplace_site_a_row(name):
         p = special.expit(mode)
         weights.append(max(p * (1 - p), abs(y[row] - p) / 10))
         responses.append(mode + (y[row] - p) / weights[-1])
-    model.history.append(X[REFRESHED:], y[REFRESHED:], TASKS[REFRESHED:].tolist())
-    np.testing.assert_allclose(structure.learn(model.history, y[REFRESHED:])[:, 0], expected, atol=1e-6)
+    np.testing.assert_allclose(learn_next(model, name, y, slice(REFRESHED, ROWS))[:, 0], expected, atol=1e-6)
 
 
 def test_the_index_loss_is_the_evidence():
     model = learned(SingleIndexRegressor, Y, len(Y))
-    loss, thetas, expected = IndexLoss.of(model.structures["single"], model.past()), L1Sphere(3).sample(19, rng=0), []
-    x, y, _, counts = loss.rows
+    loss = IndexLoss.of(model.structures["single"], model.past(), np.arange(3))
+    thetas, expected = L1Sphere(3).sample(19, rng=0), []
+    x, y, weights, counts = loss.rows
     for theta in thetas:
         phi = links(x @ theta / np.sqrt(theta @ loss.covariance @ theta))
         own = block_diag(*((part / loss.task_ridge) @ part.T for part in np.split(phi, np.cumsum(counts)[:-1])))
-        covariance = loss.noise * (np.eye(len(y)) + own + (phi / loss.common_ridge) @ phi.T)
+        covariance = loss.noise * (np.diag(1 / weights) + own + (phi / loss.common_ridge) @ phi.T)
         expected.append((y @ np.linalg.solve(covariance, y) + np.linalg.slogdet(covariance)[1]) / 2)
     assert np.ptp(loss.evaluate_many(thetas) - expected) < 0.01 < np.ptp(expected)

@@ -1,0 +1,40 @@
+"""The structures that a model weighs. Each starts from one that comes before it."""
+
+from typing import NamedTuple
+
+from ewa.estimators.likelihoods import Likelihood
+
+
+class Form(NamedTuple):
+    description: str
+    indices: tuple[int, ...]  # it has the last of these numbers that the rows support
+    slopes: bool = True
+    drifts: bool = True
+    task_noise: bool = False
+    likelihood: str | None = None  # by default the model's own
+
+
+FORMS = {
+    "single": Form("one index, with each task's link around a common one", (1,), slopes=False, drifts=False),
+    "sparse": Form("one index on few features", (1,), slopes=False, drifts=False),
+    "linear": Form("common and per-task slopes", (0,)),
+    "slopes": Form("one index plus slopes, and noise by task", (1,), task_noise=True),
+    "multi": Form("three indices plus slopes", (3,)),
+    "multi_noise": Form("three indices plus slopes, and noise by task", (3,), task_noise=True),
+    "level": Form("each task's own level, and no feature", (0,), slopes=False, task_noise=True),
+    "log": Form("indices plus slopes, whose effects multiply", (0, 1, 3), task_noise=True, likelihood="lognormal"),
+    "relative": Form("indices plus slopes, times each task's size", (0, 1, 3), task_noise=True, likelihood="relative"),
+}
+SEARCHED = ("single", "sparse")  # whose index is searched for by particles
+_NEED_NOISE = ("multi_noise", "level", "log", "relative")
+
+
+def names_for(likelihood: Likelihood) -> list[str]:
+    return [name for name in FORMS if likelihood.has_noise or name not in _NEED_NOISE]
+
+
+def parent_of(name: str, indices: int) -> str:
+    """The structure whose indices and wild rows this one starts from."""
+    if FORMS[name].likelihood is not None:
+        return {0: "linear", 1: "slopes", 3: "multi_noise"}[indices]
+    return {"multi": "slopes", "multi_noise": "multi", "level": "linear"}.get(name, "single")

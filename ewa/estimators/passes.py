@@ -1,0 +1,142 @@
+"""The passes over all rows that a refresh makes."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ewa.estimators.design import Design, feature_count, fill_features, fill_tangents
+from ewa.estimators.history import KEPT, NONE, Lists
+from ewa.estimators.state import (
+    RESPONSE,
+    WEIGHT,
+    Filter,
+    Room,
+    new_room,
+    noise_scale,
+    pass_row,
+    rebuild,
+    reset,
+    task_size,
+)
+from samplers.toolkit import add_scaled, copy_into, dot, kernel
+
+_BATCH = 256  # rows handed to BLAS at a time
+_FEW_TASKS = 200  # among more, what one task's deviation inherits from the doubt about m is not worth its cost
+
+
+class Deviations(NamedTuple):
+    """The posterior of the tasks' deviations. Sums are over tasks, each in units of its noise scale and its size."""
+
+    coefficients: np.ndarray  # (tasks, deviations): common plus deviation
+    levels: np.ndarray  # (tasks,): the constant's deviation
+    residuals: np.ndarray  # (rows,): the response less the signal, but with the task's level and drift left in
+    squares: np.ndarray  # the sum of the squared posterior means
+    determined: np.ndarray  # the sum of 1 - posterior variance/prior variance
+    penalties: np.ndarray  # (tasks,) u'V^-1 u without the level
+
+
+def common_system(
+    design: Design, model: Filter, lists: Lists, coefficients: np.ndarray | None = None
+) -> tuple[np.ndarray, float]:
+    """With every task's deviation integrated out: the Gram matrix of [rows for m, -residual], and the log determinant.
+
+    With each task's `coefficients`, the tangents in theta join the common features. Without, the states are kept.
+    """
+    size = feature_count.py_func(design) + (0 if coefficients is None else design.thetas.size)
+    gram = np.zeros((size + 1, size + 1))
+    coefficients = np.empty((0, 0)) if coefficients is None else coefficients
+    batch = np.empty((max(_BATCH, size), size + 1))
+    return gram, _add_rows(design, model, lists, coefficients, new_room(design, size), batch, gram)
+
+
+@kernel
+def _add_rows(
+    design: Design,
+    model: Filter,
+    lists: Lists,
+    coefficients: np.ndarray,
+    room: Room,
+    batch: np.ndarray,
+    gram: np.ndarray,
+) -> float:
+    height, width = len(room.state), len(gram)
+    log_det = 0.0
+    filled = 0
+    for task in range(len(lists.tasks)):
+        reset(design, room.state)
+        scale, size = noise_scale(model, task), task_size(model, task, lists.tasks[task]["count"])
+        i = lists.tasks[task].first
+        while i != NONE:
+            fill_features(design, lists.X[i], room.x, room.features)
+            if len(coefficients):
+                fill_tangents(design, room.x, coefficients[task], room.features)
+            variance = pass_row(design, model.sites, i, room, room.state)
+            log_det += math.log(variance * model.sites[i, WEIGHT])
+            root = 1.0 / math.sqrt(scale * variance)
+            for j in range(width):
+                batch[filled, j] = root * room.line[height + j]
+            batch[filled, width - 1] /= size
+            filled += 1
+            i = lists.rows[i].next
+            if filled == len(batch) or (i == NONE and task == len(lists.tasks) - 1):
+                product = np.dot(batch[:filled].T, batch[:filled])
+                for j in range(width):
+                    add_scaled(gram[j], 1.0, product[j])
+                filled = 0
+        if not len(coefficients) and lists.tasks[task].slot != NONE:
+            copy_into(model.states[lists.tasks[task].slot], room.state)
+    return log_det
+
+
+def deviations(design: Design, model: Filter, lists: Lists) -> Deviations:
+    size, tasks = len(design.deviation_variances), len(lists.tasks)
+    found = Deviations(
+        coefficients=np.empty((tasks, size)),
+        levels=np.empty(tasks),
+        residuals=np.empty(len(lists.X)),
+        squares=np.zeros(size),
+        determined=np.zeros(size),
+        penalties=np.zeros(tasks),
+    )
+    _fill_deviations(design, model, lists, new_room(design, len(model.mean)), np.empty(size), found)
+    return found
+
+
+@kernel
+def _fill_deviations(
+    design: Design, model: Filter, lists: Lists, room: Room, deviation: np.ndarray, found: Deviations
+) -> None:
+    start, end = len(room.state), len(room.state) + len(model.mean)  # of B within a state
+    few_tasks = len(lists.tasks) <= _FEW_TASKS
+    coupling = np.empty((len(deviation), len(model.mean)))
+    spread = np.empty((len(deviation), len(model.mean)))
+    for task in range(len(lists.tasks)):
+        count = lists.tasks[task]["count"]
+        scale, size = noise_scale(model, task), task_size(model, task, count)
+        state = model.states[lists.tasks[task].slot] if count >= KEPT else room.state
+        if count < KEPT:
+            rebuild(design, lists, model.sites, task, count, room, state)
+        if few_tasks:
+            for j in range(len(deviation)):
+                copy_into(coupling[j], state[j, start:end])
+            np.dot(coupling, model.covariance, spread)
+        for j in range(len(deviation)):
+            prior_variance = design.deviation_variances[j]
+            variance = state[j, j]
+            if few_tasks:
+                variance += dot(spread[j], coupling[j]) / scale
+            deviation[j] = state[j, end] / size + dot(model.mean, state[j, start:])
+            found.coefficients[task, j] = model.mean[j] + deviation[j]
+            found.squares[j] += deviation[j] * deviation[j] / scale
+            found.determined[j] += max(1.0 - variance / prior_variance, 0.0)
+            if j:
+                found.penalties[task] += deviation[j] * deviation[j] / prior_variance
+        found.levels[task] = deviation[0]
+        deviation[0] = 0.0
+        i = lists.tasks[task].first
+        while i != NONE:
+            fill_features(design, lists.X[i], room.x, room.features)
+            signal = dot(model.mean, room.features) + dot(deviation, room.features)
+            found.residuals[i] = model.sites[i, RESPONSE] / size - signal
+            i = lists.rows[i].next

@@ -1,0 +1,59 @@
+"""Which values are wild, and how much a wild row is trusted.
+
+A long tail is not wild: leaving it out would bias a mean. Values are wild only if a gap parts them from the rest, or if
+they lie on both sides alike, so that leaving them out costs nothing.
+"""
+
+import math
+
+import numpy as np
+
+NEAREST_FENCE = 6.0  # standard deviations. Gaussian noise passes it once in 500 million rows
+COUNTS_AS = 3.0  # a wild row gets the weight at which it lies this far out, so several that agree can still be learned
+_MOST_WILD = 0.1  # of the values. More are a part of the law, and would break down a scale to which each adds 3^2
+_GAP = 2.0  # a ratio of sizes between which no value lies
+_RUNG = math.sqrt(2)  # between the fences that are tried
+_FEWEST_A_SIDE = 3  # of values that show a tail on both sides, of which each must also hold a quarter
+_MARGIN = 1.5  # beyond the largest value that is not wild, within which a new record is not wild either
+
+
+def find_fence(scores: np.ndarray) -> float:
+    """The size beyond which these values, which are in standard deviations, are wild."""
+    far = scores[np.abs(scores) > NEAREST_FENCE / _MARGIN]
+    sizes, fence = np.abs(far), NEAREST_FENCE
+    while True:
+        beyond = sizes > fence
+        count, above = int(beyond.sum()), int((far[beyond] > 0).sum())
+        if count <= max(_MOST_WILD * len(scores), 1):
+            if not (sizes[beyond] <= _GAP * fence).any():
+                return max(fence, _MARGIN * sizes[~beyond].max(initial=0.0))
+            if min(above, count - above) >= max(_FEWEST_A_SIDE, count / 4):
+                return fence
+        fence *= _RUNG
+
+
+def trust(scores: np.ndarray, fence: float) -> np.ndarray:
+    """Each value's weight: 1 within the fence."""
+    sizes = np.abs(scores)
+    return np.where(sizes > fence, (COUNTS_AS / np.maximum(sizes, fence)) ** 2, 1.0)
+
+
+def tamed(y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """By y alone, with no model: y with its wild values drawn in, their trust, and y's *grain*.
+
+    The grain is the least distance from the median that is not 0. It is 1 for counts, and nothing within a few grains
+    is wild, however rare.
+    """
+    middle = (len(y) - 1) // 2
+    median = np.partition(y, middle)[middle]
+    offsets = y - median
+    distances = np.abs(offsets[offsets != 0])
+    if not len(distances):
+        return y, np.ones(len(y)), 0.0
+    rank = int((1 - _MOST_WILD) * (len(distances) - 1))
+    deviation = np.partition(distances, rank)[rank] / 1.645  # as of a Gaussian
+    with np.errstate(over="ignore"):
+        scores = np.clip(offsets / deviation, -1e100, 1e100)
+    weights = trust(scores, find_fence(scores))
+    drawn_in = np.where(weights < 1, median + np.copysign(COUNTS_AS * deviation, offsets), y)
+    return drawn_in, weights, float(distances.min())

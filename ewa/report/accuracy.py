@@ -1,0 +1,98 @@
+"""The report's first parts: the model beside simple baselines, in all, by task and over time."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+from ewa.plots import COLOURS, short_label
+from ewa.scores import MODEL, Record
+
+_POINTS = 120  # of a line over time, beyond which its swings hide each other
+_FIRST_ROWS = 3  # of a task, from which the model learns its size
+_FEWEST_ROWS = 10  # of a task that is ranked among the worst, since with fewer the worst are merely the unluckiest
+
+
+def overall(record: Record) -> pd.DataFrame:
+    """For the model and then each baseline, best first: its `error`, and its `other` measure.
+
+    Those are the root mean squared and the mean absolute error, or the log loss and the share that is right.
+    """
+    y = record.y[record.scored]
+
+    def other(forecast: np.ndarray) -> float:
+        if not record.log_loss:
+            return float(np.abs(forecast - y).mean())
+        return float(((forecast > 0.5 if forecast.ndim == 1 else forecast.argmax(axis=1)) == y).mean())
+
+    table = pd.DataFrame({"error": _errors(record, record.losses.mean())})
+    table["other"] = [other(forecast) for forecast in record.forecasts.values()]
+    return pd.concat([table[:1], table[1:].sort_values("error", kind="stable")])
+
+
+def by_task(record: Record) -> pd.DataFrame:
+    """Each task beside its own best baseline, the worst first."""
+    judged = past_the_start(record)
+    codes = record.codes[record.scored][judged]
+    groups = record.losses[judged].groupby(codes)
+    errors = _errors(record, groups.mean())
+    simple = errors.drop(columns=MODEL)
+    table = pd.DataFrame(
+        {"rows": groups.size(), "error": errors[MODEL], "baseline": simple.idxmin(axis=1), "best": simple.min(axis=1)}
+    )
+    table["gain"] = gain(table.error, table.best)
+    covered = record.covered()
+    table["coverage"] = np.nan if covered is None else pd.Series(covered[judged]).groupby(codes).mean()
+    firsts = np.unique(record.codes, return_index=True)[1]
+    table["name"] = "all rows" if record.tasks is None else record.tasks[firsts][table.index]
+    table["few"] = table.rows < min(_FEWEST_ROWS, table.rows.max())
+    return table.sort_values(["few", "gain"], kind="stable")
+
+
+def past_the_start(record: Record) -> np.ndarray:
+    """Which scored rows follow their task's first few. A small task's first forecasts would outweigh all its others."""
+    positions = pd.Series(record.codes).groupby(record.codes).cumcount().to_numpy()
+    first_judged = np.minimum(_FIRST_ROWS, np.bincount(record.codes) // 2)
+    return (positions >= first_judged[record.codes])[record.scored]
+
+
+def gain(error: Any, baseline: Any) -> Any:
+    """The share of the baseline's error that the model saves. It is -inf where only the baseline is exact."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(error == baseline, 0.0, 1 - np.divide(error, baseline))
+
+
+def over_time(record: Record, target: str, task: int | None = None, of_class: int = 1, *, ax: Axes) -> None:
+    """The means of y and of its forecast in runs of neighbouring rows, of all tasks or of one."""
+    rows = record.scored
+    if task is not None:
+        rows = rows[(record.codes[rows] == task) & past_the_start(record)]
+    columns = {"y": record.y[rows], "forecast": record.predictions[rows]}
+    if record.predictions.ndim == 2:
+        columns = {"y": 1.0 * (record.y[rows] == of_class), "forecast": record.predictions[rows, of_class]}
+    dated = record.dates is not None and not np.isnat(record.dates[rows]).all()
+    if dated:
+        assert record.dates is not None
+        times = pd.Series(record.dates[rows])
+    else:
+        times = pd.Series(record.codes).groupby(record.codes).cumcount()[rows].reset_index(drop=True) + 1
+    ranks = times.rank(method="dense") - 1
+    width = np.ceil((ranks.max() + 1) / _POINTS)
+    if record.log_loss:  # a share needs several rows
+        width = max(width, np.ceil(_FEWEST_ROWS * (ranks.max() + 1) / len(rows)))
+    means = pd.DataFrame(columns | {"time": times}).groupby(ranks // width).mean()
+    marker = "o" if len(means) < _FEWEST_ROWS else None
+    ax.plot(means.time, means.y, color="#333333", linewidth=1, marker=marker, label="what happened")
+    ax.plot(means.time, means.forecast, color=COLOURS[0], linewidth=1.6, marker=marker, label="forecast")
+    if dated:
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=8))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    ax.set_xlabel("date" if dated else "row within its task" if record.tasks is not None else "row")
+    ax.set_ylabel(short_label(target), parse_math=False)
+    ax.legend(frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
+
+
+def _errors(record: Record, mean_losses: Any) -> Any:
+    return mean_losses if record.log_loss else np.sqrt(mean_losses)
