@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+# The release that the tests and the figures use. To take another: make test TORCH=torch
+TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
@@ -32,5 +34,6 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q "$(TORCH)"
 	$(BIN)/pip install -q -e ".[$*]"
 	touch $@

@@ -7,6 +7,7 @@ from ewa.lazy import lazy_names
 
 if TYPE_CHECKING:
     from dcml_bridge.learners.gibbs import GibbsLearner
+    from dcml_bridge.learners.network import TorchLearner
     from dcml_bridge.learners.rlm import RLMLearner
     from dcml_bridge.learners.sgd import SGDLearner
     from dcml_bridge.learners.sgld import SGLDLearner
@@ -14,7 +15,18 @@ if TYPE_CHECKING:
     from dcml_bridge.meta.poster.bocpd import BOCPD
     from dcml_bridge.meta.poster.detectors import Boundaries, Window
 
-__all__ = ["BOCPD", "DCML", "Boundaries", "GibbsLearner", "RLMLearner", "SGDLearner", "SGLDLearner", "Window", "load"]
+__all__ = [
+    "BOCPD",
+    "DCML",
+    "Boundaries",
+    "GibbsLearner",
+    "RLMLearner",
+    "SGDLearner",
+    "SGLDLearner",
+    "TorchLearner",
+    "Window",
+    "load",
+]
 
 _HOMES = {
     "BOCPD": "meta.poster.bocpd",

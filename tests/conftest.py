@@ -59,3 +59,11 @@ def command():
         return result
 
     return run
+
+
+@pytest.fixture
+def one_torch_thread():
+    """The tests run side by side, and PyTorch's last bits depend on its threads."""
+    import torch
+
+    torch.set_num_threads(1)

@@ -52,6 +52,28 @@ def run(
 
 
 @app.command()
+def predict(
+    model: Annotated[Path, Argument(help="A model.ewa that `dcml run` wrote.", show_default=False)],
+    table: o.Table,
+    task: Annotated[str | None, Option(help="The task column; by default the model's.", metavar="COL")] = None,
+    out: Annotated[Path | None, Option(help="A .csv file, or a folder; by default, standard output.")] = None,
+    missing: o.Missing = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Predict a table's rows. A new task is learned from its rows above its first empty target."""
+    with working():
+        from dcml_bridge.cli.predict import predict_table
+        from ewa.cli.predict import output_file
+        from ewa.tables import read_table
+
+        cells = read_table(table, missing=missing or (), decimal=decimal, dates=dates, encoding=encoding, sheet=sheet)
+        predict_table(model, cells, task, None if out is None else output_file(out, [table, model]))
+
+
+@app.command()
 def synthetic(
     p: Chances = None,
     tasks: Tasks = 200,
@@ -93,6 +115,9 @@ def images(
     p: Chances = None,
     tasks: Tasks = 10_000,
     learner: Learner = "sgd",
+    network: Annotated[
+        bool, Option("--network", help="Adapt a pretrained convolutional network, as the poster does. Needs PyTorch.")
+    ] = False,
     methods: Methods = None,
     out: o.Out = None,
     seed: o.Seed = 0,
@@ -103,4 +128,7 @@ def images(
         from dcml_bridge.cli.experiment import run_experiment
         from dcml_bridge.experiments import setups
 
-        run_experiment(setups.images(learner, folder), p or [0.2], tasks, methods, seed, out, as_json)
+        if network and learner != "sgd":
+            raise ValueError("a network is learned by gradient descent: leave out --learner, or --network.")
+        setup = setups.images_by_network(folder, seed) if network else setups.images(learner, folder)
+        run_experiment(setup, p or [0.2], tasks, methods, seed, out, as_json)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dcml_bridge.experiments import setups
-from dcml_bridge.experiments.pictures import plot_against_p, plot_run
-from dcml_bridge.experiments.runs import Trace
+from dcml_bridge.experiments.pictures import plot_accuracies, plot_accuracy_against_p, plot_against_p, plot_run
+from dcml_bridge.experiments.runs import Trace, error_rate
 from ewa.blas import one_blas_thread
 from ewa.cli.shell import print_json, say
 from ewa.tables import write_csv
@@ -38,6 +38,10 @@ def run_experiment(
         for p, traces in results.items():
             plot_run(out / f"run_p{p:g}.png", traces, setup.measure, f"p = {p:g}")
         plot_against_p(out / "loss_against_p.png", results, setup.measure)
+        if setup.judge is error_rate:
+            for p, traces in results.items():
+                plot_accuracies(out / f"accuracy_p{p:g}.png", traces, f"p = {p:g}")
+            plot_accuracy_against_p(out / "accuracy_against_p.png", results)
         say(f"Wrote results.csv and plots in {out}")
     if as_json:
         print_json({"measure": setup.measure, "tasks": tasks, "results": rows})

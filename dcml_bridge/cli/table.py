@@ -6,108 +6,118 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+from scipy.special import log_softmax
 
 from dcml_bridge import DCML
+from dcml_bridge.cli.scaling import METADATA_KEY, Scaling, rows_by_task
 from dcml_bridge.experiments.pictures import plot_run
 from dcml_bridge.experiments.runs import Trace, plane
 from dcml_bridge.experiments.setups import base_learner
-from ewa.cli.inputs import filled
+from ewa.cli.inputs import warn_of_gaps
+from ewa.cli.outputs import keep_aside
+from ewa.cli.results import MODEL, PREDICTIONS
 from ewa.cli.shell import print_json, say, warn
-from ewa.tables import Schema, Table, encode, write_csv
+from ewa.tables import Dataset, Schema, Table, encode, fill_from_past, write_csv
 from samplers import Loss
 from samplers.toolkit import progress_bar
 
 _TASKS_FILE = "tasks.csv"
 _PLOT_FILE = "run.png"
-FILES = (_TASKS_FILE, _PLOT_FILE)
+FILES = (MODEL, PREDICTIONS, _TASKS_FILE, _PLOT_FILE)
 
 
 class _Tasks(NamedTuple):
-    """The table as the learners see it: X is a column of ones and (x - centre)/scale, and y is less its level."""
+    """The table as the learners see it."""
 
     X: np.ndarray
-    y: np.ndarray
-    labels: np.ndarray
-    rows: list[np.ndarray]  # of each task
-    centre: np.ndarray
-    scale: np.ndarray
-    level: float
+    y: np.ndarray  # NaN where there is no target
+    rows: dict[str, np.ndarray]  # of each task, with a target
+    scaling: Scaling
 
 
 class _Run(NamedTuple):
-    """Arrays over the tasks."""
+    """Arrays over the tasks, but for the last."""
 
     losses: np.ndarray  # NaN for a task of one row, which has no second half
     weights: np.ndarray
     phis: np.ndarray
     strengths: np.ndarray
     hops: np.ndarray
+    outputs: np.ndarray  # for each row of the table
 
 
 def run_table(table: Table, schema: Schema, learner: str, seed: int, out: Path | None, as_json: bool) -> None:
-    tasks = _tasks_of(table, schema)
-    loss = "logistic" if schema.classes else "squared"
+    dataset = encode(table, schema)
+    tasks = _tasks_of(dataset, schema)
     measure = "log loss" if schema.classes else "squared error"
-    base = base_learner(learner, loss)
+    classes = {"classes": len(schema.classes or ())} if tasks.scaling.loss == "softmax" else {}
+    base = base_learner(learner, tasks.scaling.loss, **{learner: classes})
+    meta = DCML(base, rng=seed)
     with progress_bar(True, "Learning", 2 * len(tasks.rows)) as report:
-        alone = _run(DCML(base, memory=0, rng=seed), tasks, Loss(loss), report)
-        default = _run(DCML(base, rng=seed), tasks, Loss(loss), report)
+        alone = _run(DCML(base, memory=0, rng=seed), tasks, report)
+        default = _run(meta, tasks, report)
 
     if out is not None:
-        _write_tasks(out / _TASKS_FILE, tasks, schema, default, alone)
+        scaling = tasks.scaling.saved_state()
+        meta.metadata_[METADATA_KEY] = {"scaling": scaling, "tasks": list(tasks.rows), "weights": default.weights}
+        _write_tasks(out / _TASKS_FILE, tasks, default, alone)
         _plot(out / _PLOT_FILE, default, alone, measure)
-        say(f"Wrote {_TASKS_FILE} and {_PLOT_FILE} in {out}")
+        keep_aside(out, [MODEL, PREDICTIONS])
+        meta.save(out / MODEL)
+        columns = tasks.scaling.columns(table, dataset, default.outputs)
+        write_csv(out / PREDICTIONS, columns | {"held_out": _held_out(tasks).astype(int)})
+        say(f"Wrote {', '.join(FILES)} in {out}")
     mean_loss = float(_judged_losses(default).mean())
     mean_alone = float(_judged_losses(alone).mean())
     hops = int(default.hops.sum())
+    rows = int(np.count_nonzero(~np.isnan(tasks.y)))
     if as_json:
-        sizes = {"rows": len(tasks.y), "tasks": len(tasks.rows)}
+        sizes = {"rows": rows, "tasks": len(tasks.rows)}
         print_json({**sizes, "measure": measure, "loss": mean_loss, "alone": mean_alone, "hops": hops})
         return
-    print(f"{len(tasks.y):,} rows in {len(tasks.rows):,} tasks: {schema.describe()}")
+    print(f"{rows:,} rows in {len(tasks.rows):,} tasks: {schema.describe()}")
     print(f"Mean {measure} on each task's second half: {mean_loss:.4g} (each task alone: {mean_alone:.4g})")
     print(f"Hops between environments: {hops:,}")
 
 
-def _tasks_of(table: Table, schema: Schema) -> _Tasks:
-    dataset = encode(table, schema)
+def _tasks_of(dataset: Dataset, schema: Schema) -> _Tasks:
     warn(*dataset.warnings)
-    known = ~np.isnan(dataset.y)
-    if not known.all():
-        warn(f"{np.count_nonzero(~known):,} rows have no target, and are left out.")
-    X = filled(dataset.X, schema).X[known]
-    y = dataset.y[known]
-
+    known = np.flatnonzero(~np.isnan(dataset.y))
+    if len(known) < len(dataset):
+        warn(f"{len(dataset) - len(known):,} rows have no target, and are left out. `dcml predict` predicts them.")
+    warn_of_gaps(dataset)
     assert dataset.tasks is not None
-    codes, labels = pd.factorize(dataset.tasks[known])
-    ends = np.cumsum(np.bincount(codes))
-    rows = np.split(np.argsort(codes, kind="stable"), ends[:-1])
-    if max(map(len, rows)) < 2:
+    rows = {task: known[places] for task, places in rows_by_task(dataset.tasks[known]).items()}
+    if max(map(len, rows.values())) < 2:
         raise ValueError("every task has a single row, so none can be judged. Choose another --task.")
-
-    # phi must keep its meaning, so x is scaled once, by the whole table. y is shifted by its first value alone.
-    centre = X.mean(axis=0)
-    scale = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)
-    level = 0.0 if schema.classes else y[0]
-    return _Tasks(
-        X=np.column_stack([np.ones(len(X)), (X - centre) / scale]),
-        y=2 * y - 1 if schema.classes else y - level,
-        labels=labels,
-        rows=rows,
-        centre=centre,
-        scale=scale,
-        level=level,
-    )
+    filled = fill_from_past(dataset.X)
+    scaling = Scaling.of(schema, filled.X[known], dataset.y[known], filled.means)
+    return _Tasks(scaling.inputs(filled.X), scaling.labels(dataset.y), rows, scaling)
 
 
-def _run(meta: DCML, tasks: _Tasks, loss: Loss, report: Callable[[float], None]) -> _Run:
+def _halves(rows: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, [(len(rows) + 1) // 2])
+
+
+def _held_out(tasks: _Tasks) -> np.ndarray:
+    return np.isin(np.arange(len(tasks.y)), np.concatenate([_halves(rows)[1] for rows in tasks.rows.values()]))
+
+
+def _run(meta: DCML, tasks: _Tasks, report: Callable[[float], None]) -> _Run:
+    """phi predicts a task's first half. A copy of the meta-learner learns that half, and predicts the second."""
+    X, y, _, scaling = tasks
+    outputs = np.full((len(y), len(scaling.schema.classes or ())) if scaling.loss == "softmax" else len(y), np.nan)
     losses = []
     steps = []
     phis = []
-    for rows in tasks.rows:
-        losses.append(_held_out_loss(meta, tasks.X[rows], tasks.y[rows], loss))
-        steps.append(meta.learn_task(tasks.X[rows], tasks.y[rows]))
+    for rows in tasks.rows.values():
+        first, second = _halves(rows)
+        if meta.phi is not None:
+            outputs[first] = X[first] @ meta.phi
+        if len(second):
+            outputs[second] = copy.copy(meta).learn_task(X[first], y[first]).predict(X[second])
+        losses.append(_mean_loss(scaling.loss, outputs[second], y[second]) if len(second) else np.nan)
+        steps.append(meta.learn_task(X[rows], y[rows]))
         phis.append(meta.phi)
         report(1)
     return _Run(
@@ -116,48 +126,50 @@ def _run(meta: DCML, tasks: _Tasks, loss: Loss, report: Callable[[float], None])
         phis=np.array(phis),
         strengths=np.array([step.strength for step in steps]),
         hops=np.array([step.hopped for step in steps]),
+        outputs=outputs,
     )
 
 
-def _held_out_loss(meta: DCML, X: np.ndarray, y: np.ndarray, loss: Loss) -> float:
-    """A copy of the meta-learner learns the task's first half, and is judged on the second."""
-    if len(y) == 1:
-        return np.nan
-    half = (len(y) + 1) // 2
-    weights = copy.copy(meta).learn_task(X[:half], y[:half]).weights
-    return float(loss(X[half:] @ weights, y[half:]).mean())
+def _mean_loss(loss: str, outputs: np.ndarray, y: np.ndarray) -> float:
+    if loss == "softmax":
+        return float(-log_softmax(outputs, axis=1)[np.arange(len(y)), y.astype(int)].mean())
+    return float(Loss(loss)(outputs, y).mean())
 
 
 def _judged_losses(run: _Run) -> np.ndarray:
     return run.losses[~np.isnan(run.losses)]
 
 
-def _write_tasks(path: Path, tasks: _Tasks, schema: Schema, default: _Run, alone: _Run) -> None:
-    """Each task's model, in the table's own units."""
-    slopes = default.weights[:, 1:] / tasks.scale
+def _write_tasks(path: Path, tasks: _Tasks, default: _Run, alone: _Run) -> None:
+    """Each task's model, in the table's own units. With more than two classes, each has its own weights."""
+    schema, _, centre, scale, level = tasks.scaling
     columns = {
-        "task": tasks.labels,
-        "rows": np.array([len(rows) for rows in tasks.rows]),
+        "task": np.array(list(tasks.rows), dtype=object),
+        "rows": np.array([len(rows) for rows in tasks.rows.values()]),
         "loss": default.losses,
         "alone": alone.losses,
         "hopped": default.hops.astype(int),
         "strength": default.strengths,
-        "intercept": tasks.level + default.weights[:, 0] - slopes @ tasks.centre,
     }
-    for name, slope in zip(schema.feature_names, slopes.T, strict=True):
-        columns[f"w:{name}"] = slope
+    suffixes = [f":{name}" for name in schema.classes or ()] if tasks.scaling.loss == "softmax" else [""]
+    for suffix, weights in zip(suffixes, np.moveaxis(np.atleast_3d(default.weights), 2, 0), strict=True):
+        slopes = weights[:, 1:] / scale
+        columns[f"intercept{suffix}"] = level + weights[:, 0] - slopes @ centre
+        for name, slope in zip(schema.feature_names, slopes.T, strict=True):
+            columns[f"w:{name}{suffix}"] = slope
     write_csv(path, columns)
 
 
 def _plot(path: Path, default: _Run, alone: _Run, measure: str) -> None:
     unknown = np.zeros(len(default.hops), bool)  # a table names neither its environments nor its changes
+    phis = default.phis.reshape(len(default.phis), -1)
     traces = {
         "alone": Trace(_judged_losses(alone), environments=unknown, changes=unknown),
         "default": Trace(
             _judged_losses(default),
             environments=unknown,
             changes=unknown,
-            path=default.phis @ plane(default.phis.shape[1]),
+            path=phis @ plane(phis.shape[1]),
             betas=default.strengths,
             hops=default.hops,
         ),

@@ -10,6 +10,14 @@ from ewa.storage.atomic import atomic_file
 
 _SHOWN = 200  # tasks in the close views
 _SKIPPED_SHARE = 100  # the running mean starts after one task in this many, so that its wild start sets no scale
+_LEGENDS = {
+    "alone": "no meta-learning",
+    "default": "default",
+    "paper-true": "poster, true boundaries",
+    "paper-none": "poster, static",
+    "paper-window": "poster, window",
+    "paper-bocpd": "poster, BOCPD",
+}
 
 
 def plot_run(path: Path, traces: dict[str, Trace], measure: str, title: str = "") -> None:
@@ -42,12 +50,45 @@ def plot_run(path: Path, traces: dict[str, Trace], measure: str, title: str = ""
 
 
 def plot_against_p(path: Path, results: dict[float, dict[str, Trace]], measure: str) -> None:
-    ps = sorted(results)
-    figure = Figure(figsize=(6.5, 4.2), layout="constrained")
+    losses = {p: {name: one.losses.mean() for name, one in results[p].items()} for p in results}
+    _plot_lines_over_p(path, losses, f"mean {measure}")
+
+
+def plot_accuracies(path: Path, traces: dict[str, Trace], title: str) -> None:
+    """For traces of error rates: the running accuracy over all tasks, and over those of each environment."""
+    environments = next(iter(traces.values())).environments
+    panels = {"all": np.ones(len(environments), bool)} | {
+        name: environments == name for name in np.unique(environments)
+    }
+    figure = Figure(figsize=(3.2 * len(panels), 4), layout="constrained")
+    row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    for axes, (panel, chosen) in zip(row, panels.items(), strict=True):
+        tasks = np.flatnonzero(chosen) + 1
+        skipped = len(tasks) // _SKIPPED_SHARE
+        for name, trace in traces.items():
+            accuracy = 100 * (1 - trace.losses[chosen].cumsum() / np.arange(1, len(tasks) + 1))
+            axes.plot(
+                tasks[skipped:], accuracy[skipped:], label=_LEGENDS[name], linewidth=2 if name == "default" else 1
+            )
+        axes.set(title=panel, xlabel="task")
+    row[0].set(ylabel="running accuracy, %")
+    figure.legend(handles=row[0].lines, loc="outside lower center", ncols=3, frameon=False)
+    figure.suptitle(title)
+    _save(figure, path)
+
+
+def plot_accuracy_against_p(path: Path, results: dict[float, dict[str, Trace]]) -> None:
+    accuracies = {p: {name: 100 * (1 - one.losses.mean()) for name, one in results[p].items()} for p in results}
+    _plot_lines_over_p(path, accuracies, "final accuracy, %")
+
+
+def _plot_lines_over_p(path: Path, figures: dict[float, dict[str, float]], label: str) -> None:
+    ps = sorted(figures)
+    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
     axes = figure.subplots()
-    for name in results[ps[0]]:
-        axes.plot(ps, [results[p][name].losses.mean() for p in ps], "o-", markersize=4, label=name)
-    axes.set(xlabel="p, the chance of a change before each task", ylabel=f"mean {measure}")
+    for name in figures[ps[0]]:
+        axes.plot(ps, [figures[p][name] for p in ps], "o-", markersize=4, label=_LEGENDS[name])
+    axes.set(xlabel="p, the chance of a change before each task", ylabel=label)
     figure.legend(loc="outside right upper", frameon=False)
     _save(figure, path)
 

@@ -8,7 +8,15 @@ import numpy as np
 from dcml_bridge import DCML
 from dcml_bridge.experiments.streams import Episode
 
-Judge = Callable[[np.ndarray, Episode], float]  # the loss of weights on an episode
+
+class Model(NamedTuple):
+    """What a method makes of an episode."""
+
+    weights: np.ndarray
+    predict: Callable[[np.ndarray], np.ndarray]
+
+
+Judge = Callable[[Model, Episode], float]  # a model's loss on an episode
 
 _SMALL_PHI = 20  # weights, of which a plot shows the first two. Set by hand
 
@@ -24,24 +32,25 @@ class Trace(NamedTuple):
     hops: np.ndarray | None = None
 
 
-def distance(weights: np.ndarray, episode: Episode) -> float:
-    return float(((weights - episode.truth) ** 2).sum())
+def distance(model: Model, episode: Episode) -> float:
+    return float(((model.weights - episode.truth) ** 2).sum())
 
 
-def error_rate(weights: np.ndarray, episode: Episode) -> float:
+def error_rate(model: Model, episode: Episode) -> float:
     assert episode.held_out is not None
     X, y = episode.held_out
-    return float(np.mean((X @ weights).argmax(axis=1) != y))
+    return float(np.mean(model.predict(X).argmax(axis=1) != y))
 
 
-def least_squares(episode: Episode) -> np.ndarray:
-    return np.linalg.lstsq(episode.X, episode.y)[0]
+def least_squares(episode: Episode) -> Model:
+    weights = np.linalg.lstsq(episode.X, episode.y)[0]
+    return Model(weights, lambda X: X @ weights)
 
 
 def follow(
     method: Any, episodes: Iterable[Episode], judge: Judge, report: Callable[[float], None] = lambda _: None
 ) -> Trace:
-    """`method` is a `DCML`, or a function from an episode to weights."""
+    """`method` is a `DCML`, or a function from an episode to a model."""
     losses = []
     environments = []
     changes = []
@@ -52,15 +61,15 @@ def follow(
     for episode in episodes:
         if isinstance(method, DCML):
             step = method.learn_task(episode.X, episode.y)
-            weights = step.weights
+            model = Model(step.weights, step.predict)
             if view is None:
-                view = plane(weights.size)
+                view = plane(step.weights.size)
             path.append(np.asarray(method.phi).ravel() @ view)
             betas.append(step.beta)
             hops.append(step.hopped)
         else:
-            weights = method(episode)
-        losses.append(judge(weights, episode))
+            model = method(episode)
+        losses.append(judge(model, episode))
         environments.append(episode.environment)
         changes.append(episode.changed)
         report(1)

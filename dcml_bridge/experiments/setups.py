@@ -1,4 +1,4 @@
-"""The three experiments, and the methods that each compares.
+"""The experiments, and the methods that each compares.
 
 So that the peers are at their best, what they need tuned is tuned on a pilot stream with another seed.
 """
@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dcml_bridge import BOCPD, DCML, Boundaries, GibbsLearner, RLMLearner, SGDLearner, SGLDLearner, Window
+from dcml_bridge import BOCPD, DCML, Boundaries, GibbsLearner, RLMLearner, SGDLearner, SGLDLearner, TorchLearner, Window
 from dcml_bridge.experiments import streams
-from dcml_bridge.experiments.runs import Judge, Trace, distance, error_rate, follow, least_squares
+from dcml_bridge.experiments.runs import Judge, Model, Trace, distance, error_rate, follow, least_squares
+from dcml_bridge.learners.base import Task
 from samplers.toolkit import as_choice
 
 LEARNERS = {"gibbs": GibbsLearner, "rlm": RLMLearner, "sgd": SGDLearner, "sgld": SGLDLearner}
@@ -24,10 +25,12 @@ _AUTHORS_WINDOW = 10
 # The pilot's length and what it tries were set by hand.
 _MOST_PILOT_TASKS = 200
 _TASKS_PER_PILOT_TASK = 5
-_STRENGTHS_ALONE = (100.0, 300.0, 1000.0, 3000.0)
 # gamma0 and rho, as shares of the rate that takes phi all the way to w.
 _GAMMA0_SHARES = (0.03, 0.2, 1.0)
 _RHO_SHARES = (0.2, 1.0)
+
+_PRETRAINING_SHARE = 142 / 242  # of Omniglot's characters. Of 242, it leaves 100 for the stream
+_NETWORK_STEPS = 5
 
 
 class Setup(NamedTuple):
@@ -39,6 +42,7 @@ class Setup(NamedTuple):
     rows: int
     weights: int
     kappa_rho: float | None = None  # the authors' hopping rate, where they give one
+    strengths_alone: tuple[float, ...] = ()  # to try on the pilot. With none, a task alone gets least squares
 
 
 def base_learner(name: str, loss: str = "squared", **options: dict[str, Any]) -> Any:
@@ -84,6 +88,31 @@ def images(learner: str, folder: Path) -> Setup:
         constants={"lipschitz": math.sqrt(2), "growth": 0.01, "diameter": 60.0},
         rows=50,
         weights=1960,
+        strengths_alone=(100.0, 300.0, 1000.0, 3000.0),
+    )
+
+
+def images_by_network(folder: Path, seed: int) -> Setup:
+    """The poster's main experiment. The constants were set by hand, so that its strengths are near the best alone."""
+    from dcml_bridge.experiments.convolutional import pretrained
+
+    sets = streams.read_images(folder, streams.as_pictures)
+    characters = sets["omniglot"]
+    seen = round(_PRETRAINING_SHARE * len(characters))
+    if len(characters) - seen < streams.WAYS:
+        raise ValueError(
+            f"omniglot.npz has {len(characters)} characters, too few to pretrain on some and stream others"
+        )
+    module = pretrained(characters[:seen], seed)
+    return Setup(
+        stream=partial(streams.images, sets | {"omniglot": characters[seen:]}),
+        base=TorchLearner(module, "softmax", steps=_NETWORK_STEPS),
+        judge=error_rate,
+        measure="error rate",
+        constants={"lipschitz": 5.0, "growth": 10.0, "diameter": 2.0},
+        rows=50,
+        weights=sum(parameter.numel() for parameter in module.parameters()),
+        strengths_alone=(0.1, 0.3, 1.0, 3.0),
     )
 
 
@@ -104,10 +133,10 @@ def _contenders(setup: Setup, method: str, seed: int) -> list[Callable[[Any], An
     """For each setting that may be the method's best, a function that makes it for a stream."""
     if as_choice("--method", method, METHODS) == "default":
         return [lambda stream: DCML(setup.base, rng=seed)]
-    if method == "alone" and setup.judge is distance:
+    if method == "alone" and not setup.strengths_alone:
         return [lambda stream: least_squares]
     if method == "alone":
-        return [partial(_alone, setup.base, strength, seed) for strength in _STRENGTHS_ALONE]
+        return [partial(_alone, setup.base, strength, seed) for strength in setup.strengths_alone]
     lipschitz = setup.constants["lipschitz"]
     growth = setup.constants["growth"]
     diameter = setup.constants["diameter"]
@@ -122,12 +151,13 @@ def _contenders(setup: Setup, method: str, seed: int) -> list[Callable[[Any], An
     ]
 
 
-def _alone(base: Any, strength: float, seed: int, stream: Any) -> Callable[[streams.Episode], np.ndarray]:
+def _alone(base: Any, strength: float, seed: int, stream: Any) -> Callable[[streams.Episode], Model]:
     rng = np.random.default_rng(seed)
 
-    def learn(episode: streams.Episode) -> np.ndarray:
-        phi = np.zeros((episode.X.shape[1], episode.y.max() + 1))
-        return base.learn(episode.X, episode.y, phi, strength, rng=rng)
+    def learn(episode: streams.Episode) -> Model:
+        rows = base.checked_rows(episode.X, episode.y, None)
+        weights = base.solve_task(Task(rows.X, rows.y, base.first_phi(rows.shape), strength, len(rows.X)), rng)
+        return Model(weights, lambda X: base.predictor(rows)(X, weights))
 
     return learn
 

@@ -1,7 +1,7 @@
 """Streams of tasks whose environment changes with probability p before each task."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 IMAGE_SETS = ("omniglot", "mnist", "fashion")
 _IMAGE_ODDS = (0.5, 0.25, 0.25)
-_WAYS = 10
+WAYS = 10
 _SHOTS = 5
 _QUERIES = 15
 _LEAST_LENGTH = 1e-12  # so that a blank image stays 0
@@ -54,14 +54,14 @@ def few_shot(tasks: int, p: float, seed: int) -> Iterator[Episode]:
 def images(sets: dict[str, list[np.ndarray]], tasks: int, p: float, seed: int) -> Iterator[Episode]:
     """10-way tasks of 5 shots and 15 queries. Omniglot draws fresh characters; the others keep their labels."""
     rng = np.random.default_rng(seed)
-    shot_labels = np.repeat(np.arange(_WAYS), _SHOTS)
-    query_labels = np.repeat(np.arange(_WAYS), _QUERIES)
+    shot_labels = np.repeat(np.arange(WAYS), _SHOTS)
+    query_labels = np.repeat(np.arange(WAYS), _QUERIES)
     name = ""
     for t in range(tasks):
         last = name
         if t == 0 or rng.random() < p:
             name = str(rng.choice(IMAGE_SETS, p=_IMAGE_ODDS))
-        classes = rng.choice(len(sets[name]), _WAYS, replace=False) if name == "omniglot" else range(_WAYS)
+        classes = rng.choice(len(sets[name]), WAYS, replace=False) if name == "omniglot" else range(WAYS)
         drawn = np.array([rng.choice(sets[name][k], _SHOTS + _QUERIES, replace=False) for k in classes])
         shots = np.concatenate(drawn[:, :_SHOTS])
         queries = np.concatenate(drawn[:, _SHOTS:])
@@ -69,8 +69,20 @@ def images(sets: dict[str, list[np.ndarray]], tasks: int, p: float, seed: int) -
         yield Episode(shots, shot_labels, changed, held_out=(queries, query_labels), environment=name)
 
 
-def read_images(folder: Path) -> dict[str, list[np.ndarray]]:
-    """Each set's classes, as rows of 14 x 14 pixels that are centred and of unit length."""
+def as_rows(pixels: np.ndarray) -> np.ndarray:
+    """For a linear model: rows of 14 x 14 pixels that are centred and of unit length."""
+    rows = pixels.reshape(-1, 14, 2, 14, 2).mean(axis=(2, 4)).reshape(-1, 196)
+    rows -= rows.mean(axis=1, keepdims=True)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), _LEAST_LENGTH)
+
+
+def as_pictures(pixels: np.ndarray) -> np.ndarray:
+    """For a convolutional network: one channel, whose brightest value in the set is 1."""
+    return pixels[:, None] / max(np.abs(pixels).max(), _LEAST_LENGTH)
+
+
+def read_images(folder: Path, prepare: Callable[[np.ndarray], np.ndarray] = as_rows) -> dict[str, list[np.ndarray]]:
+    """Each set's classes."""
     sets = {}
     for name in IMAGE_SETS:
         path = folder / f"{name}.npz"
@@ -82,11 +94,9 @@ def read_images(folder: Path) -> dict[str, list[np.ndarray]]:
                 raise ValueError(f"found images {pixels.shape} and labels {labels.shape}")
         except (OSError, KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
             raise ValueError(f"{path} must hold finite `images` (N, 28, 28) and `labels` (N,): {error}") from None
-        rows = pixels.reshape(-1, 14, 2, 14, 2).mean(axis=(2, 4)).reshape(-1, 196)
-        rows -= rows.mean(axis=1, keepdims=True)
-        rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), _LEAST_LENGTH)
+        rows = prepare(pixels)
         classes = [rows[labels == label] for label in np.unique(labels)]
         sets[name] = [one for one in classes if len(one) >= _SHOTS + _QUERIES]
-        if len(sets[name]) < _WAYS:
-            raise ValueError(f"{path} needs at least {_WAYS} classes of {_SHOTS + _QUERIES} images each")
+        if len(sets[name]) < WAYS:
+            raise ValueError(f"{path} needs at least {WAYS} classes of {_SHOTS + _QUERIES} images each")
     return sets

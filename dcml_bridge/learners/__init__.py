@@ -6,4 +6,5 @@ LEARNER_FILES = {
     "RLMLearner": "rlm",
     "SGDLearner": "sgd",
     "SGLDLearner": "sgld",
+    "TorchLearner": "network",
 }

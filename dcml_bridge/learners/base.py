@@ -1,6 +1,7 @@
 """The interface of a base learner: the poster's w_t = A(u_t, S_t)."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from dcml_bridge.learners.losses import LinearLoss
 from ewa.blas import one_blas_thread
 from ewa.storage.own_parts import OwnParts
 from samplers.toolkit import Seed, as_array, as_generator, as_positive
+
+Predictor = Callable[[ArrayLike, np.ndarray], np.ndarray]  # of X and the weights
 
 
 class Constants(NamedTuple):
@@ -45,12 +48,13 @@ class Task(NamedTuple):
 class BaseLearner:
     """What the meta-learner asks of a base learner, which keeps nothing from one task to the next.
 
-    A new one sets `saved_as` to its exported name, and writes `checked_rows`, `solve_task` and `constants`. The other
-    methods have defaults. `LinearLearner` supplies what the learners of X @ w share.
+    A new one sets `saved_as` to its exported name, and writes `checked_rows`, `solve_task` and `constants`. If its
+    model is not X @ w it also writes `risk`, `predictor` and `first_phi`. `LinearLearner` is for those of X @ w.
     """
 
     saved_as: ClassVar[str]
     linear_loss: LinearLoss | None = None  # if the model is X @ w. The default rule reads its evidence
+    seeks_the_mode = True  # its weights are the linear model's posterior mode, but for noise or an early stop
 
     def learn(
         self,
@@ -81,8 +85,16 @@ class BaseLearner:
         """For L-Lipschitz losses whose risk has this quadratic growth."""
         raise NotImplementedError
 
+    def risk(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+        """The mean loss of checked rows, by which the general rule judges weights."""
+        raise NotImplementedError
+
+    def predictor(self, rows: Rows) -> Predictor:
+        """For `Step.predict`. It must not hold on to the rows."""
+        return linear_predictions
+
     def first_phi(self, shape: tuple[int, ...]) -> np.ndarray:
-        """Where the poster's update starts, unless it was given a phi."""
+        """Where a task starts when nothing is known."""
         return np.zeros(shape)
 
     def largest_strength(self, X: np.ndarray, curvature: float) -> float:
@@ -106,6 +118,10 @@ class BaseLearner:
         strength = as_positive("strength", strength)
         rate = as_positive("rate", len(rows.X) if rate is None else rate)
         return Task(rows.X, rows.y, phi, strength, rate)
+
+
+def linear_predictions(X: ArrayLike, weights: np.ndarray) -> np.ndarray:
+    return as_array("X", X, (None, len(weights))) @ weights
 
 
 def as_phi(phi: ArrayLike) -> np.ndarray:

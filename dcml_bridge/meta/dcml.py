@@ -1,5 +1,6 @@
 """The meta-learner's loop. For each task, a rule hands the base learner phi and a strength, and then updates itself."""
 
+import copy
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from dcml_bridge.learners.own import as_base_learner, restored_base
 from dcml_bridge.meta.default.rule import DefaultRule
+from dcml_bridge.meta.general.rule import GeneralRule
 from dcml_bridge.meta.poster.rule import PosterRule
 from dcml_bridge.meta.steps import Rule, Step
 from ewa.blas import one_blas_thread
@@ -16,7 +18,7 @@ from ewa.storage.own_parts import OwnParts
 from samplers.toolkit import Seed, as_count, as_generator
 
 _SEEDS = 2**62
-_RULES: dict[str, type[Rule]] = {"default": DefaultRule, "poster": PosterRule}
+_RULES: dict[str, type[Rule]] = {"default": DefaultRule, "general": GeneralRule, "poster": PosterRule}
 
 
 class _Progress(NamedTuple):
@@ -30,9 +32,9 @@ class _Progress(NamedTuple):
 
 
 class DCML:
-    """Continual meta-learning of linear models X @ w, with no constants and no boundaries.
+    """Continual meta-learning around any base learner, with no constants and no boundaries.
 
-    It learns the prior's strength and when to hop from each task's evidence, and remembers up to `memory` environments.
+    It learns the prior's strength and when to hop from the tasks themselves, and remembers up to `memory` environments.
     With `memory=0`, each task is learned alone.
 
     >>> from dcml_bridge import GibbsLearner
@@ -44,9 +46,16 @@ class DCML:
 
     def __init__(self, base: Any, *, memory: int = 8, rng: Seed = None) -> None:
         self.base = base
+        self.metadata_: dict[str, Any] = {}  # the user's own, which is saved with the model
         self._learner = as_base_learner(base)
-        self._progress = _Progress(DefaultRule.start(memory), tasks_seen=0)
+        rule = GeneralRule.start(memory) if self._learner.linear_loss is None else DefaultRule.start(memory)
+        self._progress = _Progress(rule, tasks_seen=0)
         self._seed = int(as_generator(rng).integers(_SEEDS))
+
+    def __copy__(self) -> "DCML":
+        snapshot = object.__new__(type(self))
+        vars(snapshot).update(vars(self), metadata_=copy.deepcopy(self.metadata_))
+        return snapshot
 
     @classmethod
     def from_paper(
@@ -66,8 +75,8 @@ class DCML:
     ) -> "DCML":
         """The poster's update, for `lipschitz` losses with quadratic `growth`, and |phi - w| <= `diameter`.
 
-        `detector` is None, `Boundaries`, `Window` or `BOCPD`. By default phi starts at 0, beta at the geometric middle
-        of its range, and gamma0 is the authors'.
+        `detector` is None, `Boundaries`, `Window` or `BOCPD`. By default phi starts at 0, or at a module's own
+        parameters, beta at the geometric middle of its range, and gamma0 is the authors'.
         """
         meta = cls(base, rng=rng)
         if not callable(getattr(base, "constants", None)):
@@ -122,6 +131,7 @@ class DCML:
             "seed": self._seed,
             "tasks_seen": tasks_seen,
             "rule": rule.saved_state(parts),
+            "metadata": self.metadata_,
         }
         write_model(path, "DCML", state)
 
@@ -132,13 +142,15 @@ class DCML:
         rule = _RULES[state["rule"]["kind"]].from_saved_state(state["rule"], parts)
         meta._seed = as_count("the seed", state["seed"], 0, _SEEDS)
         meta._progress = _Progress(rule, as_count("tasks_seen", state["tasks_seen"], 0))
+        meta.metadata_ = dict(state.get("metadata", {}))
         return meta
 
 
 def load(path: str | Path, *, base: Any = None, loss: Any = None, gradient: Any = None, detector: Any = None) -> DCML:
     """Open a saved `DCML`. It goes on with the same bits as if it had never been saved.
 
-    Your own `base` learner, `loss`, `gradient` or `detector` is not stored: give it again.
+    Your own `base` learner, `loss`, `gradient` or `detector` is not stored: give it again. For a
+    `TorchLearner`, `base` is a module with the same layers, or a learner around one; the file has its values.
     """
     from ewa.storage.archive import read_model  # it imports pandas, which learning does not need
 

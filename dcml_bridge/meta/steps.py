@@ -4,11 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from dcml_bridge.learners.base import BaseLearner, Rows, Task
+from dcml_bridge.learners.base import BaseLearner, Predictor, Rows, Task, linear_predictions
 from ewa.storage.arrays import Sizes
 from ewa.storage.own_parts import OwnParts
-from samplers.toolkit import as_array, as_positive
+from samplers.toolkit import as_array, as_count, as_positive
+
+MAX_MEMORY = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,8 +19,8 @@ class Step:
     """One task: its `weights`, the meta-learner's `cost`, and whether it `hopped` to another environment.
 
     The base learner was given `phi`, `strength` and `rate`. Under the poster's rule the cost is f_t at (`beta`, `phi`),
-    and `gamma` is the rate of the update. Otherwise the cost is minus the log evidence a row, up to a constant, `beta`
-    is the strength, and `gamma` is the share of the way that phi moved.
+    and `gamma` is the rate of the update. Under the default rule `beta` is the strength, `gamma` is the share of the
+    way that phi moved, and the cost is the task's loss at phi, or for a linear model minus the log evidence a row.
     """
 
     weights: np.ndarray
@@ -28,6 +31,11 @@ class Step:
     strength: float
     rate: float
     gamma: float
+    _predictor: Predictor = field(default=linear_predictions, repr=False, kw_only=True)
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The model's outputs at this task's weights: y itself for a regression, and log odds for classes."""
+        return self._predictor(X, self.weights)
 
 
 class Rule(Protocol):
@@ -46,6 +54,10 @@ class Rule(Protocol):
 
     @classmethod
     def from_saved_state(cls, state: dict[str, Any], parts: OwnParts) -> "Rule": ...
+
+
+def as_capacity(memory: int) -> int:
+    return as_count("memory", memory, 0, MAX_MEMORY)
 
 
 def task_weights(base: BaseLearner, task: Task, rng: np.random.Generator) -> np.ndarray:

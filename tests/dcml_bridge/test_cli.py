@@ -1,8 +1,11 @@
+import io
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
+
+from dcml_bridge import DCML, RLMLearner
 
 
 def test_an_experiment_writes_its_table_and_plots(command, tmp_path):
@@ -63,3 +66,72 @@ def test_a_plot_that_fails_halfway_leaves_the_last_one(command, tmp_path, monkey
     command("dcml", "run", "-", *RUN, "--out", tmp_path, stdin=SMALL_TABLE, status=2)
     assert (tmp_path / "run.png").read_bytes() == b"last"
     assert {path.name for path in tmp_path.iterdir()} == {"run.png", "tasks.csv"}
+
+
+def shops(target):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"shop": np.repeat([f"s{k}" for k in range(12)], 20), "a": rng.normal(50, 10, 240)})
+    table["day"] = rng.choice(["weekday", "weekend"], 240)
+    sales = 100 + 0.3 * table.a + 2 * (table.day == "weekend") + 0.3 * rng.normal(size=240)
+    classes = {"two": ["low", "top"], "three": ["low", "mid", "top"]}.get(target)
+    return table.assign(y=sales if classes is None else pd.qcut(sales, len(classes), classes))
+
+
+def run(command, table, out):
+    options = ("--task", "shop", "--target", "y", "--learner", "rlm", "--out", out, "--json")
+    printed = json.loads(command("dcml", "run", "-", *options, stdin=table.to_csv(index=False)).stdout)
+    return printed, pd.read_csv(out / "predictions.csv")
+
+
+def predicted(command, out, table):
+    result = command("dcml", "predict", out / "model.ewa", "-", stdin=table.to_csv(index=False))
+    return pd.read_csv(io.StringIO(result.stdout)), result.stderr
+
+
+def test_row_predictions_give_the_loss_and_see_no_later_y(command, tmp_path):
+    table = shops("number")
+    printed, rows = run(command, table, tmp_path / "a")
+    held_out = rows[rows.held_out == 1]
+    assert ((held_out.y - held_out.prediction) ** 2).mean() == pytest.approx(printed["loss"])
+    for cut in (5, 15, 105, 115):
+        _, changed = run(command, table.assign(y=table.y + 9 * (table.index >= cut)), tmp_path / "b")
+        np.testing.assert_array_equal(changed.prediction[: cut + 1], rows.prediction[: cut + 1])
+
+
+def test_predict_uses_each_tasks_saved_weights_and_learns_a_new_task(command, tmp_path):
+    table = shops("number")
+    run(command, table, tmp_path)
+    weights = pd.read_csv(tmp_path / "tasks.csv", index_col="task").loc[table.shop].reset_index()
+    by_day = np.where(table.day == "weekend", weights["w:day=weekend"], weights["w:day=weekday"])
+    rows, _ = predicted(command, tmp_path, table[["day", "a", "shop"]])
+    np.testing.assert_allclose(rows.prediction, weights.intercept + weights["w:a"] * table.a + by_day)
+
+    new = table[:20].assign(shop="new", y=(table.y + 30)[:15])
+    rows, warnings = predicted(command, tmp_path, new)
+    assert "'new'" in warnings
+    np.testing.assert_allclose(rows.prediction, table.y[:20] + 30 * (np.arange(20) >= 15), atol=1.5)
+
+
+@pytest.mark.parametrize("target", ["two", "three"])
+def test_classes_are_named(command, tmp_path, target):
+    table = shops(target)
+    run(command, table, tmp_path)
+    rows, _ = predicted(command, tmp_path, table.drop(columns="y"))
+    assert (rows.likeliest == table.y).mean() > 0.85
+    np.testing.assert_allclose(rows[[f"p({name})" for name in table.y.cat.categories]].sum(axis=1), 1)
+
+
+def test_predict_refuses_a_model_that_knows_no_columns(command, tmp_path):
+    DCML(RLMLearner()).save(tmp_path / "m")
+    assert "dcml run" in command("dcml", "predict", tmp_path / "m", "-", stdin=SMALL_TABLE, status=2).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("one_torch_thread")
+def test_the_network_experiment(command, public_data, tmp_path):
+    methods = ("--method", "alone", "--method", "default")
+    command("dcml", "images", public_data / "images", "--network", "--tasks", 120, *methods, "--out", tmp_path)
+    errors = pd.read_csv(tmp_path / "results.csv", index_col="method")
+    assert errors.loss["default"] < errors.loss["alone"] - 0.05
+    assert errors.omniglot["default"] < errors.omniglot["alone"] + 0.02 < 0.25
+    assert {"accuracy_p0.2.png", "accuracy_against_p.png"} < {path.name for path in tmp_path.iterdir()}

@@ -1,1 +1,1 @@
-"""The default rule, which needs no constants: it weighs remembered environments by the evidence of each task."""
+"""The default rule for a linear model. It weighs remembered environments by the evidence of each task."""

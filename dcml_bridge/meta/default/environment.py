@@ -32,6 +32,7 @@ class Environment(NamedTuple):
     tasks: int
     first_task: int  # counted from 1. It tells one environment from another
     log_bayes_factor: float = 0.0  # against the blank environment, over its tasks
+    offset: np.ndarray | None = None  # from the linear model's modes to the weights of the user's own learner
 
     def log_joint(self, evidence: Evidence, values: int, learns_noise: bool) -> np.ndarray:
         """Of each spread and a task with so many values of y. The noise is integrated out, or else is 1."""
@@ -67,6 +68,13 @@ class Environment(NamedTuple):
         phi_variance = self.phi_variance * (1 - gains * evidence.determined)
         return self._replace(phi=towards(self.phi, mode, share), phi_variance=phi_variance), share
 
+    def centre(self) -> np.ndarray:
+        """The phi that the base learner is given."""
+        return self.phi if self.offset is None else self.phi + self.offset
+
+    def with_offset_towards(self, offset: np.ndarray, share: float) -> "Environment":
+        return self._replace(offset=share * offset if self.offset is None else towards(self.offset, offset, share))
+
     def with_borrowed_noise(self, present: "Environment") -> "Environment":
         """With a weak belief in the present environment's noise, or in its own if that one has only just begun."""
         if present.tasks == 1:
@@ -100,6 +108,7 @@ class Environment(NamedTuple):
             "tasks": self.tasks,
             "first_task": self.first_task,
             "log_bayes_factor": self.log_bayes_factor,
+            "offset": self.offset,
         }
 
     @classmethod
@@ -113,4 +122,5 @@ class Environment(NamedTuple):
             tasks=as_count("an environment's tasks", state["tasks"], 0),
             first_task=as_count("an environment's first task", state["first_task"], 0),
             log_bayes_factor=float(state["log_bayes_factor"]),
+            offset=None if state.get("offset") is None else sizes.floats(state["offset"], "features", "outputs"),
         )

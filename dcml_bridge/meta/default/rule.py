@@ -1,4 +1,4 @@
-"""The default rule: each task's evidence says which environment it came from, and how far to trust that one's phi.
+"""The default rule for a linear model: each task's evidence says which phi it came from, and how far to trust it.
 
 It is a filter. Each candidate environment has a prior probability, which the task's evidence turns into a posterior
 one. The likeliest few become the next hypotheses, so that tasks too small to decide alone can add up, and a missed
@@ -13,14 +13,12 @@ from scipy.special import expit
 
 from dcml_bridge.learners.base import BaseLearner, Rows, Task
 from dcml_bridge.learners.losses import LinearLoss
+from dcml_bridge.learners.rlm import regularised_fit
 from dcml_bridge.meta.default.environment import Environment
 from dcml_bridge.meta.default.evidence import QuadraticApproximations
 from dcml_bridge.meta.default.memory import BLANK, Memory
-from dcml_bridge.meta.steps import Step, restored_phi_and_beta, saved_phi_and_beta, task_weights
+from dcml_bridge.meta.steps import Step, as_capacity, restored_phi_and_beta, saved_phi_and_beta, task_weights
 from ewa.storage.own_parts import OwnParts
-from samplers.toolkit import as_count
-
-MAX_MEMORY = 1000
 
 # On simulated classes with few rows for each weight, Laplace's evidence picks a spread 2 to 16 times too small.
 _CLASSIFIER_STRENGTH_FACTOR = 4.0
@@ -41,12 +39,11 @@ class DefaultRule:
 
     @classmethod
     def start(cls, capacity: int) -> "DefaultRule":
-        return cls(as_count("memory", capacity, 0, MAX_MEMORY))
+        return cls(as_capacity(capacity))
 
     def advance(self, base: BaseLearner, rows: Rows, t: int, rng: np.random.Generator) -> tuple["DefaultRule", Step]:
         loss = base.linear_loss
-        if loss is None:
-            raise TypeError("the default rule needs a base learner of a linear model X @ w: use DCML.from_paper")
+        assert loss is not None  # any other learner gets the general rule
         memory = self.memory or Memory.empty(rows.X, rows.shape, loss.classifies)
         count = len(rows.X)
 
@@ -59,7 +56,7 @@ class DefaultRule:
 
         # Learn the task from the candidates' mean phi and mean spread.
         trust = posterior.trust()
-        phi = np.tensordot(trust, posterior.phis, 1).reshape(rows.shape)
+        phi = np.tensordot(trust, posterior.centres, 1).reshape(rows.shape)
         strength = count * float(trust @ posterior.typical_spreads)
         if loss.classifies:
             strength *= _CLASSIFIER_STRENGTH_FACTOR
@@ -67,6 +64,13 @@ class DefaultRule:
         noise = 1.0 if loss.classifies else present.noise()
         rate = count / noise
         w = task_weights(base, Task(rows.X, rows.y, phi, strength, rate), rng)
+
+        # A learner of the user's may fit another model than X @ w, so the environments follow its own weights too.
+        if not base.seeks_the_mode:
+            linear_phi = np.tensordot(trust, posterior.phis, 1).reshape(rows.shape)
+            offset = w - regularised_fit(loss, Task(rows.X, rows.y, linear_phi, strength, rate))
+            hypotheses = [one.with_offset_towards(offset.reshape(one.phi.shape), share) for one, share in updates]
+            present = hypotheses[0]
 
         step = Step(
             weights=w,
@@ -77,12 +81,13 @@ class DefaultRule:
             strength=strength,
             rate=rate,
             gamma=gamma,
+            _predictor=base.predictor(rows),
         )
         memory = replace(memory, blank=posterior.updated_blank().with_borrowed_noise(present))
         if self.capacity == 0:
             return replace(self, memory=memory, phi=np.zeros(rows.shape), beta=strength), step
         memory = memory.following(hypotheses, posterior.probabilities[kept], posterior.transitions(), self.capacity)
-        return replace(self, memory=memory, phi=present.phi.reshape(rows.shape), beta=strength), step
+        return replace(self, memory=memory, phi=present.centre().reshape(rows.shape), beta=strength), step
 
     def saved_state(self, parts: OwnParts) -> dict[str, Any]:
         return {
@@ -110,6 +115,7 @@ class _Posterior:
         self._candidates = memory.candidates()
         environments = self._candidates.environments
         self.phis = np.array([environment.phi for environment in environments])
+        self.centres = np.array([environment.centre() for environment in environments])
         self.approximations = QuadraticApproximations(loss, rows.X, rows.y, self.phis)
 
         # Under a candidate, the task's weights vary by the spread and by the uncertainty of phi: (candidates, grid).

@@ -101,6 +101,7 @@ class PosterRule:
             strength=strength,
             rate=rate,
             gamma=gamma,
+            _predictor=base.predictor(rows),
             cost_function=f,
         )
         return replace(self, phi=next_phi, beta=next_beta, detection=detection, tasks_in_slot=k), step

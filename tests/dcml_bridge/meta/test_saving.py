@@ -114,8 +114,10 @@ class Moments(BaseLearner):
     def constants(self, rows, weights, lipschitz, growth):
         return Constants(1.0)
 
+    def risk(self, X, y, weights):
+        return float(np.mean((y - weights[0]) ** 2 + (y**2 - weights[1]) ** 2))
 
-def test_a_new_learner_needs_three_methods_and_no_linear_model(tmp_path):
-    assert_saving_changes_nothing(poster(Moments()), tasks(), tmp_path / "m", base=Moments())
-    with pytest.raises(TypeError, match="linear model"):
-        outcome(default(Moments()), tasks())
+
+@pytest.mark.parametrize("rule", [poster, default])
+def test_a_new_learner_needs_no_linear_model(rule, tmp_path):
+    assert_saving_changes_nothing(rule(Moments()), tasks(), tmp_path / "m", base=Moments())

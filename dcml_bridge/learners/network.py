@@ -1,0 +1,93 @@
+"""Gradient descent on any PyTorch module. This file imports PyTorch only when a learner is made."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dcml_bridge.learners.base import BaseLearner, Constants, Predictor, Rows, Task
+from ewa.storage.own_parts import OwnParts
+from samplers.toolkit import as_count
+
+_MAX_STEPS = 10**7
+
+
+class TorchLearner(BaseLearner):
+    """`steps` gradient steps from phi on all of a task's rows, with the step size strength/steps at most.
+
+    phi and the weights are the module's parameters, flattened. `loss` is a name that the other learners take, or a
+    torch function of (outputs, y). The learner works on its own copy of the module, in evaluation mode.
+    """
+
+    saved_as = "TorchLearner"
+
+    def __init__(self, module: Any, loss: Any, *, steps: int = 16) -> None:
+        from dcml_bridge.learners.pytorch.network import Network
+        from dcml_bridge.learners.pytorch.objectives import as_objective
+
+        self.steps = as_count("steps", steps, 1, _MAX_STEPS)
+        self._loss = loss
+        self._network = Network(module)
+        self._objective = as_objective(loss)
+
+    def checked_rows(self, X: ArrayLike, y: ArrayLike, shape: tuple[int, ...] | None) -> Rows:
+        from dcml_bridge.learners.pytorch.descent import outputs_at
+
+        network = self._network
+        own_shape = network.first_weights.shape
+        if shape not in (None, own_shape):
+            raise ValueError(f"phi has the shape {shape}, but the module's flattened parameters have {own_shape}")
+        X = network.checked_inputs(X)
+        outputs = outputs_at(network, network.first_weights, X)
+        return Rows(X, self._objective.checked_labels(y, outputs, network), own_shape)
+
+    def solve_task(self, task: Task, rng: np.random.Generator) -> np.ndarray:
+        from dcml_bridge.learners.pytorch.descent import descend
+
+        return descend(self._network, self._objective, task.phi, task.X, task.y, task.strength / self.steps, self.steps)
+
+    def risk(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+        from dcml_bridge.learners.pytorch.descent import risk_at
+
+        return risk_at(self._network, self._objective, weights, X, y)
+
+    def predictor(self, rows: Rows) -> Predictor:
+        return partial(self._predict, rows.y.shape)
+
+    def constants(self, rows: int, weights: int, lipschitz: float, growth: float) -> Constants:
+        """Those of `SGDLearner`. A network's loss is not convex, so they set the poster's rates and bound nothing."""
+        return Constants(kappa=lipschitz * math.sqrt((1 / self.steps + 2 / rows) / growth))
+
+    def first_phi(self, shape: tuple[int, ...]) -> np.ndarray:
+        return self._network.first_weights.copy()
+
+    def saved_state(self, parts: OwnParts) -> dict[str, Any]:
+        return {
+            "kind": self.saved_as,
+            "module": parts.refer("base", self._network.module),
+            "network": self._network.saved_state(),
+            "loss": self._objective.saved_state(parts),
+            "steps": self.steps,
+        }
+
+    @classmethod
+    def from_saved_state(cls, state: dict[str, Any], parts: OwnParts) -> "TorchLearner":
+        """`load` is given the module as `base`, or a learner around it, which also brings a loss of the user's."""
+        from dcml_bridge.learners.pytorch.objectives import restored_loss
+
+        given = parts.find(state["module"])
+        if isinstance(given, TorchLearner):
+            loss = given._loss if state["loss"]["name"] == "own" else restored_loss(state["loss"], parts)
+            learner = cls(given._network.module, loss, steps=state["steps"])
+        else:
+            learner = cls(given, restored_loss(state["loss"], parts), steps=state["steps"])
+        learner._network.restore(state["network"])
+        return learner
+
+    def _predict(self, y_shape: tuple[int, ...], X: ArrayLike, weights: np.ndarray) -> np.ndarray:
+        from dcml_bridge.learners.pytorch.descent import predictions_at
+
+        outputs = predictions_at(self._network, weights, self._network.checked_inputs(X))
+        return self._objective.predictions(outputs, y_shape)
