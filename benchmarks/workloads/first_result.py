@@ -1,6 +1,6 @@
 """L: the wait for a first result, in a fresh process with an empty compile cache.
 
-The jobs are the README's first example and `ewa demo`. The only peer is another commit, by `--against`.
+The jobs are the README's posterior and `ewa demo`. The only peer is another commit, by `--against`.
 """
 
 import os
@@ -18,8 +18,8 @@ _README = Path(__file__).parents[2] / "README.md"
 
 
 def empty_cache(settings: Settings):
-    example = re.search(r"^```python\n(.*?)^```", _README.read_text(), re.DOTALL | re.MULTILINE)[1]
-    jobs = (("the README's first example", ["-c", example], 2), ("ewa demo", ["-m", "ewa", "demo"], 10))
+    example = re.search(r"^```python\n(from samplers .*?)^```", _README.read_text(), re.DOTALL | re.MULTILINE)[1]
+    jobs = (("the README's posterior", ["-c", example], 2), ("ewa demo", ["-m", "ewa", "demo"], 10))
     for label, arguments, aim in settings.size(jobs, jobs[:1]):
         seconds = [_first_run(arguments) for _ in settings.seeds]
         yield Row.alone(label, "s", seconds, note=f"the aim is {aim} s")

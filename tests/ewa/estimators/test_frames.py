@@ -163,6 +163,7 @@ def test_effects_sum_to_the_prediction_and_are_the_true_ones():
     for name, truth in truths.items():
         assert np.abs(effects[name] - truth).mean() < 0.25
     np.testing.assert_allclose(np.diff(effects.shop[:3]), 30, atol=0.5)
+    assert abs(effects.shop.mean()) < 0.5
     pd.testing.assert_frame_equal(fitted.explain(X[7:9]), effects[7:9])
 
 
