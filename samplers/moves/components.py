@@ -133,7 +133,7 @@ def fit_components(
 
     That number is chosen by Akaike's criterion.
     """
-    _, first, copies = np.unique(white, axis=0, return_index=True, return_counts=True)
+    first, copies = _distinct_rows(white)
     points, weights, dim = white[first], copies * emphasis(white, energy)[first], white.shape[1]
     weights /= weights.sum()
     # Where only the scale changes, the points lie inside one another, and it is their energy that tells them apart.
@@ -150,6 +150,14 @@ def fit_components(
             break
         best, best_score = fit, score
     return best.defended().in_lanes(), len(best.masses)
+
+
+def _distinct_rows(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each first comes, and how often. `np.unique` along an axis can turn a Ctrl-C into a TypeError."""
+    order = np.lexsort(points.T[::-1])
+    differs = np.diff(points[order], axis=0).any(axis=1)
+    starts = np.flatnonzero(np.append(True, differs))
+    return order[starts], np.diff(starts, append=len(points))
 
 
 def emphasis(white: np.ndarray, energy: np.ndarray) -> np.ndarray:
