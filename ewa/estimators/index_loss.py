@@ -22,8 +22,9 @@ from ewa.kernels.factorisation import eliminate
 from samplers.toolkit import LANES, LaneArray, dot, full, in_blocks, inline, lean_kernel, scratch, view
 
 # While the index is still wrong the links look flat, and flat links would never find it. So in a search their
-# variances have floors, in units of the noise.
-_TASK_FLOOR, _COMMON_FLOOR = 0.02, 0.3
+# variances have floors, in units of the noise. The common floor lets a link explain all that now passes for noise: at
+# 0.3, a parabola in 2 of 20 features was found from 42 rows in 10 runs of 30, and at 6 in 24.
+_TASK_FLOOR, _COMMON_FLOOR = 0.02, 6.0
 _ROUNDING_BUDGET = 0.05  # nats that float32 may be off by; otherwise float64 is used
 
 _SIZE = (0,) * (DEGREE + 1)

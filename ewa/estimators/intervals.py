@@ -104,7 +104,8 @@ def _shape_of(scores: np.ndarray) -> np.ndarray:
     expected = len(scores) * np.diff(levels[known], prepend=0, append=1)
     counts = np.diff(np.searchsorted(ordered, KNOTS[known]), prepend=0, append=len(scores))
     statistic, dof = ((counts - expected) ** 2 / expected).sum(), known.sum()
-    kept = max(1 - (dof + _CHANCE * math.sqrt(2 * dof)) / statistic, 0.0) if statistic else 0.0
+    by_chance = dof + _CHANCE * math.sqrt(2 * dof)
+    kept = 1 - (by_chance / max(statistic, by_chance)) ** 2  # squared, so that a clear departure is kept nearly whole
     return KNOTS + kept * (shape - KNOTS)
 
 

@@ -69,16 +69,19 @@ def test_a_worker_lost_in_the_middle_of_moves(client):
 
 
 @pytest.mark.slow
-def test_the_estimator_and_the_command(client, command, tmp_path):
+def test_the_estimator_and_the_command(client, command, tmp_path, monkeypatch):
     client.wait_for_workers(2, 120)
     X, y = (np.concatenate(part) for part in zip(*TASKS[:2], strict=True))
+    sent = []
+    scatter = client.scatter
+    monkeypatch.setattr(client, "scatter", lambda pieces, **options: sent.append(pieces) or scatter(pieces, **options))
     spread, alone = (
         SingleIndexRegressor(structure="single", random_state=0, client=c).fit(X, y, tasks=np.arange(80) // 40)
         for c in (client, None)
     )
     assert np.all(np.abs(spread.index_ - alone.index_) < 0.5 * alone.index_std_)
     np.testing.assert_allclose(spread.index_std_, alone.index_std_, rtol=0.3)
-    assert sum(pieces_held(client)) > 0
+    assert sent
     spread.save(tmp_path / "model.ewa")
     result = command("ewa", "diagnose", tmp_path / "model.ewa", "--scheduler", client.scheduler.address)
     assert "ESS" in result.stdout
