@@ -134,17 +134,21 @@ def interrupt(name, count):
     """Run the job again and again until so many interrupts have fallen inside it."""
     job, rng = globals()[name](), np.random.default_rng(0)
     finish(job, job.start())  # compiles
-    start = time.perf_counter()
-    expected = job.result(finish(job, job.start()))
-    seconds_a_step = (time.perf_counter() - start) / job.steps
+    it, seconds = job.start(), []
+    for k in range(job.steps):
+        start = time.perf_counter()
+        job.step(it, k)
+        seconds.append(time.perf_counter() - start)
+    expected = job.result(it)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGALRM, signal.default_int_handler)  # the same handler, from the kernel's exact timer
     interrupts = 0
     while interrupts < count:
         it = job.start()
-        while job.done(it) < job.steps:
+        while (done := job.done(it)) < job.steps:
             try:
-                signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-6, 3 * seconds_a_step))
+                # The timer may outlast the next step by far, or a long one would never be finished.
+                signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-6, 3 * seconds[done]))
                 finish(job, it)
                 signal.setitimer(signal.ITIMER_REAL, 0)
             except KeyboardInterrupt:
