@@ -14,6 +14,7 @@ from samplers.toolkit import dot, inline
 
 DEGREE = 7  # with the constant, the paper's dictionary of 8
 _SECANT_END = 1.5  # standard deviations of an index to either side, between which most rows lie
+_INDEX_RANGE = 7.0  # standard deviations, as of a few thousand Gaussian rows
 _ENDS = chebvander(squash.py_func(_SECANT_END) * np.array([-1.0, 1.0]), DEGREE)[:, 1:]
 SECANTS = (_ENDS[1] - _ENDS[0]) / (2 * _SECANT_END)  # of T_1 .. T_7, in the index
 
@@ -85,6 +86,8 @@ def extend(design: Design, row: np.ndarray, features: np.ndarray) -> None:
             excess, ranges = _excess(design.clipping, row, j)
             if ranges <= design.reach:
                 further += design.thetas[k, j] * excess
+        furthest = design.reach * _INDEX_RANGE  # among few rows an index may hardly vary, and so have huge weights
+        further = min(max(further, -furthest), furthest)
         for j in range(DEGREE):
             features[1 + k * DEGREE + j] += SECANTS[j] * further
     for j in range(len(design.slopes)):

@@ -55,6 +55,7 @@ def test_ewall_agrees_with_one_machine_and_survives_the_loss_of_a_worker(client)
     np.testing.assert_allclose(*(one.posterior.loss.evaluate_many(points) for one in (spread, alone)), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_worker_lost_in_the_middle_of_moves(client):
     client.wait_for_workers(2, 120)
     spread = learner(client)

@@ -39,6 +39,7 @@ def test_gibbs_is_the_closed_form_gaussian(rows):
 
 
 @pytest.mark.parametrize("loss", ["logistic", "own", "softmax"])
+@pytest.mark.slow
 def test_gibbs_against_quadrature(loss):
     line = np.linspace(-6, 6, 401)
     grid = np.stack(np.meshgrid(line, line), axis=-1).reshape(-1, 2)

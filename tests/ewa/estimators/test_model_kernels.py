@@ -64,6 +64,14 @@ def conditioned(signal, noise, y, row):
     return gain @ y, signal[row, row] - gain @ signal[: len(y), row]
 
 
+def test_an_index_that_has_hardly_varied_is_not_extrapolated_far():
+    model = SingleIndexRegressor(structure="single").fit([[0.0, 0.0], [1.0, 1.0]], [0.0, 1.0])
+    structure = model._model.structures["single"]
+    structure.directions = np.array([[1.0, -0.999]])
+    structure.solve(model._model.past())
+    assert -1 < model.predict([[1.05, 0.5]])[0] < 2
+
+
 @pytest.mark.parametrize("name", ["single", "linear", "multi"])
 @pytest.mark.parametrize("drift", [Drift(), Drift(0.8, 2.0)])
 def test_the_filter_is_exact_bayes_given_the_sites(name, drift):

@@ -36,7 +36,7 @@ def write_page(command, folder, tasks):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on the PATH")
-@pytest.mark.parametrize(("tasks", "found"), [(3, 3), (2000, 11)])
+@pytest.mark.parametrize(("tasks", "found"), [(3, 3), pytest.param(2000, 11, marks=pytest.mark.slow)])
 def test_the_page_in_a_browser(command, tmp_path, tasks, found):
     write_page(command, tmp_path, tasks)
     page = tmp_path / "report.html"

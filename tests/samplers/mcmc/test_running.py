@@ -43,6 +43,7 @@ def test_seeds_and_threads(method):
     assert all(map(np.array_equal, before, np.random.get_state()))
 
 
+@pytest.mark.slow
 def test_a_loss_that_is_split_between_threads_gives_the_same_bits():
     posterior = GibbsPosterior(L1Ball(2), laborious, 30.0)
     one, two = (posterior.sample_smc(rng=0, threads=threads) for threads in (1, 2))
