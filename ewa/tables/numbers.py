@@ -133,7 +133,7 @@ def _bare_values(column: Column, decimal: str, markers: tuple[str, ...]) -> np.n
 def _texts(column: Column) -> pd.Series:
     """The column with its typed cells blanked."""
     if column.is_text:
-        return column.cells.astype(TEXT)
+        return column.cells.where(column.cells.notna(), None).astype(TEXT)  # pandas 2.2 fails on a float32 NaN
     codes, cells = column.distinct
     return pd.Series([cell if isinstance(cell, str) else None for cell in cells], dtype=TEXT).take(codes)
 
