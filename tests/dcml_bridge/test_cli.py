@@ -7,6 +7,8 @@ import pytest
 
 from dcml_bridge import DCML, RLMLearner
 
+pytestmark = pytest.mark.slow
+
 
 def test_an_experiment_writes_its_table_and_plots(command, tmp_path):
     result = command(
@@ -126,7 +128,6 @@ def test_predict_refuses_a_model_that_knows_no_columns(command, tmp_path):
     assert "dcml run" in command("dcml", "predict", tmp_path / "m", "-", stdin=SMALL_TABLE, status=2).stderr
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("one_torch_thread")
 def test_the_network_experiment(command, public_data, tmp_path):
     methods = ("--method", "alone", "--method", "default")

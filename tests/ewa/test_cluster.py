@@ -12,6 +12,7 @@ import ewa
 from ewa import EWALL, Chebyshev, GaussianEWA, SingleIndexRegressor
 from samplers import GibbsPosterior, L1Ball, L1Sphere, QuadraticLoss
 
+pytestmark = pytest.mark.slow
 distributed = pytest.importorskip("distributed")
 TASKS = ewa.simulate(24, 40, 3, rng=0)[1]
 
@@ -40,7 +41,6 @@ def pieces_held(client):
     return [len(keys) for keys in client.has_what().values()]
 
 
-@pytest.mark.slow
 def test_ewall_agrees_with_one_machine_and_survives_the_loss_of_a_worker(client):
     spread, alone = learner(client), learner()
     for k, task in enumerate(TASKS):
@@ -55,7 +55,6 @@ def test_ewall_agrees_with_one_machine_and_survives_the_loss_of_a_worker(client)
     np.testing.assert_allclose(*(one.posterior.loss.evaluate_many(points) for one in (spread, alone)), rtol=1e-12)
 
 
-@pytest.mark.slow
 def test_a_worker_lost_in_the_middle_of_moves(client):
     client.wait_for_workers(2, 120)
     spread = learner(client)
@@ -69,7 +68,6 @@ def test_a_worker_lost_in_the_middle_of_moves(client):
     np.testing.assert_allclose(loss.evaluate_many(points), loss.statistics(points), rtol=1e-12)
 
 
-@pytest.mark.slow
 def test_the_estimator_and_the_command(client, command, tmp_path, monkeypatch):
     client.wait_for_workers(2, 120)
     X, y = (np.concatenate(part) for part in zip(*TASKS[:2], strict=True))
@@ -88,7 +86,6 @@ def test_the_estimator_and_the_command(client, command, tmp_path, monkeypatch):
     assert "ESS" in result.stdout
 
 
-@pytest.mark.slow
 def test_chains_give_the_same_bits_on_workers(client):
     posterior = GibbsPosterior(L1Ball(2), QuadraticLoss(np.eye(2), [0.3, 0.1]), 9.0)
     for method in ("auto", "metropolis"):
@@ -96,7 +93,6 @@ def test_chains_give_the_same_bits_on_workers(client):
         np.testing.assert_array_equal(here, there)
 
 
-@pytest.mark.slow
 def test_the_only_worker_may_restart_and_none_at_all_is_said(monkeypatch):
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
     with (

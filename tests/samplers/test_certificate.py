@@ -7,6 +7,7 @@ from scipy import special
 
 from samplers import EmpiricalRisk, Gaussian, L1Ball, L1Sphere, QuadraticLoss, Simplex, certify
 
+pytestmark = pytest.mark.slow
 NOISE = 0.4
 
 
@@ -65,7 +66,6 @@ def test_600_rows_give_a_close_bound(prior):
     assert "independent" in str(found) and f"{found.bound:.4f}" in str(found)
 
 
-@pytest.mark.slow
 def test_the_bound_holds_as_often_as_it_promises():
     """The forecasts and y are independent fair coins, so a mixture x has the true risk (1 + |x|^2)/4."""
     risks = []

@@ -13,6 +13,8 @@ import pytest
 from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior, L1Ball, Loss
 from tests import naive
 
+pytestmark = pytest.mark.slow
+
 
 def rows(count, dim, noise):
     rng = np.random.default_rng(count)
@@ -71,7 +73,6 @@ def means(draws):
     return statistics(draws.values).mean(axis=(0, 1))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "surrogate"])
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_short_runs_show_no_trace_of_their_start(name, method):

@@ -11,7 +11,7 @@ from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior
 from samplers.moves.components import expect, fit_components
 from tests import naive
 
-pytestmark = pytest.mark.filterwarnings("ignore::samplers.MixingWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::samplers.MixingWarning")]
 
 
 def test_the_mixtures_density_against_scipy():
@@ -43,7 +43,6 @@ def test_a_named_method_is_kept():
     assert laws.banana(0.03, 2).posterior().sample(100, method="metropolis", rng=0).method == "metropolis"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("sampler", [sample, sample_smc])
 @pytest.mark.parametrize(
     "law", [laws.funnel(1.0, 5), laws.two_modes("", 3, 0.15, (0.08, 0.08))], ids=["funnel", "modes"]
@@ -53,14 +52,12 @@ def test_right_and_passed(sampler, law):
     assert outcome.passed and outcome.error < WRONG
 
 
-@pytest.mark.slow
 def test_a_deep_funnel_does_not_pass():
     posterior = laws.eight_schools().posterior()
     for result in (posterior.sample(rng=0), posterior.sample_smc(256, rng=0)):
         assert "funnel" in " ".join(result.diagnose().problems)
 
 
-@pytest.mark.slow
 def test_a_borderline_coefficient_among_a_hundred():
     law = laws.borderline(100)
     draws = law.posterior().sample(500, rng=0)
@@ -79,7 +76,6 @@ def funnel_slope(x):
     return slope
 
 
-@pytest.mark.slow
 def test_hmc_reports_its_divergences_and_auto_leaves_it():
     posterior = GibbsPosterior(Gaussian(np.zeros(5), [3, 30, 30, 30, 30]), funnel, gradient=funnel_slope)
     draws = posterior.sample(method="hmc", rng=0)
@@ -95,7 +91,6 @@ def test_a_stage_that_ran_out_of_moves_is_reported():
     assert "ran out of moves" in smc.cloud.diagnose().problems[0]
 
 
-@pytest.mark.slow
 def test_the_evidences_error_covers_the_exact_value():
     law = laws.gaussian(10)
     clouds = [law.posterior().sample_smc(256, rng=seed, threads=1) for seed in range(100)]
@@ -103,7 +98,6 @@ def test_the_evidences_error_covers_the_exact_value():
     assert (np.abs(scores) < 2).sum() >= 87 and scores.std() > 0.7  # 86 or fewer of 100 has the chance 0.0005
 
 
-@pytest.mark.slow
 def test_the_evidences_error_covers_an_online_cloud_after_a_shift():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 5))

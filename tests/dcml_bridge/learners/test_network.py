@@ -12,7 +12,7 @@ from dcml_bridge import BOCPD, DCML, Boundaries, TorchLearner, Window
 from ewa.storage.errors import ModelFileError
 from tests.dcml_bridge.parts import default, outcome, poster, tasks
 
-pytestmark = pytest.mark.usefixtures("one_torch_thread")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_torch_thread")]
 
 
 def network(outputs=1, seed=0, inputs=3):
@@ -207,7 +207,6 @@ def curve_errors(curves, memory, count):
     return np.mean(errors)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", CURVES)
 def test_curves_from_two_environments_that_come_back(name):
     assert curve_errors(CURVES[name], 8, 800) < curve_errors(CURVES[name], 0, 200) / 3

@@ -7,6 +7,8 @@ import pytest
 
 import ewa
 
+pytestmark = pytest.mark.slow
+
 
 def test_predict_matches_columns_by_name_and_learns_nothing(run, command, shops, tmp_path):
     run(shops)
@@ -31,7 +33,6 @@ def test_predict_with_a_model_from_python(command, shops, tmp_path, named):
     np.testing.assert_allclose(pd.read_csv(io.StringIO(printed)).prediction, model.predict(X, tasks=tasks))
 
 
-@pytest.mark.slow
 def test_diagnose(run, command, shops, tmp_path):
     import xarray
 
@@ -78,7 +79,6 @@ def test_a_first_run_says_that_it_compiles(capsys):
         assert capsys.readouterr().err.count("Compiling") == notices
 
 
-@pytest.mark.slow
 def test_the_advice_of_diagnose_is_in_flags(run, command, shops, tmp_path):
     run(shops)
     model = tmp_path / "out" / "model.ewa"

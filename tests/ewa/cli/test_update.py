@@ -7,6 +7,8 @@ import pytest
 import ewa
 from ewa.cli.outputs import claimed
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def path(tmp_path):
@@ -35,7 +37,7 @@ def days(count):
     return table[(table.shop < 3) | (table.index > 36)].reset_index(drop=True)
 
 
-@pytest.mark.parametrize("count", [22, pytest.param(365, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [22, 365])
 def test_day_by_day_gives_the_predictions_of_one_long_run(run, update, path, tmp_path, count):
     table = days(count)
     long = run(table, out="long")

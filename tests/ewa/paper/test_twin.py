@@ -12,6 +12,8 @@ from ewa.paper.within_task import TASK, Tasks
 from samplers import GibbsPosterior, L1Sphere, QuadraticLoss, WeightedL1Ball
 from samplers.toolkit import view
 
+pytestmark = pytest.mark.slow
+
 
 @numba.njit
 def tails(t, out):
@@ -75,7 +77,6 @@ def one_task(z, y):
     return Tasks(z[:, None].copy(), y, np.array([(len(y), 0, 1.0, 0.0, y @ y)], TASK))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "zeta", "radius", "offset"),
     [(100, 5, 12, 0), (100, 5, 1.5, 0), (100, 0.003, 3, 0), (3, 5, 3, 0), (100, 5, 3, 100), (100, 5000, 3, 0)],

@@ -10,6 +10,7 @@ import pytest
 
 import ewa
 
+pytestmark = pytest.mark.slow
 FOLDER = Path(__file__).with_name("format_1")
 
 

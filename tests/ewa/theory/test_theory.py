@@ -5,6 +5,8 @@ from ewa import EWALL, BallEWA, Chebyshev, GaussianEWA, OnlineGradient, theory
 from samplers import L1Ball, L1Sphere
 from tests import naive
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_bound_at_usual_sizes_says_nothing():
     eta, zeta = theory.paper_rates(9.0, 1000, 100, 8)
@@ -23,7 +25,6 @@ def test_the_bound_at_usual_sizes_says_nothing():
         theory.regret_bound(L1Ball(2), GaussianEWA(Chebyshev(2), scale=1, zeta=1), eta=1, tasks=1, rows=1)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared", "absolute", "hinge"])
 @pytest.mark.parametrize("prior", [L1Sphere(2), L1Ball(2)], ids=repr)
 def test_the_best_in_hindsight_against_a_grid(prior, loss):

@@ -10,6 +10,7 @@ from scipy import stats
 from samplers import Gaussian, GibbsPosterior, L1Ball, L1Sphere, QuadraticLoss, SparseL1Sphere
 from tests import naive
 
+pytestmark = pytest.mark.slow
 METHODS = ["metropolis", "slice", "hmc", "emcee"]
 every_method = pytest.mark.parametrize("method", METHODS)
 with_smc = pytest.mark.parametrize("method", [*METHODS, "smc"])
@@ -76,7 +77,6 @@ def norm(x):
     return abs(x).sum(axis=-1)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", [*METHODS, "smc", "auto"])
 @pytest.mark.parametrize("dim", [1, 5, 20])
 def test_a_zero_loss_gives_the_prior(method, dim):
@@ -86,7 +86,6 @@ def test_a_zero_loss_gives_the_prior(method, dim):
     naive.assert_mean(replicates(posterior, method, norm, 1024), 2 * dim / (dim + 1), largest_error=0.1 / dim)
 
 
-@pytest.mark.slow
 @with_smc
 def test_an_optimum_on_a_vertex(method):
     # Near the vertex the ball is a cone, so rate * (1 - x0) is Gamma(d).
@@ -157,7 +156,6 @@ def test_one_chain_one_draw_and_short_warm_ups(method, warmup):
     assert values.shape == (1, 1, 2) and posterior.prior.contains(values).all()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", [*METHODS, "smc"])
 @pytest.mark.parametrize("prior", [L1Ball(2), L1Sphere(2)], ids=repr)
 def test_a_symmetric_target_is_folded(method, prior):
@@ -168,7 +166,6 @@ def test_a_symmetric_target_is_folded(method, prior):
     naive.assert_mean(found, weights @ (grid * np.sign(grid[:, :1])), 5e-4, largest_error=0.01)
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("error::samplers.MixingWarning")
 @pytest.mark.parametrize("kind", ["quadratic", "gradient"])
 def test_a_thousand_dimensions_give_the_law(kind):

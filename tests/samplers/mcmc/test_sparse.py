@@ -10,6 +10,7 @@ from scipy import stats
 from samplers import EmpiricalRisk, GibbsPosterior, QuadraticLoss, SparseL1Sphere, StudentT
 from tests import naive
 
+pytestmark = pytest.mark.slow
 SUPPORTS = np.array(list(product([False, True], repeat=3))[1:])
 
 
@@ -74,7 +75,6 @@ def test_a_borderline_coefficient_goes_in_and_out(way, seed):
         assert found.log_evidence == pytest.approx(first + (dim - 1) * other, abs=0.35)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("prior", [StudentT(1000, 0.003), SparseL1Sphere(1000, 7.0)], ids=["student", "sphere"])
 def test_five_of_a_thousand_features_are_found(prior):
     rng, truth = np.random.default_rng(1), np.append([2.0, -1.5, 1.0, -1.0, 1.5], np.zeros(995))
@@ -89,7 +89,6 @@ def borderline(x):
     return 50 * ((x[0] - 0.58) ** 2 + (x[1:] ** 2).sum())
 
 
-@pytest.mark.slow
 def test_a_borderline_coefficient_of_a_function_is_found_or_reported():
     few, many = (GibbsPosterior(StudentT(dim, 0.003 / np.sqrt(3)), borderline) for dim in (4, 40))
     cloud, chance = few.sample_smc(rng=0), pytest.approx(0.52, abs=0.05)  # as the quadrature above gives

@@ -7,6 +7,8 @@ import pytest
 from samplers import GibbsPosterior, L1Ball, MixingWarning, QuadraticLoss, SparseL1Sphere
 from tests import naive
 
+pytestmark = pytest.mark.slow
+
 
 @numba.njit
 def two_wells(x):
@@ -41,7 +43,6 @@ def test_two_modes_that_chains_can_cross_are_weighed(method):
     naive.assert_mean(naive.batch_means(draws.values[..., 0] > 0), 0.5, largest_error=0.03)
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::samplers.MixingWarning")
 @pytest.mark.parametrize("rate", [1e4, 1e5, 1e6])
 def test_the_warm_up_does_not_lose_a_mode(rate):

@@ -9,6 +9,8 @@ import pytest
 
 from samplers import CustomPrior, GibbsPosterior, QuadraticLoss
 
+pytestmark = pytest.mark.slow
+
 
 def exponential(x):
     return -x.sum() if x.min() >= 0 else -np.inf
@@ -28,7 +30,6 @@ def test_draws_support_and_pickle():
     assert twin == PRIOR and not twin.contains([1, -1])
 
 
-@pytest.mark.slow
 def test_the_rate_leaves_the_prior_alone():
     x = GibbsPosterior(PRIOR, numba.njit(lambda x: x[0]), rate=3).sample(rng=0).values
     np.testing.assert_allclose(x.mean(axis=(0, 1)), [1 / 4, 1], rtol=0.1)
