@@ -55,8 +55,8 @@ def run(
 def predict(
     model: Annotated[Path, Argument(help="A model.ewa that `dcml run` wrote.", show_default=False)],
     table: o.Table,
-    task: Annotated[str | None, Option(help="The task column; by default the model's.", metavar="COL")] = None,
-    out: Annotated[Path | None, Option(help="A .csv file, or a folder; by default, standard output.")] = None,
+    task: o.SavedTask = None,
+    out: o.ForecastFile = None,
     missing: o.Missing = None,
     decimal: o.Decimal = None,
     dates: o.Dates = None,

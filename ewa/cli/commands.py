@@ -64,7 +64,7 @@ def update(
     out: Annotated[
         Path | None, Option(help="For these rows' predictions.csv, and a new report.html.", metavar="DIR")
     ] = None,
-    task: Annotated[str | None, Option(help="The task column; by default the model's.", metavar="COL")] = None,
+    task: o.SavedTask = None,
     target: Annotated[str | None, Option(help="The target column; by default the model's.", metavar="COL")] = None,
     again: Annotated[bool, Option("--again", help="Also learn rows that the model has learned before.")] = False,
     as_json: o.Json = False,
@@ -90,9 +90,9 @@ def update(
 def predict(
     model: Model,
     table: o.Table,
-    task: Annotated[str | None, Option(help="The task column; by default the model's.", metavar="COL")] = None,
+    task: o.SavedTask = None,
     level: Annotated[float, Option(help="The share of y that the intervals should hold.")] = 0.9,
-    out: Annotated[Path | None, Option(help="A .csv file, or a folder; by default, standard output.")] = None,
+    out: o.ForecastFile = None,
     missing: o.Missing = None,
     decimal: o.Decimal = None,
     dates: o.Dates = None,

@@ -24,3 +24,5 @@ Decimal = Annotated[str | None, Option(help="The decimal mark.", metavar=".|,", 
 Dates = Annotated[str | None, Option(help="The order in 01/02/2024.", metavar="dmy|mdy", rich_help_panel=_READING)]
 Encoding = Annotated[str | None, Option(help="The encoding of a text file.", rich_help_panel=_READING)]
 Sheet = Annotated[str | None, Option(help="The sheet of a workbook.", rich_help_panel=_READING)]
+SavedTask = Annotated[str | None, Option(help="The task column; by default the model's.", metavar="COL")]
+ForecastFile = Annotated[Path | None, Option(help="A .csv file, or a folder; by default, standard output.")]

@@ -5,7 +5,6 @@ import threading
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from functools import wraps
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -16,8 +15,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from ewa.estimators import states
+from ewa.estimators.batch import predict_and_learn, wild_rows
 from ewa.estimators.inputs import warn
-from ewa.estimators.intervals import ENDS, NO_LEVELS
+from ewa.estimators.intervals import NO_LEVELS
 from ewa.estimators.labels import as_label
 from ewa.estimators.likelihoods import Likelihood
 from ewa.estimators.model import Forecasts, Model
@@ -37,8 +37,6 @@ _FEWEST_PARTICLES, _MOST_PARTICLES = 16, 65_536
 _MOST_JOBS = 256
 _LEARNED = ("_model", "_unfinished", "_schema", "_means", "_seen_classes", "_format_1_labels")
 _MEANS = ("first", "total", "rows")  # as a file names them
-_NAMED_ROWS = 10  # in a warning
-WILD_ROWS = "a y far from its forecast was set aside"
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -306,8 +304,8 @@ class ContinualEstimator(BaseEstimator):
             attributes |= {"_means": means.fill(rows.X, known), "_schema": rows.schema or self._schema}
         if self.__sklearn_is_fitted__():
             self._unfinished = Snapshot(self._model, rows.labels)
-        predictions, intervals = _predict_and_learn(model, rows.X, coded, rows.labels, resources, as_fit)
-        wild = _wild_rows(model, np.flatnonzero(known), coded)
+        predictions, intervals = predict_and_learn(model, rows.X, coded, rows.labels, resources, as_fit)
+        wild = wild_rows(model, np.flatnonzero(known), coded)
         losses = self._likelihood.losses(predictions[known], coded[known])
         predictions = self._oriented(predictions, self.__dict__ | attributes)
         predictions[np.isnan(predictions)] = self._first_prediction
@@ -361,37 +359,6 @@ class ContinualEstimator(BaseEstimator):
     def _take_over(self, fitted: Self) -> None:
         kept = {name: value for name, value in self.__dict__.items() if not _is_learned(name)}
         self.__dict__ = kept | {name: value for name, value in vars(fitted).items() if _is_learned(name)}
-
-
-def _predict_and_learn(
-    model: Model, X: np.ndarray, y: np.ndarray, labels: list[Hashable], resources: Resources, as_fit: bool
-) -> Forecasts:
-    """A row whose y is NaN is only predicted, and gets NaN before any row is learned."""
-    known = ~np.isnan(y)
-    if known.all():
-        return model.learn(X, y, labels, resources, as_fit=as_fit)
-    out = Forecasts(np.full(len(y), np.nan), np.full((len(y), len(ENDS)), np.nan))
-    for first, end in pairwise([0, *(np.flatnonzero(np.diff(known)) + 1), len(y)]):
-        rows = slice(first, end)
-        if known[first]:
-            out.predictions[rows], out.quantiles[rows] = model.learn(X[rows], y[rows], labels[rows], resources)
-        elif model.rows_at.now:
-            out.predictions[rows], out.quantiles[rows] = model.predict(X[rows], labels[rows])
-    return out
-
-
-def _wild_rows(model: Model, learned: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """This call's rows that were set aside, with a warning. `learned` places the model's last rows in the call."""
-    first = len(model.history) - len(learned)
-    wild = learned[model.set_aside(max(first, 0)) - first]
-    if len(wild):
-        named = ", ".join(f"{row} (y = {y[row]:g})" for row in wild[:_NAMED_ROWS])
-        more = f" and {len(wild) - _NAMED_ROWS:,} more" if len(wild) > _NAMED_ROWS else ""
-        warn(
-            f"{WILD_ROWS}: row{'s' * (len(wild) > 1)} {named}{more}. A change that lasts is still followed. "
-            "describe().set_aside lists all such rows"
-        )
-    return wild
 
 
 def _check_metadata(metadata: Any) -> None:

@@ -60,7 +60,7 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
             common = np.average(by_task, weights=history.counts)
             columns[task] = base - common
             base = np.repeat(common, len(base))
-        unused = {name: 0.0 for name in given if self._schema and name in self._schema.unused}
+        unused = self._schema.unused if self._schema else ()
         columns = {name: 0.0 for name in given if name in columns or name in unused} | columns
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame({"(base)" if "base" in columns else "base": base, **columns}, index=index)

@@ -11,6 +11,10 @@ _SCALING = ("columns", "low", "high", "centre", "scale", "covariance", "indexed"
 _LATER_STRUCTURES = ["level", "log", "relative"]  # of a regressor. They join at its next refresh
 _TRACKED_LEVELS = np.array([0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99])  # of format 1's intervals
 _KNOTS = ndtri([0.002, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975, 0.99, 0.998])  # of format 2's
+# Widths of the arrays that format 1 lacks, and that start at 0.
+_RECENT_LOSSES = 32
+_RECORD_COLUMNS = 5
+_LATER_TALLIES = 5
 
 
 def estimator_state(old: Saved) -> Saved:
@@ -83,7 +87,7 @@ def _weights(engine: Saved) -> Saved:
         "regrets": np.hstack([regrets, later]),
         "gaps": gaps,
         "rows": hedges["rows"].item(),
-        "recent": np.zeros(32),
+        "recent": np.zeros(_RECENT_LOSSES),
     }
 
 
@@ -95,8 +99,8 @@ def _intervals(engine: Saved, weights: Saved) -> Saved:
     return {
         "shape": np.copysign(sizes, _KNOTS),
         "fits": np.zeros(len(weights["structures"])),
-        "pooled": np.zeros(5),
-        "tasks": np.zeros((0 if engine["binary"] else len(engine["history"]["codes"]), 5)),
+        "pooled": np.zeros(_RECORD_COLUMNS),
+        "tasks": np.zeros((0 if engine["binary"] else len(engine["history"]["codes"]), _RECORD_COLUMNS)),
         "recent": np.empty(0),
     }
 
@@ -116,7 +120,7 @@ def _structure(old: Saved, scaling: Saved) -> Saved:
         "drift": {"persistence": 0.0, "variance": 0.0},
         "fence": np.inf,
         "correction": 1.0,
-        "tallies": np.column_stack([old["misfits"], np.zeros((len(old["misfits"]), 5))]),
+        "tallies": np.column_stack([old["misfits"], np.zeros((len(old["misfits"]), _LATER_TALLIES))]),
         "sites": np.column_stack([old["sites"], np.zeros(rows), np.ones(rows)]),
         "indices": design["thetas"],
         "slopes": design["slopes"],
