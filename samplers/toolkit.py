@@ -19,7 +19,16 @@ from samplers.checks import (
 from samplers.cluster import NoWorker, gather, ready_workers
 from samplers.growing import Growing
 from samplers.kernels.blocks import aligned_empty, combine, in_blocks
-from samplers.kernels.jit import array_function, dispatched, implements, inline, kernel, lean_kernel, specialise
+from samplers.kernels.jit import (
+    array_function,
+    dispatched,
+    implements,
+    inline,
+    kernel,
+    lean_kernel,
+    specialise,
+    subroutine,
+)
 from samplers.kernels.lanes import (
     LANES,
     LaneArray,

@@ -29,7 +29,7 @@ from ewa.estimators.state import (
     task_size,
 )
 from ewa.estimators.wild import COUNTS_AS
-from samplers.toolkit import add_scaled, dot, inline, lean_kernel
+from samplers.toolkit import add_scaled, dot, inline, lean_kernel, subroutine
 
 # A step is found by Page's CUSUM of the errors, in standard deviations. Each adds what it has above the allowance, and
 # 3.5 at most: so a large step takes three rows, and two wild rows in a row are no step.
@@ -39,7 +39,7 @@ _LOUDNESS_ROWS = 20  # that a task's recent noise is averaged over. Noise that g
 _SIZED_ROWS = 2  # before which a structure that needs a task's size gives no forecast
 
 
-@lean_kernel
+@subroutine
 def _signal(model: Filter, state: np.ndarray, room: Room) -> tuple[float, float, float, float]:
     """The means and then the variances of the signal's two parts: the task's own, and m's. Writes the gain for m."""
     gain = room.gain

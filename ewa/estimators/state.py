@@ -16,7 +16,7 @@ import numpy as np
 
 from ewa.estimators.design import Design, fill_features
 from ewa.estimators.history import NONE, Lists
-from samplers.toolkit import LANES, add_scaled, dot, full, inline, lean_kernel, view
+from samplers.toolkit import LANES, add_scaled, dot, full, inline, lean_kernel, subroutine, view
 
 RESPONSE, WEIGHT, JUMP, TRUST = range(SITE_COLUMNS := 4)
 # A task's tallies: its squared errors in units of the noise, its rows, its summed |y|, and its watch for steps.
@@ -102,7 +102,7 @@ def read(state: np.ndarray, features: np.ndarray, line: np.ndarray) -> float:
     return max(dot(features[:deviations], line) + line[deviations], 0.0)
 
 
-@lean_kernel
+@subroutine
 def condition(design: Design, state: np.ndarray, room: Room, response: float, variance: float) -> None:
     """On the row that `read` left in the line, whose last entry becomes minus the task's own residual.
 
@@ -130,7 +130,7 @@ def pass_row(design: Design, sites: np.ndarray, i: int, room: Room, state: np.nd
     return variance
 
 
-@lean_kernel
+@subroutine
 def rebuild(
     design: Design, lists: Lists, sites: np.ndarray, task: int, count: int, room: Room, state: np.ndarray
 ) -> None:

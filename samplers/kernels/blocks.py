@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from samplers.kernels.jit import inline, lean_kernel
-from samplers.kernels.lanes import LANES, Lanes, full, view
+from samplers.kernels.lanes import LANES, Lanes, convert, full, load_strided, view
 
 _CACHE_LINE = 64  # bytes
 
@@ -39,10 +39,8 @@ def into_lanes(rows: np.ndarray, blocks: np.ndarray) -> None:
 @inline
 def fill_block(rows: np.ndarray, start: int, block: np.ndarray) -> None:
     """With the rows from `start` on. Lanes past the last row repeat it, so that every lane holds a valid one."""
-    for lane in range(LANES):
-        row = rows[np.uint64(min(start + lane, len(rows) - 1))]
-        for j in range(len(block)):
-            block[j, lane] = row[j]
+    for j in range(len(block)):
+        view(block, 0)[j] = convert(load_strided(view(rows, start * len(block) + j), len(block), len(rows) - start), block)
 
 
 @inline

@@ -1,5 +1,6 @@
-"""Holding Ctrl-C back from code that cannot survive it."""
+"""Holding Ctrl-C back from code that cannot survive it, and the garbage collector from code that it slows."""
 
+import gc
 import signal
 import threading
 from collections.abc import Callable
@@ -27,5 +28,24 @@ def uninterrupted(function: Callable[..., Any]) -> Callable[..., Any]:
             signal.signal(signal.SIGINT, handler)
             if received:
                 handler(*received[0])
+
+    return run
+
+
+def uncollected(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, during which the garbage collector waits.
+
+    The compiler makes millions of objects, and searching them for cycles again and again takes a quarter of its time.
+    """
+
+    @wraps(function)
+    def run(*arguments: Any) -> Any:
+        if not gc.isenabled():
+            return function(*arguments)
+        try:
+            gc.disable()
+            return function(*arguments)
+        finally:
+            gc.enable()
 
     return run

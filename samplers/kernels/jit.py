@@ -10,8 +10,8 @@ from typing import Any, get_args
 import numba
 
 from samplers.kernels.cache import DiskCache, source_stamp
-from samplers.kernels.helpers import HelperCompiler
-from samplers.kernels.interrupts import uninterrupted
+from samplers.kernels.compilers import HelperCompiler, KernelCompiler
+from samplers.kernels.interrupts import uncollected, uninterrupted
 
 _OPTIONS: dict[str, Any] = {
     # No "nnan" or "ninf", which remove tests for NaN and inf; no "reassoc", which lets inlining change the bits.
@@ -32,9 +32,9 @@ Function = Callable[..., Any]
 
 def _cached(function: Function, *, allocates: bool) -> Any:
     source_stamp(function.__module__)
-    dispatcher = numba.njit(nogil=True, _nrt=allocates, **_OPTIONS)(function)
+    dispatcher = numba.njit(nogil=True, _nrt=allocates, pipeline_class=KernelCompiler, **_OPTIONS)(function)
     dispatcher._cache = DiskCache(function)
-    dispatcher.compile = uninterrupted(dispatcher.compile)
+    dispatcher.compile = uninterrupted(uncollected(dispatcher.compile))
     return dispatcher
 
 
@@ -65,6 +65,12 @@ def inline(function: Function) -> Any:
     """Compile a helper into the kernels that call it. It may not make or return arrays."""
     source_stamp(function.__module__)
     return numba.njit(**_INLINE)(function)
+
+
+def subroutine(function: Function) -> Any:
+    """As `inline`, for a helper that is long or has many callers. LLVM decides whether to inline it."""
+    source_stamp(function.__module__)
+    return numba.njit(**_INLINE | {"forceinline": False})(function)
 
 
 def specialise(stub: Function) -> Any:

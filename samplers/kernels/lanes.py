@@ -12,7 +12,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model, type_callable
 
 LANES = 16
 Lanes = Any  # in annotations: a vector inside a kernel
@@ -25,6 +25,10 @@ class LanesType(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"Lanes({dtype})")
+
+    def unify(self, context: Any, other: Any) -> Any:
+        """A variable may start as a number, as a sum does, and then take float64 lanes."""
+        return self if self.dtype == types.float64 and isinstance(other, types.Float | types.Integer) else None
 
 
 class LaneArrayType(types.Type):
@@ -58,6 +62,11 @@ def _widen(context: Any, builder: Any, value: Any, kind: Any, target: LanesType)
     return _shuffle(builder, first, [0] * LANES)
 
 
+@lower_cast(types.Number, LanesType)
+def _cast(context: Any, builder: Any, kind: Any, target: LanesType, value: Any) -> Any:
+    return _widen(context, builder, value, kind, target)
+
+
 def _common(*kinds: Any) -> Any:
     """The one lane type among the operands, if all others are scalars."""
     vectors = {kind for kind in kinds if not isinstance(kind, types.Number | types.Boolean)}
@@ -77,6 +86,8 @@ def _operator(function: Callable[..., Any], in_place: Any, on_floats: str, on_in
 
     def result_type(left: Any, right: Any) -> Any:
         kind = _common(left, right)
+        if kind == LanesType(types.boolean) and on_floats:  # a mask is no number
+            return None
         return LanesType(types.boolean) if kind is not None and compares else kind
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -267,6 +278,22 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     vector = _widen(context, builder, values[2], signature.args[2], LanesType(dtype))
     builder.store(vector, builder.gep(values[0], [index]), align=dtype.bitwidth // 8)
     return context.get_dummy_value()
+
+
+@intrinsic
+def load_strided(_: Any, array: Any, stride: Any, count: Any) -> Any:
+    """Lane k from the lane array's flat position k * stride. Lanes from `count` on repeat the one before."""
+    kind = LanesType(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, last = ir.Constant(context.get_value_type(kind), ir.Undefined), builder.sub(values[2], values[2].type(1))
+        for lane in range(LANES):
+            row = builder.select(builder.icmp_signed("<", last, last.type(lane)), last, last.type(lane))
+            number = builder.load(_lane_pointer(builder, values[0], builder.mul(values[1], row)))
+            vector = builder.insert_element(vector, number, _INT32(lane))
+        return vector
+
+    return kind(array, types.intp, types.intp), generate
 
 
 @intrinsic

@@ -20,11 +20,16 @@ from numba.experimental.function_type import FunctionModel
 from numba.extending import NativeValue, is_jitted, overload, register_model, unbox
 
 from samplers.kernels.interrupts import uninterrupted
+from samplers.kernels.blocks import aligned_empty, fill_block
+from samplers.kernels.lanes import LANES, store_first, view
 from samplers.kernels.linalg import copy_into
+from samplers.losses.twin import NO_TWIN, all_finite, call_twin
 
 POINT = types.float64[::1]
 POINTS = types.float64[:, ::1]
 _REMEMBERED = 256  # compiled functions; forgetting one only means looking it up again
+_FEWEST_FOR_TWIN = 4  # points. Its call costs about as much as so many of the function's own, at worst
+_NO_BLOCK = np.empty((0, LANES))
 _types: dict[Any, Any] = {}
 
 
@@ -34,6 +39,13 @@ class Context(NamedTuple):
     rate: float
     data: Any
     point: np.ndarray  # the loss's own copy of x; after a failure, the point that failed
+    twin: int  # its address
+    block: np.ndarray  # the twin's own copy of its points, (d, LANES)
+
+    @classmethod
+    def of(cls, rate: float, data: Any, dim: int, twin: int = NO_TWIN) -> "Context":
+        block = _NO_BLOCK if twin == NO_TWIN else aligned_empty((dim, LANES))
+        return cls(rate, data, np.full(dim, np.nan), twin, block)
 
 
 class BadValue(Exception):
@@ -66,13 +78,21 @@ def energies(function: Any, context: Any, points: np.ndarray, out: np.ndarray) -
 @overload(energies, strict=False)
 def _compiled_energies(function: Any, context: Any, points: Any, out: Any) -> Any:
     def body(function: Any, context: Any, points: Any, out: Any) -> None:
-        for i in range(len(points)):
-            copy_into(context.point, points[i])
-            value = np.float64(call(function, context.data, context.point))
-            out[i] = value if value == math.inf else context.rate * value
-            if not out[i] > -math.inf:
+        for start in range(0, len(points), LANES):
+            count = min(LANES, len(points) - start)
+            if context.twin != NO_TWIN and count >= _FEWEST_FOR_TWIN:
+                fill_block(points, start, context.block)
+                values = context.rate * call_twin(context.twin, context.block, context.data)
+                if all_finite(values):
+                    store_first(view(out, start), count, values)
+                    continue
+            for i in range(start, start + count):
                 copy_into(context.point, points[i])
-                raise BadValue
+                value = np.float64(call(function, context.data, context.point))
+                out[i] = value if value == math.inf else context.rate * value
+                if not out[i] > -math.inf:
+                    copy_into(context.point, points[i])
+                    raise BadValue
 
     def all_at_once(function: Any, context: Any, points: Any, out: Any) -> None:
         function(points, context.data, out)

@@ -1,7 +1,7 @@
 """The energy of a target, sum of rate * loss: every kind of loss behind one way to evaluate many points."""
 
 import time
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,14 +16,17 @@ from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.risk import EmpiricalRisk
 from samplers.losses.rounds import RoundsLoss
 from samplers.losses.rows import RowLoss
+from samplers.losses.twin import NO_TWIN
 from samplers.missing import as_floats
 from samplers.priors.base import Prior
 
-_WORTH_A_THREAD = 2e-4  # seconds; waking a thread takes about a quarter of this
+WORTH_A_THREAD = 2e-4  # seconds; waking a thread takes about a quarter of this
 _EXTREME_RATE = 1e100
 _LONGEST_CALL = 0.2  # seconds, since Ctrl-C waits for a kernel
 _UNCHANGED = 0.05  # nats that rounding may put between two evaluations
-_OURS = (QuadraticLoss, RowLoss, RoundsLoss)
+_MOST_WAITING = 128  # rounds, among which the cost of a merge is small
+_ROUNDS = (RowLoss, RoundsLoss)
+_OURS = (QuadraticLoss, *_ROUNDS)
 
 
 class BatchLoss(Protocol):
@@ -39,6 +42,20 @@ class BatchLoss(Protocol):
         """The losses (n,) of contiguous float64 points (n, dim)."""
 
 
+class RoundLoss(BatchLoss, Protocol):
+    """One of ours that holds a round of online learning, at the rate 1. It is evaluated at once, and merged later."""
+
+    cost: float
+    round_kind: Any  # equal for those that can be joined. None says that this loss is no such round
+
+    @classmethod
+    def joined(cls, rounds: tuple[Any, ...]) -> Any:
+        """Their sum."""
+
+    def evaluate_blocks(self, points: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        """As `evaluate_many`, for points that are also at hand in blocks."""
+
+
 class Term(NamedTuple):
     loss: Any
     rate: float
@@ -49,6 +66,8 @@ def make_term(
     prior: Prior, loss: Any, rate: float, data: Any = None, gradient: Any = None, symmetric: bool = False
 ) -> Term:
     rate = as_positive("rate", rate, zero=True)
+    if isinstance(loss, EmpiricalRisk) and loss.dim == prior.dim and data is gradient is None and not symmetric:
+        return _risk_term(prior, loss, rate)
     if gradient is not None and not callable(gradient):
         raise TypeError(f"gradient must be a function, not {gradient!r}")
     if isinstance(loss, Loss):
@@ -59,9 +78,7 @@ def make_term(
         if data is not None or gradient is not None:
             raise ValueError(f"data and gradient go with a loss that is a function, not with {type(loss).__name__}")
         if isinstance(loss, EmpiricalRisk):
-            # Rows merge once the rate is in their weights. One that float64 could lose there stays outside.
-            inside = rate if 1 / _EXTREME_RATE < rate < _EXTREME_RATE else 1.0
-            loss, rate = loss.times(inside, prior.usual_reach), rate / inside
+            loss, rate, _ = _risk_term(prior, loss, rate)
     elif callable(loss):
         loss = FunctionLoss(loss, data, gradient)
     else:
@@ -70,6 +87,12 @@ def make_term(
     if symmetric and not prior.symmetric:
         raise ValueError(f"symmetric=True needs a prior under which x and -x are equally likely, not {prior!r}")
     return Term(loss, rate, symmetric)
+
+
+def _risk_term(prior: Prior, risk: EmpiricalRisk, rate: float) -> Term:
+    """Rows merge once the rate is in their weights. One that float64 could lose there stays outside."""
+    inside = rate if 1 / _EXTREME_RATE < rate < _EXTREME_RATE else 1.0
+    return Term(risk.times(inside, prior.usual_reach), rate / inside, False)
 
 
 def as_function(loss: Any) -> FunctionLoss | None:
@@ -129,6 +152,9 @@ class Energy:
         result.terms = self.terms + (new,)
         return result
 
+    def plus_round(self, loss: RoundLoss) -> "Energy":
+        return _Waiting(self, (loss,))
+
     def as_quadratic(self, dim: int) -> QuadraticLoss | None:
         """The sum as one quadratic loss, up to a constant, if it is one."""
         if any(as_quadratic(term.loss) is None for term in self.terms):
@@ -155,6 +181,36 @@ class Energy:
             for term in self.terms:
                 sums += term_energy(term, points, threads)
         return sums
+
+
+class _Waiting(Energy):
+    """An energy whose latest rounds are merged only when its terms are read, since one merge costs more than a round."""
+
+    symmetric = False
+
+    def __init__(self, before: Energy, rounds: tuple[RoundLoss, ...]) -> None:
+        self._before = before
+        self._rounds = rounds
+
+    @cached_property
+    def _merged(self) -> Energy:
+        return self._before.plus(Term(self._rounds[0].joined(self._rounds), 1.0, False))
+
+    @property
+    def terms(self) -> tuple[Term, ...]:  # type: ignore[override]
+        return self._merged.terms
+
+    def plus(self, new: Term) -> Energy:
+        return self._merged.plus(new)
+
+    def plus_round(self, loss: RoundLoss) -> Energy:
+        if len(self._rounds) < _MOST_WAITING and loss.round_kind == self._rounds[0].round_kind:
+            return _Waiting(self._before, (*self._rounds, loss))
+        return _Waiting(self._merged, (loss,))
+
+
+def is_round(term: Term) -> bool:
+    return term.rate == 1.0 and isinstance(term.loss, _ROUNDS) and term.loss.round_kind is not None and not term.symmetric
 
 
 def _is_convex(loss: Any) -> bool:
@@ -190,12 +246,12 @@ def _in_pieces(loss: Any, points: np.ndarray, threads: int) -> np.ndarray:
     if is_function and loss.cost is None and len(points) > 1 and loss.runs_compiled(points[0]):
         loss.cost = _measured_cost(loss, points[:LANES])
     cost = getattr(loss, "cost", None)
-    if cost is None or cost * len(points) < _WORTH_A_THREAD:
+    if cost is None or cost * len(points) < WORTH_A_THREAD:
         return _losses(loss, points)
     if is_function and loss.parallel:
         threads = 1
     size = min(-(-len(points) // threads), 1 + int(_LONGEST_CALL / cost))
-    if not is_function:
+    if not is_function or loss.twin(points[0]) != NO_TWIN:  # each point then has the same block on any threads
         size = -(-size // LANES) * LANES
     jobs = [partial(_losses, loss, points[start : start + size]) for start in range(0, len(points), size)]
     return np.concatenate(run_jobs(jobs, threads))

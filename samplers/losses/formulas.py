@@ -5,19 +5,23 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numba
+import numpy as np
 from numba.core import errors, types
 from numba.extending import is_jitted
 
 from samplers.kernels.addresses import caller
-from samplers.kernels.jit import dispatched, implements, inline
-from samplers.kernels.lanes import LANES, Lanes, full, get_lane, scratch, set_lane, where
+from samplers.kernels.jit import dispatched, implements, lean_kernel, subroutine
+from samplers.kernels.lanes import LANES, Lanes, convert, full, get_lane, largest_lane, scratch, set_lane, where
 from samplers.kernels.maths import maximum, minimum, sigmoid, softplus, wide_exp
 from samplers.losses.calls import compiled
+from samplers.losses.twin import NO_TWIN, agrees, all_finite, call_twin, twin_address
 
 NAMES = ("squared", "absolute", "huber", "pinball", "logistic", "hinge", "zero_one", "poisson")
 SQUARED, ABSOLUTE, HUBER, PINBALL, LOGISTIC, HINGE, ZERO_ONE, POISSON = range(len(NAMES))
 DIFFERENCE_STEP = 1e-6  # near the cube root of float64's precision, which balances rounding against curvature
 
+_TRIAL_PAIRS = ((0.37, 1.0), (0.91, 1.0), (2.3, 1.0))  # a prediction and a y that nearly every loss takes
+_FLOAT64 = np.empty(0)
 _SIGNATURE = types.float64(types.float64, types.float64)
 _call_at = caller(_SIGNATURE)
 _functions: dict[int, Any] = {0: None}  # the user's Numba functions by address, which this also keeps alive
@@ -29,12 +33,23 @@ class Formula(NamedTuple):
     kind: int
     parameter: float
 
+    @property
+    def cost(self) -> float:
+        """Rough seconds for one prediction."""
+        return 1e-9
+
 
 class OwnFormula(NamedTuple):
-    """The user's Numba function of two numbers, and its derivative or 0, by address. One compiled kernel serves all."""
+    """The user's Numba function of two numbers, its derivative or 0, and their twins. By address, so that one kernel serves all."""
 
     value: int
     slope: int
+    value_twin: int
+    slope_twin: int
+
+    @property
+    def cost(self) -> float:
+        return 2e-8 if self.value_twin == NO_TWIN else 3e-9
 
     def __reduce__(self) -> tuple[Any, ...]:
         return own_formula, (_functions[self.value], _functions[self.slope])  # an address means nothing elsewhere
@@ -92,8 +107,12 @@ def _slope(formula: Formula, prediction: Lanes, y: Lanes) -> Lanes:
     return wide_exp(prediction) - y
 
 
-@inline
-def _lane_by_lane(address: int, prediction: Lanes, y: Lanes) -> Lanes:
+@subroutine
+def _own_call(address: int, twin: int, prediction: Lanes, y: Lanes) -> Lanes:
+    if twin != NO_TWIN:
+        found = call_twin(twin, convert(prediction, _FLOAT64), convert(y, _FLOAT64))
+        if all_finite(found):
+            return convert(found, prediction)
     numbers = scratch(prediction, 2, 1)
     numbers[0] = prediction
     numbers[1] = y
@@ -104,15 +123,15 @@ def _lane_by_lane(address: int, prediction: Lanes, y: Lanes) -> Lanes:
 
 @implements(loss_value, OwnFormula)
 def _own_value(formula: OwnFormula, prediction: Lanes, y: Lanes) -> Lanes:
-    return _lane_by_lane(formula.value, prediction, y)
+    return _own_call(formula.value, formula.value_twin, prediction, y)
 
 
 @implements(loss_slope, OwnFormula)
 def _own_slope(formula: OwnFormula, prediction: Lanes, y: Lanes) -> Lanes:
     if formula.slope:
-        return _lane_by_lane(formula.slope, prediction, y)
+        return _own_call(formula.slope, formula.slope_twin, prediction, y)
     step = DIFFERENCE_STEP * (1.0 + abs(prediction))
-    rise = _lane_by_lane(formula.value, prediction + step, y) - _lane_by_lane(formula.value, prediction - step, y)
+    rise = loss_value(formula, prediction + step, y) - loss_value(formula, prediction - step, y)
     return rise / (2.0 * step)
 
 
@@ -122,7 +141,24 @@ def own_formula(function: Callable[..., Any], derivative: Callable[..., Any] | N
         return None
     value = _address(function)
     slope = 0 if derivative is None else _address(derivative)
-    return None if value is None or slope is None else OwnFormula(value, slope)
+    return None if value is None or slope is None else OwnFormula(value, slope, _twin(function), _twin(derivative))
+
+
+@lean_kernel
+def _ask_twin(twin: int, prediction: float, y: float) -> float:
+    return largest_lane(call_twin(twin, full(_FLOAT64, prediction), full(_FLOAT64, y)))
+
+
+@lru_cache(maxsize=256)
+def _twin(function: Any) -> int:
+    """Its address, if it agrees with the function. One that refuses the trial's numbers goes without."""
+    twin = NO_TWIN if function is None else twin_address(function, None)
+    if twin == NO_TWIN:
+        return NO_TWIN
+    try:
+        return twin if all(agrees(_ask_twin(twin, *pair), function(*pair)) for pair in _TRIAL_PAIRS) else NO_TWIN
+    except Exception:
+        return NO_TWIN
 
 
 @lru_cache(maxsize=256)

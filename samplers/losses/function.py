@@ -9,6 +9,7 @@ from numba.core import types
 from numba.extending import is_jitted
 
 from samplers.kernels.jit import kernel
+from samplers.kernels.lanes import LANES
 from samplers.losses.calls import (
     POINT,
     POINTS,
@@ -24,6 +25,7 @@ from samplers.losses.calls import (
     type_of,
 )
 from samplers.losses.data import copy_arrays, same_arrays
+from samplers.losses.twin import NO_TWIN, agrees, twin_address
 
 
 @kernel
@@ -40,7 +42,7 @@ class FunctionLoss:
     """A function of x, or of x and data, with the batch interface of every loss.
 
     The function gets its own copy of x. Its first call is made on a copy of the data too, and if it writes there, so
-    is every later one. `trusted` skips that trial.
+    is every later one. `trusted` skips that trial, for a function of ours, which is in the lanes already.
     """
 
     def __init__(self, function: Any, data: Any = None, gradient: Any = None, *, trusted: bool = False) -> None:
@@ -50,6 +52,7 @@ class FunctionLoss:
         self.native = self._compile(function, types.Number | types.Boolean, "the loss must return one number")
         self.cost: float | None = None
         self._writes_data = False if trusted or data is None else None  # None until the first call
+        self._twin = NO_TWIN if trusted else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FunctionLoss, (self.function, self.data, self.gradient)  # an address means nothing elsewhere
@@ -66,7 +69,7 @@ class FunctionLoss:
 
     @cached_property
     def context_type(self) -> Any:
-        return type_of(Context(1.0, self.data, np.empty(1)))
+        return type_of(Context.of(1.0, self.data, 1))
 
     @cached_property
     def native_gradient(self) -> Compiled | None:
@@ -84,8 +87,23 @@ class FunctionLoss:
             for i, x in enumerate(points):
                 out[i] = self.in_python(x)
             return out
+        return self._compiled_losses(points, self.twin(points[0]))
+
+    def twin(self, point: np.ndarray) -> int:
+        """Its address, if the function runs compiled, has one, and agrees with it at this point of the support."""
+        if self._twin is None:
+            found = NO_TWIN
+            if self.runs_compiled(point) and not self.parallel:
+                found = twin_address(self.function, self.context_type.types[1])
+            copies = np.tile(point, (LANES + 1, 1))  # the last is left over for the function itself
+            if found != NO_TWIN and not agrees(*self._compiled_losses(copies, found)[-2:]):
+                found = NO_TWIN
+            self._twin = found
+        return self._twin
+
+    def _compiled_losses(self, points: np.ndarray, twin: int) -> np.ndarray:
         assert self.native is not None
-        context = Context(1.0, self.data, np.empty(points.shape[1]))
+        context, out = Context.of(1.0, self.data, points.shape[1], twin), np.empty(len(points))
         try:
             self._loop(self.native.address, context, points, out)
         except BadValue:
@@ -101,7 +119,7 @@ class FunctionLoss:
         if native is not None:
             gradient = np.empty(len(point))
             loop = entry_point(_differentiate, native.kind, self.context_type, POINT, POINT)
-            loop(native.address, Context(1.0, self.data, np.empty(len(point))), np.array(point), gradient)
+            loop(native.address, Context.of(1.0, self.data, len(point)), np.array(point), gradient)
             return gradient
         gradient = np.array(self._call(self.gradient, point), dtype=np.float64)
         if gradient.shape != point.shape:

@@ -3,6 +3,7 @@
 Each array or number of the data is stacked over the rounds, so one compiled loop replays them all.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -15,13 +16,17 @@ from numba.extending import intrinsic, is_jitted
 from numba.np import arrayobj
 
 from samplers.growing import Growing
+from samplers.kernels.blocks import in_blocks
 from samplers.kernels.jit import lean_kernel
+from samplers.kernels.lanes import LANES, full, scratch, set_lane, store_first, view
 from samplers.kernels.linalg import copy_into
 from samplers.losses.calls import POINT, POINTS, entry_point
 from samplers.losses.function import FunctionLoss
+from samplers.losses.twin import NO_TWIN, all_finite, call_twin
 
 _NUMBERS = (bool, int, float, np.number, np.bool_)
 _TIMED_POINTS = 16
+_BLOCKS = types.float64[:, :, ::1]
 
 Layout = Any  # a tuple's class and its items' layouts; an array's dtype and shape; or a number's type code
 
@@ -65,11 +70,11 @@ def _round_value(context: Any, builder: Any, kind: Any, value: Any, t: Any) -> A
     start = cgutils.pointer_add(builder, stacked.data, builder.mul(t, strides[0]))
     if kind.ndim == 1:
         return arrayobj.load_item(context, builder, kind, start)
-    view = context.make_array(_round_type(kind))(context, builder)
+    item = context.make_array(_round_type(kind))(context, builder)
     shape = cgutils.unpack_tuple(builder, stacked.shape)[1:]
     # With no owner it has no reference count, for which threads would contend.
-    context.populate_array(view, data=start, shape=shape, strides=strides[1:], itemsize=stacked.itemsize, meminfo=None)
-    return view._getvalue()  # noqa: SLF001
+    context.populate_array(item, data=start, shape=shape, strides=strides[1:], itemsize=stacked.itemsize, meminfo=None)
+    return item._getvalue()  # noqa: SLF001
 
 
 @intrinsic
@@ -84,15 +89,31 @@ def _round(_: Any, stacked: Any, t: Any) -> Any:
 
 @lean_kernel
 def _sum_rounds(
-    function: Any, stacked: Any, rates: np.ndarray, point: np.ndarray, points: np.ndarray, out: np.ndarray
+    function: Any,
+    twin: int,
+    stacked: Any,
+    rates: np.ndarray,
+    points: np.ndarray,
+    blocks: np.ndarray,
+    point: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """`point` is the function's own copy of x."""
-    for i in range(len(points)):
-        summed = 0.0
+    """`blocks` holds the points again, for the twin. `point` is the function's own copy of x."""
+    losses = scratch(out, 1, 1)
+    for start in range(0, len(points), LANES):
+        count = min(LANES, len(points) - start)
+        sums = full(out, 0.0)
         for t in range(len(rates)):
-            copy_into(point, points[i])
-            summed += rates[t] * function(point, _round(stacked, t))
-        out[i] = summed
+            data = _round(stacked, t)
+            losses[0] = math.nan
+            if twin != NO_TWIN:
+                losses[0] = call_twin(twin, blocks[start // LANES], data)
+            if not all_finite(losses[0]):
+                for lane in range(count):
+                    copy_into(point, points[start + lane])
+                    set_lane(losses, lane, np.float64(function(point, data)))
+            sums += rates[t] * losses[0]
+        store_first(view(out, start), count, sums)
 
 
 class _Replay:
@@ -108,14 +129,19 @@ class _Replay:
             assert single.native is not None
             self._address = single.native.address
             stacked_type = numba.typeof(_shaped_as(data, iter(leaves)))
-            self._loop = entry_point(_sum_rounds, single.native.kind, stacked_type, POINT, POINT, POINTS, POINT)
+            same_types = _round_type(stacked_type) == single.context_type.types[1]
+            self._twin = single.twin(point) if same_types else NO_TWIN
+            arrays = POINT, POINTS, _BLOCKS, POINT, POINT
+            self._loop = entry_point(_sum_rounds, single.native.kind, types.intp, stacked_type, *arrays)
+            points = np.tile(point, (_TIMED_POINTS, 1))
+            blocks = in_blocks(points)
             start = time.perf_counter()
-            self(leaves, np.ones(1), np.tile(point, (_TIMED_POINTS, 1)))
+            self(leaves, np.ones(1), points, blocks)
             self.cost = (time.perf_counter() - start) / _TIMED_POINTS
 
-    def __call__(self, leaves: list[np.ndarray], rates: np.ndarray, points: np.ndarray) -> np.ndarray:
-        out = np.empty(len(points))
-        self._loop(self._address, _shaped_as(self.example, iter(leaves)), rates, np.empty(points.shape[1]), points, out)
+    def __call__(self, leaves: list[np.ndarray], rates: np.ndarray, points: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        stacked, out = _shaped_as(self.example, iter(leaves)), np.empty(len(points))
+        self._loop(self._address, self._twin, stacked, rates, points, blocks, np.empty(points.shape[1]), out)
         return out
 
 
@@ -146,9 +172,23 @@ class RoundsLoss:
             known.append(_Replay(function, data, leaves, point))
         return cls(known[0], list(map(Growing, leaves)), Growing(np.array([rate]))) if known[0].usable else None
 
+    @classmethod
+    def joined(cls, rounds: "tuple[RoundsLoss, ...]") -> "RoundsLoss":
+        """The sum of rounds of one kind."""
+        stacks = zip(*([*one.leaves, one.rates] for one in rounds), strict=True)
+        *leaves, rates = (Growing(np.concatenate([part.values for part in stack])) for stack in stacks)
+        return cls(rounds[0].replay, leaves, rates)
+
+    @property
+    def round_kind(self) -> Any:
+        return self.replay
+
     def evaluate_many(self, points: np.ndarray) -> np.ndarray:
+        return self.evaluate_blocks(points, in_blocks(points))
+
+    def evaluate_blocks(self, points: np.ndarray, blocks: np.ndarray) -> np.ndarray:
         start = time.perf_counter()
-        values = self.replay([leaf.values for leaf in self.leaves], self.rates.values, points)
+        values = self.replay([leaf.values for leaf in self.leaves], self.rates.values, points, blocks)
         calls = len(points) * len(self.rates.values)
         if calls:  # the first measurement was mostly the cost of the call from Python
             self.replay.cost = min(self.replay.cost, (time.perf_counter() - start) / calls)

@@ -12,7 +12,7 @@ from samplers.growing import Growing
 from samplers.kernels.blocks import aligned_empty, combine, fill_block, in_blocks
 from samplers.kernels.jit import array_function, lean_kernel
 from samplers.kernels.lanes import LANES, convert, full, scratch, store_first, total, view, where
-from samplers.losses.formulas import Formula, loss_slope, loss_value
+from samplers.losses.formulas import loss_slope, loss_value
 from samplers.losses.function import FunctionLoss
 from samplers.losses.pointwise import Loss
 from samplers.losses.quadratic import QuadraticLoss
@@ -26,6 +26,7 @@ _LIPSCHITZ = ("absolute", "huber", "pinball", "logistic", "hinge")  # the losses
 _FLOAT32_FROM = 16  # rows; with fewer, making the float32 copy costs more than it saves
 _SPARE_ROWS = 64  # that a squared loss gathers beyond twice its columns before they are reduced again
 _MAX_GRAM = 4096  # columns up to which a squared loss may become its Gram matrix, of 128 MB at most
+_A_FEATURE = 3e-11  # seconds, for one row and one point
 _PREDICTIONS_A_CALL = 2**20  # made in NumPy at a time: 8 MB
 
 
@@ -56,6 +57,16 @@ def _sum_rows(formula: Any, table: np.ndarray, points: np.ndarray, block: np.nda
                 run += row[np.uint64(dim + 1)] * losses
             sums += convert(run, out)
         store_first(view(out, start), len(points) - start, sums)
+
+
+@lean_kernel
+def _sum_few_rows(formula: Any, table: np.ndarray, blocks: np.ndarray, out: np.ndarray) -> None:
+    dim = blocks.shape[1]
+    for k in range(len(blocks)):
+        sums = full(out, 0.0)
+        for i in range(len(table)):
+            sums += table[i, dim + 1] * loss_value(formula, combine(blocks[k], table[i, :dim]), full(out, table[i, dim]))
+        store_first(view(out, k * LANES), len(out) - k * LANES, sums)
 
 
 class RowBatch(NamedTuple):
@@ -127,9 +138,11 @@ class RowLoss:
         self.table = table
         rows, columns = table.values.shape
         self.dim = columns - 2
-        a_row = 1e-9 + 3e-11 * self.dim if isinstance(loss.formula, Formula) else 2e-8  # seconds, in lanes or not
-        rows = columns if self._is_reducible(table.values) else rows
-        self.cost = None if loss.formula is None else rows * a_row
+        is_small = rows < _FLOAT32_FROM
+        self.round_kind = loss.formula if is_small else None
+        if not is_small and self._is_reducible(table.values):
+            rows = columns
+        self.cost = None if loss.formula is None else rows * (loss.formula.cost + _A_FEATURE * self.dim)
 
     @classmethod
     def of(cls, loss: Loss, X: np.ndarray, y: np.ndarray, weight: float, reach: np.ndarray | None) -> "RowLoss":
@@ -138,6 +151,11 @@ class RowLoss:
         table[:, _Y] = y
         table[:, _WEIGHT] = weight
         return cls(loss, Growing(table), reach)
+
+    @classmethod
+    def joined(cls, rounds: "tuple[RowLoss, ...]") -> "RowLoss":
+        """The sum of rounds of one kind."""
+        return cls(rounds[0].loss, Growing(np.concatenate([one.table.values for one in rounds])), rounds[0].reach)
 
     @property
     def columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -156,6 +174,11 @@ class RowLoss:
             return np.concatenate([(self.loss(piece @ X.T, y) * weights).sum(axis=1) for piece in pieces])
         (formula, table, block), out = self.batch(), np.empty(len(points))
         _sum_rows(formula, table, points, block, out)
+        return out
+
+    def evaluate_blocks(self, points: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        out = np.empty(len(points))
+        _sum_few_rows(self.loss.formula, self.table.values, blocks, out)
         return out
 
     def batch(self) -> RowBatch:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samplers.kernels.blocks import combine
-from samplers.kernels.jit import inline, lean_kernel
+from samplers.kernels.jit import inline, lean_kernel, subroutine
 from samplers.kernels.lanes import LaneArray, Lanes, any_lane, full, view, where
 from samplers.kernels.maths import log, maximum, minimum
 from samplers.kernels.random import below, uniforms
@@ -136,7 +136,7 @@ def _along_axis(law: TruncatedGaussian, k: int, x: LaneArray, g: LaneArray, norm
     return norm
 
 
-@lean_kernel
+@subroutine
 def run_updates(
     law: TruncatedGaussian,
     block: np.ndarray,

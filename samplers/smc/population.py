@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samplers.checks import MAX_PARTICLES, as_count, as_threads, check_room
+from samplers.kernels.blocks import in_blocks
 from samplers.kernels.random import new_stream
-from samplers.losses.energy import Energy, Term, term_energy, usable_threads
+from samplers.losses.energy import WORTH_A_THREAD, Energy, Term, is_round, term_energy, usable_threads
 from samplers.losses.function import FunctionLoss
 from samplers.losses.rows import RowLoss
 from samplers.moves.shape import Shape
@@ -29,6 +30,7 @@ class Population(NamedTuple):
     energy: Energy
     stages: tuple[Stage, ...] = ()  # of the last change of target
     rounds: int = 0  # changes of target so far
+    blocks: np.ndarray | None = None  # the points again, kept from one round to the next until they move
 
     @classmethod
     def from_prior(cls, prior: Prior, count: int, rng: np.random.Generator) -> "Population":
@@ -78,13 +80,20 @@ class Population(NamedTuple):
 
     def updated(self, term: Term, effort: Effort) -> "Population":
         """With the target multiplied by exp(-rate * loss)."""
-        difference = term_energy(term, self.particles.points, effort.threads)
-        found = absorbed(self.particles, difference)
+        prior, particles, energy, _, rounds, blocks = self
+        points, can_wait = particles.points, is_round(term)
+        found = None
+        if can_wait and term.loss.cost * len(points) < WORTH_A_THREAD:
+            blocks = in_blocks(points) if blocks is None else blocks
+            found = absorbed(particles, term.loss.evaluate_blocks(points, blocks))
+        if found is None:  # a loss that is dear or not finite, or a change that is too large for the weights
+            difference = term_energy(term, points, effort.threads)
+            found, blocks = absorbed(particles, difference), None
         if found is None:
             self._check_past()
-            found = temper(self.prior, self.particles, difference, Change(self.energy, Energy(term), False, effort))
-        particles, stages = found
-        return Population(self.prior, particles, self.energy.plus(term), stages, self.rounds + 1)
+            found = temper(prior, particles, difference, Change(energy, Energy(term), False, effort))
+        energy = energy.plus_round(term.loss) if can_wait else energy.plus(term)
+        return Population(prior, found[0], energy, found[1], rounds + 1, blocks)
 
     def retargeted(self, term: Term, effort: Effort) -> "Population":
         """With the target exp(-rate * loss) * prior in place of the present one."""

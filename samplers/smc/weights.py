@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from samplers.kernels.jit import inline, kernel, lean_kernel
+from samplers.kernels.jit import inline, kernel, lean_kernel, subroutine
 from samplers.kernels.lanes import LANES, full, largest_lane, total, view
 from samplers.kernels.maths import exp, maximum
 from samplers.kernels.random import uniform
@@ -15,7 +15,7 @@ _MODERATE = 1e3  # nats, which float64 holds to 1e-13
 _STEP_PRECISION = 1.002  # as a ratio; the ESS then misses its share by under 1%
 
 
-@lean_kernel
+@subroutine
 def _weigh(log_weights: np.ndarray, change: np.ndarray, step: float) -> tuple[float, float]:
     """The log of the sum of exp(log_weights - step * change), and their effective sample size."""
     tops = full(change, -math.inf)
