@@ -8,6 +8,8 @@ import numpy as np
 class Growing:
     """`values` never changes. `plus` shares the buffer, unless another version has already written past this one."""
 
+    __slots__ = ("_buffer", "_written", "values")
+
     def __init__(self, values: np.ndarray) -> None:
         self.values = values
         self._buffer = values

@@ -10,9 +10,9 @@ from numba.core import errors, types
 from numba.extending import is_jitted
 
 from samplers.kernels.addresses import caller
-from samplers.kernels.jit import dispatched, implements, lean_kernel, subroutine
-from samplers.kernels.lanes import LANES, Lanes, convert, full, get_lane, largest_lane, scratch, set_lane, where
-from samplers.kernels.maths import maximum, minimum, sigmoid, softplus, wide_exp
+from samplers.kernels.jit import dispatched, implements, inline, lean_kernel, subroutine
+from samplers.kernels.lanes import LANES, LaneArray, Lanes, any_lane, convert, full, get_lane, largest_lane, scratch, set_lane, where
+from samplers.kernels.maths import exp, log, maximum, minimum, sigmoid, softplus, wide_exp
 from samplers.losses.calls import compiled
 from samplers.losses.twin import NO_TWIN, agrees, all_finite, call_twin, twin_address
 
@@ -63,6 +63,42 @@ def loss_value(formula: Any, prediction: Lanes, y: Lanes) -> Lanes:
 @dispatched
 def loss_slope(formula: Any, prediction: Lanes, y: Lanes) -> Lanes:
     """A subgradient in the prediction."""
+
+
+@dispatched
+def weighted_sum(formula: Any, predictions: LaneArray, table: np.ndarray) -> Lanes:
+    """Over up to 100 rows, whose last two columns are y and a weight."""
+
+
+@implements(weighted_sum, OwnFormula)
+def _row_by_row(formula: Any, predictions: LaneArray, table: np.ndarray) -> Lanes:
+    y, weight = np.uint64(table.shape[1] - 2), np.uint64(table.shape[1] - 1)
+    sums = full(predictions, 0.0)
+    for i in range(len(table)):
+        sums += table[i, weight] * loss_value(formula, predictions[i], full(predictions, table[i, y]))
+    return sums
+
+
+_inlined_row_by_row = inline(_row_by_row)
+
+
+@implements(weighted_sum, Formula)
+def _weighted_sum(formula: Formula, predictions: LaneArray, table: np.ndarray) -> Lanes:
+    """Logistic losses of one weight share one logarithm: that of the product of 1 + exp(-|margin|)."""
+    y, weight = np.uint64(table.shape[1] - 2), np.uint64(table.shape[1] - 1)
+    alike = formula.kind == LOGISTIC
+    for i in range(len(table) if alike else 0):
+        if table[i, weight] != table[0, weight]:
+            alike = False
+            break
+    if alike:
+        sums, product = full(predictions, 0.0), full(predictions, 1.0)
+        for i in range(len(table)):
+            sums += maximum(-table[i, y] * predictions[i], 0.0)
+            product += product * exp(-abs(predictions[i]))
+        if not any_lane((product > 0.0) ^ True):  # the logarithm would hide a NaN
+            return table[0, weight] * (sums + log(product))
+    return _inlined_row_by_row(formula, predictions, table)
 
 
 @implements(loss_value, Formula)

@@ -15,6 +15,7 @@ from samplers.losses.formulas import DIFFERENCE_STEP, NAMES, Formula, loss_slope
 from samplers.missing import as_floats
 
 _DEFAULT_PARAMETERS = {"huber": 1.0, "pinball": 0.5}
+_SIGNS = frozenset({-1.0, 1.0})
 _OF_SIGNS = ("logistic", "hinge", "zero_one")  # the losses whose y is -1 or 1
 
 
@@ -104,7 +105,7 @@ class Loss:
 
     def check_labels(self, y: np.ndarray) -> None:
         """Refuse a y that this loss does not take."""
-        if self.name in _OF_SIGNS and np.count_nonzero(np.abs(y) - 1.0):
+        if self.name in _OF_SIGNS and not _SIGNS.issuperset(y.ravel().tolist()):  # for one row, far quicker than NumPy
             k = int((np.abs(y) != 1).argmax())
             raise ValueError(f"the {self.name} loss takes the labels -1 and 1, but y[{k}] is {y[k]:g}")
         if self.name == "poisson" and y.min() < 0:

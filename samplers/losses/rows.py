@@ -12,7 +12,7 @@ from samplers.growing import Growing
 from samplers.kernels.blocks import aligned_empty, combine, fill_block, in_blocks
 from samplers.kernels.jit import array_function, lean_kernel
 from samplers.kernels.lanes import LANES, convert, full, scratch, store_first, total, view, where
-from samplers.losses.formulas import loss_slope, loss_value
+from samplers.losses.formulas import loss_slope, loss_value, weighted_sum
 from samplers.losses.function import FunctionLoss
 from samplers.losses.pointwise import Loss
 from samplers.losses.quadratic import QuadraticLoss
@@ -50,12 +50,7 @@ def _sum_rows(formula: Any, table: np.ndarray, points: np.ndarray, block: np.nda
                         together[k] = together[k] + table[np.uint64(min(i + k, end - 1)), j] * columns[j]
                 for k in range(_TOGETHER):
                     predictions[i - first + k] = together[k]
-            run = full(block, 0.0)
-            for i in range(first, end):
-                row = table[np.uint64(i)]
-                losses = loss_value(formula, predictions[i - first], full(block, row[np.uint64(dim)]))
-                run += row[np.uint64(dim + 1)] * losses
-            sums += convert(run, out)
+            sums += convert(weighted_sum(formula, predictions, table[first:end]), out)
         store_first(view(out, start), len(points) - start, sums)
 
 

@@ -25,23 +25,24 @@ def gaussian_fit(prior: Prior, loss: RowLoss) -> tuple[np.ndarray, np.ndarray] |
     """The mean and covariance at which the expected gradient is 0 and the expected Hessian is the precision.
 
     That is the variational Gaussian (Opper and Archambeau 2009), which unlike Laplace's exists for a loss with corners.
-    The prior counts as a Gaussian of its spread. None if the iteration fails.
+    The prior counts as a Gaussian of its spread, unless it is flat wherever the loss alone leads. None on failure.
     """
     X = loss.columns[0]
-    shrinkage = prior.spread**-2.0
     mean, covariance = prior.centre, np.diag(prior.spread**2)
     with np.errstate(all="ignore"):
         for _ in range(_MAX_ITERATIONS):
             spreads = np.sqrt(np.einsum("ij,ij->i", X @ covariance, X))
             slope, hessian = loss.expansion(X @ mean, spreads[:, None] * _NODES, _CHANCES)
-            slope += shrinkage * (mean - prior.centre)
-            hessian += np.diag(shrinkage)
-            change = hessian @ covariance - np.eye(prior.dim)
-            try:
-                root = np.linalg.inv(np.linalg.cholesky(hessian))
-            except np.linalg.LinAlgError:
+            shrinkage, inverse = np.zeros(prior.dim), _inverse(hessian) if prior.uniform else None
+            if inverse is None or not _is_inside(prior.wall, mean - inverse @ slope, inverse):
+                shrinkage = prior.spread**-2.0
+                slope += shrinkage * (mean - prior.centre)
+                hessian += np.diag(shrinkage)
+                inverse = _inverse(hessian)
+            if inverse is None:
                 return None
-            covariance = root.T @ root
+            change = hessian @ covariance - np.eye(prior.dim)
+            covariance = inverse
             step = covariance @ slope
             line = mean - _LENGTHS[:, None] * step
             heights = loss.evaluate_many(line) + 0.5 * (line - prior.centre) ** 2 @ shrinkage
@@ -49,6 +50,20 @@ def gaussian_fit(prior: Prior, loss: RowLoss) -> tuple[np.ndarray, np.ndarray] |
             if step @ slope / 2 + (change * change.T).sum() / 4 < _CONVERGED:
                 break
     return (mean, covariance) if np.isfinite(covariance).all() and np.isfinite(mean).all() else None
+
+
+def _inverse(hessian: np.ndarray) -> np.ndarray | None:
+    """None unless it is positive definite."""
+    try:
+        root = np.linalg.inv(np.linalg.cholesky(hessian))
+    except np.linalg.LinAlgError:
+        return None
+    return root.T @ root
+
+
+def _is_inside(wall: np.ndarray, mean: np.ndarray, covariance: np.ndarray) -> bool:
+    """Whether most of a Gaussian is. The root is E|x_j| at a mean of 0 and at a large one, and near it in between."""
+    return bool(wall @ np.sqrt(mean**2 + 2 / np.pi * covariance.diagonal()) < 1.0)
 
 
 def descend(

@@ -11,7 +11,9 @@ from samplers.priors.base import Prior
 
 MAX_DIFFERENCED_DIM = 400  # a Hessian by differences takes d^2 evaluations
 MAX_EXPANDED_DIM = 1000  # and its axes take d^3 operations
-_EXPANSION_POINTS = 64  # enough for one row's mean slope and curvature, whose noise then averages out over the rows
+# The middles of a Gaussian's eighths, at a variance of 1. Evenly spread, they also find a loss's corners.
+_NODES = np.array([-1.66, -0.96, -0.53, -0.17, 0.17, 0.53, 0.96, 1.66])
+_CHANCES = np.full(len(_NODES), 1 / len(_NODES))
 _NUMBERS_A_CALL = 2**21  # in the points that are evaluated at a time: 16 MB
 _POINTS_A_PARAMETER = 3  # that a regression needs before it improves on what it corrects
 _WORST_SHARE = 0.5  # of the energy's variance, that the quadratic may leave unexplained and still be worth steering by
@@ -74,14 +76,14 @@ def approximate(
 
 def _by_expansion(energy: Energy, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     centre = points.mean(axis=0)
-    few = points[:: max(len(points) // _EXPANSION_POINTS, 1)]
-    offsets = few - few.mean(axis=0)
-    chances = np.full(len(few), 1 / len(few))
+    offsets = points - centre
+    covariance = offsets.T @ offsets / len(points)
     slope, hessian = np.zeros(len(centre)), np.zeros((len(centre), len(centre)))
     for term in energy.terms:
         if isinstance(term.loss, RowLoss):
             X = term.loss.columns[0]
-            own_slope, own_hessian = term.loss.expansion(X @ centre, X @ offsets.T, chances)
+            spreads = np.sqrt(np.abs(np.einsum("ij,ij->i", X @ covariance, X)))
+            own_slope, own_hessian = term.loss.expansion(X @ centre, spreads[:, None] * _NODES, _CHANCES)
         else:
             own_slope, own_hessian = term.loss.A @ centre - term.loss.b, term.loss.A
         slope += term.rate * own_slope

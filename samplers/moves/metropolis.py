@@ -96,8 +96,14 @@ def keep_inside(geometry: Any, axis: np.ndarray, asked: Walkers, slots: np.ndarr
 
 
 @inline
+def _is_below_exp(u: float, x: float) -> bool:
+    """Whether u < e^x. That lies between 1 + x and 1/(1 - x), which mostly spares the logarithm."""
+    return u < 1.0 + x or (u * (1.0 - x) < 1.0 and math.log(u) < x)
+
+
+@inline
 def _accept(walkers: Walkers, i: int, asked: Walkers, slot: int, stream: np.ndarray) -> bool:
-    if slot == OUTSIDE or not math.log(uniform(stream)) < log_ratio(walkers, i, asked, slot):
+    if slot == OUTSIDE or not _is_below_exp(uniform(stream), log_ratio(walkers, i, asked, slot)):
         return False
     move_to(walkers, i, asked, slot)
     return True

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samplers.kernels.jit import implements
+from samplers.kernels.lanes import LANES, load_first, store_first, view
 from samplers.kernels.linalg import blend, dot, shifted_product
+from samplers.kernels.maths import log
 from samplers.kernels.random import fill_gamma, fill_normal
 from samplers.moves.base import Schedule, Walkers
 from samplers.moves.metropolis import JUMP, Cycle, Metropolis, keep_inside, propose
@@ -44,9 +46,10 @@ def _propose(
         blend(asked.white[k], step * math.sqrt(scale), kept, old)
     for k in range(len(slots)):
         shifted_product(shape.mean, proposal.columns, asked.white[k], asked.positions[k])
-    for k in range(len(slots)):
-        white = asked.white[k]
-        asked.log_base[k] = 0.5 * (shape.dof + dim) * math.log(1.0 + dot(white, white) / shape.dof)
+        asked.log_base[k] = dot(asked.white[k], asked.white[k])
+    for start in range(0, len(slots), LANES):
+        distances, left = view(asked.log_base, start), len(slots) - start
+        store_first(distances, left, 0.5 * (shape.dof + dim) * log(1.0 + load_first(distances, left) / shape.dof))
     return keep_inside(proposal.geometry, shape.axis, asked, slots)
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from samplers.kernels.jit import lean_kernel
+from samplers.kernels.lanes import LANES, full, load_first, total, view, where
 from samplers.moves.base import Sample, Walkers
 
 # The correlation with their starts at which particles have moved enough. The proposal is fitted to those starts, so
@@ -48,19 +49,19 @@ def has_mixed(start: Walkers, now: Walkers, moves: int) -> bool:
 def correlation(first: np.ndarray, second: np.ndarray) -> float:
     """The mean over columns of the correlation between two states of a population."""
     count, dim = first.shape
-    summed = 0.0
-    columns = 0
-    for j in range(dim):
-        a = b = aa = bb = ab = 0.0
+    summed = columns = full(first, 0.0)
+    for j in range(0, dim, LANES):  # a column in each lane
+        a = b = aa = bb = ab = full(first, 0.0)
         for i in range(count):
-            u = first[i, j] - first[0, j]
-            v = second[i, j] - second[0, j]
+            u = load_first(view(first, i * dim + j), dim - j) - load_first(view(first, j), dim - j)
+            v = load_first(view(second, i * dim + j), dim - j) - load_first(view(second, j), dim - j)
             a += u
             b += v
             aa += u * u
             bb += v * v
             ab += u * v
-        if bb > 0.0:  # copies of one start have no correlation to measure, and count as unmixed
-            summed += (count * ab - a * b) / math.sqrt((count * aa - a * a) * (count * bb - b * b)) if aa else 1.0
-            columns += 1
-    return summed / columns if columns else 0.0
+        found = (count * ab - a * b) / math.sqrt((count * aa - a * a) * (count * bb - b * b))
+        # Copies of one start have no correlation to measure, and count as unmixed.
+        summed += where(bb > 0.0, where(aa > 0.0, found, 1.0), 0.0)
+        columns += where(bb > 0.0, full(first, 1.0), 0.0)
+    return total(summed) / max(total(columns), 1.0)

@@ -98,7 +98,7 @@ def temper(
         weights = np.exp(log_weights)
         shape = fit_shape(prior, swarm.points, weights, ess, change.symmetric, shape, stream)
         chosen = resample(weights, count, stream)
-        resampled = Swarm(swarm.points[chosen], swarm.base[chosen], swarm.difference[chosen], swarm.step)
+        resampled = Swarm(swarm.points.take(chosen, axis=0), swarm.base[chosen], swarm.difference[chosen], swarm.step)
         expected = tempered(resampled.base, resampled.difference, level).mean()
         mutated = mutate(prior, shape, resampled, change, level, stream)
         if wary and change.replaces and halvings < _HALVINGS and _has_shifted(expected, mutated, level):
