@@ -50,8 +50,10 @@ def as_array(name: str, value: Any, shape: tuple[int | None, ...], *, missing: b
     if not array.size or not _has_shape(array, shape):
         wanted = ", ".join("any" if length is None else str(length) for length in shape)
         raise ValueError(f"{name} must have the shape ({wanted}) and not be empty; it has the shape {array.shape}")
+    if math.isfinite(np.vdot(array, array)):  # the quickest test, which only a huge value fails without cause
+        return array
     fine = ~np.isinf(array) if missing else np.isfinite(array)
-    if np.count_nonzero(fine) < array.size:
+    if not fine.all():
         position = tuple(int(k) for k in np.argwhere(~fine)[0])
         place = f"{name}{list(position)}" if position else name
         found = "NaN or missing" if np.isnan(array[position]) else array[position]

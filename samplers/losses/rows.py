@@ -226,10 +226,11 @@ class RowLoss:
         table = self.shortest
         if self.reach is None or self.loss.name not in _LIPSCHITZ:
             return table
-        X, y, weights = self.columns
-        sizes = (np.abs(X) * self.reach).max(axis=1) + np.abs(y)
+        columns = np.abs(table.T, order="C")  # NumPy is slow along short rows
+        weights = columns[_WEIGHT]
+        sizes = (columns[:_Y] * self.reach[:, None]).max(axis=0) + columns[_Y]
         steepest = max(self.loss.parameter or 1.0, 1.0)
-        in_range = max(np.abs(table).max(), self.reach.max(), 1 / weights.min(), 1 / self.reach.min()) < 1e12
+        in_range = max(columns.max(), self.reach.max(), 1 / weights.min(), 1 / self.reach.min()) < 1e12
         error = _FLOAT32_ROUNDING * steepest * (weights * sizes).sum()
         return table.astype(np.float32) if in_range and error < _ROUNDING_BUDGET else table
 

@@ -34,6 +34,7 @@ _LONGEST_RUN = 3  # sweeps, after which a walker has mostly forgotten its start,
 _SHORTEST_SHARE = 0.3  # a run's length is random down to this share, since a short one frees a walker in the tails
 _ACCEPTANCE = 0.5  # what the length is tuned to: a rejection wastes the whole run as well as the evaluation
 _NEARLY_EXACT = 0.25  # a variance of the error in nats, at which three quarters of the full runs are accepted
+_FAR_WALL = 2.0  # standard deviations, that every coordinate may add at once and stay inside
 _WINDOW_STEPS = 16  # of each walker between two refits
 _GAIN = 0.3  # of the log length for one step of a chain's walkers
 
@@ -110,6 +111,17 @@ def surrogate_law(prior: Prior, approximation: Approximation) -> TruncatedGaussi
     return truncated_gaussian(A, b, prior.wall, axes)
 
 
+def _without_far_wall(law: TruncatedGaussian) -> TruncatedGaussian:
+    """A wall that is out of reach triples a sweep for nothing. The prior itself still refuses what passes it."""
+    if not len(law.wall):
+        return law
+    with np.errstate(over="ignore", invalid="ignore"):  # a flat direction has no mean
+        mean = (law.axes @ law.b / law.curvatures) @ law.axes
+        spreads = np.sqrt(1 / law.curvatures @ law.axes**2)
+        is_far = law.wall @ (np.abs(mean) + _FAR_WALL * spreads) < 1
+    return law._replace(wall=np.empty(0)) if is_far else law
+
+
 class Surrogate(Move):
     """It needs a `refit` before its first step."""
 
@@ -137,7 +149,7 @@ class Surrogate(Move):
         """Where no approximation can be made, the last one stays. At first that is 0, so the prior alone proposes."""
         found = approximate(self.prior, energy, sample.points, sample.energy, square_factor(shape))
         self.approximation = found or self.approximation or Approximation.flat(self.prior)
-        self._law = surrogate_law(self.prior, self.approximation)
+        self._law = _without_far_wall(surrogate_law(self.prior, self.approximation))
 
     def first_step(self) -> float:
         """The surrogate's error grows along a run as a random walk does, and one nat of it is affordable."""

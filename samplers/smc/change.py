@@ -24,16 +24,17 @@ class Change(NamedTuple):
     new: Energy
     replaces: bool
     effort: Effort
+    merged: Energy | None = None  # old + new in fewer terms, where the caller has that
 
     @property
     def symmetric(self) -> bool:
         return self.new.symmetric and (self.old.symmetric or not self.old.terms)
 
     def energies(self, points: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
-        """The base and the difference. At level 1 only their sum counts, so a replaced energy is not evaluated."""
+        """The base and the difference. At level 1 only their sum counts, so the base is given as 0."""
+        if level == 1.0:
+            return np.zeros(len(points)), self.at(level).evaluate_many(points, self.effort.threads)
         new = self.new.evaluate_many(points, self.effort.threads)
-        if self.replaces and level == 1.0:
-            return np.zeros(len(points)), new
         old = self.old.evaluate_many(points, self.effort.threads)
         if self.replaces:
             return old, new - np.where(old == np.inf, 0.0, old)
@@ -41,6 +42,8 @@ class Change(NamedTuple):
 
     def at(self, level: float) -> Energy:
         """The energy at this level, as one sum."""
+        if level == 1.0 and self.merged is not None:
+            return self.merged
         kept = 1.0 - level if self.replaces else 1.0
         old = [term._replace(rate=kept * term.rate) for term in self.old.terms if kept]
         return Energy(*old, *(term._replace(rate=level * term.rate) for term in self.new.terms))

@@ -89,11 +89,11 @@ class Population(NamedTuple):
         if found is None:  # a loss that is dear or not finite, or a change that is too large for the weights
             difference = term_energy(term, points, effort.threads)
             found, blocks = absorbed(particles, difference), None
+        merged = energy.plus_round(term.loss) if can_wait else energy.plus(term)
         if found is None:
             self._check_past()
-            found = temper(prior, particles, difference, Change(energy, Energy(term), False, effort))
-        energy = energy.plus_round(term.loss) if can_wait else energy.plus(term)
-        return Population(prior, found[0], energy, found[1], rounds + 1, blocks)
+            found = temper(prior, particles, difference, Change(energy, Energy(term), False, effort, merged))
+        return Population(prior, found[0], merged, found[1], rounds + 1, blocks)
 
     def retargeted(self, term: Term, effort: Effort) -> "Population":
         """With the target exp(-rate * loss) * prior in place of the present one."""

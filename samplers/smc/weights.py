@@ -10,6 +10,7 @@ from samplers.kernels.maths import exp, maximum
 from samplers.kernels.random import uniform
 
 ESS_SHARE = 0.5  # of the particles: a stage of tempering ends when the ESS falls to this
+_LAST_SHARE = 0.4  # and a last step may take it down to this, so that the moves are made on the target itself
 _NEGLIGIBLE = 1e-9  # a change in the log weights that leaves the ESS as it is
 _MODERATE = 1e3  # nats, which float64 holds to 1e-13
 _STEP_PRECISION = 1.002  # as a ratio; the ESS then misses its share by under 1%
@@ -76,7 +77,7 @@ def reweight(log_weights: np.ndarray, change: np.ndarray, room: float) -> tuple[
         excess[i] = change[i] - lowest if log_weights[i] > -math.inf else 0.0
     step = room
     log_mass, ess = _weigh(log_weights, excess, step)
-    if ess < ESS_SHARE * len(change):
+    if ess < _LAST_SHARE * len(change):
         step = _longest_step(log_weights, excess, highest - lowest, room)
         log_mass, ess = _weigh(log_weights, excess, step)
     for i in range(len(change)):
