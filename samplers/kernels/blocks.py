@@ -40,7 +40,9 @@ def into_lanes(rows: np.ndarray, blocks: np.ndarray) -> None:
 def fill_block(rows: np.ndarray, start: int, block: np.ndarray) -> None:
     """With the rows from `start` on. Lanes past the last row repeat it, so that every lane holds a valid one."""
     for j in range(len(block)):
-        view(block, 0)[j] = convert(load_strided(view(rows, start * len(block) + j), len(block), len(rows) - start), block)
+        view(block, 0)[j] = convert(
+            load_strided(view(rows, start * len(block) + j), len(block), len(rows) - start), block
+        )
 
 
 @inline

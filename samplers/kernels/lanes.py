@@ -286,7 +286,10 @@ def load_strided(_: Any, array: Any, stride: Any, count: Any) -> Any:
     kind = LanesType(array.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector, last = ir.Constant(context.get_value_type(kind), ir.Undefined), builder.sub(values[2], values[2].type(1))
+        vector, last = (
+            ir.Constant(context.get_value_type(kind), ir.Undefined),
+            builder.sub(values[2], values[2].type(1)),
+        )
         for lane in range(LANES):
             row = builder.select(builder.icmp_signed("<", last, last.type(lane)), last, last.type(lane))
             number = builder.load(_lane_pointer(builder, values[0], builder.mul(values[1], row)))

@@ -210,7 +210,9 @@ class _Waiting(Energy):
 
 
 def is_round(term: Term) -> bool:
-    return term.rate == 1.0 and isinstance(term.loss, _ROUNDS) and term.loss.round_kind is not None and not term.symmetric
+    return (
+        term.rate == 1.0 and isinstance(term.loss, _ROUNDS) and term.loss.round_kind is not None and not term.symmetric
+    )
 
 
 def _is_convex(loss: Any) -> bool:

@@ -11,7 +11,19 @@ from numba.extending import is_jitted
 
 from samplers.kernels.addresses import caller
 from samplers.kernels.jit import dispatched, implements, inline, lean_kernel, subroutine
-from samplers.kernels.lanes import LANES, LaneArray, Lanes, any_lane, convert, full, get_lane, largest_lane, scratch, set_lane, where
+from samplers.kernels.lanes import (
+    LANES,
+    LaneArray,
+    Lanes,
+    any_lane,
+    convert,
+    full,
+    get_lane,
+    largest_lane,
+    scratch,
+    set_lane,
+    where,
+)
 from samplers.kernels.maths import exp, log, maximum, minimum, sigmoid, softplus, wide_exp
 from samplers.losses.calls import compiled
 from samplers.losses.twin import NO_TWIN, agrees, all_finite, call_twin, twin_address

@@ -139,7 +139,9 @@ class _Replay:
             self(leaves, np.ones(1), points, blocks)
             self.cost = (time.perf_counter() - start) / _TIMED_POINTS
 
-    def __call__(self, leaves: list[np.ndarray], rates: np.ndarray, points: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    def __call__(
+        self, leaves: list[np.ndarray], rates: np.ndarray, points: np.ndarray, blocks: np.ndarray
+    ) -> np.ndarray:
         stacked, out = _shaped_as(self.example, iter(leaves)), np.empty(len(points))
         self._loop(self._address, self._twin, stacked, rates, points, blocks, np.empty(points.shape[1]), out)
         return out

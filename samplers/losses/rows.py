@@ -60,7 +60,9 @@ def _sum_few_rows(formula: Any, table: np.ndarray, blocks: np.ndarray, out: np.n
     for k in range(len(blocks)):
         sums = full(out, 0.0)
         for i in range(len(table)):
-            sums += table[i, dim + 1] * loss_value(formula, combine(blocks[k], table[i, :dim]), full(out, table[i, dim]))
+            sums += table[i, dim + 1] * loss_value(
+                formula, combine(blocks[k], table[i, :dim]), full(out, table[i, dim])
+            )
         store_first(view(out, k * LANES), len(out) - k * LANES, sums)
 
 

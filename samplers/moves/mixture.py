@@ -19,7 +19,8 @@ from samplers.kernels.random import below, fill_normal, gamma, uniform
 from samplers.losses.energy import Energy
 from samplers.losses.function import FunctionLoss
 from samplers.moves.base import Sample, Schedule, Walkers, check_connected, start_walkers
-from samplers.moves.components import MAX_DIM, Components, emphasis, expect, fit_components, log_sum, log_terms
+from samplers.moves.components import MAX_DIM, Components, log_sum, log_terms
+from samplers.moves.fitting import emphasis, fit_components
 from samplers.moves.marginals import OFF_THE_KNOTS, fit_knots, rank_of, value_at, width_at
 from samplers.moves.metropolis import JUMP, Cycle, Metropolis, MetropolisState, keep_inside, propose
 from samplers.moves.shape import Shape, factor_columns, whitened
@@ -131,7 +132,8 @@ class Mixture(Metropolis):
         kept = np.argsort(-emphasis(white, values), kind="stable")[: int(_REMEMBERED * len(sample.points))]
         self._extremes = Sample(points[kept], values[kept], len(kept))
         rng = np.random.default_rng(stream.ravel())
-        self._components, self.size = fit_components(white, values, sample.effective, rng)
+        self._fit = fit_components(white, values, sample.effective, rng)
+        self._components, self.size = self._fit.in_lanes(), len(self._fit.masses) - 1
         self._knots = fit_knots(self.prior, sample.points, shape, stream)
 
     def schedule(self, fitted: bool) -> Schedule:
@@ -153,4 +155,4 @@ class Mixture(Metropolis):
 
     def walkers(self, shape: Shape, points: np.ndarray, energy: np.ndarray, stream: np.ndarray) -> Walkers:
         walkers = super().walkers(shape, points, energy, stream)
-        return walkers._replace(log_base=walkers.log_base - expect(self._components, walkers.white)[0])
+        return walkers._replace(log_base=walkers.log_base - self._fit.log_density(walkers.white))

@@ -8,13 +8,26 @@ from numpy.typing import ArrayLike
 
 from samplers.checks import as_positive, as_positive_array
 from samplers.kernels.jit import implements, inline
-from samplers.kernels.lanes import LANES, LaneArray, Lanes, full, store_first, view, where
+from samplers.kernels.lanes import (
+    LANES,
+    LaneArray,
+    Lanes,
+    any_lane,
+    full,
+    load_first,
+    polynomial,
+    store_first,
+    total,
+    view,
+    where,
+)
 from samplers.kernels.maths import exp, log, log_add_exp, minimum, sin_cos_pi
 from samplers.kernels.random import normal_lanes, uniform, uniforms
 from samplers.priors.base import Prior, fill_draws, place, pull_back
 from samplers.priors.lines import NO_PARTNER, accepts, advance, open_line, rise, sweep, try_offers
 
 _FURTHEST = 300.0  # the largest |u|, whose sinh can still be squared
+_SINH_SERIES = tuple(1 / math.factorial(2 * k + 1) for k in range(5))
 _FEWEST_DOF = 0.2  # under which draws pass that
 _MOST_DOF = 1e8  # beyond it, rounding spoils the draws
 _NARROW = 0.2  # a scale, over the loss's own width, at which most draws from the prior are accepted
@@ -46,16 +59,27 @@ def _fill_draws(student: StudentGeometry, stream: np.ndarray, rows: np.ndarray) 
             rows[i, j] *= student.scale[j]
 
 
+@inline
+def _sinh(u: Lanes) -> Lanes:
+    """By its series near 0, where the exponentials cancel."""
+    grown = exp(abs(u))
+    size = where(abs(u) < 0.1, abs(u) * polynomial(u * u, _SINH_SERIES), 0.5 * (grown - 1.0 / grown))
+    return where(u < 0.0, -size, size)
+
+
 @implements(place, StudentGeometry)
 def _place(student: StudentGeometry, position: np.ndarray, point: np.ndarray) -> float:
-    log_density = 0.0
-    for j in range(len(position)):
-        if not abs(position[j]) < _FURTHEST:
+    """The coordinates sit in the lanes. Those past the end are 0, and add nothing."""
+    log_density = full(position, 0.0)
+    for start in range(0, len(position), LANES):
+        left = len(position) - start
+        u = load_first(view(position, start), left)
+        if any_lane((abs(u) < _FURTHEST) ^ True):
             return -math.inf
-        score = math.sinh(position[j])
-        point[j] = student.scale[j] * score
-        log_density += 0.5 * (math.log1p(score * score) - (student.dof + 1) * math.log1p(score * score / student.dof))
-    return log_density
+        score = _sinh(u)
+        store_first(view(point, start), left, load_first(view(student.scale, start), left) * score)
+        log_density += log(1.0 + score * score) - (student.dof + 1) * log(1.0 + score * score * (1 / student.dof))
+    return 0.5 * total(log_density)
 
 
 @implements(pull_back, StudentGeometry)

@@ -73,7 +73,9 @@ def _item(operand: Any, i: int) -> Any:
     """Of an array, or a number itself."""
 
 
-specialise(_item)(lambda operand, i: (lambda operand, i: operand[i]) if _has_axes(operand, 1) else lambda operand, i: operand)
+specialise(_item)(
+    lambda operand, i: (lambda operand, i: operand[i]) if _has_axes(operand, 1) else lambda operand, i: operand
+)
 
 
 def _shared_length(a: Any, b: Any) -> int:  # type: ignore[empty-body]
@@ -113,7 +115,9 @@ def _binary(function: Any) -> None:
     def choose(a: Any, b: Any) -> Any:
         has_lanes = any(kind == NUMBER or _is_wide(kind) for kind in (a, b))
         has_array = _has_axes(a, 1) or _has_axes(b, 1)
-        return body if has_lanes and has_array and all(is_number(kind) or _has_axes(kind, 1) for kind in (a, b)) else None
+        return (
+            body if has_lanes and has_array and all(is_number(kind) or _has_axes(kind, 1) for kind in (a, b)) else None
+        )
 
 
 for _function in (operator.neg, np.abs, np.fabs, np.sqrt, np.square, np.exp, np.log, np.log1p, *RARER_UFUNCS):
@@ -159,7 +163,12 @@ def _matrix_times(a: Any, b: Any) -> Any:
     if a.shape[1] != len(b):
         raise ValueError("the lengths differ")
     for first in range(0, len(a), 4):
-        rows = np.uint64(first), np.uint64(min(first + 1, last)), np.uint64(min(first + 2, last)), np.uint64(min(first + 3, last))
+        rows = (
+            np.uint64(first),
+            np.uint64(min(first + 1, last)),
+            np.uint64(min(first + 2, last)),
+            np.uint64(min(first + 3, last)),
+        )
         one = two = three = four = full(_LIKE, 0.0)
         for j in range(len(b)):
             one += a[rows[0], j] * b[j]

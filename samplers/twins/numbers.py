@@ -138,7 +138,17 @@ def _lane_by_lane(function: Any) -> None:
 
 
 RARER_UFUNCS = (np.sin, np.cos, np.tanh, np.cosh, np.expm1, np.arctan, np.sign)
-for _function in (*RARER_UFUNCS, math.sin, math.cos, math.tanh, math.cosh, math.expm1, math.erf, math.erfc, math.lgamma):
+for _function in (
+    *RARER_UFUNCS,
+    math.sin,
+    math.cos,
+    math.tanh,
+    math.cosh,
+    math.expm1,
+    math.erf,
+    math.erfc,
+    math.lgamma,
+):
     _lane_by_lane(_function)
 
 
