@@ -8,7 +8,7 @@ from scipy import special, stats
 from benchmarks import laws
 from benchmarks.verdicts import WRONG, error_of_chains, sample, sample_smc
 from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior
-from samplers.moves.components import expect, fit_components
+from samplers.moves.fitting import fit_components
 from tests import naive
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::samplers.MixingWarning")]
@@ -17,7 +17,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::samplers.Mix
 def test_the_mixtures_density_against_scipy():
     rng = np.random.default_rng(0)
     points = np.concatenate([rng.normal(size=(500, 3)), 4 + 0.1 * rng.normal(size=(500, 3))])
-    mixture, size = fit_components(points, np.zeros(1000), 1000, rng)
+    fit = fit_components(points, np.zeros(1000), 1000, rng)
+    mixture = fit.in_lanes()
     terms = [
         np.log(chance) + stats.multivariate_t(centre, columns.T @ columns, dof).logpdf(points)
         for chance, centre, columns, dof in zip(
@@ -25,8 +26,8 @@ def test_the_mixtures_density_against_scipy():
         )
         if chance
     ]
-    assert size > 1 and len(terms) == size + 1
-    np.testing.assert_allclose(expect(mixture, points)[0] - 1.5 * np.log(np.pi), special.logsumexp(terms, axis=0))
+    assert len(terms) == len(fit.masses) > 2
+    np.testing.assert_allclose(fit.log_density(points) - 1.5 * np.log(np.pi), special.logsumexp(terms, axis=0))
 
 
 def test_auto_changes_method_on_a_banana_and_gets_its_tail():
