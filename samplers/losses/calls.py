@@ -19,16 +19,16 @@ from numba.core.registry import cpu_target
 from numba.experimental.function_type import FunctionModel
 from numba.extending import NativeValue, is_jitted, overload, register_model, unbox
 
-from samplers.kernels.interrupts import uninterrupted
 from samplers.kernels.blocks import aligned_empty, fill_block
+from samplers.kernels.interrupts import uninterrupted
 from samplers.kernels.lanes import LANES, store_first, view
 from samplers.kernels.linalg import copy_into
-from samplers.losses.twin import NO_TWIN, all_finite, call_twin
+from samplers.losses.vectorised import NOT_VECTORISED, all_finite, call_vectorised
 
 POINT = types.float64[::1]
 POINTS = types.float64[:, ::1]
 _REMEMBERED = 256  # compiled functions; forgetting one only means looking it up again
-_FEWEST_FOR_TWIN = 4  # points. Its call costs about as much as so many of the function's own, at worst
+_FEWEST_TO_VECTORISE = 4  # points. Its call costs about as much as so many of the function's own, at worst
 _NO_BLOCK = np.empty((0, LANES))
 _types: dict[Any, Any] = {}
 
@@ -39,13 +39,13 @@ class Context(NamedTuple):
     rate: float
     data: Any
     point: np.ndarray  # the loss's own copy of x; after a failure, the point that failed
-    twin: int  # its address
-    block: np.ndarray  # the twin's own copy of its points, (d, LANES)
+    vectorised: int  # the address of the vectorised loss
+    block: np.ndarray  # the vectorised loss's own copy of its points, (d, LANES)
 
     @classmethod
-    def of(cls, rate: float, data: Any, dim: int, twin: int = NO_TWIN) -> "Context":
-        block = _NO_BLOCK if twin == NO_TWIN else aligned_empty((dim, LANES))
-        return cls(rate, data, np.full(dim, np.nan), twin, block)
+    def of(cls, rate: float, data: Any, dim: int, vectorised: int = NOT_VECTORISED) -> "Context":
+        block = _NO_BLOCK if vectorised == NOT_VECTORISED else aligned_empty((dim, LANES))
+        return cls(rate, data, np.full(dim, np.nan), vectorised, block)
 
 
 class BadValue(Exception):
@@ -80,9 +80,9 @@ def _compiled_energies(function: Any, context: Any, points: Any, out: Any) -> An
     def body(function: Any, context: Any, points: Any, out: Any) -> None:
         for start in range(0, len(points), LANES):
             count = min(LANES, len(points) - start)
-            if context.twin != NO_TWIN and count >= _FEWEST_FOR_TWIN:
+            if context.vectorised != NOT_VECTORISED and count >= _FEWEST_TO_VECTORISE:
                 fill_block(points, start, context.block)
-                values = context.rate * call_twin(context.twin, context.block, context.data)
+                values = context.rate * call_vectorised(context.vectorised, context.block, context.data)
                 if all_finite(values):
                     store_first(view(out, start), count, values)
                     continue

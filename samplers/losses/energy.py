@@ -16,7 +16,7 @@ from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.risk import EmpiricalRisk
 from samplers.losses.rounds import RoundsLoss
 from samplers.losses.rows import RowLoss
-from samplers.losses.twin import NO_TWIN
+from samplers.losses.vectorised import NOT_VECTORISED
 from samplers.missing import as_floats
 from samplers.priors.base import Prior
 
@@ -67,7 +67,7 @@ def make_term(
 ) -> Term:
     rate = as_positive("rate", rate, zero=True)
     if isinstance(loss, EmpiricalRisk) and loss.dim == prior.dim and data is gradient is None and not symmetric:
-        return _risk_term(prior, loss, rate)
+        return _risk_term(prior, loss, rate)  # the usual round, for which the checks below would be a noticeable cost
     if gradient is not None and not callable(gradient):
         raise TypeError(f"gradient must be a function, not {gradient!r}")
     if isinstance(loss, Loss):
@@ -184,7 +184,7 @@ class Energy:
 
 
 class _Waiting(Energy):
-    """An energy whose latest rounds are merged only when its terms are read, since one merge costs more than a round."""
+    """Its latest rounds are merged only when its terms are read, since one merge costs more than a round."""
 
     symmetric = False
 
@@ -253,8 +253,8 @@ def _in_pieces(loss: Any, points: np.ndarray, threads: int) -> np.ndarray:
     if is_function and loss.parallel:
         threads = 1
     size = min(-(-len(points) // threads), 1 + int(_LONGEST_CALL / cost))
-    if not is_function or loss.twin(points[0]) != NO_TWIN:  # each point then has the same block on any threads
-        size = -(-size // LANES) * LANES
+    if not is_function or loss.vectorised(points[0]) != NOT_VECTORISED:
+        size = -(-size // LANES) * LANES  # each point then has the same block on any threads
     jobs = [partial(_losses, loss, points[start : start + size]) for start in range(0, len(points), size)]
     return np.concatenate(run_jobs(jobs, threads))
 

@@ -26,7 +26,7 @@ from samplers.kernels.lanes import (
 )
 from samplers.kernels.maths import exp, log, maximum, minimum, sigmoid, softplus, wide_exp
 from samplers.losses.calls import compiled
-from samplers.losses.twin import NO_TWIN, agrees, all_finite, call_twin, twin_address
+from samplers.losses.vectorised import NOT_VECTORISED, agrees, all_finite, call_vectorised, vectorised_address
 
 NAMES = ("squared", "absolute", "huber", "pinball", "logistic", "hinge", "zero_one", "poisson")
 SQUARED, ABSOLUTE, HUBER, PINBALL, LOGISTIC, HINGE, ZERO_ONE, POISSON = range(len(NAMES))
@@ -52,16 +52,16 @@ class Formula(NamedTuple):
 
 
 class OwnFormula(NamedTuple):
-    """The user's Numba function of two numbers, its derivative or 0, and their twins. By address, so that one kernel serves all."""
+    """A Numba function of two numbers and its derivative or 0. By address, so that one kernel serves all."""
 
     value: int
     slope: int
-    value_twin: int
-    slope_twin: int
+    vectorised_value: int
+    vectorised_slope: int
 
     @property
     def cost(self) -> float:
-        return 2e-8 if self.value_twin == NO_TWIN else 3e-9
+        return 2e-8 if self.vectorised_value == NOT_VECTORISED else 3e-9
 
     def __reduce__(self) -> tuple[Any, ...]:
         return own_formula, (_functions[self.value], _functions[self.slope])  # an address means nothing elsewhere
@@ -156,9 +156,9 @@ def _slope(formula: Formula, prediction: Lanes, y: Lanes) -> Lanes:
 
 
 @subroutine
-def _own_call(address: int, twin: int, prediction: Lanes, y: Lanes) -> Lanes:
-    if twin != NO_TWIN:
-        found = call_twin(twin, convert(prediction, _FLOAT64), convert(y, _FLOAT64))
+def _own_call(address: int, vectorised: int, prediction: Lanes, y: Lanes) -> Lanes:
+    if vectorised != NOT_VECTORISED:
+        found = call_vectorised(vectorised, convert(prediction, _FLOAT64), convert(y, _FLOAT64))
         if all_finite(found):
             return convert(found, prediction)
     numbers = scratch(prediction, 2, 1)
@@ -171,13 +171,13 @@ def _own_call(address: int, twin: int, prediction: Lanes, y: Lanes) -> Lanes:
 
 @implements(loss_value, OwnFormula)
 def _own_value(formula: OwnFormula, prediction: Lanes, y: Lanes) -> Lanes:
-    return _own_call(formula.value, formula.value_twin, prediction, y)
+    return _own_call(formula.value, formula.vectorised_value, prediction, y)
 
 
 @implements(loss_slope, OwnFormula)
 def _own_slope(formula: OwnFormula, prediction: Lanes, y: Lanes) -> Lanes:
     if formula.slope:
-        return _own_call(formula.slope, formula.slope_twin, prediction, y)
+        return _own_call(formula.slope, formula.vectorised_slope, prediction, y)
     step = DIFFERENCE_STEP * (1.0 + abs(prediction))
     rise = loss_value(formula, prediction + step, y) - loss_value(formula, prediction - step, y)
     return rise / (2.0 * step)
@@ -189,24 +189,32 @@ def own_formula(function: Callable[..., Any], derivative: Callable[..., Any] | N
         return None
     value = _address(function)
     slope = 0 if derivative is None else _address(derivative)
-    return None if value is None or slope is None else OwnFormula(value, slope, _twin(function), _twin(derivative))
+    return (
+        None
+        if value is None or slope is None
+        else OwnFormula(value, slope, _vectorised(function), _vectorised(derivative))
+    )
 
 
 @lean_kernel
-def _ask_twin(twin: int, prediction: float, y: float) -> float:
-    return largest_lane(call_twin(twin, full(_FLOAT64, prediction), full(_FLOAT64, y)))
+def _ask_vectorised(vectorised: int, prediction: float, y: float) -> float:
+    return largest_lane(call_vectorised(vectorised, full(_FLOAT64, prediction), full(_FLOAT64, y)))
 
 
 @lru_cache(maxsize=256)
-def _twin(function: Any) -> int:
+def _vectorised(function: Any) -> int:
     """Its address, if it agrees with the function. One that refuses the trial's numbers goes without."""
-    twin = NO_TWIN if function is None else twin_address(function, None)
-    if twin == NO_TWIN:
-        return NO_TWIN
+    vectorised = NOT_VECTORISED if function is None else vectorised_address(function, None)
+    if vectorised == NOT_VECTORISED:
+        return NOT_VECTORISED
     try:
-        return twin if all(agrees(_ask_twin(twin, *pair), function(*pair)) for pair in _TRIAL_PAIRS) else NO_TWIN
+        return (
+            vectorised
+            if all(agrees(_ask_vectorised(vectorised, *pair), function(*pair)) for pair in _TRIAL_PAIRS)
+            else NOT_VECTORISED
+        )
     except Exception:
-        return NO_TWIN
+        return NOT_VECTORISED
 
 
 @lru_cache(maxsize=256)

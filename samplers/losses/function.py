@@ -25,7 +25,7 @@ from samplers.losses.calls import (
     type_of,
 )
 from samplers.losses.data import copy_arrays, same_arrays
-from samplers.losses.twin import NO_TWIN, agrees, twin_address
+from samplers.losses.vectorised import NOT_VECTORISED, agrees, vectorised_address
 
 
 @kernel
@@ -52,7 +52,7 @@ class FunctionLoss:
         self.native = self._compile(function, types.Number | types.Boolean, "the loss must return one number")
         self.cost: float | None = None
         self._writes_data = False if trusted or data is None else None  # None until the first call
-        self._twin = NO_TWIN if trusted else None
+        self._vectorised = NOT_VECTORISED if trusted else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FunctionLoss, (self.function, self.data, self.gradient)  # an address means nothing elsewhere
@@ -87,23 +87,23 @@ class FunctionLoss:
             for i, x in enumerate(points):
                 out[i] = self.in_python(x)
             return out
-        return self._compiled_losses(points, self.twin(points[0]))
+        return self._compiled_losses(points, self.vectorised(points[0]))
 
-    def twin(self, point: np.ndarray) -> int:
+    def vectorised(self, point: np.ndarray) -> int:
         """Its address, if the function runs compiled, has one, and agrees with it at this point of the support."""
-        if self._twin is None:
-            found = NO_TWIN
+        if self._vectorised is None:
+            found = NOT_VECTORISED
             if self.runs_compiled(point) and not self.parallel:
-                found = twin_address(self.function, self.context_type.types[1])
+                found = vectorised_address(self.function, self.context_type.types[1])
             copies = np.tile(point, (LANES + 1, 1))  # the last is left over for the function itself
-            if found != NO_TWIN and not agrees(*self._compiled_losses(copies, found)[-2:]):
-                found = NO_TWIN
-            self._twin = found
-        return self._twin
+            if found != NOT_VECTORISED and not agrees(*self._compiled_losses(copies, found)[-2:]):
+                found = NOT_VECTORISED
+            self._vectorised = found
+        return self._vectorised
 
-    def _compiled_losses(self, points: np.ndarray, twin: int) -> np.ndarray:
+    def _compiled_losses(self, points: np.ndarray, vectorised: int) -> np.ndarray:
         assert self.native is not None
-        context, out = Context.of(1.0, self.data, points.shape[1], twin), np.empty(len(points))
+        context, out = Context.of(1.0, self.data, points.shape[1], vectorised), np.empty(len(points))
         try:
             self._loop(self.native.address, context, points, out)
         except BadValue:

@@ -22,7 +22,7 @@ from samplers.kernels.lanes import LANES, full, scratch, set_lane, store_first, 
 from samplers.kernels.linalg import copy_into
 from samplers.losses.calls import POINT, POINTS, entry_point
 from samplers.losses.function import FunctionLoss
-from samplers.losses.twin import NO_TWIN, all_finite, call_twin
+from samplers.losses.vectorised import NOT_VECTORISED, all_finite, call_vectorised
 
 _NUMBERS = (bool, int, float, np.number, np.bool_)
 _TIMED_POINTS = 16
@@ -90,7 +90,7 @@ def _round(_: Any, stacked: Any, t: Any) -> Any:
 @lean_kernel
 def _sum_rounds(
     function: Any,
-    twin: int,
+    vectorised: int,
     stacked: Any,
     rates: np.ndarray,
     points: np.ndarray,
@@ -98,7 +98,7 @@ def _sum_rounds(
     point: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """`blocks` holds the points again, for the twin. `point` is the function's own copy of x."""
+    """`blocks` holds the points again, for the vectorised loss. `point` is the function's own copy of x."""
     losses = scratch(out, 1, 1)
     for start in range(0, len(points), LANES):
         count = min(LANES, len(points) - start)
@@ -106,8 +106,8 @@ def _sum_rounds(
         for t in range(len(rates)):
             data = _round(stacked, t)
             losses[0] = math.nan
-            if twin != NO_TWIN:
-                losses[0] = call_twin(twin, blocks[start // LANES], data)
+            if vectorised != NOT_VECTORISED:
+                losses[0] = call_vectorised(vectorised, blocks[start // LANES], data)
             if not all_finite(losses[0]):
                 for lane in range(count):
                     copy_into(point, points[start + lane])
@@ -130,7 +130,7 @@ class _Replay:
             self._address = single.native.address
             stacked_type = numba.typeof(_shaped_as(data, iter(leaves)))
             same_types = _round_type(stacked_type) == single.context_type.types[1]
-            self._twin = single.twin(point) if same_types else NO_TWIN
+            self._vectorised = single.vectorised(point) if same_types else NOT_VECTORISED
             arrays = POINT, POINTS, _BLOCKS, POINT, POINT
             self._loop = entry_point(_sum_rounds, single.native.kind, types.intp, stacked_type, *arrays)
             points = np.tile(point, (_TIMED_POINTS, 1))
@@ -143,7 +143,7 @@ class _Replay:
         self, leaves: list[np.ndarray], rates: np.ndarray, points: np.ndarray, blocks: np.ndarray
     ) -> np.ndarray:
         stacked, out = _shaped_as(self.example, iter(leaves)), np.empty(len(points))
-        self._loop(self._address, self._twin, stacked, rates, points, blocks, np.empty(points.shape[1]), out)
+        self._loop(self._address, self._vectorised, stacked, rates, points, blocks, np.empty(points.shape[1]), out)
         return out
 
 

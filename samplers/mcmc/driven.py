@@ -27,7 +27,7 @@ from samplers.losses.calls import (
 )
 from samplers.losses.energy import Energy, Term, as_function
 from samplers.losses.rows import RowLoss, at_points
-from samplers.losses.twin import NO_TWIN
+from samplers.losses.vectorised import NOT_VECTORISED
 from samplers.mcmc.chains import Chains, Report, silent
 from samplers.mcmc.starts import Start
 from samplers.mcmc.switching import better_move
@@ -111,8 +111,8 @@ class DrivenChains(Chains):
         trace = Trace(values, energy, steps, self.thin, self.adapting, np.zeros(1, np.int64), np.zeros(1, np.int64))
         data = self.term.loss.batch() if self.in_lanes else self.function and self.function.data
         asks_many = self.function is not None and self.move.most_asked > 1
-        twin = self.function.twin(state.walker.points[0]) if asks_many else NO_TWIN  # type: ignore[union-attr]
-        context = Context.of(self.term.rate, data, self.prior.dim, twin)
+        vectorised = self.function.vectorised(state.walker.points[0]) if asks_many else NOT_VECTORISED  # type: ignore[union-attr]
+        context = Context.of(self.term.rate, data, self.prior.dim, vectorised)
         if self._loop is None:
             self._loop = self._make_loop(context, target, state, trace)
         calls = 1

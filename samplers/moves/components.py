@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samplers.kernels.jit import inline
-from samplers.kernels.lanes import LANES, Lanes, full, largest_lane, scratch, total, view
+from samplers.kernels.lanes import Lanes, full, largest_lane, scratch, total, view
 from samplers.kernels.maths import exp, log
 
 MAX_DIM = 30  # beyond it, a few thousand points no longer fit several covariances

@@ -1,41 +1,40 @@
-"""Calling a loss's twin, which takes a block of points at once. `samplers.twins` says what that is."""
+"""Calling a vectorised loss, which takes a block of points at once. `samplers.vectorising` says what that is."""
 
 import math
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 from numba.core import cgutils, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from samplers.kernels.interrupts import uncollected, uninterrupted
 from samplers.kernels.jit import inline
-from samplers.kernels.lanes import Lanes, LanesType, any_lane, full
+from samplers.kernels.lanes import Lanes, LanesType, any_lane
 
-NO_TWIN = 0  # as an address
+NOT_VECTORISED = 0  # as an address
 _AGREEMENT = 1e-9  # relative. Rounding leaves far less, unless the loss cancels, and then its own order of sums is kept
-_kept: list[Any] = []  # compiled twins, whose addresses must stay valid
+_kept: list[Any] = []  # compiled functions, whose addresses must stay valid
 
 
 @lru_cache(maxsize=256)
 @uninterrupted
 @uncollected
 @global_compiler_lock
-def twin_address(function: Any, data_type: Any) -> int:
+def vectorised_address(function: Any, data_type: Any) -> int:
     """For a function of x and data of this Numba type; or, with None, of a prediction and y."""
-    from samplers.twins.making import compile_twin
+    from samplers.vectorising.making import vectorise
 
-    result = compile_twin(function, data_type)
+    result = vectorise(function, data_type)
     if result is None:
-        return NO_TWIN
+        return NOT_VECTORISED
     _kept.append(result)
     return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
 
 
-def agrees(by_twin: float, by_function: float) -> bool:
+def agrees(by_lanes: float, by_function: float) -> bool:
     """They differ if the loss is random, or reads a global that has changed since Numba froze it for the function."""
-    return math.isclose(by_twin, by_function, rel_tol=_AGREEMENT)
+    return math.isclose(by_lanes, by_function, rel_tol=_AGREEMENT)
 
 
 def _borrowed(context: Any, builder: Any, kind: Any, value: Any) -> Any:
@@ -47,12 +46,12 @@ def _borrowed(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         return value
     array = context.make_array(kind)(context, builder, value)
     array.meminfo = cgutils.get_null_value(array.meminfo.type)
-    return array._getvalue()  # noqa: SLF001
+    return array._getvalue()
 
 
 @intrinsic
-def call_twin(_: Any, address: Any, first: Any, second: Any) -> Any:
-    """The losses, or NaN in every lane if the twin raises. The arguments have the types that it was compiled for."""
+def call_vectorised(_: Any, address: Any, first: Any, second: Any) -> Any:
+    """The losses, or NaN in every lane if it raises. The arguments have the types that it was compiled for."""
     losses = LanesType(types.float64)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

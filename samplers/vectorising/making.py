@@ -1,4 +1,4 @@
-"""Compiling a twin. Importing this teaches Numba its operations, which slows all later typing a little."""
+"""Compiling for the lanes. Importing this teaches Numba their operations, which slows all later typing a little."""
 
 import warnings
 from typing import Any
@@ -7,23 +7,23 @@ import numba
 from numba.core import types
 
 from samplers.kernels.compilers import KernelCompiler
-from samplers.twins.arrays import as_vector
-from samplers.twins.numbers import NUMBER, OPTIONS, PARTED
+from samplers.vectorising.arrays import as_vector
+from samplers.vectorising.numbers import NUMBER, OPTIONS, PARTED
 
 _BLOCK = types.float64[:, ::1]
 
 
-def compile_twin(function: Any, data: Any) -> Any | None:
-    """What Numba compiles, or None if there is no twin.
+def vectorise(function: Any, data: Any) -> Any | None:
+    """What Numba compiles, or None if the function cannot be vectorised.
 
     It takes a block (d, LANES) and data of this Numba type. If `data` is None, it takes two vectors of lanes instead.
     """
-    twin = numba.njit(**OPTIONS, boundscheck=function.targetoptions.get("boundscheck"))(function.py_func)
+    vectorised = numba.njit(**OPTIONS, boundscheck=function.targetoptions.get("boundscheck"))(function.py_func)
     if data is None:
-        return _compiled(lambda prediction, y: twin(prediction, y), NUMBER, NUMBER)
+        return _compiled(lambda prediction, y: vectorised(prediction, y), NUMBER, NUMBER)
     if data == types.none:
-        return _compiled(lambda block, data: twin(as_vector(block)), _BLOCK, data)
-    return _compiled(lambda block, data: twin(as_vector(block), data), _BLOCK, data)
+        return _compiled(lambda block, data: vectorised(as_vector(block)), _BLOCK, data)
+    return _compiled(lambda block, data: vectorised(as_vector(block), data), _BLOCK, data)
 
 
 def _compiled(entry: Any, *arguments: Any) -> Any | None:

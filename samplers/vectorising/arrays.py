@@ -10,7 +10,7 @@ from numba.extending import intrinsic, models, overload, overload_method, regist
 
 from samplers.kernels.jit import specialise
 from samplers.kernels.lanes import LANES, Lanes, full
-from samplers.twins.numbers import NUMBER, OPTIONS, RARER_UFUNCS, is_number
+from samplers.vectorising.numbers import NUMBER, OPTIONS, RARER_UFUNCS, is_number
 
 
 class WideArray(types.Array):
@@ -48,7 +48,7 @@ def _vector_at(context: Any, builder: Any, start: Any, length: Any, owner: Any) 
 
 @intrinsic
 def as_vector(_: Any, block: Any) -> Any:
-    """A block (d, LANES) as the x of a twin, which may not write to it. The block must outlive it."""
+    """A block (d, LANES) as the x of a vectorised loss, which may not write to it. The block must outlive it."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         source = context.make_array(block)(context, builder, values[0])
@@ -79,7 +79,7 @@ specialise(_item)(
 
 
 def _shared_length(a: Any, b: Any) -> int:  # type: ignore[empty-body]
-    """Of the arrays among the two. One that NumPy would broadcast is an error here, and so leaves no twin."""
+    """Of the arrays among the two. Where NumPy would broadcast one, the loss is not vectorised."""
 
 
 @specialise(_shared_length)
