@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from ewa.cli import options as o
 from ewa.cli.outputs import refuse_to_replace
+from ewa.cli.rehearsal import compiling_ahead
 from ewa.cli.shell import connected, new_app, working
 
 app = new_app("Continual single-index learning on tables. Start with: ewa demo")
@@ -16,7 +17,7 @@ Model = Annotated[Path, Argument(help="A model.ewa file.", show_default=False)]
 @app.command()
 def demo(out: o.Out = Path("ewa-demo"), seed: o.Seed = 0) -> None:
     """Simulate a table of shops and do `ewa run` on it. Its next day, tomorrow.csv, is there for `ewa update`."""
-    with working():
+    with working(), compiling_ahead():
         from ewa.cli.demo import run_demo
 
         run_demo(out or Path("ewa-demo"), seed)
@@ -45,7 +46,7 @@ def run(
     sheet: o.Sheet = None,
 ) -> None:
     """Predict each row of a table before its y, then learn it."""
-    with working():
+    with working(), compiling_ahead():
         from ewa.tables import read_table
 
         cells = read_table(table, missing=missing or (), decimal=decimal, dates=dates, encoding=encoding, sheet=sheet)

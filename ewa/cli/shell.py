@@ -1,11 +1,13 @@
 """What the commands share. Results go to standard output and all else to standard error. Bad input exits with 2."""
 
+import atexit
+import gc
 import io
 import json
 import math
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,6 +25,7 @@ def launch(app: typer.Typer) -> None:
         if isinstance(stream, io.TextIOWrapper):
             # A file or a pipe gets UTF-8 whatever the locale; a terminal gets what it can show.
             stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
+    atexit.register(gc.freeze)  # a last search for cycles among the compiler's objects would take seconds
     app()
 
 
@@ -47,23 +50,30 @@ def print_json(result: dict[str, Any]) -> None:
 
 
 @contextmanager
-def working() -> Iterator[None]:
-    """Around a command's work: says when it compiles, and turns a refusal into one line."""
+def on_first_compilation(action: Callable[[], None]) -> Iterator[None]:
     from numba.core import event
 
-    class Notice(event.Listener):
-        told = False
+    class Listener(event.Listener):
+        done = False
 
         def on_start(self, _: Any) -> None:
-            if not self.told:
-                self.told = True
-                say("Compiling kernels for this machine. That can take a minute, and later runs reuse them.")
+            if not self.done:
+                self.done = True
+                action()
 
         def on_end(self, _: Any) -> None:
             pass
 
+    with event.install_listener("numba:compile", Listener()):
+        yield
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Around a command's work: says when it compiles, and turns a refusal into one line."""
+    notice = "Compiling kernels for this machine. That can take a minute, and later runs reuse them."
     try:
-        with event.install_listener("numba:compile", Notice()), warnings.catch_warnings():
+        with on_first_compilation(lambda: say(notice)), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: warn(str(message))
             yield
     except BrokenPipeError:

@@ -36,6 +36,7 @@ def uncollected(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function, during which the garbage collector waits.
 
     The compiler makes millions of objects, and searching them for cycles again and again takes a quarter of its time.
+    A large import is slowed in the same way.
     """
 
     @wraps(function)

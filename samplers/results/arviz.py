@@ -9,7 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from samplers.kernels.interrupts import uncollected
 
+
+@uncollected
 def import_arviz() -> ModuleType:
     """ArviZ 0.23 announces 1.0 once a day, and fails where it cannot note the day in the user's cache folder."""
     if "arviz" not in sys.modules:

@@ -120,6 +120,7 @@ def _binary(function: Any) -> None:
         )
 
 
+_function: Any
 for _function in (operator.neg, np.abs, np.fabs, np.sqrt, np.square, np.exp, np.log, np.log1p, *RARER_UFUNCS):
     _unary(_function)
 for _function in (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow):
