@@ -58,10 +58,11 @@ def approximate(
     """
     if not can_approximate(prior, energy):
         return None
-    centre = points.mean(axis=0)
+    centre = np.einsum("ij->j", points) / len(points)  # `mean` is slow along short rows
+    offsets = points - centre
     if has_expansion(energy):
         with np.errstate(invalid="ignore", over="ignore"):  # a loss that overflows is caught below
-            slope, hessian = _by_expansion(energy, points)
+            slope, hessian = _by_expansion(energy, centre, offsets)
     else:
         slope, hessian = _by_differences(prior, energy, centre, factor)
     if not (np.isfinite(hessian).all() and np.isfinite(slope).all() and np.isfinite(values).all()):
@@ -71,13 +72,11 @@ def approximate(
         allowance = 0.0 if prior.precision is None else MOST_CANCELLED * np.diag(prior.precision)
         hessian = _convex_part(hessian + allowance, factor) - allowance
         convex = prior.precision is None or np.linalg.eigvalsh(hessian)[0] >= 0
-    return _calibrated(centre, slope, hessian, points - centre, values, factor, convex)
+    return _calibrated(centre, slope, hessian, offsets, values, factor, convex)
 
 
-def _by_expansion(energy: Energy, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    centre = points.mean(axis=0)
-    offsets = points - centre
-    covariance = offsets.T @ offsets / len(points)
+def _by_expansion(energy: Energy, centre: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    covariance = offsets.T @ offsets / len(offsets)
     slope, hessian = np.zeros(len(centre)), np.zeros((len(centre), len(centre)))
     for term in energy.terms:
         if isinstance(term.loss, RowLoss):
@@ -142,7 +141,7 @@ def _calibrated(
     What was measured at the centre differs from its mean over the population, which is what a move meets.
     """
     count, dim = offsets.shape
-    bowl = 0.5 * ((offsets @ hessian) * offsets).sum(axis=1)
+    bowl = 0.5 * np.einsum("ij,ij->i", offsets @ hessian, offsets)
     residuals = values - values.mean() - offsets @ slope - bowl
     residuals -= residuals.mean()
     if count >= _POINTS_A_PARAMETER * (dim + 2):

@@ -174,7 +174,7 @@ class Surrogate(Move):
         walkers = super().walkers(shape, points, energy, stream)
         target = self.target(shape)
         offsets = walkers.points - target.centre
-        surrogate = offsets @ target.slope + 0.5 * ((offsets @ target.law.A) * offsets).sum(axis=1)
+        surrogate = offsets @ target.slope + 0.5 * np.einsum("ij,ij->i", offsets @ target.law.A, offsets)
         return walkers._replace(white=walkers.points.copy(), log_base=walkers.log_base + surrogate)
 
     def whitened(self, shape: Shape, points: np.ndarray, stream: np.ndarray) -> np.ndarray:

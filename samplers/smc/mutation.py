@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samplers.kernels.jit import lean_kernel
 from samplers.losses.energy import Energy
 from samplers.losses.formulas import Formula
 from samplers.moves.approximation import can_approximate, has_expansion
@@ -151,12 +152,11 @@ class _Stage(NamedTuple):
             inside = propose_all(proposal, walkers, asked, slots, move.population_step(step, moves), stream)
             new_base, new_difference = self.change.energies(asked.points[:inside], level)
             asked.energy[:inside] = tempered(new_base, new_difference, level)
-            met_forbidden = met_forbidden or bool((asked.energy[:inside] == np.inf).any())
+            met_forbidden = met_forbidden or bool(np.count_nonzero(asked.energy[:inside] == np.inf))
             acceptance = accept_each(walkers, asked, slots, stream) / len(slots)
             step = tuned_step(step, acceptance)
-            taken = slots != OUTSIDE
-            base[taken] = new_base[slots[taken]]
-            difference[taken] = new_difference[slots[taken]]
+            _take_accepted(slots, new_base, base)
+            _take_accepted(slots, new_difference, difference)
             mixed = not (prior.sparse or in_full) and has_mixed(start, walkers, moves)
             if watched and (mixed or moves % QUICK == 0):
                 covered = covers(move, Sample(walkers.points, walkers.energy, len(base)), self.shape, stream)
@@ -165,6 +165,13 @@ class _Stage(NamedTuple):
         if moves >= min(limit, usual_limit(prior.dim)):
             mixed = not remembers(start, walkers)
         return Swarm(walkers.points, base, difference, step, moves, met_forbidden, mixed, covered)
+
+
+@lean_kernel
+def _take_accepted(slots: np.ndarray, proposed: np.ndarray, present: np.ndarray) -> None:
+    for i in range(len(slots)):
+        if slots[i] != OUTSIDE:
+            present[i] = proposed[slots[i]]
 
 
 def _is_cheap(energy: Energy) -> bool:

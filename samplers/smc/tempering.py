@@ -99,9 +99,10 @@ def temper(
         shape = fit_shape(prior, swarm.points, weights, ess, change.symmetric, shape, stream)
         chosen = resample(weights, count, stream)
         resampled = Swarm(swarm.points.take(chosen, axis=0), swarm.base[chosen], swarm.difference[chosen], swarm.step)
-        expected = tempered(resampled.base, resampled.difference, level).mean()
+        may_halve = wary and change.replaces and halvings < _HALVINGS
+        expected = tempered(resampled.base, resampled.difference, level).mean() if may_halve else math.nan
         mutated = mutate(prior, shape, resampled, change, level, stream)
-        if wary and change.replaces and halvings < _HALVINGS and _has_shifted(expected, mutated, level):
+        if may_halve and _has_shifted(expected, mutated, level):
             (level, log_evidence, log_weights), halvings, longest = before, halvings + 1, advance / 2
             continue
         swarm, halvings, longest = mutated, 0, math.inf
