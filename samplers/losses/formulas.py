@@ -31,6 +31,7 @@ from samplers.losses.vectorised import NOT_VECTORISED, agrees, all_finite, call_
 NAMES = ("squared", "absolute", "huber", "pinball", "logistic", "hinge", "zero_one", "poisson")
 SQUARED, ABSOLUTE, HUBER, PINBALL, LOGISTIC, HINGE, ZERO_ONE, POISSON = range(len(NAMES))
 DIFFERENCE_STEP = 1e-6  # near the cube root of float64's precision, which balances rounding against curvature
+MOST_SUMMED = 100  # rows: a product of so many factors under 2 fits in float32
 
 _TRIAL_PAIRS = ((0.37, 1.0), (0.91, 1.0), (2.3, 1.0))  # a prediction and a y that nearly every loss takes
 _FLOAT64 = np.empty(0)
@@ -79,7 +80,7 @@ def loss_slope(formula: Any, prediction: Lanes, y: Lanes) -> Lanes:
 
 @dispatched
 def weighted_sum(formula: Any, predictions: LaneArray, table: np.ndarray) -> Lanes:
-    """Over up to 100 rows, whose last two columns are y and a weight."""
+    """Over up to MOST_SUMMED rows, whose last two columns are y and a weight."""
 
 
 @implements(weighted_sum, OwnFormula)

@@ -30,11 +30,13 @@ from samplers.losses.rows import RowLoss, at_points
 from samplers.losses.vectorised import NOT_VECTORISED
 from samplers.mcmc.chains import Chains, Report, silent
 from samplers.mcmc.starts import Start
-from samplers.mcmc.switching import better_move
+from samplers.mcmc.switching import better_move, gradient_is_quicker
 from samplers.moves.base import DONE, GRADIENT, Chain, Move, Sample, Trace, room_like
+from samplers.moves.hmc import HMC
 from samplers.moves.mixture import Mixture
 from samplers.moves.shape import Shape, fit_shape
 from samplers.moves.student import StudentMetropolis
+from samplers.moves.surrogate import Surrogate
 
 _CALL_SECONDS = 0.1  # for one call of the loop, since Ctrl-C waits for it
 _FASTEST_GROWTH = 8  # of the transitions in a call, whose first few say little about their cost
@@ -195,6 +197,9 @@ class DrivenChains(Chains):
         move = better_move(
             self.move, Energy(self.term), sample, self.shape, self.stream, chains=len(values), diverged=diverged
         )
+        if move is None and isinstance(self.move, Surrogate):
+            step = float(np.mean([chain.state.step for chain in self.states]))
+            move = HMC(self.prior) if gradient_is_quicker(step, self.term) else None
         if move is None:
             return False
         points = np.array([chain.walker.points[:1] for chain in self.states])

@@ -13,6 +13,7 @@ from samplers.mcmc.driven import DrivenChains
 from samplers.mcmc.exact import ExactChains
 from samplers.mcmc.starts import MAX_TEMPERED_DIM, Start, checked_init, find_start
 from samplers.mcmc.swept import SweptChains
+from samplers.mcmc.switching import gradient_is_quicker
 from samplers.mcmc.truncated import TruncatedChains
 from samplers.moves.approximation import can_approximate
 from samplers.moves.base import check_connected
@@ -24,7 +25,6 @@ from samplers.priors.base import Prior
 
 METHODS = ("auto", *MOVES, "sweep", "emcee")
 _HMC_DIM = 30  # beyond it, jumps from a fitted shape are accepted too rarely to beat a gradient
-_SHORT_RUN = 0.25  # a share of the full run on a surrogate, under which its walk is slower than a gradient's path
 
 
 def make_chains(
@@ -45,11 +45,12 @@ def make_chains(
         check_connected(method, prior)
         if prior.dim > ensembles.MAX_DIM:
             raise ValueError(f"method='emcee' does not mix above {ensembles.MAX_DIM} dimensions: use 'auto'")
-    rows = rows_to_sweep(prior, Energy(term)) if method in ("auto", "sweep") else None
+    wants_sweeps = method == "sweep" or (method == "auto" and prior.needs_sweep)
+    rows = rows_to_sweep(prior, Energy(term)) if wants_sweeps else None
     if method == "sweep" and rows is None:
         raise ValueError(
-            "method='sweep' needs Simplex, StudentT or SparseL1Sphere, and a compiled EmpiricalRisk or a QuadraticLoss "
-            "that is a sum of squares"
+            "method='sweep' needs a built-in prior, and a compiled EmpiricalRisk or a QuadraticLoss that is a sum "
+            "of squares"
         )
     start = find_start(prior, term, chains, given, rng, threads, swept=rows is not None)
     if rows is not None and (method == "sweep" or start.jumps is None or not start.jumps.suffice):
@@ -80,7 +81,7 @@ def _try_surrogate(
         shape = fit_shape(prior, start.points, weights, len(weights), False, shape, new_stream(rng))
     move = Surrogate(prior)
     move.refit(Energy(term), start.sample, shape, new_stream(rng))
-    if not move.is_close or (move.first_step() < _SHORT_RUN and getattr(as_function(term.loss), "gradient", None)):
+    if not move.is_close or gradient_is_quicker(move.first_step(), term):
         return None
     return DrivenChains(move, term, start._replace(shape=shape), chains, rng, may_switch=True)
 

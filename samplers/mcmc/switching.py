@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from samplers.losses.energy import Energy
+from samplers.losses.energy import Energy, Term, as_function
 from samplers.moves.base import Move, Sample
 from samplers.moves.cover import covers, has_long_axis_tails, may_be_rough
 from samplers.moves.mixture import Mixture, can_mix
@@ -12,6 +12,13 @@ from samplers.moves.slice import Slice
 _SLOW = 0.1  # an ESS, as a share of the draws, at which they are too few to show the need for several components
 _APART = 10.0  # between two modes, in standard deviations of the wider
 _LEAST_MODE = 0.02  # of the draws. With the extreme 2% on one side, even a Cauchy tail has no such gap
+_SHORT_RUN = 0.25  # a share of the full run on a surrogate, under which its walk is slower than a gradient's path
+
+
+def gradient_is_quicker(step: float, term: Term) -> bool:
+    """Than the surrogate move, at this step."""
+    function = as_function(term.loss)
+    return step < _SHORT_RUN and function is not None and function.gradient is not None
 
 
 def better_move(

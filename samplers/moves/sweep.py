@@ -8,11 +8,11 @@ from samplers.kernels.blocks import aligned_empty, combine
 from samplers.kernels.jit import implements, inline, lean_kernel
 from samplers.kernels.lanes import LANES, Lanes, any_lane, full, view, where
 from samplers.losses.energy import Energy, as_quadratic
-from samplers.losses.formulas import loss_slope, loss_value
+from samplers.losses.formulas import MOST_SUMMED, loss_slope, loss_value, weighted_sum
 from samplers.losses.pointwise import as_loss, call_on_lanes
 from samplers.losses.rows import RowLoss
 from samplers.priors.base import Prior
-from samplers.priors.lines import NO_PARTNER, advance, open_line, rise, sweep, try_offers
+from samplers.priors.lines import NO_PARTNER, advance, open_line, rise, sweep, try_offers, try_step
 
 _ENERGY, _SLOPE, _CURVATURE = _NOTES = range(3)
 _ALIKE = 0.6  # a correlation from which a column can stand in for another
@@ -34,6 +34,7 @@ class Rows(NamedTuple):
 class LinearModel(NamedTuple):
     rows: Rows
     columns: np.ndarray  # (d, n)
+    labels: np.ndarray  # (n, 2): y and the weight
     curvatures: np.ndarray  # (n,): typical second derivatives in the prediction, weights included
     widths: np.ndarray  # (d,). `lines.sweep` says what this and the next three are
     pulls: np.ndarray
@@ -121,6 +122,23 @@ def _try_offers(model: LinearModel, block: np.ndarray) -> None:
     view(model.notes, 0)[_ENERGY] = energy
 
 
+@implements(try_step, LinearModel)
+def _try_step(model: LinearModel, j: int, a: Lanes, k: int, b: Lanes, allowance: Lanes) -> Lanes:
+    predictions, trials, notes = view(model.predictions, 0), view(model.direction, 0), view(model.notes, 0)
+    first, second, energy = model.columns[j], model.columns[k], full(a, 0.0)
+    for i in range(len(first)):
+        trials[i] = predictions[i] + a * first[i] + b * second[i]
+    for start in range(0, len(first), MOST_SUMMED):
+        labels = model.labels[start : start + MOST_SUMMED]
+        energy += weighted_sum(model.rows.formula, view(model.direction, start * LANES), labels)
+    accepted = energy - notes[_ENERGY] < allowance
+    if any_lane(accepted):
+        for i in range(len(first)):
+            predictions[i] = where(accepted, trials[i], predictions[i])
+        notes[_ENERGY] = where(accepted, energy, notes[_ENERGY])
+    return accepted
+
+
 @inline
 def _predict(model: LinearModel, block: np.ndarray) -> None:
     rows, energy = model.rows, full(block, 0.0)
@@ -192,7 +210,8 @@ def linear_model(rows: Rows, points: np.ndarray) -> LinearModel:
     widths = 1 / np.sqrt(np.einsum("i,ij,ij->j", curvatures, rows.X, rows.X) + _FLAT)
     pulls = np.abs(few / widths - np.einsum("ki,ij->kj", slopes * rows.weights, rows.X) * widths).mean(axis=0)
     no_room = [np.empty((0, LANES))] * 5
-    model = LinearModel(rows, rows.X.T.copy(), curvatures, widths, pulls, *_partners(rows.X, curvatures), *no_room)
+    columns, labels = rows.X.T.copy(), np.column_stack([rows.y, rows.weights])
+    model = LinearModel(rows, columns, labels, curvatures, widths, pulls, *_partners(rows.X, curvatures), *no_room)
     return model.with_own_room()
 
 

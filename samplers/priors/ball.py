@@ -9,8 +9,13 @@ from numpy.typing import ArrayLike
 from samplers.checks import as_positive, as_positive_array
 from samplers.kernels.jit import implements
 from samplers.kernels.linalg import copy_into, weighted_l1
+from samplers.kernels.random import uniform
 from samplers.priors.base import ROUNDING, Prior, fill_draws, place, pull_back
+from samplers.priors.diamonds import norms, step_around, step_inside
+from samplers.priors.lines import sweep
 from samplers.priors.uniform import fill_uniform
+
+_PAIRED_SHARE = 0.5  # of a sweep's steps. Either kind alone is then at most twice as quick
 
 
 class BallGeometry(NamedTuple):
@@ -34,11 +39,22 @@ def _pull_back(ball: BallGeometry, position: np.ndarray, gradient: np.ndarray) -
     pass  # the density is flat
 
 
+@implements(sweep, BallGeometry)
+def _sweep(ball: BallGeometry, model: Any, block: np.ndarray, stream: np.ndarray) -> None:
+    """Steps of one coordinate change the norm, and those of two still move where the wall leaves no room."""
+    norm = norms(ball.reach, block)
+    for j in range(len(block)):
+        if len(block) > 1 and uniform(stream) < _PAIRED_SHARE:
+            step_around(ball.reach, model, j, block, stream)
+        else:
+            norm = step_inside(ball.reach, model, j, norm, block, stream)
+
+
 class _Ball:
     """What the two balls share."""
 
     dim: int
-    uniform = log_concave = True
+    uniform = log_concave = has_sweep = True
 
     def _set_wall(self, weights: np.ndarray, radius: float) -> None:
         self.radius = as_positive("radius", radius)

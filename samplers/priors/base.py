@@ -102,6 +102,7 @@ class Prior:
     connected = True  # whether a path leads from any point to any other
     sparse = False  # whether coordinates are exactly 0, and so need moves that add and remove them
     has_sweep = False  # whether its geometry implements `sweep`
+    needs_sweep = False  # whether that is its best move for any linear model, and not only for one with few rows
     differentiable = True  # whether it implements `pull_back`
     thread_safe = True  # whether kernels can use it without the GIL
     thickness = 0.0  # the first thickness of the shell, if positions fill one

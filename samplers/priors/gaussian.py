@@ -8,9 +8,14 @@ from numpy.typing import ArrayLike
 
 from samplers.checks import as_array, as_positive_array
 from samplers.kernels.jit import implements
+from samplers.kernels.lanes import view, where
 from samplers.kernels.linalg import copy_into
-from samplers.kernels.random import fill_normal
+from samplers.kernels.maths import log
+from samplers.kernels.random import fill_normal, normal_lanes, uniforms
 from samplers.priors.base import Prior, fill_draws, place, pull_back
+from samplers.priors.lines import sweep, try_step
+
+_STEP = 2.4  # in widths: the best for a Gaussian (Gelman, Roberts and Gilks 1996)
 
 
 class GaussianGeometry(NamedTuple):
@@ -42,6 +47,17 @@ def _pull_back(gaussian: GaussianGeometry, position: np.ndarray, gradient: np.nd
         gradient[j] += (position[j] - gaussian.mean[j]) / (gaussian.scale[j] * gaussian.scale[j])
 
 
+@implements(sweep, GaussianGeometry)
+def _sweep(gaussian: GaussianGeometry, model: Any, block: np.ndarray, stream: np.ndarray) -> None:
+    """By Crank-Nicolson steps, which are reversible for the prior."""
+    x, generator = view(block, 0), view(stream, 0)
+    for j in range(len(block)):
+        step = min(_STEP * model.widths[j] / gaussian.scale[j], 1.0)
+        kept = math.sqrt(1.0 - step * step) * (x[j] - gaussian.mean[j])
+        new = gaussian.mean[j] + kept + step * gaussian.scale[j] * normal_lanes(generator)
+        x[j] = where(try_step(model, j, new - x[j], j, 0.0 * new, -log(uniforms(generator))), new, x[j])
+
+
 class Gaussian(Prior):
     """N(mean, diag(scale^2)). One of `mean` and `scale` may be a single number.
 
@@ -49,7 +65,7 @@ class Gaussian(Prior):
     (4, 2)
     """
 
-    log_concave = True
+    log_concave = has_sweep = True
 
     def __init__(self, mean: ArrayLike, scale: ArrayLike) -> None:
         dim = np.size(mean) if np.ndim(mean) else np.size(scale)

@@ -49,6 +49,14 @@ def try_offers(model: Any, block: np.ndarray) -> None:
     """
 
 
+@dispatched
+def try_step(model: Any, j: int, a: Lanes, k: int, b: Lanes, allowance: Lanes) -> Lanes:  # type: ignore[empty-body]
+    """Whether the energy at x + a e_j + b e_k is under `allowance` above the present one.
+
+    Where it is, the predictions move there, and the caller moves x. It is quicker than a line, having no slopes.
+    """
+
+
 @inline
 def accepts(log_ratio: Lanes, generator: LaneArray) -> Lanes:
     """Metropolis's test, which a NaN fails."""

@@ -153,7 +153,7 @@ class Simplex(Prior):
     array([0.25, 0.25, 0.25, 0.25])
     """
 
-    has_sweep = True
+    has_sweep = needs_sweep = True
 
     def __init__(self, dim: int, concentration: ArrayLike = 1.0) -> None:
         super().__init__(as_count("dim", dim, 2))

@@ -136,7 +136,7 @@ class SparseL1Sphere(Prior):
         super().__init__(dim)
         self.radius = as_positive("radius", radius)
         self.sparsity = as_positive("sparsity", sparsity)
-        self.has_sweep = self.dim > 1
+        self.has_sweep = self.needs_sweep = self.dim > 1
         self.reach = np.full(self.dim, self.radius)
         self.centre = np.zeros(self.dim)
         self.spread = np.full(self.dim, 1 / math.sqrt(self.dim))

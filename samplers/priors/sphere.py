@@ -15,9 +15,12 @@ import numpy as np
 
 from samplers.checks import as_positive
 from samplers.kernels.jit import implements
+from samplers.kernels.lanes import view
 from samplers.kernels.linalg import dot, l1_norm
 from samplers.kernels.random import normals
 from samplers.priors.base import ROUNDING, Prior, fill_draws, place, pull_back
+from samplers.priors.diamonds import norms, step_around
+from samplers.priors.lines import sweep
 from samplers.priors.uniform import fill_uniform
 
 _FASTEST_THINNING = 0.01  # of the last thickness, so that points which have not moved cannot flatten the shell
@@ -57,6 +60,15 @@ def _pull_back(sphere: SphereGeometry, position: np.ndarray, gradient: np.ndarra
         gradient[j] = factor * gradient[j] + along_signs * np.sign(position[j]) + outwards * position[j]
 
 
+@implements(sweep, SphereGeometry)
+def _sweep(sphere: SphereGeometry, model: Any, block: np.ndarray, stream: np.ndarray) -> None:
+    for j in range(len(block)):
+        step_around(sphere.reach, model, j, block, stream)
+    x, norm = view(block, 0), norms(sphere.reach, block)
+    for j in range(len(block)):  # against rounding
+        x[j] = x[j] / norm
+
+
 def directions(points: np.ndarray) -> np.ndarray:
     """The points at a Euclidean length of 1."""
     return points / np.sqrt(np.einsum("ij,ij->i", points, points))[:, None]
@@ -84,7 +96,7 @@ class L1Sphere(Prior):
         self.centre = np.zeros(self.dim)
         self.spread = np.full(self.dim, 1 / math.sqrt(self.dim))
         self.thickness = math.sqrt(0.5 / self.dim)
-        self.connected = self.dim > 1
+        self.connected = self.has_sweep = self.dim > 1
         self.geometry = SphereGeometry(self.reach, self.thickness)
 
     def arguments(self) -> dict[str, Any]:

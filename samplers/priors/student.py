@@ -174,7 +174,7 @@ class StudentT(Prior):
     2.0
     """
 
-    has_sweep = True
+    has_sweep = needs_sweep = True
     usual_reach = None  # type: ignore[assignment]
 
     def __init__(self, dim: int, scale: ArrayLike, dof: float = 3.0) -> None:

@@ -10,7 +10,7 @@ from samplers.losses.energy import Energy
 from samplers.losses.formulas import Formula
 from samplers.moves.approximation import can_approximate, has_expansion
 from samplers.moves.base import Move, Sample, room_like
-from samplers.moves.choice import metropolis_for, suits_jumps
+from samplers.moves.choice import metropolis_for, suits_jumps, suits_sweeps
 from samplers.moves.cover import covers, has_heavy_tails, may_be_rough
 from samplers.moves.metropolis import JUMP, OUTSIDE, accept_each, propose_all, tuned_step
 from samplers.moves.mixture import Mixture, can_mix
@@ -27,6 +27,8 @@ _OVERTIME = 3  # times the usual limit, while the energy alone is still correlat
 _GOOD_JUMPS = 0.65  # an acceptance rate at which some six jumps suffice, and a surrogate is not worth its making
 _USEFUL_JUMPS = 0.2  # and one at which they are worth making before a prior's own sweeps
 _FIRST_JUMPS = 5  # which then leave about as little memory as those must
+_MOST_SWEEPS = 40  # of a prior's own. One does the work of some d walks
+_FIRST_SWEEPS = 8  # which cost about as much as a whole stage on a good surrogate
 _CHEAP = 1e-6  # seconds a point. Above it, the moves that a surrogate saves pay for its making
 _MIXTURE_FITS = 6  # in a stage. Each reaches a little further than the particles that it was fitted to
 
@@ -54,7 +56,10 @@ def mutate(prior: Prior, shape: Shape, swarm: Swarm, change: Change, level: floa
         )
         return Swarm(points, *change.energies(points, level), swarm.step, moves, mixed=mixed)
     stage = _Stage(shape, change, level, stream)
-    if (rows := rows_to_sweep(prior, stage.energy)) is not None:
+    rows = rows_to_sweep(prior, stage.energy) if suits_sweeps(prior, stage.energy) else None
+    if rows is not None and not prior.needs_sweep:
+        return stage.by_sweeps_or_surrogate(prior, swarm, rows)
+    if rows is not None:
         swarm = stage.by_jumps_and_sweeps(prior, swarm, rows)
         if swarm.mixed or not suits_jumps(prior):
             return swarm
@@ -104,7 +109,22 @@ class _Stage(NamedTuple):
             briefly = self._replace(change=self.change._replace(effort=effort))
             jumped = briefly.by_metropolis(metropolis_for(prior), swarm._replace(step=JUMP), needed=_USEFUL_JUMPS)
             swarm = jumped._replace(step=swarm.step)
-        limit = self.change.effort.max_moves
+        return self.by_sweeps(prior, start, swarm, rows, self.change.effort.max_moves or _MOST_SWEEPS)
+
+    def by_sweeps_or_surrogate(self, prior: Prior, swarm: Swarm, rows: Rows) -> Swarm:
+        """Correlated columns slow sweeps down, and not a surrogate. So one that allows full runs takes over."""
+        start, most = self.sample(swarm), self.change.effort.max_moves or _OVERTIME * _MOST_SWEEPS
+        swarm = self.by_sweeps(prior, start, swarm, rows, min(_FIRST_SWEEPS, most))
+        if swarm.mixed or swarm.moves == most:
+            return swarm
+        if can_approximate(prior, self.energy):
+            move = Surrogate(prior)
+            move.refit(self.energy, self.sample(swarm), self.shape, self.stream)
+            if move.first_step() == JUMP:
+                return self.by_metropolis(move, swarm._replace(step=JUMP))._replace(step=swarm.step)
+        return self.by_sweeps(prior, start, swarm, rows, most - swarm.moves)
+
+    def by_sweeps(self, prior: Prior, start: Sample, swarm: Swarm, rows: Rows, limit: int) -> Swarm:
         points, moves, mixed = by_own_sweeps(prior, rows, start, swarm.points, limit, self.stream)
         may_forbid = not isinstance(rows.formula, Formula)  # a sweep does not tell whether it met +inf
         return Swarm(

@@ -14,7 +14,6 @@ from samplers.priors.base import Prior
 from samplers.smc.forgetting import ENERGY_FORGOTTEN, FORGOTTEN, UNMIXED, correlation, usual_limit
 
 _GAUSSIAN_SWEEPS = 3  # one leaves no correlation in the points, but a third of that in the energy
-_MOST_SWEEPS = 40  # of a prior's own. One does the work of some d walks
 _WORK_A_CALL = 5_000_000  # blocks times the entries of X: some 0.1 s at most, since Ctrl-C waits for the call
 
 Moved = tuple[np.ndarray, int, bool]
@@ -40,14 +39,14 @@ def by_quadratic_sweeps(
 
 
 def by_own_sweeps(
-    prior: Prior, rows: sweep.Rows, start: Sample, points: np.ndarray, max_moves: int | None, stream: np.ndarray
+    prior: Prior, rows: sweep.Rows, start: Sample, points: np.ndarray, limit: int, stream: np.ndarray
 ) -> Moved:
     """Sweep `points` until they forget `start`. No proposal is fitted to it, so a looser test of that serves."""
     model, blocks = sweep.linear_model(rows, points), in_blocks(points)
     energies = np.empty((len(blocks), LANES))
     at_once = 1 + _WORK_A_CALL // model.columns.size
     moves, memory = 0, 1.0
-    while memory >= ENERGY_FORGOTTEN and moves < (max_moves or _MOST_SWEEPS):
+    while memory >= ENERGY_FORGOTTEN and moves < limit:
         moves += 1
         for first in range(0, len(blocks), at_once):
             part = slice(first, first + at_once)

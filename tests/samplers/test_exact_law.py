@@ -152,7 +152,9 @@ def is_quick(method, prior, loss):
     """Each pair of a method and a prior compiles for seconds. `make test` has every one of each, but not every pair."""
     if prior in ("custom", "python") or loss in SLOW:
         return (method, prior, loss) in {("auto", "custom", "risk"), ("auto", "ball", "python")}
-    return method in ("auto", "smc", "sweep") or (prior, loss) == ("ball", "numba")
+    if method == "sweep":
+        return PRIORS[prior].needs_sweep
+    return method in ("auto", "smc") or (prior, loss) == ("ball", "numba")
 
 
 def cases(*methods):
@@ -218,7 +220,7 @@ def test_the_test_fails_frozen_chains():
     ("method", "prior", "loss", "message"),
     [(method, "sparse", "numba", "use 'metropolis'") for method in ("mixture", "slice", "hmc", "emcee")]
     + [("surrogate", "sphere", "numba", "needs an l1 ball or a Gaussian")]
-    + [("sweep", "ball", "risk", "needs Simplex"), ("sweep", "student", "numba", "compiled EmpiricalRisk")]
+    + [("sweep", "custom", "risk", "needs a built-in prior"), ("sweep", "student", "numba", "compiled EmpiricalRisk")]
     + [("hmc", "ball", "batch", "needs a gradient"), ("nuts", "ball", "numba", "method must be one of")],
 )
 def test_an_unsuitable_method_says_so(method, prior, loss, message):

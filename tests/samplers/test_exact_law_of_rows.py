@@ -10,7 +10,8 @@ import numba
 import numpy as np
 import pytest
 
-from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior, L1Ball, Loss
+from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior, L1Ball, L1Sphere, Loss
+from samplers.smc import mutation
 from tests import naive
 
 pytestmark = pytest.mark.slow
@@ -32,7 +33,17 @@ PROBLEMS = {
     "squared, no wall": (Gaussian(np.full(3, 0.2), 0.3), *rows(90, 3, 1.0), "squared"),
     "corners": (L1Ball(3, 0.7), *rows(30, 3, 0.5), "absolute"),
 }
+ONE_MODE = list(PROBLEMS)
 LOGISTIC = [name for name, problem in PROBLEMS.items() if problem[3] == "logistic"]
+SWEPT = {
+    "few rows, ball": (L1Ball(32, 10.0), *rows(6, 32, 0.0), "logistic"),
+    "few rows, binding wall": (L1Ball(32, 2.0), *rows(20, 32, 0.5), "absolute"),
+    "few rows, sphere": (L1Sphere(32, 3.0), *rows(5, 32, 0.5), "squared"),
+    "few rows, no wall": (Gaussian(np.full(32, 0.02), 0.15), *rows(8, 32, 0.5), "absolute"),
+    "one column, ball": (L1Ball(1, 0.6), *rows(20, 1, 0.5), "logistic"),
+    "two columns, sphere": (L1Sphere(2, 0.6), *rows(20, 2, 0.5), "logistic"),
+}
+PROBLEMS |= SWEPT
 
 
 @numba.njit
@@ -74,7 +85,7 @@ def means(draws):
 
 
 @pytest.mark.parametrize("method", ["auto", "surrogate"])
-@pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.parametrize("name", ONE_MODE)
 def test_short_runs_show_no_trace_of_their_start(name, method):
     assert_law([means(posterior_of(name).sample(128, method=method, rng=seed)) for seed in range(24)], name)
 
@@ -85,6 +96,42 @@ def test_a_start_from_another_posterior(name, share):
     other = posterior_of(name, share)
     earlier = [other.sample(250, rng=seed) if seed % 2 else other.sample_smc(rng=seed) for seed in range(24)]
     assert_law([means(posterior_of(name).sample(128, init=one, rng=k)) for k, one in enumerate(earlier)], name)
+
+
+@pytest.mark.parametrize("name", SWEPT)
+def test_chains_of_sweeps(name):
+    assert_law([means(posterior_of(name).sample(256, method="sweep", rng=seed)) for seed in range(16)], name)
+
+
+@pytest.mark.parametrize("name", [name for name in SWEPT if name.startswith("few rows")])
+def test_particles_are_swept_where_rows_are_few(name, monkeypatch):
+    monkeypatch.setattr(mutation._Stage, "by_one_bell", None)
+    clouds = [posterior_of(name).sample_smc(rng=seed) for seed in range(24)]
+    assert clouds[0].stages[0].moves
+    assert_law([cloud.weights @ statistics(cloud.values) for cloud in clouds], name)
+    *_, log_evidence, error = reference(name)
+    naive.assert_mean([np.exp(cloud.log_evidence - log_evidence) for cloud in clouds], 1, error, largest_error=0.08)
+
+
+def test_columns_too_correlated_for_sweeps():
+    """Under a Gaussian prior, a Huber loss that no residual leaves is the squared loss, whose law is known."""
+    rng, dim = np.random.default_rng(0), 40
+    X = 0.1 * rng.normal(size=(120, dim)) + rng.normal(size=(120, 1))
+    y = X.mean(axis=1) + rng.normal(size=120)
+    posterior = GibbsPosterior(Gaussian(np.zeros(dim), 1.0), EmpiricalRisk(X, y, Loss("huber", 1e3)), rate=len(y))
+    covariance = np.linalg.inv(X.T @ X + np.eye(dim))
+    mean, spread = covariance @ X.T @ y, np.sqrt(covariance.diagonal())
+    clouds = [posterior.sample_smc(rng=seed) for seed in range(12)]
+    scores = [np.append((cloud.mean() - mean) / spread, cloud.std() / spread - 1) for cloud in clouds]
+    assert np.sqrt(np.mean(np.square(scores))) < 0.05
+    assert all(cloud._unmixed == 0 for cloud in clouds)
+
+
+def test_a_surrogate_with_short_runs_gives_way_to_the_gradient():
+    X, y = rows(80, 120, 0.0)
+    posterior = GibbsPosterior(L1Ball(120, 250.0), EmpiricalRisk(X, y, "logistic"), rate=len(y))
+    draws = posterior.sample(rng=0)
+    assert draws.method == "hmc" and draws.diagnose().converged
 
 
 def test_earlier_draws_must_fit_the_prior():
@@ -109,7 +156,7 @@ def by_data(smc, x, y, loss):
 
 @pytest.mark.parametrize(
     ("name", "update"),
-    [(name, by_name) for name in PROBLEMS] + [(name, update) for name in LOGISTIC for update in (by_own_loss, by_data)],
+    [(name, by_name) for name in ONE_MODE] + [(name, update) for name in LOGISTIC for update in (by_own_loss, by_data)],
 )
 def test_rounds(name, update):
     prior, X, y, loss = PROBLEMS[name]

@@ -1,0 +1,57 @@
+"""Metropolis steps for a linear model under the uniform law on a weighted l1 ball or sphere.
+
+With the other coordinates held, a pair of them is uniform on the *diamond* wall_j |x_j| + wall_k |x_k| = its present
+norm. A step around that diamond slides along the wall, and may change signs.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from samplers.kernels.jit import inline
+from samplers.kernels.lanes import Lanes, view, where
+from samplers.kernels.maths import log, maximum, minimum
+from samplers.kernels.random import below, uniforms
+from samplers.priors.lines import try_step
+
+_STEP = 4.0  # the longest, in widths. A uniform step of that range has the best variance for a Gaussian
+_INSIDE = 1.0 - 1e-14  # the norm that walkers keep to; the margin absorbs rounding
+
+
+@inline
+def step_around(reach: np.ndarray, model: Any, j: int, block: np.ndarray, stream: np.ndarray) -> None:
+    """x_j with another coordinate. `reach` is 1/wall."""
+    x, generator = view(block, 0), view(stream, 0)
+    k = (j + 1 + below(stream, len(block) - 1)) % len(block)
+    u, v = x[j] * (1.0 / reach[j]), x[k] * (1.0 / reach[k])
+    norm = abs(u) + abs(v)
+    width = ((reach[j] / model.widths[j]) ** 2 + (reach[k] / model.widths[k]) ** 2) ** -0.5
+    # The way from the corner (norm, 0), which is 2 norm to the far corner in either direction.
+    way = where(v < 0.0, u - norm, norm - u) + minimum(2.0 * norm, _STEP * width) * (2.0 * uniforms(generator) - 1.0)
+    way = where(way > 2.0 * norm, way - 4.0 * norm, where(way < -2.0 * norm, way + 4.0 * norm, way))
+    u = norm - abs(way)
+    first, second = u * reach[j], where(way < 0.0, abs(u) - norm, norm - abs(u)) * reach[k]
+    accepted = try_step(model, j, first - x[j], k, second - x[k], -log(uniforms(generator)))
+    x[j], x[k] = where(accepted, first, x[j]), where(accepted, second, x[k])
+
+
+@inline
+def step_inside(reach: np.ndarray, model: Any, j: int, norm: Lanes, block: np.ndarray, stream: np.ndarray) -> Lanes:
+    """x_j alone, in a ball. A step that would pass the wall is reflected. Returns the new norm."""
+    x, generator = view(block, 0), view(stream, 0)
+    others = norm - abs(x[j]) * (1.0 / reach[j])
+    room = maximum(maximum(_INSIDE - others, 0.0) * reach[j], abs(x[j]))
+    new = x[j] + minimum(room, _STEP * model.widths[j]) * (2.0 * uniforms(generator) - 1.0)
+    new = where(new > room, 2.0 * room - new, where(new < -room, -2.0 * room - new, new))
+    accepted = try_step(model, j, new - x[j], j, 0.0 * new, -log(uniforms(generator)))
+    x[j] = where(accepted, new, x[j])
+    return others + abs(x[j]) * (1.0 / reach[j])
+
+
+@inline
+def norms(reach: np.ndarray, block: np.ndarray) -> Lanes:
+    x = view(block, 0)
+    summed = abs(x[0]) * (1.0 / reach[0])
+    for j in range(1, len(block)):
+        summed += abs(x[j]) * (1.0 / reach[j])
+    return summed
