@@ -20,7 +20,7 @@ from samplers.losses.vectorised import NOT_VECTORISED
 from samplers.missing import as_floats
 from samplers.priors.base import Prior
 
-WORTH_A_THREAD = 2e-4  # seconds; waking a thread takes about a quarter of this
+WORTH_A_THREAD = 2e-3  # seconds of declared cost. Threads pay from 0.3 ms, and a cost can be five times too high
 _EXTREME_RATE = 1e100
 _LONGEST_CALL = 0.2  # seconds, since Ctrl-C waits for a kernel
 _UNCHANGED = 0.05  # nats that rounding may put between two evaluations

@@ -10,7 +10,7 @@ import numpy as np
 
 from samplers import cluster
 from samplers.kernels.threads import run_jobs
-from samplers.losses.energy import Term
+from samplers.losses.energy import WORTH_A_THREAD, Term
 from samplers.moves.base import TARGET_CORRELATION
 from samplers.priors.base import Prior
 from samplers.results.cloud import fold
@@ -21,6 +21,7 @@ Report = Callable[[int], None]  # told how many more draws are done
 
 _SHORTEST_WINDOW = 8  # draws, from fewer of which nothing can be learned
 _MOST_THINNER, _MOST_THICKER = 3.0, 0.25  # one window's noisy correlation changes the thinning by this much at most
+_A_COORDINATE = 2e-8  # seconds, that the quickest moves take for each
 _SETTLED = 0.5  # a relative change in the thinning that no longer calls for another window
 _DRIFT = 0.7  # in standard deviations of the energy, between a window's halves
 
@@ -70,7 +71,7 @@ class Chains:
         energy = np.empty(values.shape[:2])
         if client is None:
             jobs = [partial(self.advance, *chain, report) for chain in zip(self.states, values, energy, strict=True)]
-            run_jobs(jobs, threads)
+            run_jobs(jobs, threads if energy.size * self.thin * self._least_cost() > WORTH_A_THREAD else 1)
             return energy
         cluster.ready_workers(client)
         shared = client.submit(_same, self, pure=False)
@@ -79,6 +80,10 @@ class Chains:
             self.states[k], values[k], energy[k] = cluster.gather(client, [future])[0]
             report(values.shape[1])
         return energy
+
+    def _least_cost(self) -> float:
+        """Rough seconds for one transition. A loss that tells no cost counts as dear."""
+        return _A_COORDINATE * self.prior.dim + (getattr(self.term.loss, "cost", None) or math.inf)
 
     def warm_up(self, draws: int | None, threads: int) -> None:
         """Refit after each window, and thin until successive draws are nearly independent.
