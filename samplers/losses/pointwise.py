@@ -159,6 +159,8 @@ def _call_on_arrays(function: Any, prediction: np.ndarray, y: np.ndarray) -> np.
         result = function(prediction.copy(), y.copy())
     except (TypeError, ValueError):  # written for single numbers; a real fault is raised again
         result = np.vectorize(function, otypes=[float])(prediction, y)
+    if y.size == np.size(result) == 1:  # a function of single numbers also runs on these, and may return a constant
+        result = np.reshape(result, y.shape)
     if np.shape(result) != y.shape:
         raise ValueError(f"the loss must return one value for each prediction, not the shape {np.shape(result)}")
     return as_floats(result)

@@ -14,7 +14,7 @@ from samplers.kernels.jit import array_function, lean_kernel
 from samplers.kernels.lanes import LANES, convert, full, scratch, store_first, total, view, where
 from samplers.losses.formulas import loss_slope, loss_value, weighted_sum
 from samplers.losses.function import FunctionLoss
-from samplers.losses.pointwise import Loss
+from samplers.losses.pointwise import Loss, call_on_lanes
 from samplers.losses.quadratic import QuadraticLoss
 
 _Y, _WEIGHT = -2, -1  # a table's columns after the features
@@ -215,10 +215,14 @@ class RowLoss:
         """The gradient and the Hessian, averaged over a law under which row i predicts means[i] + offsets[i, k].
 
         Offset k has the probability chances[k], and their mean is 0. A row's curvature is the regression of its slope
-        on its prediction, which a loss with a corner has too.
+        on its prediction, which a loss with a corner has too. Where the loss is +inf, both may be NaN.
         """
         X, y, weights = self.columns
-        slopes = self.loss.derivative(means[:, None] + offsets, y[:, None])
+        predictions = means[:, None] + offsets
+        if self.loss.formula is None:
+            slopes = self.loss.derivative(predictions, y[:, None])
+        else:
+            slopes = call_on_lanes(self.loss.formula, True, predictions, y[:, None], predictions.shape)
         curvatures = (slopes * offsets) @ chances / np.maximum(offsets**2 @ chances, 1e-300)
         return (weights * (slopes @ chances)) @ X, (X.T * (weights * curvatures)) @ X
 

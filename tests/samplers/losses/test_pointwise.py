@@ -1,11 +1,12 @@
 """Losses of one prediction."""
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samplers import Loss
+from samplers import EmpiricalRisk, GibbsPosterior, L1Ball, Loss
 from tests import naive
 
 CASES = [(name, ()) for name in naive.LOSSES] + [("huber", (0.3,)), ("pinball", (0.9,))]
@@ -72,3 +73,26 @@ def test_a_loss_written_for_single_numbers():
 def test_refusals(action, message):
     with pytest.raises(ValueError, match=message):
         action()
+
+
+def test_a_function_of_single_numbers_may_return_a_constant_for_one_row():
+    assert EmpiricalRisk([[1.0]], [5.0], lambda p, y: 2.0 if abs(p - y) > 1 else abs(p - y))([0.0]) == 2.0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["auto", "sweep", "smc"])
+def test_a_compiled_loss_may_forbid_predictions(method):
+    """Its slope is NaN there, which is no fault of the loss."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(21, 4))
+    y = X @ [0.4, -0.3, 0, 0] + 0.2 * rng.normal(size=21)
+    risk = EmpiricalRisk(X, y, numba.njit(lambda p, y: np.inf if abs(p - y) > 1.2 else abs(p - y)))
+    posterior = GibbsPosterior(L1Ball(4), risk, 10.5)
+    x = naive.prior_draws(posterior.prior, 400_000, rng)
+    errors = abs(x @ X.T - y)
+    weights, _ = naive.gibbs(np.where(errors.max(axis=1) > 1.2, np.inf, 10.5 * errors.mean(axis=1)))
+    if method == "smc":
+        means = [posterior.sample_smc(rng=seed).mean() for seed in range(16)]
+    else:
+        means = [posterior.sample(method=method, rng=seed).values.mean(axis=(0, 1)) for seed in range(16)]
+    naive.assert_mean(means, weights @ x, np.sqrt(weights**2 @ (x - weights @ x) ** 2), largest_error=0.01)
