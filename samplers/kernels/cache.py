@@ -73,12 +73,20 @@ class DiskCache(caching.NullCache):
         arguments = tuple(getattr(signature, "args", signature))
         classes = [found for kind in arguments for found in _named_tuples(kind)]
         layouts = [(found, found._fields) for found in classes]  # type: ignore[attr-defined]
-        key = repr((list(map(str, arguments)), layouts, codegen.magic_tuple(), sys.version, numba.__version__))
+        machine = codegen.magic_tuple(), sys.version, numba.__version__
+        key = repr((list(map(str, arguments)), layouts, machine, self._variant(codegen)))
         name = f"{self._function.__module__}.{self._function.__name__}.{hashlib.sha256(key.encode()).hexdigest()[:20]}"
         # An argument's class picks the body of a dispatched function, which lies in that class's module.
-        modules = {self._function.__module__} | {found.__module__ for found in classes if _is_ours(found.__module__)}
-        stamp = hashlib.sha256("".join(map(source_stamp, sorted(modules))).encode()).digest()
-        return store, Path(store.locator.get_cache_path(), name + ".nbc"), stamp
+        modules = {found.__module__ for found in classes if _is_ours(found.__module__)}
+        stamps = self._own_stamp() + "".join(map(source_stamp, sorted(modules)))
+        return store, Path(store.locator.get_cache_path(), name + ".nbc"), hashlib.sha256(stamps.encode()).digest()
+
+    def _variant(self, codegen: Any) -> Any:
+        """What tells apart the functions of one name in one module."""
+        return None
+
+    def _own_stamp(self) -> str:
+        return source_stamp(self._function.__module__)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         target_context.refresh()

@@ -190,11 +190,9 @@ def own_formula(function: Callable[..., Any], derivative: Callable[..., Any] | N
         return None
     value = _address(function)
     slope = 0 if derivative is None else _address(derivative)
-    return (
-        None
-        if value is None or slope is None
-        else OwnFormula(value, slope, _vectorised(function), _vectorised(derivative))
-    )
+    if value is None or slope is None:
+        return None
+    return OwnFormula(value, slope, _vectorised(function), _vectorised(derivative))
 
 
 @lean_kernel
@@ -209,11 +207,8 @@ def _vectorised(function: Any) -> int:
     if vectorised == NOT_VECTORISED:
         return NOT_VECTORISED
     try:
-        return (
-            vectorised
-            if all(agrees(_ask_vectorised(vectorised, *pair), function(*pair)) for pair in _TRIAL_PAIRS)
-            else NOT_VECTORISED
-        )
+        agreed = all(agrees(_ask_vectorised(vectorised, *pair), function(*pair)) for pair in _TRIAL_PAIRS)
+        return vectorised if agreed else NOT_VECTORISED
     except Exception:
         return NOT_VECTORISED
 

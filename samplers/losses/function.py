@@ -90,7 +90,7 @@ class FunctionLoss:
         return self._compiled_losses(points, self.vectorised(points[0]))
 
     def vectorised(self, point: np.ndarray) -> int:
-        """Its address, if the function runs compiled, has one, and agrees with it at this point of the support."""
+        """The address of the function compiled for the lanes, if there is one that agrees with it at this point."""
         if self._vectorised is None:
             found = NOT_VECTORISED
             if self.runs_compiled(point) and not self.parallel:

@@ -30,6 +30,17 @@ with event.install_recorder("numba:compile") as recorder:
 print(round(mean, 1), sorted({{e.data["dispatcher"].py_func.__name__ for _, e in recorder.buffer}}))
 """
 
+CLOSURES = """
+import numba, numpy as np
+from samplers.losses.function import FunctionLoss
+
+def with_slope(slope):
+    return numba.njit(cache=True)(lambda x: 1.0 + slope * x[0])
+
+points = np.linspace(0, 1, 32)[:, None]  # all slopes agree at the first, where the vectorised code is checked
+print([np.allclose(FunctionLoss(with_slope(k)).evaluate_many(points), 1 + k * points[:, 0]) for k in (2.0, 3.0)])
+"""
+
 FORKS = """
 import multiprocessing, numpy as np, samplers
 from concurrent.futures import ThreadPoolExecutor
@@ -65,7 +76,14 @@ def test_a_second_process_compiles_nothing_but_a_changed_loss(run_python, tmp_pa
     run_python(script)
     assert run_python(script) == "0.3 []"
     script.write_text(COUNTS_COMPILATIONS.format(centre=-0.4))
-    assert run_python(script) == "-0.4 ['loss']"
+    assert run_python(script) == "-0.4 ['<lambda>', 'loss']"  # the first calls it, vectorised
+
+
+@pytest.mark.slow
+def test_cached_closures_keep_their_own_vectorised_code(run_python, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(CLOSURES)
+    assert run_python(script) == run_python(script) == "[True, True]"
 
 
 @pytest.mark.slow
