@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior, L1Ball, L1Sphere, Loss
+from samplers.mcmc import methods
+from samplers.moves.surrogate import Surrogate
 from samplers.smc import mutation
 from tests import naive
 
@@ -132,6 +134,12 @@ def test_a_surrogate_with_short_runs_gives_way_to_the_gradient():
     posterior = GibbsPosterior(L1Ball(120, 250.0), EmpiricalRisk(X, y, "logistic"), rate=len(y))
     draws = posterior.sample(rng=0)
     assert draws.method == "hmc" and draws.diagnose().converged
+
+
+def test_it_does_so_in_the_warm_up_too(monkeypatch):
+    monkeypatch.setattr(methods, "gradient_is_quicker", lambda step, term: False)  # so that the surrogate starts
+    monkeypatch.setattr(Surrogate, "is_close", True)
+    test_a_surrogate_with_short_runs_gives_way_to_the_gradient()
 
 
 def test_earlier_draws_must_fit_the_prior():
