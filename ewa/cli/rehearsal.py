@@ -32,7 +32,10 @@ def compiling_ahead() -> Iterator[None]:
 
 
 def rehearse() -> None:
-    """In the order in which a run needs them: the weights of the structures, then the particles of the index."""
+    """In the order in which a run needs them: the weights of the structures, then the particles of the index.
+
+    The same kernels serve every size, so the sizes here are only small.
+    """
     from ewa import Aggregator
     from samplers import SMC, GibbsPosterior, L1Sphere, SparseL1Sphere
 

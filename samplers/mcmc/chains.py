@@ -21,7 +21,7 @@ Report = Callable[[int], None]  # told how many more draws are done
 
 _SHORTEST_WINDOW = 8  # draws, from fewer of which nothing can be learned
 _MOST_THINNER, _MOST_THICKER = 3.0, 0.25  # one window's noisy correlation changes the thinning by this much at most
-_A_COORDINATE = 2e-8  # seconds, that the quickest moves take for each
+_A_COORDINATE = 2e-8  # seconds that the quickest moves take for one coordinate of one transition
 _SETTLED = 0.5  # a relative change in the thinning that no longer calls for another window
 _DRIFT = 0.7  # in standard deviations of the energy, between a window's halves
 
@@ -71,7 +71,8 @@ class Chains:
         energy = np.empty(values.shape[:2])
         if client is None:
             jobs = [partial(self.advance, *chain, report) for chain in zip(self.states, values, energy, strict=True)]
-            run_jobs(jobs, threads if energy.size * self.thin * self._least_cost() > WORTH_A_THREAD else 1)
+            seconds = energy.size * self.thin * self._least_cost()
+            run_jobs(jobs, threads if seconds > WORTH_A_THREAD else 1)
             return energy
         cluster.ready_workers(client)
         shared = client.submit(_same, self, pure=False)

@@ -15,10 +15,10 @@ from samplers.kernels.jit import inline, lean_kernel, subroutine
 from samplers.kernels.lanes import LaneArray, Lanes, any_lane, full, view, where
 from samplers.kernels.maths import log, maximum, minimum
 from samplers.kernels.random import below, uniforms
+from samplers.priors.base import INSIDE
 
 _WINDOW = 10.0  # along an axis, in standard deviations
 _SHRINKAGES = 3  # all lanes wait for the slowest, so one that is still outside after these stays where it is
-_INSIDE = 1.0 - 1e-14  # the norm that walkers keep to; the margin absorbs rounding
 _FLAT = 1e-300  # stands for a curvature of 0, to divide by
 
 MOST_CANCELLED = 0.999  # the share of a Gaussian prior's precision that a loss which curves downwards may take
@@ -79,7 +79,7 @@ def _along_coordinate(
 ) -> Lanes:
     """Each update takes the walkers x, their gradient g and their norm, and returns the new norm."""
     others = norm - law.wall[j] * abs(x[j])
-    reach = maximum(_INSIDE - others, 0.0) * (1.0 / law.wall[j])
+    reach = maximum(INSIDE - others, 0.0) * (1.0 / law.wall[j])
     low, high = _slice(g[j], max(law.A[j, j], _FLAT), generator)
     low = maximum(low, -reach - x[j])
     high = minimum(high, reach - x[j])
@@ -123,7 +123,7 @@ def _along_axis(law: TruncatedGaussian, k: int, x: LaneArray, g: LaneArray, norm
         trial_norm = full(x, 0.0)
         for j in range(len(law.wall)):
             trial_norm += law.wall[j] * abs(x[j] + trial * axis[j])
-        outside = trial_norm > _INSIDE
+        outside = trial_norm > INSIDE
         t = where(outside, t, trial)
         norm = where(outside, norm, trial_norm)
         if not any_lane(outside):

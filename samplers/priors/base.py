@@ -24,6 +24,7 @@ from samplers.kernels.random import new_stream, seed_stream, seed_words
 from samplers.missing import as_floats
 
 ROUNDING = 1e-12  # the relative error by which a point may miss the support and still count as inside
+INSIDE = 1.0 - 1e-14  # the norm that walkers keep to within a wall; the margin absorbs rounding
 _STREAM_NUMBERS = 8192  # in one batch of `stream`: enough to hide the call, and few enough to stay in the cache
 
 

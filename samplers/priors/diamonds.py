@@ -12,10 +12,10 @@ from samplers.kernels.jit import inline
 from samplers.kernels.lanes import Lanes, view, where
 from samplers.kernels.maths import log, maximum, minimum
 from samplers.kernels.random import below, uniforms
+from samplers.priors.base import INSIDE
 from samplers.priors.lines import try_step
 
 _STEP = 4.0  # the longest, in widths. A uniform step of that range has the best variance for a Gaussian
-_INSIDE = 1.0 - 1e-14  # the norm that walkers keep to; the margin absorbs rounding
 
 
 @inline
@@ -26,11 +26,14 @@ def step_around(reach: np.ndarray, model: Any, j: int, block: np.ndarray, stream
     u, v = x[j] * (1.0 / reach[j]), x[k] * (1.0 / reach[k])
     norm = abs(u) + abs(v)
     width = ((reach[j] / model.widths[j]) ** 2 + (reach[k] / model.widths[k]) ** 2) ** -0.5
-    # The way from the corner (norm, 0), which is 2 norm to the far corner in either direction.
-    way = where(v < 0.0, u - norm, norm - u) + minimum(2.0 * norm, _STEP * width) * (2.0 * uniforms(generator) - 1.0)
-    way = where(way > 2.0 * norm, way - 4.0 * norm, where(way < -2.0 * norm, way + 4.0 * norm, way))
-    u = norm - abs(way)
-    first, second = u * reach[j], where(way < 0.0, abs(u) - norm, norm - abs(u)) * reach[k]
+    half_turn = 2.0 * norm
+    arc = where(v < 0.0, u - norm, norm - u)  # from the corner (norm, 0), with the sign of v
+    arc += minimum(half_turn, _STEP * width) * (2.0 * uniforms(generator) - 1.0)
+    arc = where(arc > half_turn, arc - 2.0 * half_turn, arc)
+    arc = where(arc < -half_turn, arc + 2.0 * half_turn, arc)
+    u = norm - abs(arc)
+    v = where(arc < 0.0, abs(u) - norm, norm - abs(u))
+    first, second = u * reach[j], v * reach[k]
     accepted = try_step(model, j, first - x[j], k, second - x[k], -log(uniforms(generator)))
     x[j], x[k] = where(accepted, first, x[j]), where(accepted, second, x[k])
 
@@ -40,7 +43,7 @@ def step_inside(reach: np.ndarray, model: Any, j: int, norm: Lanes, block: np.nd
     """x_j alone, in a ball. A step that would pass the wall is reflected. Returns the new norm."""
     x, generator = view(block, 0), view(stream, 0)
     others = norm - abs(x[j]) * (1.0 / reach[j])
-    room = maximum(maximum(_INSIDE - others, 0.0) * reach[j], abs(x[j]))
+    room = maximum(maximum(INSIDE - others, 0.0) * reach[j], abs(x[j]))
     new = x[j] + minimum(room, _STEP * model.widths[j]) * (2.0 * uniforms(generator) - 1.0)
     new = where(new > room, 2.0 * room - new, where(new < -room, -2.0 * room - new, new))
     accepted = try_step(model, j, new - x[j], j, 0.0 * new, -log(uniforms(generator)))
@@ -50,6 +53,7 @@ def step_inside(reach: np.ndarray, model: Any, j: int, norm: Lanes, block: np.nd
 
 @inline
 def norms(reach: np.ndarray, block: np.ndarray) -> Lanes:
+    """Of each walker, on the scale at which the wall is 1."""
     x = view(block, 0)
     summed = abs(x[0]) * (1.0 / reach[0])
     for j in range(1, len(block)):

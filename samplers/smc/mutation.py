@@ -101,6 +101,11 @@ class _Stage(NamedTuple):
     def sample(self, swarm: Swarm) -> Sample:
         return Sample(swarm.points, tempered(swarm.base, swarm.difference, self.level), ESS_SHARE * len(swarm.points))
 
+    def surrogate(self, prior: Prior, swarm: Swarm) -> Surrogate:
+        move = Surrogate(prior)
+        move.refit(self.energy, self.sample(swarm), self.shape, self.stream)
+        return move
+
     def by_jumps_and_sweeps(self, prior: Prior, swarm: Swarm, rows: Rows) -> Swarm:
         """Jumps soon replace most particles. Sweeps are dearer, but also free those that jumps leave stuck."""
         start = self.sample(swarm)._replace(points=swarm.points.copy())
@@ -113,13 +118,13 @@ class _Stage(NamedTuple):
 
     def by_sweeps_or_surrogate(self, prior: Prior, swarm: Swarm, rows: Rows) -> Swarm:
         """Correlated columns slow sweeps down, and not a surrogate. So one that allows full runs takes over."""
-        start, most = self.sample(swarm), self.change.effort.max_moves or _OVERTIME * _MOST_SWEEPS
+        start = self.sample(swarm)
+        most = self.change.effort.max_moves or _OVERTIME * _MOST_SWEEPS
         swarm = self.by_sweeps(prior, start, swarm, rows, min(_FIRST_SWEEPS, most))
         if swarm.mixed or swarm.moves == most:
             return swarm
         if can_approximate(prior, self.energy):
-            move = Surrogate(prior)
-            move.refit(self.energy, self.sample(swarm), self.shape, self.stream)
+            move = self.surrogate(prior, swarm)
             if move.first_step() == JUMP:
                 return self.by_metropolis(move, swarm._replace(step=JUMP))._replace(step=swarm.step)
         return self.by_sweeps(prior, start, swarm, rows, most - swarm.moves)
@@ -141,8 +146,7 @@ class _Stage(NamedTuple):
                 if jumped.moves > 1:
                     return jumped
                 swarm, jumps_serve = jumped._replace(step=swarm.step), jumped.step == JUMP
-            move = Surrogate(prior)
-            move.refit(energy, self.sample(swarm), self.shape, self.stream)
+            move = self.surrogate(prior, swarm)
             if move.is_nearly_exact if jumps_serve else move.is_close:
                 moved = self.by_metropolis(move, swarm._replace(step=move.first_step()), watched)
                 return moved._replace(step=swarm.step)
