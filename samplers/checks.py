@@ -15,6 +15,7 @@ MAX_PARTICLES = 1_000_000
 MAX_CHAINS = 4096
 MAX_THREADS = 256
 MAX_NUMBERS = 2_000_000_000  # in one array of draws: 16 GB
+WORKING_COPIES = 8  # of the particles, while they move
 
 Seed = int | np.random.Generator | None
 
@@ -100,3 +101,7 @@ def as_threads(threads: int | None) -> int:
 def check_room(what: str, *sizes: int) -> None:
     if math.prod(sizes) > MAX_NUMBERS:
         raise ValueError(f"{what} would hold {math.prod(sizes):,} numbers, past the limit of {MAX_NUMBERS:,}")
+
+
+def most_particles(dim: int) -> int:
+    return min(MAX_PARTICLES, MAX_NUMBERS // (WORKING_COPIES * dim))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from samplers._numba.vectorised import repeated_after_withdrawal
 from samplers.checks import MAX_CHAINS, Seed, as_count, as_generator, as_threads, check_out, check_room
 from samplers.losses.energy import Energy, make_term, usable_threads
 from samplers.mcmc.methods import make_chains
@@ -43,6 +44,8 @@ class GibbsPosterior:
     array([0.3, 0.1])
     """
 
+    _population: Population | None = None  # whose target this is, if it came from one
+
     def __init__(
         self,
         prior: Prior,
@@ -76,6 +79,7 @@ class GibbsPosterior:
     def symmetric(self) -> bool:
         return self.term.symmetric
 
+    @repeated_after_withdrawal
     def sample(
         self,
         draws: int = 1000,
@@ -103,9 +107,11 @@ class GibbsPosterior:
             check_out(out, shape)
         warmup = None if warmup is None else as_count("warmup", warmup, 0)
         count = self._threads(threads)
-        with progress_bar(progress, "Sampling", chains * draws) as report:
+        self._check_past()
+        with progress_bar(progress, "Warming up", None):
             backend = make_chains(self.prior, self.term, method, chains, init, as_generator(rng), count)
             backend.warm_up(warmup, count)
+        with progress_bar(progress, "Sampling", chains * draws) as report:
             values = np.empty(shape) if out is None else out
             energy = backend.run(values, count, report, client)
         self._warn(backend.correlation)
@@ -115,6 +121,7 @@ class GibbsPosterior:
 
     def stream(self, rng: Seed = None) -> Iterator[np.ndarray]:
         """An endless iterator over the thinned states of one warmed-up chain, made in batches and never overwritten."""
+        self._check_past()
         backend = make_chains(self.prior, self.term, "auto", 1, None, as_generator(rng), self._threads(None))
         backend.window *= 4  # one chain must tell as much as the usual four
         backend.warm_up(None, 1)
@@ -138,6 +145,7 @@ class GibbsPosterior:
     ) -> Cloud:
         """Temper particles from the prior. The cloud has the log evidence, and weighs separate modes."""
         count = as_threads(threads)
+        self._check_past()
         population = Population.from_prior(self.prior, particles, as_generator(rng))
         with progress_bar(progress, "Tempering", 1.0) as report:
             levels = [0.0]
@@ -149,7 +157,12 @@ class GibbsPosterior:
             population = population.retargeted(self.term, Effort(count, before_moving=reach))
             reach(1.0)
         self._check_symmetry(population.particles.points[:_MIRRORED])
-        return population.named_cloud(self.names)
+        return population.named_cloud(self.names, progress)
+
+    def _check_past(self) -> None:
+        """Refuse to replay the losses of an online learner if they have changed since it met them."""
+        if self._population is not None:
+            self._population.check_unchanged("a posterior to replay them")
 
     def _check_symmetry(self, points: np.ndarray) -> None:
         """A loss that declares its own symmetry is believed, since it may be dear or have seeded noise."""
@@ -178,5 +191,8 @@ def posterior_of(population: Population) -> GibbsPosterior:
     """The target that a population follows."""
     terms = population.energy.terms
     if len(terms) == 1:
-        return GibbsPosterior(population.prior, terms[0].loss, terms[0].rate, symmetric=terms[0].symmetric)
-    return GibbsPosterior(population.prior, population.energy)
+        posterior = GibbsPosterior(population.prior, terms[0].loss, terms[0].rate, symmetric=terms[0].symmetric)
+    else:
+        posterior = GibbsPosterior(population.prior, population.energy)
+    posterior._population = population  # noqa: SLF001
+    return posterior

@@ -5,6 +5,31 @@ It serves the packages of this distribution, and changes with them. Programs sho
 
 # ruff: noqa: F401
 
+from samplers._numba.jit import (
+    array_function,
+    dispatched,
+    implements,
+    inline,
+    kernel,
+    lean_kernel,
+    specialise,
+    subroutine,
+)
+from samplers._numba.lanes import (
+    LANES,
+    LaneArray,
+    Lanes,
+    any_lane,
+    convert,
+    full,
+    polynomial,
+    scratch,
+    total,
+    view,
+    where,
+)
+from samplers._numba.maths import exp, interpolating_series, log, maximum, minimum, sigmoid, sin_cos_pi
+from samplers._numba.native import on_first_compilation
 from samplers.checks import (
     MAX_PARTICLES,
     Seed,
@@ -19,31 +44,7 @@ from samplers.checks import (
 from samplers.cluster import NoWorker, gather, ready_workers
 from samplers.growing import Growing
 from samplers.kernels.blocks import aligned_empty, combine, in_blocks
-from samplers.kernels.jit import (
-    array_function,
-    dispatched,
-    implements,
-    inline,
-    kernel,
-    lean_kernel,
-    specialise,
-    subroutine,
-)
-from samplers.kernels.lanes import (
-    LANES,
-    LaneArray,
-    Lanes,
-    any_lane,
-    convert,
-    full,
-    polynomial,
-    scratch,
-    total,
-    view,
-    where,
-)
 from samplers.kernels.linalg import add_scaled, copy_into, dot
-from samplers.kernels.maths import exp, interpolating_series, log, maximum, minimum, sigmoid, sin_cos_pi
 from samplers.losses.energy import Energy, Term
 from samplers.losses.formulas import Formula, loss_slope, loss_value
 from samplers.losses.pointwise import as_loss

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ewa.storage.own_parts import OwnParts
-from samplers import EmpiricalRisk, Loss, QuadraticLoss
+from samplers import EmpiricalRisk, Loss
 from samplers.toolkit import as_loss
 
 MAX_WEIGHTS = 100_000
@@ -74,9 +74,10 @@ class PointwiseLoss(LinearLoss):
     def for_sampler(self, X: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         if y.ndim == 1:
             return {"loss": EmpiricalRisk(X, y, self._guarded if self.name == "custom" else self._loss)}
-        gram = np.kron(X.T @ X, np.eye(y.shape[1]))
-        moments = (X.T @ y).ravel()
-        return {"loss": QuadraticLoss(2 * gram / len(X), 2 * moments / len(X), (y**2).sum() / len(X))}
+        # One row for each output of each reduced row, scaled so that their mean loss is that of the given rows.
+        reduced, outputs = np.linalg.qr(np.column_stack([X, y]), mode="r"), y.shape[1]
+        reduced *= np.sqrt(len(reduced) * outputs / len(X))
+        return {"loss": EmpiricalRisk(np.kron(reduced[:, :-outputs], np.eye(outputs)), reduced[:, -outputs:].ravel())}
 
     def saved_state(self, parts: OwnParts) -> dict[str, Any]:
         if not self._is_own:

@@ -9,18 +9,15 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from ewa.cli.shell import on_first_compilation
-
 _COMMAND = (sys.executable, "-P", "-c", f"from {__name__} import rehearse; rehearse()")  # -P ignores the user's folder
 
 
 @contextmanager
 def compiling_ahead() -> Iterator[None]:
     """The second process starts when a kernel must be compiled, and does not outlive the block."""
+    from samplers.toolkit import as_threads, on_first_compilation
 
     def start() -> None:
-        from samplers.toolkit import as_threads
-
         if as_threads(None) > 1:
             with suppress(OSError):  # the run only takes longer without it
                 silent = subprocess.DEVNULL

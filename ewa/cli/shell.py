@@ -7,7 +7,7 @@ import json
 import math
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -50,27 +50,10 @@ def print_json(result: dict[str, Any]) -> None:
 
 
 @contextmanager
-def on_first_compilation(action: Callable[[], None]) -> Iterator[None]:
-    from numba.core import event
-
-    class Listener(event.Listener):
-        done = False
-
-        def on_start(self, _: Any) -> None:
-            if not self.done:
-                self.done = True
-                action()
-
-        def on_end(self, _: Any) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Listener()):
-        yield
-
-
-@contextmanager
 def working() -> Iterator[None]:
     """Around a command's work: says when it compiles, and turns a refusal into one line."""
+    from samplers.toolkit import on_first_compilation
+
     notice = "Compiling kernels for this machine. That can take a minute, and later runs reuse them."
     try:
         with on_first_compilation(lambda: say(notice)), warnings.catch_warnings():

@@ -1,1 +1,1 @@
-"""What compiled code is made of: the decorator, the lane type, its functions and generator, and the thread pool."""
+"""Small kernels that the samplers share: the random generator, linear algebra, blocks of lanes, and the thread pool."""

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from samplers.kernels.jit import inline, lean_kernel
-from samplers.kernels.lanes import LANES, Lanes, convert, full, load_strided, view
+from samplers._numba.jit import inline, lean_kernel
+from samplers._numba.lanes import LANES, Lanes, convert, full, load_strided, view
 
 _CACHE_LINE = 64  # bytes
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from samplers.kernels.jit import inline, lean_kernel
-from samplers.kernels.lanes import LANES, full, load_first, store_first, total, view
+from samplers._numba.jit import inline, lean_kernel
+from samplers._numba.lanes import LANES, full, load_first, store_first, total, view
 
 _SMALLEST_PIVOT = 1e-14  # of its diagonal entry; what is left below that is rounding
 

@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from samplers.kernels.jit import inline, lean_kernel
-from samplers.kernels.lanes import LANES, LaneArray, Lanes, any_lane, full, reinterpret, store_first, view, where
-from samplers.kernels.maths import log, maximum, sin_cos_pi
+from samplers._numba.jit import inline, lean_kernel
+from samplers._numba.lanes import LANES, LaneArray, Lanes, any_lane, full, reinterpret, store_first, view, where
+from samplers._numba.maths import log, maximum, sin_cos_pi
 
 _ONE = 0x3FF0000000000000  # the bits of 1.0
 _U = np.uint64

@@ -1,13 +1,14 @@
 """The energy of a target, sum of rate * loss: every kind of loss behind one way to evaluate many points."""
 
 import time
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from samplers._numba.lanes import LANES
+from samplers._numba.vectorised import NOT_VECTORISED
 from samplers.checks import as_positive
-from samplers.kernels.lanes import LANES
 from samplers.kernels.threads import run_jobs
 from samplers.losses.calls import bad_loss
 from samplers.losses.function import FunctionLoss
@@ -16,14 +17,13 @@ from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.risk import EmpiricalRisk
 from samplers.losses.rounds import RoundsLoss
 from samplers.losses.rows import RowLoss
-from samplers.losses.vectorised import NOT_VECTORISED
 from samplers.missing import as_floats
 from samplers.priors.base import Prior
 
 WORTH_A_THREAD = 2e-3  # seconds of declared cost. Threads pay from 0.3 ms, and a cost can be five times too high
 _EXTREME_RATE = 1e100
 _LONGEST_CALL = 0.2  # seconds, since Ctrl-C waits for a kernel
-_UNCHANGED = 0.05  # nats that rounding may put between two evaluations
+_FLOAT32_SLACK, _FLOAT64_SLACK = 0.05, 1e-4  # nats that rounding may put between two evaluations
 _MOST_WAITING = 128  # rounds, among which the cost of a merge is small
 _ROUNDS = (RowLoss, RoundsLoss)
 _OURS = (QuadraticLoss, *_ROUNDS)
@@ -86,7 +86,7 @@ def make_term(
     symmetric = bool(symmetric or (getattr(loss, "symmetric", False) and prior.symmetric))
     if symmetric and not prior.symmetric:
         raise ValueError(f"symmetric=True needs a prior under which x and -x are equally likely, not {prior!r}")
-    return Term(loss, rate, symmetric)
+    return _with_rate_inside(Term(loss, rate, symmetric))
 
 
 def _risk_term(prior: Prior, risk: EmpiricalRisk, rate: float) -> Term:
@@ -100,10 +100,6 @@ def as_function(loss: Any) -> FunctionLoss | None:
     if isinstance(loss, QuadraticLoss | RowLoss):
         return loss.function
     return loss if isinstance(loss, FunctionLoss) else None
-
-
-def as_quadratic(loss: Any) -> QuadraticLoss | None:
-    return loss.quadratic if isinstance(loss, QuadraticLoss | RowLoss) else None
 
 
 def usable_threads(loss: Any, asked: int | None, available: int) -> int:
@@ -126,9 +122,9 @@ class Energy:
     """An immutable sum of terms, and itself a batch loss."""
 
     def __init__(self, *terms: Term) -> None:
-        self.terms = terms
+        self.terms = tuple(inner for term in terms for inner in _flattened(term))
         self.symmetric = bool(terms) and all(term.symmetric for term in terms)
-        self._mergeable = tuple(k for k, term in enumerate(terms) if hasattr(term.loss, "merge"))
+        self._mergeable = tuple(k for k, term in enumerate(self.terms) if hasattr(term.loss, "merge"))
 
     @property
     def convex(self) -> bool:
@@ -137,6 +133,8 @@ class Energy:
 
     def plus(self, new: Term) -> "Energy":
         """The sum with one more term, merged into an earlier one where that is possible."""
+        if isinstance(new.loss, Energy):
+            return reduce(Energy.plus, _flattened(new), self)
         result = Energy()
         result.symmetric = new.symmetric and (self.symmetric or not self.terms)
         result._mergeable = self._mergeable
@@ -155,24 +153,15 @@ class Energy:
     def plus_round(self, loss: RoundLoss) -> "Energy":
         return _Waiting(self, (loss,))
 
-    def as_quadratic(self, dim: int) -> QuadraticLoss | None:
-        """The sum as one quadratic loss, up to a constant, if it is one."""
-        if any(as_quadratic(term.loss) is None for term in self.terms):
-            return None
-        A, b = np.zeros((dim, dim)), np.zeros(dim)
-        for term in self.terms:
-            quadratic = term.loss.quadratic
-            A += term.rate * quadratic.A
-            b += term.rate * quadratic.b
-        return QuadraticLoss.unchecked(A, b, 0.0)
-
-    def check_unchanged(self, point: np.ndarray, then: float, use: str) -> None:
-        """Catch a loss that has changed since its energy at this point was `then`."""
-        now = self.evaluate_many(np.array([point]))[0]
-        if not np.isclose(now, then, rtol=1e-6, atol=_UNCHANGED):
+    def check_unchanged(self, points: np.ndarray, then: np.ndarray, use: str) -> None:
+        """Catch a loss that has changed since its energies at these points were `then`."""
+        now = self.evaluate_many(np.ascontiguousarray(points))
+        slack = _FLOAT64_SLACK if all(isinstance(term.loss, FunctionLoss) for term in self.terms) else _FLOAT32_SLACK
+        if (changed := ~np.isclose(now, then, rtol=1e-6, atol=slack)).any():
+            k = changed.argmax()
             raise ValueError(
-                f"the losses summed to {then:.6g} at a point, and now to {now:.6g}. For {use}, each must stay a fixed "
-                "function of x: pass what changes as data=, and do not write to its arrays"
+                f"the losses summed to {then[k]:.6g} at a point, and now to {now[k]:.6g}. For {use}, each must stay a "
+                "fixed function of x: pass what changes as data=, and do not write to its arrays or recompile it"
             )
 
     def evaluate_many(self, points: np.ndarray, threads: int = 1) -> np.ndarray:
@@ -181,6 +170,20 @@ class Energy:
             for term in self.terms:
                 sums += term_energy(term, points, threads)
         return sums
+
+
+def _flattened(term: Term) -> list[Term]:
+    """A multiple of a sum is a sum of multiples. Rounds take the factor into their weights, and so can still merge."""
+    if not isinstance(term.loss, Energy):
+        return [term]
+    scaled = [Term(loss, rate * term.rate, term.symmetric) for loss, rate, _ in term.loss.terms]
+    return [_with_rate_inside(inner) for inner in scaled]
+
+
+def _with_rate_inside(term: Term) -> Term:
+    if term.rate != 1 and isinstance(term.loss, _ROUNDS) and 1 / _EXTREME_RATE < term.rate < _EXTREME_RATE:
+        return Term(term.loss.times(term.rate), 1.0, term.symmetric)
+    return term
 
 
 class _Waiting(Energy):
@@ -218,7 +221,7 @@ def is_round(term: Term) -> bool:
 def _is_convex(loss: Any) -> bool:
     if isinstance(loss, QuadraticLoss):
         return loss.is_convex()
-    return isinstance(loss, RowLoss | Energy) and loss.convex
+    return isinstance(loss, RowLoss) and loss.convex
 
 
 def term_energy(term: Term, points: np.ndarray, threads: int) -> np.ndarray:

@@ -1,17 +1,12 @@
 """Losses of a prediction against y, as kernels see them. Each built-in formula is written once, on lanes."""
 
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from numba.core import errors, types
-from numba.extending import is_jitted
 
-from samplers.kernels.addresses import caller
-from samplers.kernels.jit import dispatched, implements, inline, lean_kernel, subroutine
-from samplers.kernels.lanes import (
+from samplers._numba.jit import dispatched, implements, inline, subroutine
+from samplers._numba.lanes import (
     LANES,
     LaneArray,
     Lanes,
@@ -19,25 +14,29 @@ from samplers.kernels.lanes import (
     convert,
     full,
     get_lane,
-    largest_lane,
     scratch,
     set_lane,
     where,
 )
-from samplers.kernels.maths import exp, log, maximum, minimum, sigmoid, softplus, wide_exp
-from samplers.losses.calls import compiled
-from samplers.losses.vectorised import NOT_VECTORISED, agrees, all_finite, call_vectorised, vectorised_address
+from samplers._numba.maths import exp, log, maximum, minimum, sigmoid, softplus, wide_exp
+from samplers._numba.native import REAL, caller, is_jitted, of_two_numbers, version
+from samplers._numba.vectorised import (
+    NO_LANE,
+    NOT_VECTORISED,
+    call_vectorised,
+    confirms,
+    lane_to_check,
+    vectorised_handle,
+)
 
 NAMES = ("squared", "absolute", "huber", "pinball", "logistic", "hinge", "zero_one", "poisson")
 SQUARED, ABSOLUTE, HUBER, PINBALL, LOGISTIC, HINGE, ZERO_ONE, POISSON = range(len(NAMES))
 DIFFERENCE_STEP = 1e-6  # near the cube root of float64's precision, which balances rounding against curvature
 MOST_SUMMED = 100  # rows: a product of so many factors under 2 fits in float32
 
-_TRIAL_PAIRS = ((0.37, 1.0), (0.91, 1.0), (2.3, 1.0))  # a prediction and a y that nearly every loss takes
 _FLOAT64 = np.empty(0)
-_SIGNATURE = types.float64(types.float64, types.float64)
-_call_at = caller(_SIGNATURE)
-_functions: dict[int, Any] = {0: None}  # the user's Numba functions by address, which this also keeps alive
+_call_at = caller(REAL(REAL, REAL))
+_functions: dict[int, Any] = {0: None}  # the user's Numba functions by address
 
 
 class Formula(NamedTuple):
@@ -158,16 +157,22 @@ def _slope(formula: Formula, prediction: Lanes, y: Lanes) -> Lanes:
 
 @subroutine
 def _own_call(address: int, vectorised: int, prediction: Lanes, y: Lanes) -> Lanes:
-    if vectorised != NOT_VECTORISED:
-        found = call_vectorised(vectorised, convert(prediction, _FLOAT64), convert(y, _FLOAT64))
-        if all_finite(found):
-            return convert(found, prediction)
-    numbers = scratch(prediction, 2, 1)
-    numbers[0] = prediction
-    numbers[1] = y
-    for lane in range(LANES):
-        set_lane(numbers, lane, _call_at(address, (get_lane(numbers, lane), get_lane(numbers, LANES + lane))))
-    return numbers[0]
+    numbers = scratch(_FLOAT64, 3, 1)  # the losses, the predictions and y
+    numbers[1] = convert(prediction, _FLOAT64)
+    numbers[2] = convert(y, _FLOAT64)
+    trusted = call_vectorised(vectorised, numbers[1], numbers[2], numbers)
+    lane = lane_to_check(vectorised, get_lane(numbers, LANES)) if trusted else NO_LANE
+    if lane != NO_LANE:
+        trusted = confirms(vectorised, numbers[0], lane, _call_in_lane(address, numbers, lane))
+    if not trusted:
+        for lane in range(LANES):
+            set_lane(numbers, lane, _call_in_lane(address, numbers, lane))
+    return convert(numbers[0], prediction)
+
+
+@inline
+def _call_in_lane(address: int, numbers: LaneArray, lane: int) -> float:
+    return _call_at(address, (get_lane(numbers, LANES + lane), get_lane(numbers, 2 * LANES + lane)))
 
 
 @implements(loss_value, OwnFormula)
@@ -184,45 +189,25 @@ def _own_slope(formula: OwnFormula, prediction: Lanes, y: Lanes) -> Lanes:
     return rise / (2.0 * step)
 
 
-def own_formula(function: Callable[..., Any], derivative: Callable[..., Any] | None) -> OwnFormula | None:
+def own_formula(function: Any, derivative: Any) -> OwnFormula | None:
     """None unless both are Numba functions that take two numbers."""
     if not is_jitted(function) or not (derivative is None or is_jitted(derivative)):
         return None
-    value = _address(function)
-    slope = 0 if derivative is None else _address(derivative)
+    return _own_formula(function, derivative, version(function), version(derivative))
+
+
+@lru_cache(maxsize=256)
+def _own_formula(function: Any, derivative: Any, *_versions: Any) -> OwnFormula | None:
+    value = _address_and_handle(function)
+    slope = (0, NOT_VECTORISED) if derivative is None else _address_and_handle(derivative)
     if value is None or slope is None:
         return None
-    return OwnFormula(value, slope, _vectorised(function), _vectorised(derivative))
+    return OwnFormula(value[0], slope[0], value[1], slope[1])
 
 
-@lean_kernel
-def _ask_vectorised(vectorised: int, prediction: float, y: float) -> float:
-    return largest_lane(call_vectorised(vectorised, full(_FLOAT64, prediction), full(_FLOAT64, y)))
-
-
-@lru_cache(maxsize=256)
-def _vectorised(function: Any) -> int:
-    """Its address, if it agrees with the function. One that refuses the trial's numbers goes without."""
-    vectorised = NOT_VECTORISED if function is None else vectorised_address(function, None)
-    if vectorised == NOT_VECTORISED:
-        return NOT_VECTORISED
-    try:
-        agreed = all(agrees(_ask_vectorised(vectorised, *pair), function(*pair)) for pair in _TRIAL_PAIRS)
-        return vectorised if agreed else NOT_VECTORISED
-    except Exception:
-        return NOT_VECTORISED
-
-
-@lru_cache(maxsize=256)
-def _address(function: Any) -> int | None:
-    try:
-        native = compiled(function, *_SIGNATURE.args)
-    except errors.NumbaError:  # written for arrays
+def _address_and_handle(function: Any) -> tuple[int, int] | None:
+    native = of_two_numbers(function)
+    if native is None:
         return None
-    if native is None or not isinstance(native.kind.signature.return_type, types.Number | types.Boolean):
-        return None
-    if native.kind.signature != _SIGNATURE:
-        return _address(numba.njit(lambda prediction, y: 1.0 * numba.float64(function(prediction, y))))
-    assert native.address is not None
     _functions[native.address] = function
-    return native.address
+    return native.address, vectorised_handle(function, native.address, None)

@@ -1,31 +1,15 @@
 """A loss that is a function of one point, in Python or in Numba."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numba.core import types
-from numba.extending import is_jitted
 
-from samplers.kernels.jit import kernel
-from samplers.kernels.lanes import LANES
-from samplers.losses.calls import (
-    POINT,
-    POINTS,
-    BadValue,
-    Compiled,
-    Context,
-    bad_loss,
-    call,
-    compiled,
-    energies,
-    energy_gradient,
-    entry_point,
-    type_of,
-)
+from samplers._numba.jit import kernel
+from samplers._numba.native import POINT, POINTS, Compiled, compiled, entry_point, is_jitted, type_of
+from samplers._numba.vectorised import NOT_VECTORISED, vectorised_handle
+from samplers.losses.calls import BadValue, Context, bad_loss, call, energies, energy_gradient
 from samplers.losses.data import copy_arrays, same_arrays
-from samplers.losses.vectorised import NOT_VECTORISED, agrees, vectorised_address
 
 
 @kernel
@@ -49,10 +33,12 @@ class FunctionLoss:
         self.function = function
         self.data = data
         self.gradient = gradient
-        self.native = self._compile(function, types.Number | types.Boolean, "the loss must return one number")
         self.cost: float | None = None
+        self._trusted = trusted
         self._writes_data = False if trusted or data is None else None  # None until the first call
-        self._vectorised = NOT_VECTORISED if trusted else None
+        self._handles: dict[int, int] = {}  # of the vectorised function, by the address of the function's own code
+        if self.native is not None and not self.native.returns_number:
+            raise self._wrong_result("the loss must return one number", function, self.native)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FunctionLoss, (self.function, self.data, self.gradient)  # an address means nothing elsewhere
@@ -71,9 +57,17 @@ class FunctionLoss:
     def context_type(self) -> Any:
         return type_of(Context.of(1.0, self.data, 1))
 
-    @cached_property
+    @property
+    def native(self) -> Compiled | None:
+        """It is looked up anew, since the user may have called `recompile()`."""
+        return self._compile(self.function)
+
+    @property
     def native_gradient(self) -> Compiled | None:
-        return self._compile(self.gradient, types.Array, "the gradient must return an array")
+        native = self._compile(self.gradient)
+        if native is not None and not native.returns_array:
+            raise self._wrong_result("the gradient must return an array", self.gradient, native)
+        return native
 
     def runs_compiled(self, point: np.ndarray) -> bool:
         """Whether compiled loops may call the function on our own data. `point` is any point of the support."""
@@ -87,28 +81,27 @@ class FunctionLoss:
             for i, x in enumerate(points):
                 out[i] = self.in_python(x)
             return out
-        return self._compiled_losses(points, self.vectorised(points[0]))
-
-    def vectorised(self, point: np.ndarray) -> int:
-        """The address of the function compiled for the lanes, if there is one that agrees with it at this point."""
-        if self._vectorised is None:
-            found = NOT_VECTORISED
-            if self.runs_compiled(point) and not self.parallel:
-                found = vectorised_address(self.function, self.context_type.types[1])
-            copies = np.tile(point, (LANES + 1, 1))  # the last is left over for the function itself
-            if found != NOT_VECTORISED and not agrees(*self._compiled_losses(copies, found)[-2:]):
-                found = NOT_VECTORISED
-            self._vectorised = found
-        return self._vectorised
-
-    def _compiled_losses(self, points: np.ndarray, vectorised: int) -> np.ndarray:
-        assert self.native is not None
-        context, out = Context.of(1.0, self.data, points.shape[1], vectorised), np.empty(len(points))
+        native = self.native
+        assert native is not None
+        context = Context.of(1.0, self.data, points.shape[1], self.vectorised(points[0]))
         try:
-            self._loop(self.native.address, context, points, out)
+            entry_point(_evaluate, native.kind, self.context_type, POINTS, POINT)(native.address, context, points, out)
         except BadValue:
             raise bad_loss(context.point) from None
         return out
+
+    def vectorised(self, point: np.ndarray) -> int:
+        """The handle of the function compiled for the lanes, if it has one. `point` is any point of the support."""
+        native = None if self._trusted else self.native
+        if native is None:
+            return NOT_VECTORISED
+        if native.address not in self._handles:
+            self._handles[native.address] = (
+                vectorised_handle(self.function, native.address, self.context_type.types[1])
+                if self.runs_compiled(point) and not self.parallel
+                else NOT_VECTORISED
+            )
+        return self._handles[native.address]
 
     def in_python(self, point: np.ndarray) -> float:
         """The loss by a plain call, once `runs_compiled` has refused."""
@@ -126,11 +119,6 @@ class FunctionLoss:
             raise ValueError(f"the gradient must return the shape {point.shape}, not {gradient.shape}")
         return gradient
 
-    @cached_property
-    def _loop(self) -> Callable[..., None]:
-        assert self.native is not None
-        return entry_point(_evaluate, self.native.kind, self.context_type, POINTS, POINT)
-
     def _call(self, function: Any, point: np.ndarray) -> Any:
         return call(function, copy_arrays(self.data) if self._writes_data else self.data, point.copy())
 
@@ -142,7 +130,7 @@ class FunctionLoss:
             self._writes_data = not same_arrays(trial, self.data)
         return self._writes_data
 
-    def _compile(self, function: Any, returns: Any, demand: str) -> Compiled | None:
+    def _compile(self, function: Any) -> Compiled | None:
         if not is_jitted(function):
             return None
         try:
@@ -151,10 +139,11 @@ class FunctionLoss:
             raise TypeError("a Numba loss takes as data an array, a number, or a tuple of them") from None
         if function.py_func.__code__.co_argcount > len(arguments) + len(function.py_func.__defaults__ or ()):
             raise TypeError(f"{function.__name__} takes more than x: pass its second argument as data=")
-        native = compiled(function, *arguments)
-        if native is not None and not isinstance(native.kind.signature.return_type, returns):
-            raise TypeError(f"{demand}, but {function.__name__} returns {native.kind.signature.return_type}")
-        return native
+        return compiled(function, *arguments)
+
+    @staticmethod
+    def _wrong_result(demand: str, function: Any, native: Compiled) -> TypeError:
+        return TypeError(f"{demand}, but {function.__name__} returns {native.kind.signature.return_type}")
 
 
 def _as_number(value: Any) -> float:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from samplers._numba.jit import lean_kernel
+from samplers._numba.lanes import LANES, view
+from samplers._numba.vectorised import repeated_after_withdrawal
 from samplers.checks import as_choice, as_positive
-from samplers.kernels.jit import lean_kernel
-from samplers.kernels.lanes import LANES, view
 from samplers.losses.formulas import DIFFERENCE_STEP, NAMES, Formula, loss_slope, loss_value, own_formula
 from samplers.missing import as_floats
 
@@ -66,10 +67,12 @@ class Loss:
         self.parameter = default if parameter is None else as_positive(f"the {self.name} parameter", parameter)
         if self.name == "pinball" and parameter is not None and parameter >= 1:
             raise ValueError(f"the pinball loss's quantile must lie between 0 and 1, not {parameter}")
-        # What kernels compute it from, if they can.
-        self.formula: Any = (
-            own_formula(loss, derivative) if callable(loss) else Formula(NAMES.index(loss), self.parameter or 0.0)
-        )
+        self._built_in = None if callable(loss) else Formula(NAMES.index(loss), self.parameter or 0.0)
+
+    @property
+    def formula(self) -> Any:
+        """What kernels compute it from, if they can. It follows a Numba function that is compiled afresh."""
+        return self._built_in or own_formula(self.function, self.given_derivative)
 
     @property
     def key(self) -> Any:
@@ -141,6 +144,7 @@ class Loss:
         return f"Loss({shown})" if self.parameter is None else f"Loss({shown}, {self.parameter})"
 
 
+@repeated_after_withdrawal
 def call_on_lanes(
     formula: Any, slope: bool, prediction: np.ndarray, y: np.ndarray, shape: tuple[int, ...]
 ) -> np.ndarray:

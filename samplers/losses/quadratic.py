@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from samplers._numba.jit import array_function, lean_kernel
+from samplers._numba.lanes import LANES, full, store_first, view
 from samplers.checks import as_array
 from samplers.kernels.blocks import combine, fill_block
-from samplers.kernels.jit import array_function, lean_kernel
-from samplers.kernels.lanes import LANES, full, store_first, view
 from samplers.kernels.linalg import dot
 from samplers.losses.function import FunctionLoss
 
@@ -77,10 +77,6 @@ class QuadraticLoss:
     @property
     def trusted(self) -> bool:
         return type(self).evaluate_many is QuadraticLoss.evaluate_many
-
-    @property
-    def quadratic(self) -> "QuadraticLoss":
-        return self
 
     def __call__(self, x: ArrayLike) -> float:
         return float(self.evaluate_many(as_array("x", x, (self.dim,))[None])[0])

@@ -3,30 +3,25 @@
 Each array or number of the data is stacked over the rounds, so one compiled loop replays them all.
 """
 
-import math
 import time
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
-import numba
 import numpy as np
-from numba.core import cgutils, types
-from numba.extending import intrinsic, is_jitted
-from numba.np import arrayobj
 
+from samplers._numba.jit import lean_kernel
+from samplers._numba.lanes import LANES, full, get_lane, scratch, set_lane, store_first, view
+from samplers._numba.native import BLOCKS, INTEGER, POINT, POINTS, entry_point, is_jitted, type_of, version
+from samplers._numba.stacked import round_of, round_type
+from samplers._numba.vectorised import NO_LANE, NOT_VECTORISED, call_vectorised, confirms, lane_to_check
 from samplers.growing import Growing
 from samplers.kernels.blocks import in_blocks
-from samplers.kernels.jit import lean_kernel
-from samplers.kernels.lanes import LANES, full, scratch, set_lane, store_first, view
 from samplers.kernels.linalg import copy_into
-from samplers.losses.calls import POINT, POINTS, entry_point
 from samplers.losses.function import FunctionLoss
-from samplers.losses.vectorised import NOT_VECTORISED, all_finite, call_vectorised
 
 _NUMBERS = (bool, int, float, np.number, np.bool_)
 _TIMED_POINTS = 16
-_BLOCKS = types.float64[:, :, ::1]
 
 Layout = Any  # a tuple's class and its items' layouts; an array's dtype and shape; or a number's type code
 
@@ -53,40 +48,6 @@ def _shaped_as(data: Any, leaves: Iterator[Any]) -> Any:
     return type(data)(*items) if hasattr(data, "_fields") else tuple(items)
 
 
-def _round_type(stacked: Any) -> Any:
-    if isinstance(stacked, types.BaseTuple):
-        return types.BaseTuple.from_types(list(map(_round_type, stacked)), getattr(stacked, "instance_class", None))
-    return stacked.dtype if stacked.ndim == 1 else stacked.copy(ndim=stacked.ndim - 1)
-
-
-def _round_value(context: Any, builder: Any, kind: Any, value: Any, t: Any) -> Any:
-    if isinstance(kind, types.BaseTuple):
-        items = zip(kind, cgutils.unpack_tuple(builder, value, len(kind)), strict=True)
-        return context.make_tuple(
-            builder, _round_type(kind), [_round_value(context, builder, *item, t) for item in items]
-        )
-    stacked = context.make_array(kind)(context, builder, value)
-    strides = cgutils.unpack_tuple(builder, stacked.strides)
-    start = cgutils.pointer_add(builder, stacked.data, builder.mul(t, strides[0]))
-    if kind.ndim == 1:
-        return arrayobj.load_item(context, builder, kind, start)
-    item = context.make_array(_round_type(kind))(context, builder)
-    shape = cgutils.unpack_tuple(builder, stacked.shape)[1:]
-    # With no owner it has no reference count, for which threads would contend.
-    context.populate_array(item, data=start, shape=shape, strides=strides[1:], itemsize=stacked.itemsize, meminfo=None)
-    return item._getvalue()  # noqa: SLF001
-
-
-@intrinsic
-def _round(_: Any, stacked: Any, t: Any) -> Any:
-    """The data of round t."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _round_value(context, builder, stacked, *values)
-
-    return _round_type(stacked)(stacked, types.intp), generate
-
-
 @lean_kernel
 def _sum_rounds(
     function: Any,
@@ -104,11 +65,13 @@ def _sum_rounds(
         count = min(LANES, len(points) - start)
         sums = full(out, 0.0)
         for t in range(len(rates)):
-            data = _round(stacked, t)
-            losses[0] = math.nan
-            if vectorised != NOT_VECTORISED:
-                losses[0] = call_vectorised(vectorised, blocks[start // LANES], data)
-            if not all_finite(losses[0]):
+            data = round_of(stacked, t)
+            trusted = vectorised != NOT_VECTORISED and call_vectorised(vectorised, blocks[start // LANES], data, losses)
+            lane = lane_to_check(vectorised, get_lane(losses, 0) + points[start, 0]) if trusted else NO_LANE
+            if lane != NO_LANE:
+                copy_into(point, points[start + min(lane, count - 1)])
+                trusted = confirms(vectorised, losses[0], lane, np.float64(function(point, data)))
+            if not trusted:
                 for lane in range(count):
                     copy_into(point, points[start + lane])
                     set_lane(losses, lane, np.float64(function(point, data)))
@@ -128,11 +91,11 @@ class _Replay:
         if self.usable:
             assert single.native is not None
             self._address = single.native.address
-            stacked_type = numba.typeof(_shaped_as(data, iter(leaves)))
-            same_types = _round_type(stacked_type) == single.context_type.types[1]
+            stacked_type = type_of(_shaped_as(data, iter(leaves)))
+            same_types = round_type(stacked_type) == single.context_type.types[1]
             self._vectorised = single.vectorised(point) if same_types else NOT_VECTORISED
-            arrays = POINT, POINTS, _BLOCKS, POINT, POINT
-            self._loop = entry_point(_sum_rounds, single.native.kind, types.intp, stacked_type, *arrays)
+            arrays = POINT, POINTS, BLOCKS, POINT, POINT
+            self._loop = entry_point(_sum_rounds, single.native.kind, INTEGER, stacked_type, *arrays)
             points = np.tile(point, (_TIMED_POINTS, 1))
             blocks = in_blocks(points)
             start = time.perf_counter()
@@ -148,8 +111,8 @@ class _Replay:
 
 
 @lru_cache(maxsize=256)
-def _replays(function: Any, layout: Layout) -> list[_Replay]:
-    """A place for the one replay of this function and layout."""
+def _replays(function: Any, _version: Any, layout: Layout) -> list[_Replay]:
+    """A place for the one replay of this version of the function, and this layout."""
     return []
 
 
@@ -169,9 +132,11 @@ class RoundsLoss:
         if layout is None:
             return None
         leaves = [np.array(leaf, order="C")[None] for leaf in _leaves(data)]
-        known = _replays(function, layout)
+        known = _replays(function, version(function), layout)
         if not known:
-            known.append(_Replay(function, data, leaves, point))
+            replay = _Replay(function, data, leaves, point)
+            known = _replays(function, version(function), layout)  # a function has no version until it is compiled
+            known.append(replay)
         return cls(known[0], list(map(Growing, leaves)), Growing(np.array([rate]))) if known[0].usable else None
 
     @classmethod
@@ -195,6 +160,9 @@ class RoundsLoss:
         if calls:  # the first measurement was mostly the cost of the call from Python
             self.replay.cost = min(self.replay.cost, (time.perf_counter() - start) / calls)
         return values
+
+    def times(self, factor: float) -> "RoundsLoss":
+        return RoundsLoss(self.replay, self.leaves, Growing(factor * self.rates.values))
 
     def merge(self, rate: float, other: Any, other_rate: float) -> "RoundsLoss | None":
         if not (isinstance(other, RoundsLoss) and other.replay is self.replay and rate == other_rate == 1):

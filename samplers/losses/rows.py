@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samplers._numba.jit import array_function, lean_kernel
+from samplers._numba.lanes import LANES, convert, full, scratch, store_first, total, view, where
 from samplers.growing import Growing
 from samplers.kernels.blocks import aligned_empty, combine, fill_block, in_blocks
-from samplers.kernels.jit import array_function, lean_kernel
-from samplers.kernels.lanes import LANES, convert, full, scratch, store_first, total, view, where
 from samplers.losses.formulas import loss_slope, loss_value, weighted_sum
 from samplers.losses.function import FunctionLoss
 from samplers.losses.pointwise import Loss, call_on_lanes
@@ -25,7 +25,6 @@ _ROUNDING_BUDGET = 0.05  # nats, if every row's rounding fell the same way; it i
 _LIPSCHITZ = ("absolute", "huber", "pinball", "logistic", "hinge")  # the losses whose rounding can be bounded
 _FLOAT32_FROM = 16  # rows; with fewer, making the float32 copy costs more than it saves
 _SPARE_ROWS = 64  # that a squared loss gathers beyond twice its columns before they are reduced again
-_MAX_GRAM = 4096  # columns up to which a squared loss may become its Gram matrix, of 128 MB at most
 _A_FEATURE = 3e-11  # seconds, for one row and one point
 _PREDICTIONS_A_CALL = 2**20  # made in NumPy at a time: 8 MB
 
@@ -184,6 +183,11 @@ class RowLoss:
             return RowBatch(self.loss.formula, self.table.values, np.empty((self.dim, LANES)))
         return RowBatch(self.loss.formula, self._narrowest, aligned_empty((self.dim, LANES), self._narrowest.dtype))
 
+    def times(self, factor: float) -> "RowLoss":
+        table = self.table.values.copy()
+        table[:, _WEIGHT] *= factor
+        return RowLoss(self.loss, Growing(table), self.reach)
+
     def merge(self, rate: float, other: Any, other_rate: float) -> "RowLoss | None":
         """Each rate is part of its loss's weights, and so is 1, unless it is 0."""
         if not (isinstance(other, RowLoss) and rate == other_rate == 1 and self.loss.key == other.loss.key):
@@ -193,23 +197,29 @@ class RowLoss:
             self.loss, Growing(_reduced(table.values)) if self._is_reducible(table.values) else table, self.reach
         )
 
+    @property
+    def is_squared(self) -> bool:
+        return self.loss.name == "squared"
+
     @cached_property
-    def quadratic(self) -> QuadraticLoss | None:
-        if self.loss.name != "squared" or self.dim > _MAX_GRAM:
-            return None
+    def gram(self) -> QuadraticLoss:
+        """A squared loss by its Gram matrix."""
         X, y, weights = self.columns
         weighted = X.T * weights
         return QuadraticLoss.unchecked(2 * weighted @ X, 2 * weighted @ y, float(weights @ y**2))
 
-    @cached_property
+    @property
     def function(self) -> FunctionLoss:
         """The same loss of one point, in float64, with its gradient."""
-        X, y, weights = self.shortest[:, :_Y], self.shortest[:, _Y], self.shortest[:, _WEIGHT]
         if self.loss.formula is None:
             return FunctionLoss(self._python_value, None, self._python_gradient)
-        padded = np.append(weights, np.zeros(-len(y) % LANES))
-        rows = RowBlocks(self.loss.formula, in_blocks(X), in_blocks(y[:, None]).ravel(), padded)
+        rows = RowBlocks(self.loss.formula, *self._row_blocks)
         return FunctionLoss(_at_point, rows, _gradient if self.loss.has_slope else None, trusted=True)
+
+    @cached_property
+    def _row_blocks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        X, y, weights = self.shortest[:, :_Y], self.shortest[:, _Y], self.shortest[:, _WEIGHT]
+        return in_blocks(X), in_blocks(y[:, None]).ravel(), np.append(weights, np.zeros(-len(y) % LANES))
 
     def expansion(self, means: np.ndarray, offsets: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient and the Hessian, averaged over a law under which row i predicts means[i] + offsets[i, k].
@@ -241,7 +251,7 @@ class RowLoss:
         return table.astype(np.float32) if in_range and error < _ROUNDING_BUDGET else table
 
     def _is_reducible(self, table: np.ndarray) -> bool:
-        return self.loss.name == "squared" and len(table) > 2 * self.dim + _SPARE_ROWS
+        return self.is_squared and len(table) > 2 * self.dim + _SPARE_ROWS
 
     @cached_property
     def shortest(self) -> np.ndarray:

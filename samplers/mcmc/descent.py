@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from samplers._numba.lanes import LANES
 from samplers.kernels.blocks import in_blocks, out_of_blocks
-from samplers.kernels.lanes import LANES
 from samplers.losses.energy import Energy
 from samplers.losses.rows import RowLoss
 from samplers.moves.approximation import approximate

@@ -6,28 +6,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 
-from samplers.kernels.jit import kernel
+from samplers._numba.jit import kernel
+from samplers._numba.native import INTEGER, NONE, POINT, POINTS, Compiled, compiled, entry_point, type_of
+from samplers._numba.vectorised import NOT_VECTORISED
 from samplers.kernels.random import new_stream
 from samplers.kernels.threads import stopping
-from samplers.losses.calls import (
-    NO_FUNCTION,
-    POINT,
-    POINTS,
-    BadValue,
-    Context,
-    bad_loss,
-    compiled,
-    energies,
-    energy_gradient,
-    entry_point,
-    type_of,
-)
+from samplers.losses.calls import BadValue, Context, bad_loss, energies, energy_gradient
 from samplers.losses.energy import Energy, Term, as_function
 from samplers.losses.rows import RowLoss, at_points
-from samplers.losses.vectorised import NOT_VECTORISED
 from samplers.mcmc.chains import Chains, Report, silent
 from samplers.mcmc.starts import Start
 from samplers.mcmc.switching import better_move, gradient_is_quicker
@@ -38,6 +26,7 @@ from samplers.moves.shape import Shape, fit_shape
 from samplers.moves.student import StudentMetropolis
 from samplers.moves.surrogate import Surrogate
 
+_NO_FUNCTION = Compiled(NONE, None)  # type: ignore[arg-type]
 _CALL_SECONDS = 0.1  # for one call of the loop, since Ctrl-C waits for it
 _FASTEST_GROWTH = 8  # of the transitions in a call, whose first few say little about their cost
 _FAR = 50.0  # times a typical squared distance from a shape's centre
@@ -134,7 +123,7 @@ class DrivenChains(Chains):
 
     def _make_loop(self, context: Context, target: Any, chain: Chain, trace: Trace) -> Callable[..., None]:
         function, transition = self.function, self.move.transition
-        loss, gradient = None, NO_FUNCTION
+        loss, gradient = None, _NO_FUNCTION
         if self.in_lanes:
             loss = compiled(at_points, POINTS, type_of(context.data), POINT)
         elif function is not None and function.runs_compiled(chain.walker.points[0]):
@@ -147,7 +136,7 @@ class DrivenChains(Chains):
             evaluate = self._python_energies if in_python else Energy(self.term).evaluate_many
             return partial(_drive.py_func, entry_point(transition, *state_types), evaluate, self._gradient)
         natives: list[Any] = [compiled(transition, *state_types), loss, gradient]
-        loop = entry_point(_drive, *(native.kind for native in natives), type_of(context), *state_types, numba.int64)
+        loop = entry_point(_drive, *(native.kind for native in natives), type_of(context), *state_types, INTEGER)
         return partial(loop, *(native.address for native in natives))
 
     def __getstate__(self) -> dict[str, Any]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from samplers.checks import as_choice
 from samplers.kernels.random import new_stream
-from samplers.losses.energy import Energy, Term, as_function, as_quadratic
+from samplers.losses.conjugate import conjugate_law, gram_form
+from samplers.losses.energy import Energy, Term, as_function
 from samplers.mcmc import ensembles
 from samplers.mcmc.chains import Chains
 from samplers.mcmc.driven import DrivenChains
@@ -33,12 +34,12 @@ def make_chains(
     """Chains at their starts, for the caller to warm up."""
     method = as_choice("method", method, METHODS)
     given = None if init is None else checked_init(prior, init, chains, rng)
-    quadratic = as_quadratic(term.loss) if method in ("auto", "slice") and prior.sweepable else None
-    if quadratic is not None:
-        if method == "auto" and prior.precision is not None:
-            return ExactChains(prior, term._replace(loss=quadratic), chains, rng)
-        if prior.uniform and quadratic.is_convex():
-            return TruncatedChains(prior, term._replace(loss=quadratic), chains, given and given.points, rng)
+    law = conjugate_law(prior, Energy(term)) if method == "auto" else None
+    if law is not None:
+        return ExactChains(prior, term, law, chains, rng)
+    quadratic = gram_form(prior, Energy(term)) if method in ("auto", "slice") and prior.uniform else None
+    if quadratic is not None and quadratic.is_convex():
+        return TruncatedChains(prior, Term(quadratic, 1.0, term.symmetric), chains, given and given.points, rng)
     if method in MOVES:
         move_named(method, prior).check(as_function(term.loss))
     if method == "emcee":
@@ -53,7 +54,8 @@ def make_chains(
             "of squares"
         )
     start = find_start(prior, term, chains, given, rng, threads, swept=rows is not None)
-    if rows is not None and (method == "sweep" or start.jumps is None or not start.jumps.suffice):
+    # Only a sweep goes on looking for a coefficient's far mode.
+    if rows is not None and (method == "sweep" or prior.hides_mass or start.jumps is None or not start.jumps.suffice):
         return SweptChains(prior, term, rows, start.points, chains, rng)
     if method == "auto" and (given is None or start.fitted):
         by_surrogate = _try_surrogate(prior, term, start, chains, rng, threads)

@@ -34,7 +34,7 @@ class ChainOrigin(NamedTuple):
         return Draws(values, run.energy, self.names, chains.name, chains.thin, *known, self)
 
     def extended(self, draws: Draws, count: int) -> Draws:
-        Energy(self.chains.term).check_unchanged(draws.values[0, -1], draws.energy[0, -1], "extend")
+        Energy(self.chains.term).check_unchanged(draws.values[:, -1], draws.energy[:, -1], "extend")
         chains = copy.copy(self.chains)
         chains.states = copy.deepcopy(chains.states)
         values = np.empty((len(draws.values), count, chains.prior.dim))

@@ -162,7 +162,7 @@ def _screened(prior: Prior, term: Term, count: int, rng: np.random.Generator, th
 def _scouts(prior: Prior, term: Term, count: int, rng: np.random.Generator, threads: int, swept: bool) -> Particles:
     def temper(size: int) -> Particles:
         population = Population.from_prior(prior, max(size, 2 * count), rng)
-        return population.updated(term, Effort(threads)).particles
+        return population.tempered(term, Effort(threads)).particles
 
     if swept:
         return temper(_SWEPT_SCOUTS)

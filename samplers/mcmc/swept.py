@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samplers._numba.lanes import LANES
 from samplers.kernels.blocks import in_blocks
-from samplers.kernels.lanes import LANES
 from samplers.kernels.random import new_stream
 from samplers.kernels.threads import stopping
 from samplers.losses.energy import Term

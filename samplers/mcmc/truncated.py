@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samplers._numba.jit import lean_kernel
+from samplers._numba.lanes import LANES, full, get_lane, scratch, view
 from samplers.kernels.blocks import aligned_empty
-from samplers.kernels.jit import lean_kernel
-from samplers.kernels.lanes import LANES, full, get_lane, scratch, view
 from samplers.kernels.random import new_stream
 from samplers.kernels.threads import stopping
 from samplers.losses.energy import Term

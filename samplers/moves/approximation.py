@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samplers.losses.energy import Energy, as_quadratic
+from samplers.losses.conjugate import survives_rounding
+from samplers.losses.energy import Energy
+from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.rows import RowLoss
 from samplers.moves.quadratic import MOST_CANCELLED
 from samplers.priors.base import Prior
@@ -40,7 +42,7 @@ class Approximation(NamedTuple):
 
 def has_expansion(energy: Energy) -> bool:
     """Whether the gradient and the Hessian come from the losses' own form."""
-    return all(isinstance(term.loss, RowLoss) or as_quadratic(term.loss) is not None for term in energy.terms)
+    return all(isinstance(term.loss, RowLoss | QuadraticLoss) for term in energy.terms)
 
 
 def can_approximate(prior: Prior, energy: Energy) -> bool:
@@ -72,6 +74,8 @@ def approximate(
         allowance = 0.0 if prior.precision is None else MOST_CANCELLED * np.diag(prior.precision)
         hessian = _convex_part(hessian + allowance, factor) - allowance
         convex = prior.precision is None or np.linalg.eigvalsh(hessian)[0] >= 0
+    if not survives_rounding(prior, hessian, hessian @ centre - slope):
+        return None
     return _calibrated(centre, slope, hessian, offsets, values, factor, convex)
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from samplers.kernels.jit import inline
+from samplers._numba.jit import inline
 from samplers.kernels.linalg import copy_into
 from samplers.losses.energy import Energy
 from samplers.losses.function import FunctionLoss

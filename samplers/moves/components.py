@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samplers.kernels.jit import inline
-from samplers.kernels.lanes import Lanes, full, largest_lane, scratch, total, view
-from samplers.kernels.maths import exp, log
+from samplers._numba.jit import inline
+from samplers._numba.lanes import Lanes, full, largest_lane, scratch, total, view
+from samplers._numba.maths import exp, log
 
 MAX_DIM = 30  # beyond it, a few thousand points no longer fit several covariances
 NO_WEIGHT = -1e30  # the log weight of a lane that is not in use

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samplers._numba.jit import lean_kernel
+from samplers._numba.lanes import LANES, full, scratch, total, view
+from samplers._numba.maths import exp, log, maximum
 from samplers.kernels.blocks import aligned_empty, combine, in_blocks
-from samplers.kernels.jit import lean_kernel
-from samplers.kernels.lanes import LANES, full, scratch, total, view
-from samplers.kernels.maths import exp, log, maximum
 from samplers.moves.components import NO_WEIGHT, Components
 
 _CACHED_BLOCKS = 8  # which stay in the first-level cache in any dimension that a mixture has

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samplers.kernels.jit import inline, lean_kernel
+from samplers._numba.jit import inline, lean_kernel
 from samplers.kernels.linalg import add_scaled, copy_into, dot, weighted_l1
 from samplers.kernels.random import fill_normal, uniform
 from samplers.losses.calls import BadValue

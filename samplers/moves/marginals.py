@@ -6,7 +6,7 @@ So a draw from it is often in a spike, and now and then far in a tail.
 
 import numpy as np
 
-from samplers.kernels.jit import inline
+from samplers._numba.jit import inline
 from samplers.moves.shape import Shape, folded, spreads
 from samplers.priors.base import Prior
 
@@ -21,7 +21,8 @@ def fit_knots(prior: Prior, points: np.ndarray, shape: Shape, stream: np.ndarray
     positions = prior.lift(folded(points, shape.axis), shape.thickness, stream)
     middle = np.median(positions, axis=0)
     nearest = _FIRST_RUNG * spreads(shape)
-    ladder = np.geomspace(nearest, _LAST_RUNG * prior.spread + np.abs(middle - prior.centre) + nearest, _RUNGS)
+    furthest = np.maximum(_LAST_RUNG * prior.spread, prior.far_modes)
+    ladder = np.geomspace(nearest, furthest + np.abs(middle - prior.centre) + nearest, _RUNGS)
     knots = np.vstack([middle - ladder, np.quantile(positions, _QUANTILES, axis=0), middle + ladder])
     return np.ascontiguousarray(np.sort(knots, axis=0).T)
 

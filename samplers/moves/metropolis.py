@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers.kernels.jit import dispatched, inline, lean_kernel
-from samplers.kernels.lanes import LANES
+from samplers._numba.jit import dispatched, inline, lean_kernel
+from samplers._numba.lanes import LANES
 from samplers.kernels.linalg import copy_into, dot
 from samplers.kernels.random import uniform
 from samplers.losses.function import FunctionLoss

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers.kernels.jit import implements, inline
-from samplers.kernels.lanes import LANES, get_lane, scratch, view
+from samplers._numba.jit import implements, inline
+from samplers._numba.lanes import LANES, get_lane, scratch, view
+from samplers._numba.maths import exp
 from samplers.kernels.linalg import add_scaled, blend, copy_into, shifted_product
-from samplers.kernels.maths import exp
 from samplers.kernels.random import below, fill_normal, gamma, uniform
 from samplers.losses.energy import Energy
 from samplers.losses.function import FunctionLoss

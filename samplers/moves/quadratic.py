@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samplers._numba.jit import inline, lean_kernel, subroutine
+from samplers._numba.lanes import LaneArray, Lanes, any_lane, full, view, where
+from samplers._numba.maths import log, maximum, minimum
 from samplers.kernels.blocks import combine
-from samplers.kernels.jit import inline, lean_kernel, subroutine
-from samplers.kernels.lanes import LaneArray, Lanes, any_lane, full, view, where
-from samplers.kernels.maths import log, maximum, minimum
 from samplers.kernels.random import below, uniforms
 from samplers.priors.base import INSIDE
 

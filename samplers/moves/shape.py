@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samplers._numba.jit import inline, lean_kernel
+from samplers._numba.lanes import view
 from samplers.kernels.blocks import combine, in_blocks, out_of_blocks
-from samplers.kernels.jit import inline, lean_kernel
-from samplers.kernels.lanes import view
 from samplers.kernels.linalg import add_scaled, cholesky, dot
 from samplers.priors.base import Prior
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers.kernels.jit import inline, lean_kernel
+from samplers._numba.jit import inline, lean_kernel
 from samplers.kernels.linalg import add_scaled, copy_into, dot
 from samplers.kernels.random import below, uniform
 from samplers.losses.energy import Energy

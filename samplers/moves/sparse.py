@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samplers.kernels.jit import implements, inline
-from samplers.kernels.lanes import LANES
+from samplers._numba.jit import implements, inline
+from samplers._numba.lanes import LANES
 from samplers.kernels.random import below, normal, uniform
 from samplers.moves.base import Schedule, Walkers
 from samplers.moves.metropolis import OUTSIDE, Cycle, Metropolis, propose

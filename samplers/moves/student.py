@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers.kernels.jit import implements
-from samplers.kernels.lanes import LANES, load_first, store_first, view
+from samplers._numba.jit import implements
+from samplers._numba.lanes import LANES, load_first, store_first, view
+from samplers._numba.maths import log
 from samplers.kernels.linalg import blend, dot, shifted_product
-from samplers.kernels.maths import log
 from samplers.kernels.random import fill_gamma, fill_normal
 from samplers.moves.base import Schedule, Walkers
 from samplers.moves.metropolis import JUMP, Cycle, Metropolis, keep_inside, propose

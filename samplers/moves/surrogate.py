@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samplers._numba.jit import implements, lean_kernel
+from samplers._numba.lanes import LANES, full, get_lane, scratch, view
 from samplers.kernels.blocks import aligned_empty, fill_block
-from samplers.kernels.jit import implements, lean_kernel
-from samplers.kernels.lanes import LANES, full, get_lane, scratch, view
 from samplers.kernels.random import below, uniform
 from samplers.losses.energy import Energy
 from samplers.losses.function import FunctionLoss

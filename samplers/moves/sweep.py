@@ -4,12 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samplers._numba.jit import implements, inline, lean_kernel
+from samplers._numba.lanes import LANES, Lanes, any_lane, full, view, where
 from samplers.kernels.blocks import aligned_empty, combine
-from samplers.kernels.jit import implements, inline, lean_kernel
-from samplers.kernels.lanes import LANES, Lanes, any_lane, full, view, where
-from samplers.losses.energy import Energy, as_quadratic
+from samplers.losses.conjugate import gram_form
+from samplers.losses.energy import Energy
 from samplers.losses.formulas import MOST_SUMMED, loss_slope, loss_value, weighted_sum
 from samplers.losses.pointwise import as_loss, call_on_lanes
+from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.rows import RowLoss
 from samplers.priors.base import Prior
 from samplers.priors.lines import NO_PARTNER, advance, open_line, rise, sweep, try_offers, try_step
@@ -182,22 +184,19 @@ def rows_to_sweep(prior: Prior, energy: Energy) -> Rows | None:
         table = np.vstack([term.loss.shortest * np.append(np.ones(prior.dim + 1), term.rate) for term in energy.terms])
         X, y, weights = (np.ascontiguousarray(part) for part in (table[:, :-2], table[:, -2], table[:, -1]))
         return Rows(losses[0].loss.formula, losses[0].loss.name == "squared", X, y, weights, 0.0)
-    if any(as_quadratic(loss) is None for loss in losses):
-        return None
-    return _rows_of_quadratic(energy, prior.dim)
+    quadratic = gram_form(prior, energy)
+    return None if quadratic is None else _rows_of_quadratic(quadratic)
 
 
-def _rows_of_quadratic(energy: Energy, dim: int) -> Rows | None:
+def _rows_of_quadratic(quadratic: QuadraticLoss) -> Rows | None:
     """A row for each eigenvector. None unless the quadratic is a sum of squares."""
-    quadratic = energy.as_quadratic(dim)
-    assert quadratic is not None
     curvatures, directions = np.linalg.eigh(quadratic.A)
     kept = curvatures > _IN_RANGE * np.abs(curvatures).max()
     along = quadratic.b @ directions
     if not (kept.any() and quadratic.is_convex()) or np.abs(along[~kept]).sum() > _IN_RANGE * np.abs(along).sum():
         return None
     y, weights = along[kept] / curvatures[kept], curvatures[kept] / 2
-    constant = float(energy.evaluate_many(np.zeros((1, dim)))[0] - weights @ y**2)
+    constant = float(quadratic.constant - weights @ y**2)
     return Rows(as_loss("squared").formula, True, directions.T[kept].copy(), y, weights, constant)
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from samplers._numba.jit import implements
 from samplers.checks import as_positive, as_positive_array
-from samplers.kernels.jit import implements
 from samplers.kernels.linalg import copy_into, weighted_l1
 from samplers.kernels.random import uniform
 from samplers.priors.base import ROUNDING, Prior, fill_draws, place, pull_back

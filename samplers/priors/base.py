@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from samplers._numba.jit import dispatched, kernel, lean_kernel
+from samplers._numba.lanes import LANES
 from samplers.checks import MAX_DIM, Seed, as_count, as_generator, check_out, check_room
-from samplers.kernels.jit import dispatched, kernel, lean_kernel
-from samplers.kernels.lanes import LANES
 from samplers.kernels.random import new_stream, seed_stream, seed_words
 from samplers.missing import as_floats
 
@@ -106,6 +106,7 @@ class Prior:
     needs_sweep = False  # whether that is its best move for any linear model, and not only for one with few rows
     differentiable = True  # whether it implements `pull_back`
     thread_safe = True  # whether kernels can use it without the GIL
+    far_modes = 0.0  # how far out a position's coordinate may have a mode that no draw from the prior hints at
     thickness = 0.0  # the first thickness of the shell, if positions fill one
 
     def __init__(self, dim: int) -> None:

@@ -3,18 +3,16 @@
 import math
 import weakref
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property, lru_cache
+from functools import cached_property
 from itertools import chain, count
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from numba.core import errors, types
-from numba.extending import is_jitted
 
+from samplers._numba.callbacks import call_density, call_slope, numba_density, numba_slope, python_density, python_slope
+from samplers._numba.jit import implements
+from samplers._numba.native import is_jitted
 from samplers.checks import Seed, as_array, as_generator
-from samplers.kernels.addresses import address_of, caller
-from samplers.kernels.jit import implements
 from samplers.kernels.linalg import copy_into
 from samplers.priors.base import Prior, Source, place, place_all, pull_back
 
@@ -22,10 +20,6 @@ _PILOT = 512  # draws that test the functions, and tell the prior's centre and s
 _QUARTILES_APART = 1.35  # a Gaussian's standard deviations
 _STREAM_BATCH = 256
 
-_POINT = types.float64[::1]
-_DENSITY = types.float64(types.int64, _POINT)  # of a prior's key and a point
-_SLOPE = types.float64(types.int64, _POINT, _POINT)  # which subtracts the gradient from its last argument
-_call_density, _call_slope = caller(_DENSITY), caller(_SLOPE)
 _keys = count()
 _priors: "weakref.WeakValueDictionary[int, CustomPrior]" = weakref.WeakValueDictionary()
 
@@ -42,7 +36,7 @@ def _place(custom: CustomGeometry, position: np.ndarray, point: np.ndarray) -> f
         if not abs(value) < math.inf:
             return -math.inf
     copy_into(point, position)
-    log_density = _call_density(custom.density, (custom.key, point))
+    log_density = call_density(custom.density, (custom.key, point))
     copy_into(point, position)  # the user's function may have written there
     if not log_density < math.inf:
         raise ValueError("the prior's log_density returned NaN or +inf; return -inf outside its support")
@@ -51,7 +45,7 @@ def _place(custom: CustomGeometry, position: np.ndarray, point: np.ndarray) -> f
 
 @implements(pull_back, CustomGeometry)
 def _pull_back(custom: CustomGeometry, position: np.ndarray, gradient: np.ndarray) -> None:
-    _call_slope(custom.slope, (custom.key, position, gradient))
+    call_slope(custom.slope, (custom.key, position, gradient))
 
 
 def _python_density(key: int, x: np.ndarray) -> float:
@@ -63,36 +57,6 @@ def _python_density(key: int, x: np.ndarray) -> float:
 
 def _python_slope(key: int, x: np.ndarray, out: np.ndarray) -> None:
     out -= as_array("the prior's gradient", _priors[key].functions[2](x.copy()), x.shape)
-
-
-@cache
-def _through_python() -> tuple[Any, Any]:
-    def density(key: int, x: np.ndarray) -> float:
-        with numba.objmode(value="float64"):
-            value = _python_density(key, x)
-        return value
-
-    def slope(key: int, x: np.ndarray, out: np.ndarray) -> float:
-        with numba.objmode():
-            _python_slope(key, x, out)
-        return 0.0
-
-    return numba.njit(density), numba.njit(slope)
-
-
-@lru_cache(maxsize=256)
-def _compiled(function: Any) -> tuple[Any, Any]:
-    """The function as a density, and as a gradient. Only the one that is used gets compiled."""
-
-    def slope(key: int, x: np.ndarray, out: np.ndarray) -> float:
-        gradient = function(x.copy())
-        if len(gradient) != len(out):
-            raise ValueError("the prior's gradient must return one number for each coordinate")
-        for j in range(len(out)):
-            out[j] -= gradient[j]
-        return 0.0
-
-    return numba.njit(lambda key, x: float(function(x))), numba.njit(slope)
 
 
 class CustomPrior(Prior):
@@ -124,17 +88,23 @@ class CustomPrior(Prior):
         self.functions: tuple[Any, Any, Any] = log_density, sample, gradient
         self.differentiable = gradient is not None
         self.thread_safe = is_jitted(log_density) and (gradient is None or is_jitted(gradient))
-        key = next(_keys)
-        _priors[key] = self
-        self._wrappers: list[Any] = []  # whose code must outlive the cache that made them
-        slope = 0 if gradient is None else self._address(gradient, 1, _SLOPE, "gradient must return an array")
-        density = self._address(log_density, 0, _DENSITY, "log_density must return one number")
-        self.geometry = CustomGeometry(key, density, slope)
+        self._key = next(_keys)
+        _priors[self._key] = self
         self._pilot = self.sample(_PILOT, rng=0)
         lower, self.centre, upper = np.quantile(self._pilot, [0.25, 0.5, 0.75], axis=0)
         self.spread = (upper - lower) / _QUARTILES_APART
         if not self.spread.all():
             raise ValueError(f"the prior needs a density, but most of its draws of x[{self.spread.argmin()}] are equal")
+
+    @property
+    def geometry(self) -> CustomGeometry:  # type: ignore[override]
+        """It follows Numba functions that are compiled afresh."""
+        log_density, _, gradient = self.functions
+        density = numba_density(log_density) if is_jitted(log_density) else python_density(_python_density)
+        if gradient is None:
+            return CustomGeometry(self._key, density, 0)
+        slope = numba_slope(gradient) if is_jitted(gradient) else python_slope(_python_slope)
+        return CustomGeometry(self._key, density, slope)
 
     def arguments(self) -> dict[str, Any]:
         return {"dim": self.dim, **dict(zip(("log_density", "sample", "gradient"), self.functions, strict=True))}
@@ -180,13 +150,6 @@ class CustomPrior(Prior):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (self.arguments(),)  # an address means nothing elsewhere
-
-    def _address(self, function: Any, role: int, signature: Any, demand: str) -> int:
-        self._wrappers.append((_compiled(function) if is_jitted(function) else _through_python())[role])
-        try:
-            return address_of(self._wrappers[-1], signature)
-        except errors.TypingError as error:
-            raise TypeError(f"the prior's {demand} for one point x, and Numba could not compile it so") from error
 
 
 def _rebuilt(arguments: dict[str, Any]) -> CustomPrior:

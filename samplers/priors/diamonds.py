@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from samplers.kernels.jit import inline
-from samplers.kernels.lanes import Lanes, view, where
-from samplers.kernels.maths import log, maximum, minimum
+from samplers._numba.jit import inline
+from samplers._numba.lanes import Lanes, view, where
+from samplers._numba.maths import log, maximum, minimum
 from samplers.kernels.random import below, uniforms
 from samplers.priors.base import INSIDE
 from samplers.priors.lines import try_step

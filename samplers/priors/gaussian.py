@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from samplers._numba.jit import implements
+from samplers._numba.lanes import view, where
+from samplers._numba.maths import log
 from samplers.checks import as_array, as_positive_array
-from samplers.kernels.jit import implements
-from samplers.kernels.lanes import view, where
 from samplers.kernels.linalg import copy_into
-from samplers.kernels.maths import log
 from samplers.kernels.random import fill_normal, normal_lanes, uniforms
 from samplers.priors.base import Prior, fill_draws, place, pull_back
 from samplers.priors.lines import sweep, try_step

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from samplers.kernels.jit import dispatched, inline
-from samplers.kernels.lanes import LaneArray, Lanes
-from samplers.kernels.maths import log
+from samplers._numba.jit import dispatched, inline
+from samplers._numba.lanes import LaneArray, Lanes
+from samplers._numba.maths import log
 from samplers.kernels.random import uniforms
 
 NO_PARTNER = -1

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from samplers._numba.jit import implements, inline
+from samplers._numba.lanes import LANES, LaneArray, Lanes, any_lane, full, load_first, store_first, total, view, where
+from samplers._numba.maths import exp, log, maximum, softplus
 from samplers.checks import as_count, as_positive, as_positive_array
-from samplers.kernels.jit import implements, inline
-from samplers.kernels.lanes import LANES, LaneArray, Lanes, any_lane, full, load_first, store_first, total, view, where
 from samplers.kernels.linalg import dot
-from samplers.kernels.maths import exp, log, maximum, softplus
 from samplers.kernels.random import below, gamma, normals, uniform, uniforms
 from samplers.priors.base import ROUNDING, Prior, fill_draws, place, pull_back
 from samplers.priors.lines import advance, open_line, rise, sweep

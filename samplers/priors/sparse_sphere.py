@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samplers._numba.jit import implements, inline
+from samplers._numba.lanes import LaneArray, Lanes, any_lane, full, view, where
+from samplers._numba.maths import exp, log, log_add_exp, maximum
 from samplers.checks import as_positive
-from samplers.kernels.jit import implements, inline
-from samplers.kernels.lanes import LaneArray, Lanes, any_lane, full, view, where
-from samplers.kernels.maths import exp, log, log_add_exp, maximum
 from samplers.kernels.random import below, normal_lanes, uniform, uniforms
 from samplers.priors.base import ROUNDING, Prior, fill_draws
 from samplers.priors.lines import NO_PARTNER, accepts, advance, open_line, rise, sweep

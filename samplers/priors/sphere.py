@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samplers._numba.jit import implements
+from samplers._numba.lanes import view
 from samplers.checks import as_positive
-from samplers.kernels.jit import implements
-from samplers.kernels.lanes import view
 from samplers.kernels.linalg import dot, l1_norm
 from samplers.kernels.random import normals
 from samplers.priors.base import ROUNDING, Prior, fill_draws, place, pull_back

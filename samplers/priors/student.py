@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from samplers.checks import as_positive, as_positive_array
-from samplers.kernels.jit import implements, inline
-from samplers.kernels.lanes import (
+from samplers._numba.jit import implements, inline
+from samplers._numba.lanes import (
     LANES,
     LaneArray,
     Lanes,
@@ -21,7 +20,8 @@ from samplers.kernels.lanes import (
     view,
     where,
 )
-from samplers.kernels.maths import exp, log, log_add_exp, minimum, sin_cos_pi
+from samplers._numba.maths import exp, log, log_add_exp, minimum, sin_cos_pi
+from samplers.checks import as_positive, as_positive_array
 from samplers.kernels.random import normal_lanes, uniform, uniforms
 from samplers.priors.base import Prior, fill_draws, place, pull_back
 from samplers.priors.lines import NO_PARTNER, accepts, advance, open_line, rise, sweep, try_offers
@@ -30,6 +30,7 @@ _FURTHEST = 300.0  # the largest |u|, whose sinh can still be squared
 _SINH_SERIES = tuple(1 / math.factorial(2 * k + 1) for k in range(5))
 _FEWEST_DOF = 0.2  # under which draws pass that
 _MOST_DOF = 1e8  # beyond it, rounding spoils the draws
+_LARGE_EFFECT = 1e3  # up to which a loss that is a function is searched, however small the scale
 _NARROW = 0.2  # a scale, over the loss's own width, at which most draws from the prior are accepted
 _FEWEST_REDRAWS = 0.04  # of a coefficient in a sweep. They then take a fifth of its time
 _MOST_REDRAWS = 3.0  # several, since only half of them come from the side that suits the coefficient
@@ -186,6 +187,7 @@ class StudentT(Prior):
             raise ValueError(f"dof must lie between {_FEWEST_DOF} and {_MOST_DOF:g}, not {dof}")
         log_peak = math.lgamma((self.dof + 1) / 2) - math.lgamma(self.dof / 2) - 0.5 * math.log(self.dof * math.pi)
         self.geometry = StudentGeometry(self.scale.copy(), self.dof, log_peak)
+        self.far_modes = math.asinh(_LARGE_EFFECT / self.scale.min())
         self.centre = np.zeros(self.dim)
         self.spread = np.full(self.dim, 0.8 + 0.7 / self.dof)  # near the standard deviation of asinh(t)
 

@@ -6,8 +6,8 @@ sphere. So are the gaps between sorted uniforms on [0, R], with fair signs.
 
 import numpy as np
 
-from samplers.kernels.jit import inline
-from samplers.kernels.lanes import (
+from samplers._numba.jit import inline
+from samplers._numba.lanes import (
     LANES,
     LaneArray,
     full,
@@ -21,7 +21,7 @@ from samplers.kernels.lanes import (
     total,
     view,
 )
-from samplers.kernels.maths import maximum, minimum
+from samplers._numba.maths import maximum, minimum
 from samplers.kernels.random import laplaces, next_bits, uniforms
 
 _SHORT = 16  # coordinates up to which sorting uniforms is faster than taking their logarithms

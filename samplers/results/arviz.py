@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from samplers.kernels.interrupts import uncollected
+from samplers._numba.interrupts import uncollected
 
 
 @uncollected

@@ -1,5 +1,6 @@
 """Weighted particles."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -8,6 +9,7 @@ import numpy as np
 from samplers.losses.energy import Energy
 from samplers.moves.shape import folded, folding_axis
 from samplers.priors.base import Prior
+from samplers.progress import progress_bar
 from samplers.results.arviz import as_inference_data
 from samplers.results.diagnosis import Diagnosis
 from samplers.results.populations import POPULATIONS, Replica, diagnose_populations, evidence_error
@@ -36,8 +38,8 @@ class Origin(Protocol):
     @property
     def rounds(self) -> int: ...
 
-    def replicas(self, count: int) -> "list[Cloud]":
-        """Independent clouds of the same size and target."""
+    def replicas(self, count: int, report: Callable[[float], None]) -> "list[Cloud]":
+        """Independent clouds of the same size and target. `report` is told of each."""
 
 
 class Cloud:
@@ -58,8 +60,10 @@ class Cloud:
         origin: Origin | None = None,
         unmixed: int = 0,
         names: tuple[str, ...] | None = None,
+        progress: bool = False,
     ) -> None:
         self._origin = origin
+        self._progress = progress
         self._rounds = 0 if origin is None else origin.rounds
         self._unmixed = unmixed
         self._names = names
@@ -118,7 +122,8 @@ class Cloud:
         if self._origin is None:
             raise ValueError("a cloud that was pickled or copied has left its loss behind: call diagnose() before that")
         axis = self.mean() if self._symmetric else np.zeros(self._points.shape[1])
-        clouds = (self, *self._origin.replicas(POPULATIONS - 1))
+        with progress_bar(self._progress, "Tempering more populations to compare", POPULATIONS - 1) as report:
+            clouds = (self, *self._origin.replicas(POPULATIONS - 1, report))
         return [Cloud._as_replica(cloud, self._origin.prior, axis) for cloud in clouds]
 
     def _as_replica(self, prior: Prior, axis: np.ndarray) -> Replica:

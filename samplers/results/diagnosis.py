@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from samplers.checks import MAX_NUMBERS
 from samplers.moves.components import MAX_DIM
 from samplers.results.arviz import import_arviz
 
@@ -77,11 +78,12 @@ def diagnose(
             f"Chain {', '.join(map(str, frozen))} never moved (frozen). Check that the loss is finite around the "
             f"start, lower the rate, or try {_other_method(method, dim, sparse)}."
         )
+    room = MAX_NUMBERS // (chains * dim) - length  # for more draws
     labels = np.array([*names, LOG_DENSITY])[judged]
     if judged.any():
-        problems += _disagreement(rhat[judged], labels, length)
+        problems += _disagreement(rhat[judged], labels, length, room)
     if judged.any() and not frozen.size:
-        problems += _scarcity(ess[judged], tail[judged], labels, length, _other_method(method, dim, sparse))
+        problems += _scarcity(ess[judged], tail[judged], labels, length, room, _other_method(method, dim, sparse))
     if "diverging" in statistics:
         problems += _hamiltonian_problems(statistics, _other_method(method, dim, sparse))
     if energy is not None:
@@ -137,7 +139,7 @@ def _other_method(method: str, dim: int, sparse: bool) -> str:
     return f"method={next(name for name in sturdiest if name != method)!r}"
 
 
-def _disagreement(rhat: np.ndarray, labels: np.ndarray, length: int) -> list[str]:
+def _disagreement(rhat: np.ndarray, labels: np.ndarray, length: int, room: int) -> list[str]:
     worst = rhat.argmax()
     if rhat[worst] > _APART:
         return [
@@ -145,26 +147,28 @@ def _disagreement(rhat: np.ndarray, labels: np.ndarray, length: int) -> list[str
             "If x and -x are one model, pass symmetric=True; otherwise weigh the modes with sample_smc."
         ]
     if rhat[worst] > MAX_RHAT:
-        more = _more_draws(length, (rhat[worst] - 1) / (MAX_RHAT - 1))  # R-hat - 1 falls as 1/draws
+        more = _more_draws(length, room, (rhat[worst] - 1) / (MAX_RHAT - 1))  # R-hat - 1 falls as 1/draws
         return [
             f"R-hat is {rhat[worst]:.3f} for {labels[worst]}, above {MAX_RHAT}. Take more draws, with extend({more})."
         ]
     return []
 
 
-def _scarcity(ess: np.ndarray, tail: np.ndarray, labels: np.ndarray, length: int, other_method: str) -> list[str]:
+def _scarcity(
+    ess: np.ndarray, tail: np.ndarray, labels: np.ndarray, length: int, room: int, other_method: str
+) -> list[str]:
     kind, sizes = ("ESS", ess) if ess.min() <= tail.min() else ("tail ESS", tail)
     if sizes.min() >= MIN_ESS:
         return []
-    more = _more_draws(length, MIN_ESS / max(sizes.min(), 1))
+    more = _more_draws(length, room, MIN_ESS / max(sizes.min(), 1))
     return [
         f"The {kind} is only {sizes.min():.0f} for {labels[sizes.argmin()]}, and should reach {MIN_ESS}. "
         f"Take more draws, with extend({more}), or try {other_method}."
     ]
 
 
-def _more_draws(length: int, shortfall: float) -> int:
-    return 100 * math.ceil(length * max(_MARGIN * shortfall - 1, 1) / 100)
+def _more_draws(length: int, room: int, shortfall: float) -> int:
+    return min(100 * math.ceil(length * max(_MARGIN * shortfall - 1, 1) / 100), room)
 
 
 def _hamiltonian_problems(statistics: dict[str, np.ndarray], other_method: str) -> list[str]:

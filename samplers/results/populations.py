@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samplers.checks import most_particles
 from samplers.results.diagnosis import LOG_DENSITY, Diagnosis, arviz_statistics, funnel_problems, worth_judging
 
 POPULATIONS = 8  # with the cloud's own. Two of their standard deviations then cover its error 19 times in 20
@@ -60,17 +61,24 @@ def diagnose_populations(
             "be missing. Raise max_moves if you set it; otherwise use more particles, or check with sample()."
         )
     if judged.any() and least.min() < _MIN_ESS:
-        more = count * 2 ** math.ceil(math.log2(2 * _MIN_ESS / max(least.min(), 1)))
+        advice = _more_particles(count, len(names), _MIN_ESS / max(least.min(), 1))
         problems.append(
             f"Separate populations disagree about {labels[least.argmin()]}: each is worth only {least.min():.0f} "
-            f"independent draws, and should reach {_MIN_ESS}. Use particles={more}."
+            f"independent draws, and should reach {_MIN_ESS}. {advice}"
         )
     if error > _MAX_EVIDENCE_ERROR:
-        more = count * 2 ** math.ceil(math.log2(2 * (error / _MAX_EVIDENCE_ERROR) ** 2))
-        problems.append(f"Separate populations disagree about the log evidence, by {error:.1f}. Use particles={more}.")
+        advice = _more_particles(count, len(names), (error / _MAX_EVIDENCE_ERROR) ** 2)
+        problems.append(f"Separate populations disagree about the log evidence, by {error:.1f}. {advice}")
     if not convex:
         problems += funnel_problems(energy, draws[..., -1], len(names))
     return Diagnosis(problems, ess[:-1], rhat[:-1], tail[:-1], judged[:-1])
+
+
+def _more_particles(count: int, dim: int, shortfall: float) -> str:
+    """The advice of twice as many as seem to be needed, if the limits allow them."""
+    if not 4 * count * shortfall <= most_particles(dim):  # rounding up to a power of 2 may double them again
+        return "More particles will not mend that within the limits: check with sample()."
+    return f"Use particles={count * 2 ** math.ceil(math.log2(2 * shortfall))}."
 
 
 def _worth(replicas: list[Replica], columns: list[np.ndarray]) -> np.ndarray:

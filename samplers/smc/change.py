@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from samplers.losses.energy import Energy
-from samplers.losses.quadratic import QuadraticLoss
 
 
 class Effort(NamedTuple):
@@ -47,11 +46,6 @@ class Change(NamedTuple):
         kept = 1.0 - level if self.replaces else 1.0
         old = [term._replace(rate=kept * term.rate) for term in self.old.terms if kept]
         return Energy(*old, *(term._replace(rate=level * term.rate) for term in self.new.terms))
-
-    def as_convex_quadratic(self, level: float, dim: int) -> QuadraticLoss | None:
-        """The energy at this level, if it is a convex quadratic."""
-        whole = self.at(level).as_quadratic(dim)
-        return whole if whole is not None and whole.is_convex() else None
 
 
 def tempered(base: np.ndarray, difference: np.ndarray, level: float) -> np.ndarray:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from samplers.kernels.jit import lean_kernel
-from samplers.kernels.lanes import LANES, full, load_first, total, view, where
+from samplers._numba.jit import lean_kernel
+from samplers._numba.lanes import LANES, full, load_first, total, view, where
 from samplers.moves.base import Sample, Walkers
 
 # The correlation with their starts at which particles have moved enough. The proposal is fitted to those starts, so

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samplers.kernels.jit import lean_kernel
+from samplers._numba.jit import lean_kernel
+from samplers.losses.conjugate import gram_form
 from samplers.losses.energy import Energy
 from samplers.losses.formulas import Formula
 from samplers.moves.approximation import can_approximate, has_expansion
@@ -49,8 +50,8 @@ class Swarm(NamedTuple):
 
 def mutate(prior: Prior, shape: Shape, swarm: Swarm, change: Change, level: float, stream: np.ndarray) -> Swarm:
     """The swarm after moves that leave the target at this level invariant. Its arrays may be overwritten."""
-    quadratic = change.as_convex_quadratic(level, prior.dim) if prior.sweepable else None
-    if quadratic is not None:
+    quadratic = gram_form(prior, change.at(level)) if prior.uniform else None
+    if quadratic is not None and quadratic.is_convex():
         points, moves, mixed = by_quadratic_sweeps(
             prior, shape, swarm.points, quadratic, change.effort.max_moves, stream
         )
@@ -69,9 +70,9 @@ def mutate(prior: Prior, shape: Shape, swarm: Swarm, change: Change, level: floa
     moved = stage.by_one_bell(prior, swarm, watched)
     if prior.hides_mass and prior.connected and not can_mix(prior) and has_heavy_tails(moved.points):
         return moved._replace(mixed=False)  # no move here reaches a mode that lies far out in one coordinate
-    if moved.covered:
+    if moved.covered and not (watched and prior.far_modes):
         return moved
-    mixture = Mixture(prior)
+    mixture, settled = Mixture(prior), False
     for _ in range(_MIXTURE_FITS):
         before = stage.sample(moved)
         mixture.refit(stage.energy, before, shape, stream)
@@ -81,9 +82,11 @@ def mutate(prior: Prior, shape: Shape, swarm: Swarm, change: Change, level: floa
             return further._replace(moves=moved.moves + further.moves, rough=True)
         further = stage.by_metropolis(mixture, moved._replace(moves=0), in_full=change.replaces)
         moved = further._replace(step=swarm.step, moves=moved.moves + further.moves, rough=True)
-        if moved.mixed and not has_drifted(before, stage.sample(moved)):
-            return moved
-    return moved._replace(mixed=False)
+        settled = settled or not has_drifted(before, stage.sample(moved))
+        # A cloud that is made to be read gets every fit: its tails go on growing after its energy has settled.
+        if settled and moved.mixed and not (change.replaces and level == 1):
+            break
+    return moved._replace(mixed=moved.mixed and settled)
 
 
 class _Stage(NamedTuple):

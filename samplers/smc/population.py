@@ -3,11 +3,13 @@
 Whoever holds a population commits a step by one assignment, so neither an error nor Ctrl-C leaves it half-done.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers.checks import MAX_PARTICLES, as_count, as_threads, check_room
+from samplers._numba.vectorised import withdrawals
+from samplers.checks import MAX_PARTICLES, WORKING_COPIES, as_count, as_threads, check_room
 from samplers.kernels.blocks import in_blocks
 from samplers.kernels.random import new_stream
 from samplers.losses.energy import WORTH_A_THREAD, Energy, Term, is_round, term_energy, usable_threads
@@ -21,7 +23,7 @@ from samplers.smc.tempering import Particles, Stage, absorbed, at_prior, safe_ad
 
 _FAR = 12.0  # a change in energy with this spread takes about as many stages as starting from the prior
 _MUCH_WIDER = 0.2  # each stage towards a wider law misses a little of its tails, so many such stages are avoided
-_WORKING_COPIES = 8  # of the particles, while they move
+_WITNESSES = 8  # particles at which past losses are evaluated again. At one, a change can cancel by chance
 
 
 class Population(NamedTuple):
@@ -34,7 +36,7 @@ class Population(NamedTuple):
 
     @classmethod
     def from_prior(cls, prior: Prior, count: int, rng: np.random.Generator) -> "Population":
-        check_room("the particles", _WORKING_COPIES, as_count("particles", count, 2, MAX_PARTICLES), prior.dim)
+        check_room("the particles", WORKING_COPIES, as_count("particles", count, 2, MAX_PARTICLES), prior.dim)
         stream = new_stream(rng)
         return cls(prior, at_prior(prior, prior.sample(count, rng=rng), stream), Energy())
 
@@ -48,7 +50,7 @@ class Population(NamedTuple):
     def cloud(self) -> Cloud:
         return self.named_cloud(None)
 
-    def named_cloud(self, names: tuple[str, ...] | None) -> Cloud:
+    def named_cloud(self, names: tuple[str, ...] | None, progress: bool = False) -> Cloud:
         particles = self.particles
         weights = np.exp(particles.log_weights)
         symmetric, energy = self.energy.symmetric, particles.energy.copy()
@@ -62,26 +64,35 @@ class Population(NamedTuple):
             self,
             particles.unmixed,
             names,
+            progress,
         )
 
-    def replicas(self, count: int) -> list[Cloud]:
+    def replicas(self, count: int, report: Callable[[float], None] = lambda done: None) -> list[Cloud]:
         """Independent clouds of the same size, tempered from the prior to the present target."""
-        self._check_unchanged("a diagnosis")
+        self.check_unchanged("a diagnosis")
         effort = Effort(usable_threads(self.energy, None, as_threads(None)))
         clouds = []
         for rng in np.random.default_rng(self.particles.stream.ravel()).spawn(count):
-            fresh = Population.from_prior(self.prior, len(self.particles.points), rng)
-            difference = self.energy.evaluate_many(fresh.particles.points, effort.threads)
-            particles, stages = temper(
-                self.prior, fresh.particles, difference, Change(Energy(), self.energy, True, effort)
-            )
-            clouds.append(Population(self.prior, particles, self.energy, stages).cloud)
+            clouds.append(self.afresh(self.energy, effort, rng).cloud)
+            report(1)
         return clouds
+
+    def afresh(self, energy: Energy, effort: Effort, rng: np.random.Generator | None = None) -> "Population":
+        """As many particles, tempered from the prior to this energy."""
+        rng = rng or np.random.default_rng(self.particles.stream.ravel())
+        fresh = Population.from_prior(self.prior, len(self.particles.points), rng).particles
+        difference = energy.evaluate_many(fresh.points, effort.threads)
+        particles, stages = temper(self.prior, fresh, difference, Change(Energy(), energy, True, effort))
+        return Population(self.prior, particles, energy, stages, self.rounds)
+
+    def unless_withdrawn(self, before: int, effort: Effort) -> "Population":
+        """A vectorised loss that was withdrawn may have left wrong weights, in this change or in earlier ones."""
+        return self if withdrawals() == before else self.afresh(self.energy, effort)
 
     def updated(self, term: Term, effort: Effort) -> "Population":
         """With the target multiplied by exp(-rate * loss)."""
         prior, particles, energy, _, rounds, blocks = self
-        points, can_wait = particles.points, is_round(term)
+        points, can_wait, before = particles.points, is_round(term), withdrawals()
         found = None
         if can_wait and term.loss.cost * len(points) < WORTH_A_THREAD:
             blocks = in_blocks(points) if blocks is None else blocks
@@ -91,32 +102,40 @@ class Population(NamedTuple):
             found, blocks = absorbed(particles, difference), None
         merged = energy.plus_round(term.loss) if can_wait else energy.plus(term)
         if found is None:
-            self._check_past()
+            self._check_past(before)
             found = temper(prior, particles, difference, Change(energy, Energy(term), False, effort, merged))
-        return Population(prior, found[0], merged, found[1], rounds + 1, blocks)
+        return Population(prior, found[0], merged, found[1], rounds + 1, blocks).unless_withdrawn(before, effort)
+
+    def tempered(self, term: Term, effort: Effort) -> "Population":
+        """As `updated` from the prior. It ends with moves wherever the prior's draws can miss a mode."""
+        difference = term_energy(term, self.particles.points, effort.threads)
+        particles, stages = temper(
+            self.prior, self.particles, difference, Change(Energy(), Energy(term), False, effort)
+        )
+        return Population(self.prior, particles, Energy(term), stages, 1)
 
     def retargeted(self, term: Term, effort: Effort) -> "Population":
         """With the target exp(-rate * loss) * prior in place of the present one."""
-        old, new, particles = self.energy, Energy(term), self.particles
+        old, new, particles, before = self.energy, Energy(term), self.particles, withdrawals()
         difference = new.evaluate_many(particles.points, effort.threads)
         if old.terms:
             alive = np.isfinite(difference) & np.isfinite(particles.log_weights)
             difference[alive] -= particles.energy[alive]
             if particles.met_forbidden or _is_far(difference[alive]):
-                rng = np.random.default_rng(particles.stream.ravel())
-                fresh = Population.from_prior(self.prior, len(difference), rng)
-                return fresh._replace(rounds=self.rounds).retargeted(term, effort)
+                return self.afresh(new, effort)._replace(rounds=self.rounds + 1).unless_withdrawn(before, effort)
+            self._check_past(before)
         particles, stages = temper(self.prior, particles, difference, Change(old, new, True, effort))
-        return Population(self.prior, particles, new, stages, self.rounds + 1)
+        return Population(self.prior, particles, new, stages, self.rounds + 1).unless_withdrawn(before, effort)
 
-    def _check_past(self) -> None:
+    def _check_past(self, before: int) -> None:
         """Catch a past loss that has changed, as a lambda does that reads a loop's variable."""
-        if any(_runs_in_python(term.loss) for term in self.energy.terms):
-            self._check_unchanged("SMC to replay them")
+        if any(_is_users_code(term.loss) for term in self.energy.terms) and withdrawals() == before:
+            self.check_unchanged("SMC to replay them")
 
-    def _check_unchanged(self, use: str) -> None:
-        k = int(self.particles.log_weights.argmax())
-        self.energy.check_unchanged(self.particles.points[k], self.particles.energy[k], use)
+    def check_unchanged(self, use: str) -> None:
+        alive = np.flatnonzero(self.particles.log_weights > -np.inf)
+        witnesses = alive[:: 1 + len(alive) // _WITNESSES]
+        self.energy.check_unchanged(self.particles.points[witnesses], self.particles.energy[witnesses], use)
 
     def state(self) -> dict[str, Any]:
         """The particles as a saved model holds them. Whoever saves them also saves the prior and the losses."""
@@ -156,11 +175,11 @@ class Population(NamedTuple):
         return cls(prior, particles, energy, rounds=rounds)
 
 
-def _runs_in_python(loss: Any) -> bool:
-    """Numba freezes the globals that a function reads, and Python does not."""
+def _is_users_code(loss: Any) -> bool:
+    """Whether the loss calls a function whose values can change behind our back. Rounds keep their code and data."""
     if isinstance(loss, RowLoss):
-        return loss.loss.formula is None
-    return isinstance(loss, FunctionLoss) and loss.native is None
+        return loss.loss.function is not None
+    return isinstance(loss, FunctionLoss)
 
 
 def _is_far(difference: np.ndarray) -> bool:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samplers._numba.jit import inline, kernel, lean_kernel
+from samplers._numba.lanes import LANES, full, scratch, total, view
+from samplers._numba.maths import rough_exp2
 from samplers.kernels.blocks import in_blocks
-from samplers.kernels.jit import inline, kernel, lean_kernel
-from samplers.kernels.lanes import LANES, full, scratch, total, view
-from samplers.kernels.maths import rough_exp2
 from samplers.kernels.random import seed_stream
 from samplers.losses.energy import Energy, make_term
 from samplers.losses.formulas import loss_value

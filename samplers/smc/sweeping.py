@@ -2,18 +2,15 @@
 
 import numpy as np
 
+from samplers._numba.lanes import LANES
 from samplers.kernels.blocks import aligned_empty, in_blocks, out_of_blocks
-from samplers.kernels.lanes import LANES
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.moves import quadratic, sweep
-from samplers.moves.approximation import Approximation
 from samplers.moves.base import Sample
 from samplers.moves.shape import Shape
-from samplers.moves.surrogate import surrogate_law
 from samplers.priors.base import Prior
 from samplers.smc.forgetting import ENERGY_FORGOTTEN, FORGOTTEN, UNMIXED, correlation, usual_limit
 
-_GAUSSIAN_SWEEPS = 3  # one leaves no correlation in the points, but a third of that in the energy
 _WORK_A_CALL = 5_000_000  # blocks times the entries of X: some 0.1 s at most, since Ctrl-C waits for the call
 
 Moved = tuple[np.ndarray, int, bool]
@@ -22,18 +19,14 @@ Moved = tuple[np.ndarray, int, bool]
 def by_quadratic_sweeps(
     prior: Prior, shape: Shape, points: np.ndarray, loss: QuadraticLoss, max_moves: int | None, stream: np.ndarray
 ) -> Moved:
-    if prior.uniform:
-        axes = shape.factor.T if len(shape.factor) == prior.dim else np.empty((0, prior.dim))
-        law = quadratic.truncated_gaussian(loss.A, loss.b, prior.wall, axes)
-    else:
-        law = surrogate_law(prior, Approximation(np.zeros(prior.dim), -loss.b, loss.A, 0.0, 0.0))
-    least = 1 if prior.uniform else _GAUSSIAN_SWEEPS
+    axes = shape.factor.T if len(shape.factor) == prior.dim else np.empty((0, prior.dim))
+    law = quadratic.truncated_gaussian(loss.A, loss.b, prior.wall, axes)
     blocks = in_blocks(points)
     gradient = aligned_empty((prior.dim, LANES))
     for moves in range(1, 1 + (max_moves or usual_limit(prior.dim))):
         quadratic.sweep_blocks(law, blocks, gradient, stream)
         moved = out_of_blocks(blocks, len(points))
-        if moves >= least and correlation(points, moved) < FORGOTTEN:
+        if correlation(points, moved) < FORGOTTEN:
             return moved, moves, True
     return moved, moves, correlation(points, moved) <= UNMIXED
 

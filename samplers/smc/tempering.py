@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samplers.kernels.random import normals
+from samplers.losses.conjugate import GaussianLaw, conjugate_law
 from samplers.moves.metropolis import JUMP
 from samplers.moves.shape import Shape, fit_shape, prior_shape
 from samplers.priors.base import Prior
@@ -69,6 +70,9 @@ def temper(
     prior: Prior, particles: Particles, difference: np.ndarray, change: Change
 ) -> tuple[Particles, tuple[Stage, ...]]:
     """The particles under the new target. `difference` is the change in energy at their present points."""
+    law = conjugate_law(prior, change.at(1.0))
+    if law is not None:
+        return _drawn_exactly(particles, law, change), (Stage(1.0, len(difference), 1),)
     swarm = Swarm(particles.points, particles.energy, difference, particles.step)
     log_weights = particles.log_weights.copy()
     log_evidence, shape, stream = particles.log_evidence, particles.shape, particles.stream
@@ -118,6 +122,18 @@ def temper(
         swarm.points, log_weights, energy, log_evidence, shape, swarm.step, stream, met_forbidden, unmixed, rough
     )
     return moved, tuple(stages)
+
+
+def _drawn_exactly(particles: Particles, law: GaussianLaw, change: Change) -> Particles:
+    count, stream = len(particles.points), particles.stream.copy()
+    points = law.draws(count, stream)
+    return particles._replace(
+        points=points,
+        log_weights=np.full(count, -math.log(count)),
+        energy=change.at(1.0).evaluate_many(points),
+        log_evidence=law.log_evidence,
+        stream=stream,
+    )
 
 
 def _has_shifted(expected: float, swarm: Swarm, level: float) -> bool:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from samplers.kernels.jit import inline, kernel, lean_kernel, subroutine
-from samplers.kernels.lanes import LANES, full, largest_lane, total, view
-from samplers.kernels.maths import exp, maximum
+from samplers._numba.jit import inline, kernel, lean_kernel, subroutine
+from samplers._numba.lanes import LANES, full, largest_lane, total, view
+from samplers._numba.maths import exp, maximum
 from samplers.kernels.random import uniform
 
 ESS_SHARE = 0.5  # of the particles: a stage of tempering ends when the ESS falls to this

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from scipy import special
 
-from samplers.kernels import linalg, maths
-from samplers.kernels.jit import lean_kernel
-from samplers.kernels.lanes import LANES, any_lane, convert, total, view, where
+from samplers._numba import maths
+from samplers._numba.jit import lean_kernel
+from samplers._numba.lanes import LANES, any_lane, convert, total, view, where
+from samplers.kernels import linalg
 
 both_precisions = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import samplers
-from samplers.kernels.jit import kernel
+from samplers._numba.jit import kernel
 
 COUNTS_COMPILATIONS = """
 import numba, numpy as np

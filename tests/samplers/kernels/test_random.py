@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from samplers._numba.jit import lean_kernel
+from samplers._numba.lanes import LANES, view
 from samplers.kernels import random
-from samplers.kernels.jit import lean_kernel
-from samplers.kernels.lanes import LANES, view
 from tests import naive
 
 # The reference implementation's first outputs from the state (1, 2, 3, 4).

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from samplers import GibbsPosterior, L1Ball, QuadraticLoss
-from samplers.losses.calls import compiled
+from samplers._numba.native import _compiled
 
 POSTERIOR = GibbsPosterior(L1Ball(3), QuadraticLoss(np.eye(3), [0.5, 0.0, -0.2]), 20.0)
 METHODS = ["auto", "metropolis", "hmc", "emcee"]
@@ -83,7 +83,7 @@ def test_threads_may_all_look_up_the_compiled_loop_at_once():
     sys.setswitchinterval(1e-6)
     try:
         for _ in range(100):
-            compiled.cache_clear()
+            _compiled.cache_clear()
             np.testing.assert_array_equal(posterior.sample(64, method="metropolis", rng=0, threads=2).values, expected)
     finally:
         sys.setswitchinterval(interval)

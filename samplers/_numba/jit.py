@@ -9,9 +9,9 @@ from typing import Any, get_args
 
 import numba
 
-from samplers.kernels.cache import DiskCache, source_stamp
-from samplers.kernels.compilers import HelperCompiler, KernelCompiler
-from samplers.kernels.interrupts import uncollected, uninterrupted
+from samplers._numba.cache import DiskCache, source_stamp
+from samplers._numba.compilers import HelperCompiler, KernelCompiler
+from samplers._numba.interrupts import uncollected, uninterrupted
 
 _OPTIONS: dict[str, Any] = {
     # No "nnan" or "ninf", which remove tests for NaN and inf; no "reassoc", which lets inlining change the bits.
@@ -30,7 +30,21 @@ _INLINE: dict[str, Any] = {
 Function = Callable[..., Any]
 
 
+class _Disabled:
+    """Stands for a kernel while Numba's compiler is switched off. Lanes exist in compiled code only."""
+
+    def __init__(self, function: Function) -> None:
+        self.py_func = function
+
+    def __call__(self, *arguments: Any) -> None:
+        raise RuntimeError("ewa-engine's kernels must be compiled, and NUMBA_DISABLE_JIT is set. Unset it to run this")
+
+    compile = __call__
+
+
 def _cached(function: Function, *, allocates: bool) -> Any:
+    if numba.config.DISABLE_JIT:
+        return _Disabled(function)
     source_stamp(function.__module__)
     dispatcher = numba.njit(nogil=True, _nrt=allocates, pipeline_class=KernelCompiler, **_OPTIONS)(function)
     dispatcher._cache = DiskCache(function)
@@ -77,6 +91,12 @@ def specialise(stub: Function) -> Any:
     """Give `stub` a compiled body that is chosen by the types of its arguments, under the rules of `inline`."""
     source_stamp(stub.__module__)
     return numba.extending.overload(stub, jit_options=_INLINE, strict=False)
+
+
+def overloaded(stub: Function) -> Any:
+    """As `specialise`, for a function that Python calls too, and whose compiled body may call a user's function."""
+    source_stamp(stub.__module__)
+    return numba.extending.overload(stub, strict=False)
 
 
 _BODIES: dict[tuple[Function, type], Function] = {}

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from samplers.kernels.jit import inline, specialise
-from samplers.kernels.lanes import Lanes, nearest_integer, polynomial, reinterpret, where
+from samplers._numba.jit import inline, specialise
+from samplers._numba.lanes import Lanes, nearest_integer, polynomial, reinterpret, where
 
 _LOG_2_HIGH = 0.693359375  # few bits, so that an exponent times it is exact
 _LOG_2_LOW = -2.121944400546905827679e-4

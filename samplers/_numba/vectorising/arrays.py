@@ -8,9 +8,9 @@ import numpy as np
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, overload_method, register_model
 
-from samplers.kernels.jit import specialise
-from samplers.kernels.lanes import LANES, Lanes, full
-from samplers.vectorising.numbers import NUMBER, OPTIONS, RARER_UFUNCS, is_number
+from samplers._numba.jit import specialise
+from samplers._numba.lanes import LANES, Lanes, full
+from samplers._numba.vectorising.numbers import NUMBER, OPTIONS, RARER_UFUNCS, SUPPORTED, is_number
 
 
 class WideArray(types.Array):
@@ -43,7 +43,7 @@ def _vector_at(context: Any, builder: Any, start: Any, length: Any, owner: Any) 
     vector, size = context.make_array(_VECTOR)(context, builder), context.get_constant(types.intp, _ITEM)
     data = builder.bitcast(start, vector.data.type)
     context.populate_array(vector, data=data, shape=[length], strides=[size], itemsize=size, meminfo=owner)
-    return vector._getvalue()  # noqa: SLF001
+    return vector._getvalue()
 
 
 @intrinsic
@@ -70,24 +70,26 @@ def _empty(_: Any, length: Any) -> Any:
 
 
 def _item(operand: Any, i: int) -> Any:
-    """Of an array, or a number itself."""
+    """Of an array, whose one item is broadcast if it has no more; or a number itself."""
 
 
-specialise(_item)(
-    lambda operand, i: (lambda operand, i: operand[i]) if _has_axes(operand, 1) else lambda operand, i: operand
-)
+@specialise(_item)
+def _item_of(operand: Any, i: Any) -> Any:
+    if _has_axes(operand, 1):
+        return lambda operand, i: operand[min(i, len(operand) - 1)]
+    return lambda operand, i: operand
 
 
 def _shared_length(a: Any, b: Any) -> int:  # type: ignore[empty-body]
-    """Of the arrays among the two. Where NumPy would broadcast one, the loss is not vectorised."""
+    """Of the arrays among the two, after broadcasting."""
 
 
 @specialise(_shared_length)
 def _length_of(a: Any, b: Any) -> Any:
     def of_both(a: Any, b: Any) -> int:
-        if len(a) != len(b):
+        if len(a) != len(b) and len(a) != 1 and len(b) != 1:
             raise ValueError("the lengths differ")
-        return len(a)
+        return len(b) if len(a) == 1 else len(a)
 
     if is_number(a):
         return lambda a, b: len(b)
@@ -146,6 +148,7 @@ def _norm(a: Any) -> Lanes:
 
 for _function, _body in ((np.sum, _sum), (sum, _sum), (np.mean, _mean), (np.linalg.norm, _norm)):
     overload(_function, jit_options=OPTIONS, strict=False)(lambda a, body=_body: body if _is_wide(a) else None)
+    SUPPORTED[_function] = 1
 overload_method(WideArray, "sum", jit_options=OPTIONS, strict=False)(lambda a: _sum)
 overload_method(WideArray, "mean", jit_options=OPTIONS, strict=False)(lambda a: _mean)
 
@@ -153,7 +156,9 @@ overload_method(WideArray, "mean", jit_options=OPTIONS, strict=False)(lambda a: 
 def _inner(a: Any, b: Any) -> Lanes:
     """Two sums hide each other's latency."""
     even = odd = full(_LIKE, 0.0)
-    for j in range(_shared_length(a, b)):
+    if len(a) != len(b):
+        raise ValueError("the lengths differ")
+    for j in range(len(a)):
         even, odd = odd, even + a[j] * b[j]
     return even + odd
 
@@ -190,3 +195,4 @@ def _product(a: Any, b: Any) -> Any:
 
 for _function in (operator.matmul, np.dot):
     overload(_function, jit_options=OPTIONS, strict=False)(_product)
+    SUPPORTED[_function] = 2

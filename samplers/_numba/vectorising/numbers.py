@@ -9,10 +9,10 @@ import numpy as np
 from numba.core import types
 from numba.extending import overload
 
-from samplers.kernels.compilers import HelperCompiler
-from samplers.kernels.jit import inline
-from samplers.kernels.lanes import LANES, Lanes, LanesType, any_lane, full, get_lane, scratch, set_lane, where
-from samplers.kernels.maths import exp, log, maximum, minimum
+from samplers._numba.compilers import HelperCompiler
+from samplers._numba.jit import inline
+from samplers._numba.lanes import LANES, Lanes, LanesType, any_lane, full, get_lane, scratch, set_lane, where
+from samplers._numba.maths import exp, log, maximum, minimum
 
 NUMBER, MASK = LanesType(types.float64), LanesType(types.boolean)
 PARTED = "the lanes take different branches"
@@ -22,6 +22,11 @@ _LIKE = np.empty(0)  # gives `full` and `scratch` their type
 
 # As `inline`, but with the caller's choice of counting references, since some of these return arrays.
 OPTIONS = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "pipeline_class": HelperCompiler}
+
+# The functions and operators that take lanes, with their numbers of arguments. The lane type has these first ones.
+SUPPORTED: dict[Any, int] = dict.fromkeys((abs, bool, math.sqrt, operator.neg), 1)
+SUPPORTED |= dict.fromkeys((operator.add, operator.sub, operator.mul, operator.truediv, operator.and_, operator.or_), 2)
+SUPPORTED |= dict.fromkeys((operator.lt, operator.le, operator.gt, operator.ge), 2)
 
 
 def is_number(kind: Any) -> bool:
@@ -38,6 +43,7 @@ def _on_lanes(*functions: Any) -> Callable[[Any], Any]:
 
         for function in functions:
             overload(function, jit_options=OPTIONS, strict=False)(choose)
+            SUPPORTED[function] = body.__code__.co_argcount
         return inline(body)
 
     return register

@@ -1,0 +1,88 @@
+"""The Gaussian posterior of a quadratic energy under a Gaussian prior, and when a Gram matrix may stand for rows.
+
+Forming X'X squares the condition number, and loses what tells nearly collinear columns apart. So the rows and the prior
+are reduced together by a QR factorisation.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samplers.kernels.random import normals
+from samplers.losses.energy import Energy
+from samplers.losses.quadratic import QuadraticLoss
+from samplers.losses.rows import RowLoss
+from samplers.priors.base import Prior
+
+_MAX_DIM = 4096  # up to which a dense d x d matrix is affordable: 128 MB
+_ROUNDING_BUDGET = 0.01  # nats, if every rounding of a Gram matrix fell the same way
+
+
+class GaussianLaw(NamedTuple):
+    mean: np.ndarray
+    root: np.ndarray  # the covariance is root' root
+    log_evidence: float
+
+    def draws(self, count: int, stream: np.ndarray) -> np.ndarray:
+        return self.mean + normals(stream, (count, len(self.mean))) @ self.root
+
+
+def is_quadratic(energy: Energy) -> bool:
+    return all(
+        isinstance(loss, QuadraticLoss) or (isinstance(loss, RowLoss) and loss.is_squared and loss.dim <= _MAX_DIM)
+        for loss, *_ in energy.terms
+    )
+
+
+def conjugate_law(prior: Prior, energy: Energy) -> GaussianLaw | None:
+    """None unless the prior is Gaussian and the energy quadratic."""
+    if prior.precision is None or not is_quadratic(energy):
+        return None
+    dim = prior.dim
+    equations = [np.column_stack([np.eye(dim), prior.centre]) / prior.spread[:, None]]
+    A, b = np.zeros((dim, dim)), np.zeros(dim)
+    for loss, rate, _ in energy.terms:
+        if isinstance(loss, RowLoss):
+            equations.insert(0, loss.shortest[:, :-1] * np.sqrt(2 * rate * loss.shortest[:, -1:]))
+        else:
+            A, b = A + rate * loss.A, b + rate * loss.b
+    reduced: Any = np.linalg.qr(np.vstack(equations), mode="r")
+    reduced *= np.copysign(1.0, reduced.diagonal())[:, None]  # LAPACK's signs are arbitrary
+    # With x = whitening @ z, the rows and the prior alone give z a unit covariance.
+    whitening = np.linalg.inv(reduced[:dim, :dim])
+    try:
+        lower = np.linalg.cholesky(np.eye(dim) + whitening.T @ A @ whitening)
+    except np.linalg.LinAlgError:
+        raise ValueError("rate * A + the prior's precision is not positive definite: no such law exists") from None
+    inverse = np.linalg.inv(lower)
+    root = inverse @ whitening.T
+    mean = (inverse @ (reduced[:dim, dim] + b @ whitening)) @ root
+    log_volume = np.log(whitening.diagonal() / lower.diagonal() / prior.spread).sum()
+    log_peak = prior.log_density(mean) - energy.evaluate_many(mean[None])[0]
+    return GaussianLaw(mean, root, float(log_peak + log_volume))
+
+
+def gram_form(prior: Prior, energy: Energy) -> QuadraticLoss | None:
+    """The energy as one `QuadraticLoss`, if it is quadratic, and its rows lose nothing in their Gram matrix."""
+    if not is_quadratic(energy):
+        return None
+    A, b, constant = np.zeros((prior.dim, prior.dim)), np.zeros(prior.dim), 0.0
+    for loss, rate, _ in energy.terms:
+        own = loss.gram if isinstance(loss, RowLoss) else loss
+        A, b, constant = A + rate * own.A, b + rate * own.b, constant + rate * own.constant
+    has_rows = any(isinstance(loss, RowLoss) for loss, *_ in energy.terms)
+    return None if has_rows and not survives_rounding(prior, A, b) else QuadraticLoss.unchecked(A, b, constant)
+
+
+def survives_rounding(prior: Prior, A: np.ndarray, b: np.ndarray) -> bool:
+    """Whether float64's error in the gradient A x - b hardly tilts exp(-x'Ax/2 + b'x) * prior across its own width."""
+    lengths = np.sqrt(np.abs(A.diagonal()))
+    precision = A + np.diag(prior.spread**-2.0)
+    try:
+        inverse = np.linalg.inv(np.linalg.cholesky(precision))
+    except np.linalg.LinAlgError:
+        return False
+    widths = np.sqrt((inverse**2).sum(axis=0))
+    sizes = np.abs((inverse @ (b + prior.centre / prior.spread**2)) @ inverse) + widths
+    sizes = sizes if prior.reach is None else np.minimum(sizes, prior.reach)
+    return bool(np.finfo(float).eps * (lengths * (lengths @ sizes) + np.abs(b)) @ widths < _ROUNDING_BUDGET)

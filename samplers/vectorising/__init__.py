@@ -1,6 +1,0 @@
-"""Vectorising a user's Numba loss: compiling its source once more, with a point in each lane.
-
-Each number that depends on x becomes a vector of lanes, and each such array an array of them. `numbers.py` and
-`arrays.py` teach Numba the usual operations on those. A function that needs any other is not vectorised, and is called
-point by point. So are the points of a block that would take different branches.
-"""
