@@ -34,15 +34,12 @@ def ready_workers(client: Any) -> list[str]:
 
 def gather(client: Any, futures: list[Any]) -> list[Any]:
     """The futures' results. Unlike `client.gather`, this does not wait for ever once the last worker is gone."""
-    from distributed import wait
-
-    while True:
+    while pending := [future for future in futures if not future.done()]:
         try:
-            wait(futures, timeout=_POLL)
+            pending[0].exception(timeout=_POLL)  # `distributed.wait` would use the default client, not this one
         except TimeoutError:
             ready_workers(client)
-        else:
-            return client.gather(futures)
+    return client.gather(futures)
 
 
 def _check_installed(client: Any) -> None:

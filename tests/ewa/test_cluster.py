@@ -1,16 +1,24 @@
 """On worker processes of a real cluster on loopback."""
 
 import os
+import re
+import shlex
 import signal
+import socket
+import subprocess
+import sys
 import threading
 import time
+from contextlib import ExitStack
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ewa
 from ewa import EWALL, Chebyshev, GaussianEWA, SingleIndexRegressor
 from samplers import GibbsPosterior, L1Ball, L1Sphere, QuadraticLoss
+from tests.conftest import ROOT
 
 pytestmark = pytest.mark.slow
 distributed = pytest.importorskip("distributed")
@@ -22,7 +30,7 @@ def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        cluster.get_client() as client,
+        distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
 
@@ -86,6 +94,40 @@ def test_the_estimator_and_the_command(client, command, tmp_path, monkeypatch):
     assert "ESS" in result.stdout
 
 
+def manual_commands():
+    """Those under "Many machines", with a free port, as arguments of the interpreter."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    block = re.search(r"## Many machines.*?```sh\n(.*?)```", (ROOT / "docs" / "paper.md").read_text(), re.DOTALL)[1]
+    return [["-m", *shlex.split(line)] for line in block.replace("8786", str(port)).splitlines()]
+
+
+def test_the_commands_of_the_manual_in_processes_of_their_own(run_python, tmp_path):
+    scheduler, workers, *commands = manual_commands()
+    assert [command[1:3] for command in commands] == [["ewa", "run"], ["ewa", "diagnose"]]
+    X, y = (np.concatenate(part) for part in zip(*TASKS[:4], strict=True))
+    table = pd.DataFrame(X, columns=list("abc")).assign(shop=np.arange(len(y)) // 40, sales=y)
+    table.to_csv(tmp_path / "shops.csv", index=False)
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    with ExitStack() as stack:
+        for arguments in (scheduler, workers):
+            process = stack.enter_context(subprocess.Popen([sys.executable, *arguments], cwd=tmp_path, env=environment))
+            stack.callback(process.terminate)
+        observer = stack.enter_context(distributed.Client(workers[3], timeout=120, set_as_default=False))
+        observer.wait_for_workers(2, 120)
+
+        def tasks_run():
+            counts = observer.run(lambda dask_worker: dask_worker.state.executed_count)
+            return np.array([counts[address] for address in sorted(counts)])
+
+        run_python(*commands[0], cwd=tmp_path)
+        by_run = tasks_run()
+        assert by_run.min() > 0
+        assert "ESS" in run_python(*commands[1], cwd=tmp_path)
+        assert (tasks_run() - by_run).sum() >= 4  # one for each chain
+    assert len(pd.read_csv(tmp_path / "results" / "predictions.csv")) == len(y)
+
+
 def test_chains_give_the_same_bits_on_workers(client):
     posterior = GibbsPosterior(L1Ball(2), QuadraticLoss(np.eye(2), [0.3, 0.1]), 9.0)
     for method in ("auto", "metropolis"):
@@ -97,7 +139,7 @@ def test_the_only_worker_may_restart_and_none_at_all_is_said(monkeypatch):
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster,
-        cluster.get_client() as client,
+        distributed.Client(cluster, set_as_default=False) as client,
     ):
         spread = learner(client)
         for task in TASKS[:4]:
