@@ -4,11 +4,14 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from ewa.cli.shell import say
+from ewa.storage.locks import locked
+
+_LOCK = ".ewa.lock"
 
 
 def make_folder(folder: Path) -> Path:
@@ -40,33 +43,22 @@ def claimed(folder: Path | None) -> Iterator[None]:
         yield
         return
     is_new = not folder.exists()
-    with _locked(make_folder(folder)):
+    make_folder(folder)
+    with ExitStack() as stack:
+        if is_new:
+            stack.callback(_remove_if_empty, folder)
         try:
-            yield
-        finally:
-            if is_new and not any(folder.iterdir()):
-                folder.rmdir()
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """The system lifts this lock however the process ends. Windows has none for a folder."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            stack.enter_context(locked(folder / _LOCK, wait=False))
+        except TimeoutError:
             raise ValueError(f"another run is writing into {folder}. Wait for it, or choose another --out.") from None
         except OSError:
             say(f"Warning: {folder} cannot be locked, so start no second run into it.")
         yield
-    finally:
-        os.close(descriptor)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def keep_aside(folder: Path, names: Iterable[str]) -> None:

@@ -4,9 +4,13 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
+
+from ewa.storage.locks import locked
+
+_DRAFTS = ".ewa-" + "[0-9a-f]" * 32  # a glob for the stem of a draft, and of the lock that its writer holds
 
 
 @contextmanager
@@ -19,16 +23,25 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
     path = path.resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
+    _remove_abandoned_drafts(path.parent)
+    draft = path.with_name(f".ewa-{uuid.uuid4().hex}.tmp")
+    with ExitStack() as stack:
+        with suppress(OSError):  # where files cannot be locked, no other writer can take the draft for abandoned either
+            stack.enter_context(locked(draft.with_suffix(".lock"), wait=True))
+        stack.callback(draft.unlink, missing_ok=True)
         yield draft
         with draft.open("r+b") as written:
             os.fsync(written.fileno())
         if path.exists():
             shutil.copymode(path, draft)
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """A writer holds its draft's lock from before the draft is made until it is gone, unless it is killed."""
+    for lock in list(folder.glob(f"{_DRAFTS}.lock")):
+        with suppress(OSError), locked(lock, wait=False):  # its writer is at work, or is another user
+            lock.with_suffix(".tmp").unlink(missing_ok=True)
 
 
 @contextmanager

@@ -1,5 +1,4 @@
 import json
-import sys
 
 import numpy as np
 import pandas as pd
@@ -189,7 +188,6 @@ def test_a_new_run_keeps_the_earlier_results_aside(run, shops, tmp_path):
     assert "earlier-2" in run(shops[:30]).stderr and "Keeping" not in run(shops, "--resume").stderr
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="folders cannot be locked")
 def test_the_second_of_two_runs_into_one_folder_is_refused(run, shops, tmp_path):
     with claimed(tmp_path / "out"):
         assert "another run is writing" in run(shops, status=2).stderr
