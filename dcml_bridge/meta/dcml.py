@@ -122,8 +122,9 @@ class DCML:
 
     def save(self, path: str | Path) -> None:
         """Write the meta-learner for `dcml_bridge.load`. It holds no training rows."""
-        from ewa.storage.archive import write_model  # it imports pandas, which learning does not need
+        from ewa.storage.archive import check_metadata, write_model  # it imports pandas, which learning does not need
 
+        check_metadata(self.metadata_)
         rule, tasks_seen = self._progress
         parts = OwnParts()
         state = {

@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 
 from ewa.storage import format_1
-from ewa.storage.arrays import read_array
 from ewa.storage.atomic import atomic_file
 from ewa.storage.errors import ModelFileError
 from ewa.storage.labels import LABEL_TYPES
+from ewa.storage.members import MANIFEST, Members
 
 FORMAT = 2
-_MANIFEST = "model.json"
+_LONGEST_DTYPE = 9000  # characters: NumPy reads no .npy header of over 10,000, and the shape is in there too
+_VIEWS = {"$matrix": np.matrix, "$recarray": np.recarray}  # subclasses that hold no more than a plain array
 
 State = dict[str, Any]
 
@@ -30,7 +31,7 @@ def write_model(path: str | Path, kind: str, state: State) -> None:
     arrays: list[np.ndarray] = []
     manifest = {"program": "ewa-engine", "format": FORMAT, "kind": kind, "state": _encode(state, arrays)}
     with atomic_file(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, allow_nan=False))
+        archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest, allow_nan=False))
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
                 np.save(member, np.asarray(array, order="C"), allow_pickle=False)
@@ -41,17 +42,13 @@ def read_model(path: str | Path, builders: Mapping[str, Callable[[State], Any]])
     with Path(path).open("rb") as stream:
         try:
             with zipfile.ZipFile(stream) as archive:
-                manifest = json.loads(archive.read(_MANIFEST))
+                members = Members(path, archive, os.fstat(stream.fileno()).st_size)
+                manifest = members.manifest()
                 _check_manifest(path, manifest, builders)
-                file_size = os.fstat(stream.fileno()).st_size
-
-                def array(name: str) -> np.ndarray:
-                    return read_array(archive, name, file_size)
-
                 if manifest["format"] == 1:
-                    state = format_1.read_state(manifest, array)
+                    state = format_1.read_state(manifest, members.array)
                 else:
-                    state = _decode(manifest["state"], array)
+                    state = _decode(manifest["state"], members.array)
             return builders[manifest["kind"]](state)
         except (ModelFileError, MemoryError):
             raise
@@ -69,6 +66,20 @@ def can_save(value: Any) -> bool:
     return True
 
 
+def check_metadata(metadata: Any) -> None:
+    """Name the entry of a model's `metadata_` that cannot be saved, and say why."""
+    if not isinstance(metadata, dict):
+        raise TypeError(f"metadata_ must be a dict, not {type(metadata).__name__}")
+    for key, value in metadata.items():
+        try:
+            _encode({key: value}, [])
+        except (TypeError, RecursionError) as error:
+            raise TypeError(
+                f"cannot save metadata_[{key!r}] ({error}). It may hold None, numbers, text, dates, NumPy arrays, and "
+                "lists, tuples and dicts of them"
+            ) from None
+
+
 def _check_manifest(path: str | Path, manifest: dict[str, Any], builders: Mapping[str, Any]) -> None:
     if manifest["format"] > FORMAT:
         raise ModelFileError(
@@ -82,6 +93,8 @@ def _check_manifest(path: str | Path, manifest: dict[str, Any], builders: Mappin
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     """The value as JSON. Its arrays are appended to `arrays`."""
+    if isinstance(value, np.void):  # `item` would drop the names of its fields
+        return {"$scalar": _encode(np.asarray(value), arrays)}
     if isinstance(value, np.generic) and not isinstance(value, np.datetime64 | np.timedelta64):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -95,14 +108,35 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
             raise TypeError(f"cannot save the key {odd[0]!r}: a key must be text that does not start with $")
         return {key: _encode(item, arrays) for key, item in value.items()}
     if isinstance(value, np.ndarray):
-        if value.dtype == object:
-            return {"$objects": _encode(value.tolist(), arrays)}
-        arrays.append(value)
-        return {"$array": {"member": f"{len(arrays) - 1}.npy", "dtype": value.dtype.str, "shape": list(value.shape)}}
+        return _encode_array(value, arrays)
     for tag, label_type in LABEL_TYPES.items():
         if isinstance(value, label_type.kind):
             return {tag: _encode(label_type.parts(value), arrays)}
     raise TypeError(f"cannot save {value!r}: a label must be text, a number, a date, a range or a tuple of them")
+
+
+def _encode_array(array: np.ndarray, arrays: list[np.ndarray]) -> dict[str, Any]:
+    kind = type(array)
+    if kind is np.ma.MaskedArray:
+        assert isinstance(array, np.ma.MaskedArray)
+        fill = np.asarray(array.fill_value, dtype=object if array.dtype == object else None)
+        is_default = np.array_equal(fill, np.ma.masked_all(0, array.dtype).fill_value)  # which may not fit the dtype
+        parts = [array.data, np.ma.getmaskarray(array), None if is_default else fill, array.hardmask]
+        return {"$masked": _encode(parts, arrays)}
+    for tag, view in _VIEWS.items():
+        if kind is view:
+            return {tag: _encode_array(np.asarray(array), arrays)}
+    if kind not in (np.ndarray, np.memmap):
+        raise TypeError(f"a {kind.__name__} would come back as a plain array: save np.asarray of it, if that will do")
+    if array.dtype == object:
+        items = {"$objects": _encode(array.ravel().tolist(), arrays)}
+        return items if array.ndim == 1 else {"$shaped": [items, list(array.shape)]}
+    if array.dtype.hasobject:
+        raise TypeError(f"an array of {array.dtype} needs pickle: use the dtype object, or fields of a fixed size")
+    if len(repr(np.lib.format.dtype_to_descr(array.dtype))) > _LONGEST_DTYPE:
+        raise TypeError("an array's dtype has too many fields for NumPy to read back: use a dict of arrays")
+    arrays.append(array)
+    return {"$array": {"member": f"{len(arrays) - 1}.npy", "dtype": array.dtype.str, "shape": list(array.shape)}}
 
 
 def _decode(node: Any, array: Callable[[str], np.ndarray]) -> Any:
@@ -118,6 +152,15 @@ def _decode(node: Any, array: Callable[[str], np.ndarray]) -> Any:
         return float(body)
     if tag == "$objects":
         return np.fromiter(body, dtype=object, count=len(body))
+    if tag == "$shaped":
+        return body[0].reshape(body[1])
+    if tag == "$masked":
+        data, mask, fill, is_hard = body
+        return np.ma.MaskedArray(data, mask, fill_value=None if fill is None else fill[()], hard_mask=is_hard)
+    if tag == "$scalar":
+        return body[()]
+    if tag in _VIEWS:
+        return body.view(_VIEWS[tag])
     if tag == "$array":
         found = array(body["member"])
         if found.dtype.str != body["dtype"] or list(found.shape) != body["shape"]:

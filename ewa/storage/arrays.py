@@ -1,28 +1,8 @@
 """Arrays in a model file. Kernels check no bounds, so every size is checked before a model is built on it."""
 
-import io
-import math
-import zipfile
 from typing import Any
 
 import numpy as np
-
-_BEST_COMPRESSION = 1032  # the most that deflate can shrink by, should someone have packed the archive again
-
-
-def read_array(archive: zipfile.ZipFile, name: str, file_size: int) -> np.ndarray:
-    """One .npy member. No memory is asked for on the word of a header alone."""
-    if archive.getinfo(name).file_size > _BEST_COMPRESSION * file_size:
-        raise ValueError(f"{name} claims to be larger than the file could hold")
-    content = archive.read(name)
-    stream = io.BytesIO(content)
-    version = np.lib.format.read_magic(stream)
-    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-    shape, _, dtype = read_header(stream)
-    if math.prod(shape) * dtype.itemsize != len(content) - stream.tell():
-        raise ValueError(f"{name} does not hold the {shape} values that it declares")
-    stream.seek(0)
-    return np.load(stream, allow_pickle=False)
 
 
 class Sizes:

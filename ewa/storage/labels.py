@@ -28,6 +28,12 @@ def _timestamp(parts: list[Any]) -> pd.Timestamp:
     return moment if zone is None else moment.tz_localize("UTC").tz_convert(zone)
 
 
+def _fraction(text: str) -> fractions.Fraction:
+    """From whole numbers alone, since `Fraction` would work out every digit of 1e999999999."""
+    numerator, _, denominator = text.partition("/")
+    return fractions.Fraction(int(numerator), int(denominator or 1))
+
+
 def _numpy_duration_parts(duration: np.timedelta64) -> list[Any]:
     return [int(duration.astype(np.int64)), np.datetime_data(duration.dtype)[0]]
 
@@ -39,9 +45,10 @@ LABEL_TYPES = {
     "$bytes": LabelType(bytes, bytes.hex, bytes.fromhex),
     "$complex": LabelType(complex, str, complex),
     "$decimal": LabelType(decimal.Decimal, str, decimal.Decimal),
-    "$fraction": LabelType(fractions.Fraction, str, fractions.Fraction),
+    "$fraction": LabelType(fractions.Fraction, str, _fraction),
     "$uuid": LabelType(uuid.UUID, str, uuid.UUID),
     "$timestamp": LabelType(pd.Timestamp, _timestamp_parts, _timestamp),
+    "$nat": LabelType(type(pd.NaT), lambda _: None, lambda _: pd.NaT),
     "$datetime": LabelType(datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
     "$date": LabelType(datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
     "$time": LabelType(datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
