@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ewa import limits
+from ewa.storage.zips import check_stated_sizes, unpacked_size
+
 IMAGE_SETS = ("omniglot", "mnist", "fashion")
 _IMAGE_ODDS = (0.5, 0.25, 0.25)
 WAYS = 10
@@ -81,12 +84,21 @@ def as_pictures(pixels: np.ndarray) -> np.ndarray:
     return pixels[:, None] / max(np.abs(pixels).max(), _LEAST_LENGTH)
 
 
+def _check_size(path: Path) -> None:
+    """Pixels of one byte become floats of eight."""
+    with zipfile.ZipFile(path) as archive:
+        if 8 * unpacked_size(archive) > limits.MAX_BYTES:
+            raise ValueError(f"unpacked, it is over the limit of {limits.MAX_BYTES / 8 / 2**20:g} MiB")
+        check_stated_sizes(archive)
+
+
 def read_images(folder: Path, prepare: Callable[[np.ndarray], np.ndarray] = as_rows) -> dict[str, list[np.ndarray]]:
     """Each set's classes."""
     sets = {}
     for name in IMAGE_SETS:
         path = folder / f"{name}.npz"
         try:
+            _check_size(path)
             with np.load(path, allow_pickle=False) as file:
                 pixels = file["images"].astype(np.float64)
                 labels = file["labels"]

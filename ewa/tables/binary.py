@@ -1,8 +1,6 @@
 """Parquet and xlsx, whose cells keep their types."""
 
-import io
 import warnings
-import zipfile
 from itertools import islice
 from typing import Any
 
@@ -10,26 +8,25 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ewa.tables.cells import plain
-from ewa.tables.layout import PROBE_ROWS, assemble, check_bytes, check_shape
+from ewa.tables.layout import PROBE_ROWS, assemble
 from ewa.tables.messages import TableError, listed, quoted
+from ewa.tables.parquet_sizes import check_unpacked_size, flat_columns, is_nested
 from ewa.tables.table import Table
+from ewa.tables.workbooks import filled_rows, open_workbook
 
 
 def read_parquet(content: bytes, name: str) -> Table:
     try:
+        check_unpacked_size(content, name)
         file = pq.ParquetFile(pa.BufferReader(content))
-        meta = file.metadata
-        check_shape(name, meta.num_rows, meta.num_columns)
-        check_bytes(f"{name}, unpacked,", sum(meta.row_group(k).total_byte_size for k in range(meta.num_row_groups)))
-        if not meta.num_rows:
+        if not file.metadata.num_rows:
             raise TableError(f"{name} has no rows.")
-        stored = file.read()
+        stored = file.reader.read_all(column_indices=flat_columns(file))
     except (pa.ArrowException, OSError) as error:
         raise TableError(f"{name} is a damaged Parquet file ({error}). Export it again.") from None
     typed = (pa.types.is_primitive, pa.types.is_decimal)
     columns = []
-    notes = []
+    left_out = [(field.name, field.type) for field in file.schema_arrow if is_nested(field.type)]
     for title, column in zip(stored.column_names, stored.columns, strict=True):
         if title.startswith("__index_level_"):  # pandas' unnamed row labels
             continue
@@ -40,22 +37,20 @@ def read_parquet(content: bytes, name: str) -> Table:
             cells = column.cast(kind if any(test(kind) for test in typed) else pa.large_string())
             columns.append(pd.Series(pd.arrays.ArrowExtensionArray(cells), name=title))
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-            notes.append(f"{name}: column {quoted(title)} holds {column.type} and is left out.")
+            left_out.append((title, column.type))
+    notes = [
+        f"{name}: column {quoted(title)} holds {kind} and is left out."
+        for title, kind in left_out
+        if not title.startswith("__index_level_")
+    ]
     return Table(name, pd.concat(columns, axis="columns") if columns else pd.DataFrame(), warnings=notes)
 
 
 def read_xlsx(content: bytes, name: str, sheet: str | None) -> Table:
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            check_bytes(f"{name}, unpacked,", sum(member.file_size for member in archive.infolist()))
-            if not any(member.startswith("xl/") for member in archive.namelist()):
-                raise TableError(f"{name} is a zip archive but not an xlsx workbook. Unpack it, or save it as xlsx.")
-        import openpyxl
-
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, which hold no values
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            return _read_sheet(book, name, sheet)
+            return _read_sheet(open_workbook(content, name), name, sheet)
     except ImportError:
         advice = 'Run pip install ".[xlsx]" in your clone of ewa-engine, or save the table as CSV.'
         raise TableError(f"{name} needs the xlsx extra. {advice}") from None
@@ -80,12 +75,8 @@ def _read_sheet(book: Any, name: str, sheet: str | None) -> Table:
         if len(pages) > 1:
             names = listed([page.title for page in pages])
             notes.append(f"{name}: of the sheets {names}, the first is read. Choose another with --sheet.")
-    rows = [[plain(value) for value in values] for values in pages[0].iter_rows(values_only=True)]
-    width = max(map(len, rows), default=0)
-    check_shape(name, len(rows), width)
-    filled = ((line, cells) for line, cells in enumerate(rows, 1) if any(cell != "" for cell in cells))
-    padded = ((line, cells + [""] * (width - len(cells))) for line, cells in filled)
-    return assemble(padded, name, notes, object)  # pandas must not unify the cells' types: the task 4 is not 4.0
+    rows = filled_rows(pages[0], name)
+    return assemble(rows, name, notes, object)  # pandas must not unify the cells' types: the task 4 is not 4.0
 
 
 def _has_table(page: Any) -> bool:

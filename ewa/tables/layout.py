@@ -20,6 +20,7 @@ PROBE_ROWS = 100  # in which the header is looked for
 _TITLE_ROWS = 30  # the longest preamble whose rows are as wide as the table's
 _FOOTER_ROWS = 20  # the longest footer
 _BLOCK_ROWS = 1000  # go into a DataFrame together, so that few cells are Python objects at once
+_MOST_PADDING = 20  # times a row's own cells. Beyond it, the padding takes more memory than the rows do as lists
 _TOTAL = re.compile(r"((grand )?totals?|totale|sum|summe|gesamt|average):?", re.IGNORECASE)
 
 
@@ -51,6 +52,11 @@ def assemble(rows: Iterator[Row], name: str, warnings: list[str], dtype: Any) ->
         note = f"{name}: the header is one cell short, so each row's first cell is taken for a row name and left out."
         warnings.append(f"{note} To keep it, name it in the header.")
         body = ((line, cells if _is_note(cells, len(titles)) else cells[1:]) for line, cells in body)
+
+    if len(titles) > _MOST_PADDING * (max(_filled(titles)) + 1):  # rows are counted before they are padded so far
+        short_rows = list(islice(body, limits.MAX_CELLS // len(titles) + 1))
+        check_shape(name, len(short_rows), len(titles))
+        body = (row for row in short_rows)
 
     blocks: list[pd.DataFrame] = []
     pending: list[Row] = []
