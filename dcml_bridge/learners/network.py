@@ -18,7 +18,8 @@ class TorchLearner(BaseLearner):
     """`steps` gradient steps from phi on all of a task's rows, with the step size strength/steps at most.
 
     phi and the weights are the module's parameters, flattened. `loss` is a name that the other learners take, or a
-    torch function of (outputs, y). The learner works on its own copy of the module, in evaluation mode.
+    torch function of (outputs, y). The learner works on its own copy of the module, in evaluation mode. With a
+    function as the loss, the module may return a tuple, list, dict or dataclass, and `predict` gives it in NumPy.
     """
 
     saved_as = "TorchLearner"
@@ -33,20 +34,19 @@ class TorchLearner(BaseLearner):
         self._objective = as_objective(loss)
 
     def checked_rows(self, X: ArrayLike, y: ArrayLike, shape: tuple[int, ...] | None) -> Rows:
-        from dcml_bridge.learners.pytorch.descent import outputs_at
+        from dcml_bridge.learners.pytorch.descent import checked_labels
 
         network = self._network
         own_shape = network.first_weights.shape
         if shape not in (None, own_shape):
             raise ValueError(f"phi has the shape {shape}, but the module's flattened parameters have {own_shape}")
         X = network.checked_inputs(X)
-        outputs = outputs_at(network, network.first_weights, X)
-        return Rows(X, self._objective.checked_labels(y, outputs, network), own_shape)
+        return Rows(X, checked_labels(network, self._objective, X, y), own_shape)
 
     def solve_task(self, task: Task, rng: np.random.Generator) -> np.ndarray:
         from dcml_bridge.learners.pytorch.descent import descend
 
-        return descend(self._network, self._objective, task.phi, task.X, task.y, task.strength / self.steps, self.steps)
+        return descend(self._network, self._objective, task, self.steps, rng)
 
     def risk(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
         from dcml_bridge.learners.pytorch.descent import risk_at
@@ -86,7 +86,7 @@ class TorchLearner(BaseLearner):
         learner._network.restore(state["network"])
         return learner
 
-    def _predict(self, y_shape: tuple[int, ...], X: ArrayLike, weights: np.ndarray) -> np.ndarray:
+    def _predict(self, y_shape: tuple[int, ...], X: ArrayLike, weights: np.ndarray) -> Any:
         from dcml_bridge.learners.pytorch.descent import predictions_at
 
         outputs = predictions_at(self._network, weights, self._network.checked_inputs(X))

@@ -1,43 +1,51 @@
 """Gradient descent on a network whose steps cannot blow up."""
 
+import copy
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dcml_bridge.learners.base import Task
+from dcml_bridge.learners.pytorch.copies import map_tensors
 from dcml_bridge.learners.pytorch.network import Network, as_numpy
 from dcml_bridge.learners.pytorch.objectives import Objective
 
+_SEEDS = 2**62  # PyTorch takes 64 bits, and a module's own generators get the next few seeds
 
-def outputs_at(network: Network, weights: np.ndarray, X: np.ndarray) -> Tensor:
+
+def checked_labels(network: Network, objective: Objective, X: np.ndarray, y: Any) -> np.ndarray:
+    with network.holding(network.first_weights), torch.no_grad():
+        return objective.checked_labels(y, network.outputs(network.tensor(X)), len(X), network)
+
+
+def predictions_at(network: Network, weights: np.ndarray, X: np.ndarray) -> Any:
     with network.holding(weights), torch.no_grad():
-        return network.outputs(network.tensor(X)).clone()  # a module may return a view of a parameter
-
-
-def predictions_at(network: Network, weights: np.ndarray, X: np.ndarray) -> np.ndarray:
-    return as_numpy(outputs_at(network, weights, X))
+        return map_tensors(as_numpy, network.outputs(network.tensor(X)))
 
 
 def risk_at(network: Network, objective: Objective, weights: np.ndarray, X: np.ndarray, y: np.ndarray) -> float:
-    return _finite("the loss", objective.risk(outputs_at(network, weights, X), y, network)[0])
+    with network.holding(weights), torch.no_grad():
+        return _finite("the loss", objective.risk(network.outputs(network.tensor(X)), y, network)[0])
 
 
-def descend(
-    network: Network, objective: Objective, phi: np.ndarray, X: np.ndarray, y: np.ndarray, step_size: float, steps: int
-) -> np.ndarray:
+def descend(network: Network, objective: Objective, task: Task, steps: int, rng: np.random.Generator) -> np.ndarray:
     """The last iterate. Two bounds on the step size keep a large strength from making the weights swing.
 
     Polyak's would take the loss's tangent down to 0. The other is the inverse of the curvature along the last step,
     as in Malitsky and Mishchenko (2020).
     """
-    inputs = network.tensor(X)
+    inputs = network.tensor(task.X)
+    step_size = task.strength / steps
+    seed = int(copy.deepcopy(rng).integers(_SEEDS))
     last_gradients: Sequence[Tensor] = ()
     last_distance = 0.0
-    with network.holding(phi), torch.enable_grad():
+    with network.holding(task.phi, seed) as has_drawn, torch.enable_grad():
         for _ in range(steps):
-            risk, end, slopes = objective.risk(network.outputs(inputs), y, network)
+            risk, end, slopes = objective.risk(network.outputs(inputs), task.y, network)
             _finite("the loss", risk)
             if not end.requires_grad:
                 raise ValueError(
@@ -58,6 +66,8 @@ def descend(
             with torch.no_grad():
                 for parameter, gradient in zip(network.trainable, gradients, strict=True):
                     parameter.sub_(gradient, alpha=taken)
+        if has_drawn():  # a module that does not sample takes nothing from `rng`
+            rng.integers(_SEEDS)
         return network.weights()
 
 

@@ -9,12 +9,14 @@ import numpy as np
 from torch import Tensor
 
 from dcml_bridge.learners.losses import LinearLoss, PointwiseLoss, loss_arguments
+from dcml_bridge.learners.pytorch.copies import map_tensors
 from dcml_bridge.learners.pytorch.network import Network, as_numpy, checked_rows_of
 from dcml_bridge.learners.softmax import SoftmaxLoss
 from ewa.storage.own_parts import OwnParts
 from samplers import Loss
 
 _ROUNDING = 1e-5  # of a float32 mean whose terms come in another order
+_SHAPE_ERRORS = (RuntimeError, LookupError, ValueError)  # what a loss raises for outputs that it does not expect
 
 
 class NamedObjective:
@@ -23,7 +25,12 @@ class NamedObjective:
     def __init__(self, loss: LinearLoss) -> None:
         self._loss = loss
 
-    def checked_labels(self, y: Any, outputs: Tensor, network: Network) -> np.ndarray:
+    def checked_labels(self, y: Any, outputs: Any, rows: int, network: Network) -> np.ndarray:
+        if not isinstance(outputs, Tensor):
+            raise ValueError(
+                f"the {self._loss.name} loss needs one tensor, but the module returns a {type(outputs).__name__}. "
+                "Return only the predictions, or give as the loss a function of (outputs, y) that unpacks them"
+            )
         labels = checked_rows_of("y", as_numpy(y))
         shape = tuple(outputs.shape)
         if self._loss.name == "softmax":
@@ -59,43 +66,58 @@ class TorchObjective:
     def __init__(self, function: Callable[[Tensor, Tensor], Tensor]) -> None:
         self._function = function
 
-    def checked_labels(self, y: Any, outputs: Tensor, network: Network) -> np.ndarray:
+    def checked_labels(self, y: Any, outputs: Any, rows: int, network: Network) -> np.ndarray:
         """Whole numbers stay whole, since they may be classes."""
         given = as_numpy(y)
         labels = checked_rows_of("y", given)
         if np.asarray(given).dtype.kind in "iu":
             labels = labels.astype(np.int64)
         kind = "whole numbers" if labels.dtype.kind == "i" else "floats"
-        shapes = f"y of the shape {labels.shape}, in {kind}, with outputs of the shape {tuple(outputs.shape)}"
-        if len(labels) != len(outputs):
+        found = map_tensors(lambda tensor: tuple(tensor.shape), outputs)
+        shapes = f"y of the shape {labels.shape}, in {kind}, with outputs of the shape {found}"
+        if len(labels) != rows:
             raise ValueError(f"X and y differ in their number of rows: the loss cannot take {shapes}")
         try:
             with warnings.catch_warnings():  # PyTorch only warns when it compares each output with every y
                 warnings.filterwarnings("error", "Using a target size")
                 self.risk(outputs, labels, network)
-        except (RuntimeError, IndexError, ValueError, UserWarning) as error:
+        except (*_SHAPE_ERRORS, UserWarning) as error:
             raise ValueError(f"the loss cannot take {shapes}: {error}") from error
-        if self._broadcasts(outputs, labels, network):
+        tensors: list[Tensor] = []
+        map_tensors(tensors.append, outputs)
+        if any(self._broadcasts(tensor, outputs, labels, network) for tensor in tensors):
             raise ValueError(f"the loss compares each output with every y, since it has {shapes}: reshape one of them")
         return labels
 
-    def _broadcasts(self, outputs: Tensor, y: np.ndarray, network: Network) -> bool:
-        """Whether outputs that equal y have the same loss when y's rows are shifted, as if they had no partner."""
+    def _broadcasts(self, tensor: Tensor, outputs: Any, y: np.ndarray, network: Network) -> bool:
+        """Whether this output, set to y, has the same loss when y's rows are shifted, as if they had no partner."""
         shifted = np.roll(y, 1, axis=0)
-        if y.shape == outputs.shape or y.size != outputs.numel() or np.array_equal(y, shifted):
+        if y.shape == tensor.shape or y.size != tensor.numel() or np.array_equal(y, shifted):
             return False
-        exact = network.tensor(y.astype(np.float64)).reshape(outputs.shape)
-        paired, unpaired = (self.risk(exact, labels, network)[0] for labels in (y, shifted))
-        return math.isfinite(paired) and paired != 0 and math.isclose(paired, unpaired, rel_tol=_ROUNDING)
 
-    def risk(self, outputs: Tensor, y: np.ndarray, network: Network) -> tuple[float, Tensor, Tensor | None]:
+        def loss(shape: tuple[int, ...], labels: np.ndarray) -> float:
+            exact = network.tensor(y.astype(np.float64)).reshape(shape)
+            try:
+                return self.risk(map_tensors(lambda one: exact if one is tensor else one, outputs), labels, network)[0]
+            except _SHAPE_ERRORS:  # this output cannot take y's values, as a variance cannot
+                return math.nan
+
+        paired = loss(tensor.shape, y)
+        if not math.isfinite(paired) or paired == 0:
+            return False
+        if not math.isclose(paired, loss(tensor.shape, shifted), rel_tol=_ROUNDING):
+            return False
+        # Of several outputs, the loss may not compare this one with y at all. Then its shape makes no difference.
+        return tensor is outputs or abs(loss(y.shape, y) - paired) > _ROUNDING * abs(paired)
+
+    def risk(self, outputs: Any, y: np.ndarray, network: Network) -> tuple[float, Tensor, Tensor | None]:
         losses = self._function(outputs, network.tensor(y))
         if not isinstance(losses, Tensor):
             raise TypeError(f"the loss must return a tensor, not {type(losses).__name__}")
         mean = losses.mean()
         return mean.item(), mean, None
 
-    def predictions(self, outputs: np.ndarray, y_shape: tuple[int, ...]) -> np.ndarray:
+    def predictions(self, outputs: Any, y_shape: tuple[int, ...]) -> Any:
         return outputs
 
     def saved_state(self, parts: OwnParts) -> dict[str, Any]:
