@@ -27,7 +27,7 @@ from ewa.estimators.snapshot import Snapshot
 from ewa.estimators.widening import widened, widened_means
 from ewa.limits import MAX_FEATURES
 from ewa.results import TaskResult
-from ewa.storage.archive import State, can_save, write_model
+from ewa.storage.archive import State, can_save, check_metadata, write_model
 from ewa.storage.arrays import Sizes
 from ewa.tables import Schema
 from ewa.tables.filling import RunningMeans
@@ -146,7 +146,7 @@ class ContinualEstimator(BaseEstimator):
     def to_state(self) -> State:
         """What `from_state` reads."""
         model = self._fitted()
-        _check_metadata(self.metadata_)
+        check_metadata(self.metadata_)
         settings = {name: getattr(self, name) for name in ("structure", "half_life", "particles", "n_jobs")}
         settings["task_column"] = self.task_column
         settings["random_state"] = self.random_state if isinstance(self.random_state, int | np.integer) else None
@@ -359,17 +359,6 @@ class ContinualEstimator(BaseEstimator):
     def _take_over(self, fitted: Self) -> None:
         kept = {name: value for name, value in self.__dict__.items() if not _is_learned(name)}
         self.__dict__ = kept | {name: value for name, value in vars(fitted).items() if _is_learned(name)}
-
-
-def _check_metadata(metadata: Any) -> None:
-    if not isinstance(metadata, dict):
-        raise TypeError(f"metadata_ must be a dict, not {type(metadata).__name__}")
-    for key, value in metadata.items():
-        if not can_save({key: value}):
-            raise TypeError(
-                f"cannot save metadata_[{key!r}]. It may hold None, numbers, text, dates, NumPy arrays, and lists, "
-                "tuples and dicts of them. Keys must be text that does not start with $"
-            )
 
 
 def _first_attributes(model: Model, names: Any) -> dict[str, Any]:
