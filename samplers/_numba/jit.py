@@ -93,10 +93,10 @@ def specialise(stub: Function) -> Any:
     return numba.extending.overload(stub, jit_options=_INLINE, strict=False)
 
 
-def overloaded(stub: Function) -> Any:
+def overloaded(stub: Function, *, allocates: bool = True) -> Any:
     """As `specialise`, for a function that Python calls too, and whose compiled body may call a user's function."""
     source_stamp(stub.__module__)
-    return numba.extending.overload(stub, strict=False)
+    return numba.extending.overload(stub, jit_options={"_nrt": allocates}, strict=False)
 
 
 _BODIES: dict[tuple[Function, type], Function] = {}

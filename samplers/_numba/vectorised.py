@@ -1,7 +1,7 @@
 """Calling a vectorised loss, which takes a block of points at once, and checking it against the function itself.
 
 Kernels know a vectorised loss by its *handle*, the address of a small record. While they run they compare one lane
-with the function itself: in every block at first, and then in one block of 16. The first disagreement *withdraws* the
+with the function itself: in every block at first, and then in one block of 64. The first disagreement *withdraws* the
 vectorised loss for good, and whoever was using it starts again without it.
 """
 
@@ -167,7 +167,7 @@ def call_vectorised(handle: int, first: Any, second: Any, out: Any) -> bool:
 @inline
 def lane_to_check(handle: int, number: float) -> int:
     """A lane, or NO_LANE. It is a hash of any number of the block, so that the choice is the same on any threads."""
-    choice: Any = np.int64((_bits(number) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(56))  # from 0 to 255
+    choice: Any = np.int64((_bits(number) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(54))  # from 0 to 1023
     eager = _read(handle, _EAGER_CHECKS)
     if eager > 0:
         _write(handle, _EAGER_CHECKS, eager - 1)

@@ -62,7 +62,7 @@ def energies(function: Any, context: Any, points: np.ndarray, out: np.ndarray) -
     out[: len(points)] = function(points)
 
 
-@overloaded(energies)
+@overloaded(energies, allocates=False)
 def _compiled_energies(function: Any, context: Any, points: Any, out: Any) -> Any:
     def body(function: Any, context: Any, points: Any, out: Any) -> None:
         losses, handle = scratch(out, 1, 1), context.vectorised

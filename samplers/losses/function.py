@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from samplers._numba.jit import kernel
-from samplers._numba.native import POINT, POINTS, Compiled, compiled, entry_point, is_jitted, type_of
+from samplers._numba.native import POINT, POINTS, Compiled, compiled, entry_point, is_jitted, type_of, version
 from samplers._numba.vectorised import NOT_VECTORISED, vectorised_handle
 from samplers.losses.calls import BadValue, Context, bad_loss, call, energies, energy_gradient
 from samplers.losses.data import copy_arrays, same_arrays
@@ -36,6 +36,7 @@ class FunctionLoss:
         self.cost: float | None = None
         self._trusted = trusted
         self._writes_data = False if trusted or data is None else None  # None until the first call
+        self._native: tuple[Any, Compiled | None] | None = None  # with the version of the function
         self._handles: dict[int, int] = {}  # of the vectorised function, by the address of the function's own code
         if self.native is not None and not self.native.returns_number:
             raise self._wrong_result("the loss must return one number", function, self.native)
@@ -59,8 +60,11 @@ class FunctionLoss:
 
     @property
     def native(self) -> Compiled | None:
-        """It is looked up anew, since the user may have called `recompile()`."""
-        return self._compile(self.function)
+        """It follows a function that the user compiles afresh, with `recompile()`."""
+        if self._native is None or self._native[0] is not version(self.function):
+            native = self._compile(self.function)
+            self._native = version(self.function), native
+        return self._native[1]
 
     @property
     def native_gradient(self) -> Compiled | None:

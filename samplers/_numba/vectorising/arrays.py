@@ -70,26 +70,26 @@ def _empty(_: Any, length: Any) -> Any:
 
 
 def _item(operand: Any, i: int) -> Any:
-    """Of an array, whose one item is broadcast if it has no more; or a number itself."""
+    """Of an array, or a number itself."""
 
 
 @specialise(_item)
 def _item_of(operand: Any, i: Any) -> Any:
     if _has_axes(operand, 1):
-        return lambda operand, i: operand[min(i, len(operand) - 1)]
+        return lambda operand, i: operand[i]
     return lambda operand, i: operand
 
 
 def _shared_length(a: Any, b: Any) -> int:  # type: ignore[empty-body]
-    """Of the arrays among the two, after broadcasting."""
+    """Of the arrays among the two. Where NumPy would broadcast one it raises, and so withdraws the lanes."""
 
 
 @specialise(_shared_length)
 def _length_of(a: Any, b: Any) -> Any:
     def of_both(a: Any, b: Any) -> int:
-        if len(a) != len(b) and len(a) != 1 and len(b) != 1:
+        if len(a) != len(b):
             raise ValueError("the lengths differ")
-        return len(b) if len(a) == 1 else len(a)
+        return len(a)
 
     if is_number(a):
         return lambda a, b: len(b)
@@ -156,9 +156,7 @@ overload_method(WideArray, "mean", jit_options=OPTIONS, strict=False)(lambda a: 
 def _inner(a: Any, b: Any) -> Lanes:
     """Two sums hide each other's latency."""
     even = odd = full(_LIKE, 0.0)
-    if len(a) != len(b):
-        raise ValueError("the lengths differ")
-    for j in range(len(a)):
+    for j in range(_shared_length(a, b)):
         even, odd = odd, even + a[j] * b[j]
     return even + odd
 

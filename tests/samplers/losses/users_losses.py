@@ -79,7 +79,7 @@ def slices(x, data):
     return np.abs(x[1:] - x[:-1]).sum() + (x[::2] ** 2).sum() + x[::-1] @ data[1][:3] + x[-1]
 
 
-@in_lanes
+@point_by_point
 def broadcasts_one_item(x, data):
     return ((x[:1] * data[1] - x[1:2]) ** 2).sum()
 
