@@ -33,6 +33,8 @@ WORKLOADS = {
     "M": Workload("estimator", "streams_and_fits"),
     "M-growth": Workload("estimator", "growth", alone=False),
     "N": Workload("sparse", "sparse_regression"),
+    "O": Workload("learners", "online_learner", alone=False),
+    "O-many": Workload("learners", "many_learners", alone=False),
     "simplex": Workload("forecasters", "convex_aggregation"),
     "rounds": Workload("rounds", "online_rounds"),
     "ball": Workload("ball", "ball_learner"),

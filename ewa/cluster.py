@@ -28,7 +28,7 @@ class Spread:
     """Runs of tasks that were sent to the workers, each once."""
 
     def __init__(self, client: Any) -> None:
-        self._client = client
+        self.client = client
         self._pieces: list[_Piece] = []
 
     def total(self, cut: Cut, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -37,7 +37,7 @@ class Spread:
 
         attempts = 0
         while True:
-            workers = ready_workers(self._client)
+            workers = ready_workers(self.client)
             try:
                 return self._try_total(workers, cut, rows, points)
             except NoWorker:
@@ -54,10 +54,10 @@ class Spread:
             piece = self._pieces[k]
             if piece.future is None or piece.future.status != "finished":  # new, or lost with its worker
                 place = [workers[k % len(workers)]]
-                (future,) = self._client.scatter([cut(piece.first, piece.end)], workers=place, hash=False)
+                (future,) = self.client.scatter([cut(piece.first, piece.end)], workers=place, hash=False)
                 self._pieces[k] = piece._replace(future=future)
-        futures = [self._client.submit(_statistics, self._pieces[k].future, points, pure=False) for k in used]
-        parts = gather(self._client, futures)
+        futures = [self.client.submit(_statistics, self._pieces[k].future, points, pure=False) for k in used]
+        parts = gather(self.client, futures)
         reached = self._pieces[used[-1]].end if used else 0
         if reached < len(rows):  # an earlier version of the history ends inside a piece
             parts.append(cut(reached, len(rows)).statistics(points))

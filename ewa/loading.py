@@ -8,8 +8,9 @@ from ewa.estimators.classifier import SingleIndexClassifier
 from ewa.estimators.regressor import SingleIndexRegressor
 from ewa.one_vs_rest import OneVsRest
 from ewa.paper.ewall import EWALL
-from ewa.storage.archive import read_model
-from ewa.storage.own_parts import OwnParts
+from ewa.storage.older import read_older
+from samplers.storage.archive import read_model
+from samplers.storage.own_parts import OwnParts
 
 
 def load(
@@ -26,4 +27,4 @@ def load(
         "SingleIndexClassifier": partial(SingleIndexClassifier.from_state, client=client),
         "SingleIndexRegressor": partial(SingleIndexRegressor.from_state, client=client),
     }
-    return read_model(path, builders)
+    return read_model(path, builders, read_older)

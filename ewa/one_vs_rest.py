@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import LabelBinarizer
 
-from ewa.storage.archive import State, write_model
+from samplers.storage.archive import State, write_model
 
 
 class OneVsRest(OneVsRestClassifier):

@@ -4,7 +4,9 @@ from samplers.certificate import certify
 from samplers.losses.pointwise import Loss
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.risk import EmpiricalRisk
-from samplers.online import SMC
+from samplers.online.learner import OnlineEWA, load
+from samplers.online.smc import SMC
+from samplers.online.source import update
 from samplers.posterior import GibbsPosterior, MixingWarning
 from samplers.priors.ball import L1Ball, WeightedL1Ball
 from samplers.priors.base import draw
@@ -25,6 +27,7 @@ __all__ = [
     "L1Sphere",
     "Loss",
     "MixingWarning",
+    "OnlineEWA",
     "QuadraticLoss",
     "Simplex",
     "SparseL1Sphere",
@@ -32,4 +35,6 @@ __all__ = [
     "WeightedL1Ball",
     "certify",
     "draw",
+    "load",
+    "update",
 ]

@@ -69,6 +69,10 @@ def certify(prior: Prior, risk: EmpiricalRisk, *, delta: float = 0.05, rng: Seed
     """
     if not isinstance(risk, EmpiricalRisk):
         raise TypeError(f"risk must be an EmpiricalRisk, whose rows the bound counts, not {risk!r}")
+    if risk.weights is not None:
+        raise ValueError(
+            "certify needs a risk without weights, since the bound is for the plain mean of independent rows"
+        )
     if as_positive("delta", delta) >= 1:
         raise ValueError(f"delta must lie between 0 and 1, not {delta}")
     term = make_term(as_prior(prior), risk, 1.0)

@@ -105,3 +105,17 @@ def check_room(what: str, *sizes: int) -> None:
 
 def most_particles(dim: int) -> int:
     return min(MAX_PARTICLES, MAX_NUMBERS // (WORKING_COPIES * dim))
+
+
+def as_discount(value: Any) -> float:
+    if not 1e-100 <= as_positive("discount", value) <= 1:
+        raise ValueError(f"discount is the share of the past that a round keeps, above 0 and at most 1, not {value}")
+    return float(value)
+
+
+def as_weights(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """One for each row, or one for all."""
+    weights = as_array(name, value, shape if np.ndim(value) else ())
+    if weights.min() < 0:
+        raise ValueError(f"{name} must be at least 0, but holds {weights.min():g}")
+    return np.broadcast_to(weights, shape).copy()

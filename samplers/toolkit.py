@@ -36,6 +36,7 @@ from samplers.checks import (
     as_array,
     as_choice,
     as_count,
+    as_discount,
     as_generator,
     as_positive,
     as_positive_array,
@@ -45,10 +46,16 @@ from samplers.cluster import NoWorker, gather, ready_workers
 from samplers.growing import Growing
 from samplers.kernels.blocks import aligned_empty, combine, in_blocks
 from samplers.kernels.linalg import add_scaled, copy_into, dot
+from samplers.kernels.random import new_streams
 from samplers.losses.energy import Energy, Term
 from samplers.losses.formulas import Formula, loss_slope, loss_value
 from samplers.losses.pointwise import as_loss
+from samplers.losses.rows import RowLoss
+from samplers.losses.table import NEGLIGIBLE, fits_in_weights
 from samplers.missing import as_floats, is_missing, unmasked
+from samplers.online.engine import Engine, Settings
+from samplers.online.scouts import RECORD_ROWS, scout_count
+from samplers.online.tracker import Scouts, Tracker
 from samplers.posterior import posterior_of
 from samplers.priors.base import Prior, as_prior, prior_from_state, prior_state
 from samplers.progress import progress_bar
@@ -57,4 +64,3 @@ from samplers.results.cloud import Cloud
 from samplers.results.draws import Draws
 from samplers.smc.change import Effort
 from samplers.smc.population import Population
-from samplers.smc.rows import OnlineLinear

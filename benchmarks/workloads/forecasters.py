@@ -29,7 +29,7 @@ def convex_aggregation(settings: Settings):
             Side(f"NumPy SMC, {space.name}, {dtype}", partial(_numpy, loss, X.astype(dtype), y.astype(dtype), space))
             for space, dtype in product((online_smc.LogRatios(), online_smc.CubeRoots()), ("float32", "float64"))
         ]
-        yield from compare(f"{rounds:,} rounds, {loss}", "s", ours, [Peer(sides, Target(5))], settings)
+        yield from compare(f"{rounds:,} rounds, {loss}", "s", ours, [Peer(sides, Target(1.5, 4))], settings)
 
 
 def _ours(loss: str, X: np.ndarray, y: np.ndarray, seed: int) -> Run:

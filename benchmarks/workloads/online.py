@@ -1,8 +1,7 @@
 """I: online EWA on the l1 ball, a `draw` and an `update` with one row in each of 3,000 rounds, against SMC in NumPy.
 
-There are 10 features and 1,024 particles. The target is on the peer with the textbook's logistic loss in float64; the
-same peer tuned by hand in float32 follows it. Two neighbours show whether the speed holds off that one path: the
-absolute loss, and the logistic loss as a user's Numba function with `data=`. The last clouds must agree.
+There are 10 features and 1,024 particles, and the peer is tuned by hand in float32. The losses are the logistic, the
+absolute, and the logistic as a user's Numba function with `data=`. The last clouds must agree.
 """
 
 import math
@@ -35,11 +34,10 @@ def online_ewa(settings: Settings):
     rounds = settings.size(3000, 100)
     labels, responses = logistic_regression(rounds, _DIM), median_regression(rounds, _DIM)
 
-    textbook = Peer([_numpy_side("NumPy SMC", labels, linear_models.logistic, np.float64)], Target(8, 30))
-    tuned = Peer([_numpy_side("NumPy SMC, tuned in float32", labels, linear_models.tuned_logistic, np.float32)])
-    absolute = Peer([_numpy_side("NumPy SMC, tuned in float32", responses, linear_models.absolute, np.float32)])
+    tuned = Peer([numpy_side(labels, linear_models.tuned_logistic)], Target(1.5, 4))
+    absolute = Peer([numpy_side(responses, linear_models.absolute)], Target(1.5, 4))
     for label, problem, update, peers in (
-        ("logistic", labels, partial(_update_by_name, "logistic"), [textbook, tuned]),
+        ("logistic", labels, partial(_update_by_name, "logistic"), [tuned]),
         ("absolute", responses, partial(_update_by_name, "absolute"), [absolute]),
         ("Numba logistic with data=", labels, _update_by_function, [tuned]),
     ):
@@ -74,15 +72,15 @@ def _our_side(problem: Regression, update) -> Side:
     return Side("ours", run, compilation(lambda: _play(short, update, 0)))
 
 
-def _numpy_side(name: str, problem: Regression, loss, dtype) -> Side:
-    X, y = problem.X.astype(dtype), problem.y.astype(dtype)
+def numpy_side(problem: Regression, loss) -> Side:
+    X, y = problem.X.astype(np.float32), problem.y.astype(np.float32)
     ball = online_smc.Ball(problem.radius)
 
     def run(seed: int) -> Run:
         seconds, (points, weights) = timed(online_smc.play, loss, X, y, ball, _PARTICLES, seed)
         return Run(seconds, of_particles(points, weights))
 
-    return Side(name, run)
+    return Side("NumPy SMC, tuned in float32", run)
 
 
 def _logistic_run(rounds: int, seed: int) -> tuple[float, float]:

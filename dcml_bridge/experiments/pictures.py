@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dcml_bridge.experiments.runs import Trace
-from ewa.storage.atomic import atomic_file
+from samplers.storage.atomic import atomic_file
 
 _SHOWN = 200  # tasks in the close views
 _SKIPPED_SHARE = 100  # the running mean starts after one task in this many, so that its wild start sets no scale

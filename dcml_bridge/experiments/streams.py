@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ewa import limits
-from ewa.storage.zips import check_stated_sizes, unpacked_size
+from samplers.storage.zips import check_stated_sizes, unpacked_size
 
 IMAGE_SETS = ("omniglot", "mnist", "fashion")
 _IMAGE_ODDS = (0.5, 0.25, 0.25)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from dcml_bridge.learners.losses import LinearLoss
 from ewa.blas import one_blas_thread
-from ewa.storage.own_parts import OwnParts
+from samplers.storage.own_parts import OwnParts
 from samplers.toolkit import Seed, as_array, as_generator, as_positive
 
 Predictor = Callable[[ArrayLike, np.ndarray], np.ndarray]  # of X and the weights

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from dcml_bridge.learners.base import BaseLearner, Rows, Task
 from dcml_bridge.learners.losses import MAX_WEIGHTS, LinearLoss, PointwiseLoss, loss_arguments
 from dcml_bridge.learners.softmax import SoftmaxLoss
-from ewa.storage.own_parts import OwnParts
 from samplers import Loss
+from samplers.storage.own_parts import OwnParts
 from samplers.toolkit import as_array, as_count
 
 _LARGEST_VALUE = 1e100  # so that squares, and sums of them, do not overflow

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ewa.storage.own_parts import OwnParts
 from samplers import EmpiricalRisk, Loss
+from samplers.storage.own_parts import OwnParts
 from samplers.toolkit import as_loss
 
 MAX_WEIGHTS = 100_000

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dcml_bridge.learners.base import BaseLearner, Constants, Predictor, Rows, Task
-from ewa.storage.own_parts import OwnParts
+from samplers.storage.own_parts import OwnParts
 from samplers.toolkit import as_count
 
 _MAX_STEPS = 10**7

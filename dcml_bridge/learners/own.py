@@ -11,7 +11,7 @@ from dcml_bridge.learners import LEARNER_FILES
 from dcml_bridge.learners.base import BaseLearner, Constants, Predictor, Rows, Task, as_phi
 from dcml_bridge.learners.linear import LinearLearner
 from dcml_bridge.subclasses import inherits
-from ewa.storage.own_parts import OwnParts
+from samplers.storage.own_parts import OwnParts
 from samplers.toolkit import as_array, as_positive
 
 

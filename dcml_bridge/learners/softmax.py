@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dcml_bridge.learners.losses import MAX_WEIGHTS, LinearLoss
-from ewa.storage.own_parts import OwnParts
+from samplers.storage.own_parts import OwnParts
 from samplers.toolkit import array_function, as_count, kernel, lean_kernel
 
 

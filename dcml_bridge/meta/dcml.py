@@ -14,7 +14,7 @@ from dcml_bridge.meta.general.rule import GeneralRule
 from dcml_bridge.meta.poster.rule import PosterRule
 from dcml_bridge.meta.steps import Rule, Step
 from ewa.blas import one_blas_thread
-from ewa.storage.own_parts import OwnParts
+from samplers.storage.own_parts import OwnParts
 from samplers.toolkit import Seed, as_count, as_generator
 
 _SEEDS = 2**62
@@ -122,7 +122,10 @@ class DCML:
 
     def save(self, path: str | Path) -> None:
         """Write the meta-learner for `dcml_bridge.load`. It holds no training rows."""
-        from ewa.storage.archive import check_metadata, write_model  # it imports pandas, which learning does not need
+        from samplers.storage.archive import (  # it imports pandas, which learning does not need
+            check_metadata,
+            write_model,
+        )
 
         check_metadata(self.metadata_)
         rule, tasks_seen = self._progress
@@ -153,7 +156,8 @@ def load(path: str | Path, *, base: Any = None, loss: Any = None, gradient: Any 
     Your own `base` learner, `loss`, `gradient` or `detector` is not stored: give it again. For a
     `TorchLearner`, `base` is a module with the same layers, or a learner around one; the file has its values.
     """
-    from ewa.storage.archive import read_model  # it imports pandas, which learning does not need
+    from ewa.storage.older import read_older
+    from samplers.storage.archive import read_model  # it imports pandas, which learning does not need
 
     parts = OwnParts(base=base, loss=loss, gradient=gradient, detector=detector)
-    return read_model(path, {"DCML": partial(DCML.from_saved_state, parts=parts)})
+    return read_model(path, {"DCML": partial(DCML.from_saved_state, parts=parts)}, read_older)

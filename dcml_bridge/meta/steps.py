@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dcml_bridge.learners.base import BaseLearner, Predictor, Rows, Task, linear_predictions
-from ewa.storage.arrays import Sizes
-from ewa.storage.own_parts import OwnParts
+from samplers.storage.arrays import Sizes
+from samplers.storage.own_parts import OwnParts
 from samplers.toolkit import as_array, as_count, as_positive
 
 MAX_MEMORY = 1000

@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from ewa.cli.shell import say
-from ewa.storage.locks import locked
+from samplers.storage.locks import locked
 
 _LOCK = ".ewa.lock"
 

@@ -27,10 +27,10 @@ from ewa.estimators.snapshot import Snapshot
 from ewa.estimators.widening import widened, widened_means
 from ewa.limits import MAX_FEATURES
 from ewa.results import TaskResult
-from ewa.storage.archive import State, can_save, check_metadata, write_model
-from ewa.storage.arrays import Sizes
 from ewa.tables import Schema
 from ewa.tables.filling import RunningMeans
+from samplers.storage.archive import State, can_save, check_metadata, write_model
+from samplers.storage.arrays import Sizes
 from samplers.toolkit import as_choice, as_count, as_generator, as_positive, as_threads, unmasked
 
 _FEWEST_PARTICLES, _MOST_PARTICLES = 16, 65_536

@@ -17,7 +17,7 @@ from ewa.estimators.labels import plain, plain_values
 from ewa.estimators.likelihoods import LIKELIHOODS
 from ewa.estimators.single_index import SingleIndexModel
 from ewa.results import TaskResult
-from ewa.storage.archive import State
+from samplers.storage.archive import State
 from samplers.toolkit import unmasked
 
 

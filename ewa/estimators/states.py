@@ -18,8 +18,8 @@ from ewa.estimators.schedule import RowCounts
 from ewa.estimators.state import SITE_COLUMNS, TALLY_COLUMNS
 from ewa.estimators.structure import MAX_TASK_SLOPES, Structure
 from ewa.estimators.variances import Variances
-from ewa.storage.archive import State
-from ewa.storage.arrays import Sizes
+from samplers.storage.archive import State
+from samplers.storage.arrays import Sizes
 from samplers.toolkit import Growing
 
 _UNITS = ("centre", "scale", "grain", "floor")

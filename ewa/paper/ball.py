@@ -1,6 +1,5 @@
 """Algorithm 2 of Mai: exponential weights over links in a weighted l1 ball."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,9 @@ from ewa.paper.dictionaries import as_dictionary
 from ewa.paper.twin import BallTwin
 from ewa.paper.within_task import Runs, Tasks, WithinTask, link_posterior, project
 from samplers import GibbsPosterior, WeightedL1Ball
-from samplers.toolkit import MAX_PARTICLES, Cloud, OnlineLinear, as_count, as_loss, as_positive
+from samplers.toolkit import MAX_PARTICLES, Cloud, Effort, Engine, RowLoss, Settings, as_count, as_loss, as_positive
 
+_MAX_MOVES = 12  # in a stage: a mean needs distinct links more than independent ones, and later rows move them again
 _LINK_ROW = 1e-9  # seconds to reweight one link
 _MOVING = 50  # what moves add to that for each unit of zeta, as measured on tasks of 100 rows
 
@@ -54,7 +54,9 @@ class BallEWA(WithinTask):
         # A random cloud is not its own mirror image, so theta and -theta must share one sign.
         if self.mirrors and not thetas[:, 0].min() > 0:
             thetas = thetas * np.sign(thetas[np.arange(len(thetas)), (thetas != 0).argmax(axis=1)])[:, None]
-        first = OnlineLinear(self._prior, self.loss, self.zeta, self.particles, seed)
+        rows, effort = RowLoss.empty(self.loss, self._prior), Effort(max_moves=_MAX_MOVES)
+        settings = Settings(self._prior, rows, self.particles, effort=effort, follows_leader=False)
+        first = Engine.from_prior(settings, 1, np.random.default_rng(seed))
         return _CloudRuns(self, thetas, [first] * len(thetas))
 
     def posterior_after(self, z: np.ndarray, y: np.ndarray) -> GibbsPosterior:
@@ -78,25 +80,33 @@ class BallEWA(WithinTask):
 
 
 class _CloudRuns(Runs):
-    def __init__(self, learner: BallEWA, thetas: np.ndarray, clouds: list[OnlineLinear]) -> None:
+    """Each index has an online learner of its links, which `after` copies before it learns."""
+
+    def __init__(self, learner: BallEWA, thetas: np.ndarray, engines: list[Engine]) -> None:
         self._learner = learner
         self._thetas = thetas
-        self._clouds = clouds
+        self._engines = engines
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        features = self._learner.dictionary(project(self._thetas, x))
-        return np.array([cloud.predict(row) for cloud, row in zip(self._clouds, features, strict=True)])
+        features, first = self._features(project(self._thetas, x)), np.zeros(1, np.int64)
+        pairs = zip(self._engines, features, strict=True)
+        return np.array([engine.predict(first, row[None, None])[0, 0] for engine, row in pairs])
 
     def after(self, X: np.ndarray, y: np.ndarray) -> tuple[Runs, np.ndarray]:
-        clouds = [copy.copy(cloud) for cloud in self._clouds]
+        engines, y = [engine.copy() for engine in self._engines], np.array(y, np.float64)
         predictions = [
-            cloud.learn(self._learner.dictionary(project(X, theta)), y)
-            for cloud, theta in zip(clouds, self._thetas, strict=True)
+            engine.predict_and_learn(self._features(project(X, theta)), y, self._learner.zeta)
+            for engine, theta in zip(engines, self._thetas, strict=True)
         ]
-        return _CloudRuns(self._learner, self._thetas, clouds), np.array(predictions).T
+        return _CloudRuns(self._learner, self._thetas, engines), np.array(predictions).T
 
     def cloud(self) -> Cloud:
-        return self._clouds[0].cloud
+        """Its stages are short by design, so none counts as unmixed."""
+        population = self._engines[0].tracker(0).population
+        return population._replace(particles=population.particles._replace(unmixed=0)).cloud
 
     def mix_loss(self) -> np.ndarray:
-        return np.array([-cloud.log_evidence / self._learner.zeta for cloud in self._clouds])
+        return np.array([-engine.learners.numbers["log_evidence"][0] / self._learner.zeta for engine in self._engines])
+
+    def _features(self, z: np.ndarray) -> np.ndarray:
+        return np.array(self._learner.dictionary(z), np.float64, order="C")

@@ -3,6 +3,8 @@
 1. draw theta from pi_t;
 2. run the within-task learner on z = X @ theta, and suffer its mean loss L_t(theta);
 3. pi_{t+1} is proportional to exp(-eta L_t(theta)) pi_t.
+
+A discount, which is not in the paper, first multiplies the sum of all earlier tasks' eta L.
 """
 
 import math
@@ -20,10 +22,10 @@ from ewa.paper.own import as_learner
 from ewa.paper.task_loss import TaskLoss
 from ewa.paper.within_task import TASK, Runs, Tasks, WithinTask
 from ewa.results import TaskResult
-from ewa.storage.archive import State, write_model
-from ewa.storage.own_parts import OwnParts
-from ewa.storage.particles import checked_particles
+from ewa.storage.particles import checked_particles, checked_scouts
 from samplers import GibbsPosterior
+from samplers.storage.archive import State, write_model
+from samplers.storage.own_parts import OwnParts
 from samplers.toolkit import (
     Cloud,
     Effort,
@@ -32,8 +34,10 @@ from samplers.toolkit import (
     Prior,
     Seed,
     Term,
+    Tracker,
     as_array,
     as_choice,
+    as_discount,
     as_generator,
     as_positive,
     as_prior,
@@ -49,8 +53,12 @@ _ROUNDING_BUDGET = 0.05  # a bound on float32's error in log pi_t; tasks that wo
 class _Belief(NamedTuple):
     """All that a task changes. One assignment commits it, so Ctrl-C leaves a task learned wholly or not at all."""
 
-    pi: Population
+    tracker: Tracker
     rounding: float  # the bound so far on float32's error
+
+    @property
+    def pi(self) -> Population:
+        return self.tracker.population
 
 
 class EWALL:
@@ -58,7 +66,8 @@ class EWALL:
 
     `task_loss` is "prequential" (the paper's), or "mix" for a learner that has one. `predict` is "draw" (the paper's),
     or "average" over pi_t, which obeys the same bound for a convex loss. pi_t is carried by `particles` SMC particles,
-    on `threads` threads or on the workers of a `dask.distributed` client.
+    on `threads` threads or on the workers of a `dask.distributed` client. They follow an index that moves, as the
+    exact pi_t does. A `discount` under 1 is the share of the past that each task keeps, and makes pi_t follow sooner.
 
     >>> import ewa, samplers
     >>> theta, tasks = ewa.simulate(tasks=30, rows=100, features=3, rng=0)
@@ -78,6 +87,7 @@ class EWALL:
         task_loss: str = "prequential",
         predict: str = "draw",
         particles: int = 256,
+        discount: float = 1.0,
         rng: Seed = None,
         threads: int | None = None,
         client: Any = None,
@@ -92,10 +102,11 @@ class EWALL:
         self.eta = eta
         self.task_loss = as_choice("task_loss", task_loss, ("prequential", "mix"))
         self.predict = as_choice("predict", predict, ("draw", "average"))
+        self.discount = as_discount(discount)
         self._settings(None, None)
         generator = as_generator(rng)
         self._effort = Effort(as_threads(threads))
-        self._belief = _Belief(Population.from_prior(prior, particles, generator), 0.0)
+        self._belief = _Belief(Tracker(Population.from_prior(prior, particles, generator)), 0.0)
         self._seed = int(generator.integers(2**61))
         self._client = client
 
@@ -139,16 +150,26 @@ class EWALL:
 
     def save(self, path: str | Path) -> None:
         """Write the learner, with its training rows, for `ewa.load`."""
-        parts, (pi, rounding) = OwnParts(), self._belief
+        parts, ((pi, scouts, freshness), rounding) = OwnParts(), self._belief
         state = {
             "prior": prior_state(self.prior),
             "within_task": states.learner_state(as_learner(self.within_task), parts),
-            "settings": {"eta": self.eta, "task_loss": self.task_loss, "predict": self.predict},
+            "settings": {
+                "eta": self.eta,
+                "task_loss": self.task_loss,
+                "predict": self.predict,
+                "discount": self.discount,
+            },
             "seed": self._seed,
             "rounding": rounding,
             "tasks_seen": pi.rounds,
             "particles": pi.state(),
-            "past": [states.task_loss_state(term.loss, parts) for term in pi.energy.terms],
+            "scouts": scouts and scouts._asdict(),
+            "freshness": freshness,
+            "past": [
+                states.task_loss_state(term.loss, parts) | {"rate": term.rate, "faded": term.faded}
+                for term in pi.energy.terms
+            ],
         }
         write_model(path, "EWALL", state)
 
@@ -167,12 +188,18 @@ class EWALL:
         )
         mix = model.task_loss == "mix"
         losses = [states.task_loss_from(run, parts, prior.dim, mix, client) for run in state["past"]]
-        if sum(len(loss.tasks.table) for loss in losses) != state["tasks_seen"]:
+        if model.discount == 1 and sum(len(loss.tasks.table) for loss in losses) != state["tasks_seen"]:
             raise ValueError("some of the tasks are missing")
-        energy = Energy(*(Term(loss, 1.0, loss.symmetric and prior.symmetric) for loss in losses))
+        terms = [
+            Term(loss, float(run["rate"]), loss.symmetric and prior.symmetric, float(run["faded"]))
+            for loss, run in zip(losses, state["past"], strict=True)
+        ]
+        energy = Energy(*terms)
         if state.get("stale_energy"):
             particles = particles | {"energy": energy.evaluate_many(particles["points"])}
-        model._belief = _Belief(Population.from_state(prior, energy, particles, state["tasks_seen"]), state["rounding"])
+        pi = Population.from_state(prior, energy, particles, state["tasks_seen"])
+        scouts = checked_scouts(state["scouts"], *particles["points"].shape)
+        model._belief = _Belief(Tracker(pi, scouts, float(state["freshness"])), state["rounding"])
         model._seed = int(state["seed"])
         return model
 
@@ -188,9 +215,8 @@ class EWALL:
         pi = self._belief.pi
         seconds = learner.row_seconds(loss.mix) * len(y) * len(pi.particles.points)
         with long_update(seconds, pi.rounds, self._effort) as effort:
-            self._belief = _Belief(
-                pi.updated(Term(loss, 1.0, loss.symmetric and self.prior.symmetric), effort), rounding
-            )
+            term = Term(loss, 1.0, loss.symmetric and self.prior.symmetric)
+            self._belief = _Belief(self._belief.tracker.updated(term, effort, as_discount(self.discount)), rounding)
 
     def _task_loss(
         self, learner: WithinTask, eta: float, seed: int, X: np.ndarray, y: np.ndarray
@@ -199,10 +225,11 @@ class EWALL:
         mix = self.task_loss == "mix"
         weight = eta / len(y)
         shift, error = learner.rounding(y, mix)
-        rounding = math.hypot(self._belief.rounding, weight * error) if error < math.inf else math.inf
+        so_far = self.discount * self._belief.rounding
+        rounding = math.hypot(so_far, weight * error) if error < math.inf else math.inf
         dtype: Any = np.float32
         if rounding >= _ROUNDING_BUDGET:
-            dtype, rounding = np.float64, self._belief.rounding
+            dtype, rounding = np.float64, so_far
         shifted = (y - shift).astype(dtype)
         squares = float(np.square(shifted, dtype=np.float64).sum())
         table = np.array([(len(y), seed, weight, shift, squares)], TASK)

@@ -11,10 +11,10 @@ from ewa.paper.gradient import OnlineGradient
 from ewa.paper.own import OwnLearner, as_learner
 from ewa.paper.task_loss import TaskLoss
 from ewa.paper.within_task import TASK, Tasks
-from ewa.storage.archive import State
-from ewa.storage.arrays import Sizes
-from ewa.storage.own_parts import OwnParts
 from samplers import Loss
+from samplers.storage.archive import State
+from samplers.storage.arrays import Sizes
+from samplers.storage.own_parts import OwnParts
 
 _LEARNERS: dict[str, Any] = {"BallEWA": BallEWA, "GaussianEWA": GaussianEWA, "OnlineGradient": OnlineGradient}
 _DICTIONARIES: dict[str, Any] = {"Chebyshev": Chebyshev, "Fourier": Fourier}

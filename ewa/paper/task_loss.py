@@ -6,7 +6,7 @@ import numpy as np
 
 from ewa.cluster import Spread
 from ewa.paper.within_task import Tasks, WithinTask
-from samplers.toolkit import Growing
+from samplers.toolkit import NEGLIGIBLE, Growing, fits_in_weights
 
 
 class TaskLoss:
@@ -35,11 +35,26 @@ class TaskLoss:
         return self.learner.task_losses(points, self.tasks, self.mix)
 
     def merge(self, rate: float, other: Any, other_rate: float) -> "TaskLoss | None":
-        if not (isinstance(other, TaskLoss) and rate == other_rate == 1 and other.tasks.X.dtype == self.tasks.X.dtype):
+        if not (isinstance(other, TaskLoss) and rate == 1 and fits_in_weights(other_rate)):
             return None
-        if other.learner is not self.learner and other.learner.key() != self.learner.key():
+        same_learner = other.learner is self.learner or other.learner.key() == self.learner.key()
+        if not same_learner or other.tasks.X.dtype != self.tasks.X.dtype:
             return None
-        return TaskLoss(self.learner, self.mix, list(map(Growing.plus, self._columns, other.tasks)), self._spread)
+        added = other.tasks if other_rate == 1 else other.times(other_rate).tasks
+        return TaskLoss(self.learner, self.mix, list(map(Growing.plus, self._columns, added)), self._spread)
+
+    def times(self, factor: float) -> "TaskLoss":
+        table = self.tasks.table.copy()
+        table["weight"] *= factor
+        return self._with_tasks(self.tasks._replace(table=table))
+
+    def recent(self) -> "TaskLoss":
+        """Without the oldest tasks, as far as a discount has made them negligible."""
+        summed = (self.tasks.table["weight"] * self.tasks.table["rows"]).cumsum()
+        return self._with_tasks(self._cut(int((summed < NEGLIGIBLE * summed[-1]).sum()), len(summed)).tasks)
+
+    def _with_tasks(self, tasks: Tasks) -> "TaskLoss":
+        return TaskLoss.of(self.learner, self.mix, tasks, self._spread and self._spread.client)
 
     def _cut(self, first: int, end: int) -> "TaskLoss":
         X, y, table = self.tasks

@@ -7,8 +7,8 @@ from typing import Any
 import matplotlib
 import numpy as np
 
-from ewa.storage.atomic import atomic_file, atomic_path
 from ewa.tables.messages import printable
+from samplers.storage.atomic import atomic_file, atomic_path
 from samplers.toolkit import as_inference_data, import_arviz
 
 FILES = ("trace.png", "rank.png", "posterior.nc")

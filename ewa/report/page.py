@@ -18,8 +18,8 @@ from ewa import plots
 from ewa.report import accuracy, links
 from ewa.report.drivers import drivers
 from ewa.scores import Record
-from ewa.storage.atomic import atomic_file
 from ewa.tables.messages import printable
+from samplers.storage.atomic import atomic_file
 
 # How many of each a reader takes in.
 _WORST_TASKS, _DRAWN_TASKS = 10, 2

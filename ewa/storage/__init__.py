@@ -1,1 +1,1 @@
-"""Saved models, as plain states in an archive. Nothing here imports a model class: each model makes its own state."""
+"""The readers of older formats, and the checks of what the models in this package save."""

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ewa.storage.arrays import Sizes
+from samplers.storage.arrays import Sizes
+from samplers.toolkit import RECORD_ROWS, Scouts, scout_count
 
 _GENERATOR = (4, 16)  # xoshiro256++'s four words, for each of 16 lanes
 
@@ -22,3 +23,10 @@ def checked_particles(state: dict[str, Any], dim: int) -> dict[str, Any]:
     if not np.isclose(np.exp(state["log_weights"]).sum(), 1.0):
         raise ValueError("the particles' weights do not sum to 1")
     return state
+
+
+def checked_scouts(state: dict[str, Any] | None, particles: int, dim: int) -> Scouts | None:
+    if state is None:
+        return None
+    sizes = Sizes(scouts=scout_count(particles))
+    return Scouts(sizes.floats(state["points"], "scouts", dim), sizes.floats(state["record"], RECORD_ROWS, "scouts"))

@@ -8,10 +8,10 @@ from typing import IO, Any
 from xml.parsers import expat
 
 from ewa import limits
-from ewa.storage.zips import check_stated_sizes, unpacked_size
 from ewa.tables.cells import plain
 from ewa.tables.layout import Row, check_bytes, check_shape
 from ewa.tables.messages import TableError
+from samplers.storage.zips import check_stated_sizes, unpacked_size
 
 _STREAMED = ("row", "si")  # openpyxl lets go of what a row or a shared string holds once it has read it
 _RUN = 64  # cells that are kept or dropped together: an ordinary row is one run, and a long gap takes few steps

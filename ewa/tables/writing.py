@@ -10,8 +10,8 @@ from typing import IO, Any, TextIO
 import numpy as np
 import pandas as pd
 
-from ewa.storage.atomic import atomic_file
 from ewa.tables.messages import printable
+from samplers.storage.atomic import atomic_file
 
 _BLOCK = 50_000  # rows held as text at once
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")

@@ -64,8 +64,9 @@ def _named_tuples(kind: Any) -> list[type]:
 
 
 class DiskCache(caching.NullCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], variant: Any = None) -> None:
         self._function = function
+        self._given_variant = variant
 
     def _entry(self, signature: Any, codegen: Any) -> tuple[Any, Path, bytes]:
         """Numba's serialiser, the entry's file, and the stamp that the file must start with."""
@@ -83,7 +84,7 @@ class DiskCache(caching.NullCache):
 
     def _variant(self, codegen: Any) -> Any:
         """What tells apart the functions of one name in one module."""
-        return None
+        return self._given_variant
 
     def _own_stamp(self) -> str:
         return source_stamp(self._function.__module__)

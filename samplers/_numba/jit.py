@@ -42,12 +42,12 @@ class _Disabled:
     compile = __call__
 
 
-def _cached(function: Function, *, allocates: bool) -> Any:
+def _cached(function: Function, *, allocates: bool, variant: Any = None) -> Any:
     if numba.config.DISABLE_JIT:
         return _Disabled(function)
     source_stamp(function.__module__)
     dispatcher = numba.njit(nogil=True, _nrt=allocates, pipeline_class=KernelCompiler, **_OPTIONS)(function)
-    dispatcher._cache = DiskCache(function)
+    dispatcher._cache = DiskCache(function, variant)
     dispatcher.compile = uninterrupted(uncollected(dispatcher.compile))
     return dispatcher
 
@@ -62,6 +62,12 @@ def kernel(function: Function) -> Any:
     """Compile on first use, release the GIL, and keep the result on disk where that is possible."""
     _check_result(function)
     return _cached(function, allocates=True)
+
+
+def kernel_for(function: Function, types: tuple[Any, ...]) -> Any:
+    """As `kernel`, for a closure that was made for these Numba types. Each has its own entry on disk."""
+    _check_result(function)
+    return _cached(function, allocates=True, variant=list(map(str, types)))
 
 
 def lean_kernel(function: Function) -> Any:
@@ -85,6 +91,12 @@ def subroutine(function: Function) -> Any:
     """As `inline`, for a helper that is long or has many callers. LLVM decides whether to inline it."""
     source_stamp(function.__module__)
     return numba.njit(**_INLINE | {"forceinline": False})(function)
+
+
+def allocating(function: Function) -> Any:
+    """As `subroutine`, for a helper that makes arrays. Only a `kernel` or another of these may call it."""
+    source_stamp(function.__module__)
+    return numba.njit(**_INLINE | {"forceinline": False, "_nrt": True})(function)
 
 
 def specialise(stub: Function) -> Any:

@@ -19,6 +19,7 @@ from samplers._numba.interrupts import uninterrupted
 
 NONE, INTEGER, REAL = types.none, types.int64, types.float64
 POINT, POINTS, BLOCKS = REAL[::1], REAL[:, ::1], REAL[:, :, ::1]
+STRIDED_POINT = REAL[:]
 _REMEMBERED = 256  # compiled functions; forgetting one only means looking it up again
 _types: dict[Any, Any] = {}
 _kept: dict[int, Any] = {}  # compiled code by its address, which must stay valid even after `recompile()`
@@ -151,6 +152,13 @@ def _classes(value: Any) -> Any:
 def entry_point(loop: Any, *arguments: Any) -> Callable[..., Any]:
     """A kernel compiled for exactly these types. Dispatch on values would compile it again for each function."""
     return loop.compile(arguments)
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def address_for(kernel: Any, *arguments: Any) -> int:
+    """Of a kernel compiled for exactly these types, for `call_at`."""
+    kernel.compile(arguments)
+    return address_of(kernel.overloads[arguments])
 
 
 @contextmanager

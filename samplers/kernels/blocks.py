@@ -1,12 +1,13 @@
 """Points or rows in *blocks* of the shape (dim, LANES), so that each has a lane."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers._numba.jit import inline, lean_kernel
-from samplers._numba.lanes import LANES, Lanes, convert, full, load_strided, view
+from samplers._numba.jit import inline, lean_kernel, subroutine
+from samplers._numba.lanes import LANES, Lanes, convert, full, largest_lane, load_strided, view
+from samplers._numba.maths import maximum
 
 _CACHE_LINE = 64  # bytes
 
@@ -57,3 +58,41 @@ def combine(block: np.ndarray, x: np.ndarray) -> Lanes:
     if len(x) % 2:
         even += x[len(x) - 1] * columns[len(x) - 1]
     return even + odd
+
+
+@inline
+def copy_lane(block: np.ndarray, lane: int, point: np.ndarray) -> None:
+    for j in range(len(point)):
+        point[j] = block[j, lane]
+
+
+class Points(NamedTuple):
+    """Points in blocks, and again as float32 offsets: point = centre + extent * offset, with offsets in [-1, 1].
+
+    The offsets keep what tells the points apart, however far from 0 they lie.
+    """
+
+    blocks: np.ndarray
+    offsets: np.ndarray  # or none
+    frame: np.ndarray  # (2, dim): the centre and the extent
+
+
+NO_POINTS = Points(np.empty((0, 0, LANES)), np.empty((0, 0, LANES), np.float32), np.empty((2, 0)))
+
+
+def plain_points(rows: np.ndarray) -> Points:
+    return NO_POINTS._replace(blocks=in_blocks(rows))
+
+
+@subroutine
+def set_offsets(points: Points) -> None:
+    """And their frame, from the blocks. The centre is the first point, which as a rule is a typical one."""
+    blocks, offsets, frame = points
+    for j in range(blocks.shape[1]):
+        centre, extents = blocks[0, j, 0], full(blocks, 1e-300)
+        for k in range(len(blocks)):
+            extents = maximum(abs(view(blocks[k], 0)[j] - centre), extents)
+        frame[0, j], frame[1, j] = centre, largest_lane(extents)
+        inverse = 1.0 / frame[1, j]
+        for k in range(len(blocks)):
+            view(offsets[k], 0)[j] = convert((view(blocks[k], 0)[j] - centre) * inverse, offsets)

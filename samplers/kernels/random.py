@@ -26,6 +26,13 @@ def new_stream(rng: np.random.Generator) -> np.ndarray:
     return stream
 
 
+def new_streams(rng: np.random.Generator, count: int) -> np.ndarray:
+    streams = np.empty((count, 4, LANES), np.uint64)
+    for stream, words in zip(streams, rng.bit_generator.random_raw((count, 8)), strict=True):
+        seed_stream(words, stream)
+    return streams
+
+
 @lean_kernel
 def seed_stream(words: np.ndarray, stream: np.ndarray) -> None:
     """Spread eight words over the lanes with SplitMix64. Words are paired since some generators give 32 bits."""

@@ -41,7 +41,7 @@ def conjugate_law(prior: Prior, energy: Energy) -> GaussianLaw | None:
     dim = prior.dim
     equations = [np.column_stack([np.eye(dim), prior.centre]) / prior.spread[:, None]]
     A, b = np.zeros((dim, dim)), np.zeros(dim)
-    for loss, rate, _ in energy.terms:
+    for loss, rate, *_ in energy.terms:
         if isinstance(loss, RowLoss):
             equations.insert(0, loss.shortest[:, :-1] * np.sqrt(2 * rate * loss.shortest[:, -1:]))
         else:
@@ -67,7 +67,7 @@ def gram_form(prior: Prior, energy: Energy) -> QuadraticLoss | None:
     if not is_quadratic(energy):
         return None
     A, b, constant = np.zeros((prior.dim, prior.dim)), np.zeros(prior.dim), 0.0
-    for loss, rate, _ in energy.terms:
+    for loss, rate, *_ in energy.terms:
         own = loss.gram if isinstance(loss, RowLoss) else loss
         A, b, constant = A + rate * own.A, b + rate * own.b, constant + rate * own.constant
     has_rows = any(isinstance(loss, RowLoss) for loss, *_ in energy.terms)

@@ -1,7 +1,7 @@
 """The energy of a target, sum of rate * loss: every kind of loss behind one way to evaluate many points."""
 
 import time
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,18 +15,16 @@ from samplers.losses.function import FunctionLoss
 from samplers.losses.pointwise import Loss
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.risk import EmpiricalRisk
-from samplers.losses.rounds import RoundsLoss
 from samplers.losses.rows import RowLoss
+from samplers.losses.table import NEGLIGIBLE, TableLoss, fits_in_weights
 from samplers.missing import as_floats
 from samplers.priors.base import Prior
 
 WORTH_A_THREAD = 2e-3  # seconds of declared cost. Threads pay from 0.3 ms, and a cost can be five times too high
-_EXTREME_RATE = 1e100
 _LONGEST_CALL = 0.2  # seconds, since Ctrl-C waits for a kernel
 _FLOAT32_SLACK, _FLOAT64_SLACK = 0.05, 1e-4  # nats that rounding may put between two evaluations
-_MOST_WAITING = 128  # rounds, among which the cost of a merge is small
-_ROUNDS = (RowLoss, RoundsLoss)
-_OURS = (QuadraticLoss, *_ROUNDS)
+_SHORTENING_RATE = 0.03  # by when a sixth as many rows have gathered as are not negligible
+_OURS = (QuadraticLoss, TableLoss)
 
 
 class BatchLoss(Protocol):
@@ -42,24 +40,11 @@ class BatchLoss(Protocol):
         """The losses (n,) of contiguous float64 points (n, dim)."""
 
 
-class RoundLoss(BatchLoss, Protocol):
-    """One of ours that holds a round of online learning, at the rate 1. It is evaluated at once, and merged later."""
-
-    cost: float
-    round_kind: Any  # equal for those that can be joined. None says that this loss is no such round
-
-    @classmethod
-    def joined(cls, rounds: tuple[Any, ...]) -> Any:
-        """Their sum."""
-
-    def evaluate_blocks(self, points: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-        """As `evaluate_many`, for points that are also at hand in blocks."""
-
-
 class Term(NamedTuple):
     loss: Any
     rate: float
     symmetric: bool
+    faded: float = 1.0  # the product of the discounts since the loss last changed
 
 
 def make_term(
@@ -78,7 +63,7 @@ def make_term(
         if data is not None or gradient is not None:
             raise ValueError(f"data and gradient go with a loss that is a function, not with {type(loss).__name__}")
         if isinstance(loss, EmpiricalRisk):
-            loss, rate, _ = _risk_term(prior, loss, rate)
+            loss, rate, *_ = _risk_term(prior, loss, rate)
     elif callable(loss):
         loss = FunctionLoss(loss, data, gradient)
     else:
@@ -91,7 +76,7 @@ def make_term(
 
 def _risk_term(prior: Prior, risk: EmpiricalRisk, rate: float) -> Term:
     """Rows merge once the rate is in their weights. One that float64 could lose there stays outside."""
-    inside = rate if 1 / _EXTREME_RATE < rate < _EXTREME_RATE else 1.0
+    inside = rate if fits_in_weights(rate) else 1.0
     return Term(risk.times(inside, prior.usual_reach), rate / inside, False)
 
 
@@ -141,17 +126,23 @@ class Energy:
         if hasattr(new.loss, "merge"):
             for k in reversed(self._mergeable):
                 old = self.terms[k]
-                merged = old.loss.merge(old.rate, new.loss, new.rate)
+                # A loss that grows keeps its rate outside, so that neither a round nor a discount copies its past.
+                outside = old.rate if hasattr(old.loss, "recent") and old.rate > 0 else 1.0
+                merged = old.loss.merge(old.rate / outside, new.loss, new.rate / outside)
                 if merged is not None:
-                    term = Term(merged, 1.0, old.symmetric and new.symmetric)
+                    term = Term(merged, outside, old.symmetric and new.symmetric)
                     result.terms = (*self.terms[:k], term, *self.terms[k + 1 :])
                     return result
             result._mergeable += (len(self.terms),)
         result.terms = self.terms + (new,)
         return result
 
-    def plus_round(self, loss: RoundLoss) -> "Energy":
-        return _Waiting(self, (loss,))
+    def discounted(self, kept: float) -> "Energy":
+        """This sum times `kept`, without the losses and the rows that have become negligible."""
+        if kept == 1:
+            return self
+        terms = [term._replace(rate=kept * term.rate, faded=kept * term.faded) for term in self.terms]
+        return Energy(*(_shortened(term) for term in terms if term.faded >= NEGLIGIBLE))
 
     def check_unchanged(self, points: np.ndarray, then: np.ndarray, use: str) -> None:
         """Catch a loss that has changed since its energies at these points were `then`."""
@@ -172,56 +163,31 @@ class Energy:
         return sums
 
 
+def _shortened(term: Term) -> Term:
+    """Now and then, a loss that grows takes its shrinking rate into its weights, and drops its oldest rows."""
+    if hasattr(term.loss, "recent") and 0 < term.rate < _SHORTENING_RATE:
+        return term._replace(loss=term.loss.times(term.rate).recent(), rate=1.0)
+    return term
+
+
 def _flattened(term: Term) -> list[Term]:
     """A multiple of a sum is a sum of multiples. Rounds take the factor into their weights, and so can still merge."""
     if not isinstance(term.loss, Energy):
         return [term]
-    scaled = [Term(loss, rate * term.rate, term.symmetric) for loss, rate, _ in term.loss.terms]
+    scaled = [Term(loss, rate * term.rate, term.symmetric) for loss, rate, *_ in term.loss.terms]
     return [_with_rate_inside(inner) for inner in scaled]
 
 
 def _with_rate_inside(term: Term) -> Term:
-    if term.rate != 1 and isinstance(term.loss, _ROUNDS) and 1 / _EXTREME_RATE < term.rate < _EXTREME_RATE:
+    if term.rate != 1 and isinstance(term.loss, TableLoss) and fits_in_weights(term.rate):
         return Term(term.loss.times(term.rate), 1.0, term.symmetric)
     return term
-
-
-class _Waiting(Energy):
-    """Its latest rounds are merged only when its terms are read, since one merge costs more than a round."""
-
-    symmetric = False
-
-    def __init__(self, before: Energy, rounds: tuple[RoundLoss, ...]) -> None:
-        self._before = before
-        self._rounds = rounds
-
-    @cached_property
-    def _merged(self) -> Energy:
-        return self._before.plus(Term(self._rounds[0].joined(self._rounds), 1.0, False))
-
-    @property
-    def terms(self) -> tuple[Term, ...]:  # type: ignore[override]
-        return self._merged.terms
-
-    def plus(self, new: Term) -> Energy:
-        return self._merged.plus(new)
-
-    def plus_round(self, loss: RoundLoss) -> Energy:
-        if len(self._rounds) < _MOST_WAITING and loss.round_kind == self._rounds[0].round_kind:
-            return _Waiting(self._before, (*self._rounds, loss))
-        return _Waiting(self._merged, (loss,))
-
-
-def is_round(term: Term) -> bool:
-    return (
-        term.rate == 1.0 and isinstance(term.loss, _ROUNDS) and term.loss.round_kind is not None and not term.symmetric
-    )
 
 
 def _is_convex(loss: Any) -> bool:
     if isinstance(loss, QuadraticLoss):
         return loss.is_convex()
-    return isinstance(loss, RowLoss) and loss.convex
+    return isinstance(loss, TableLoss) and loss.convex
 
 
 def term_energy(term: Term, points: np.ndarray, threads: int) -> np.ndarray:

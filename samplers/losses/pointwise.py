@@ -13,6 +13,7 @@ from samplers._numba.lanes import LANES, view
 from samplers._numba.vectorised import repeated_after_withdrawal
 from samplers.checks import as_choice, as_positive
 from samplers.losses.formulas import DIFFERENCE_STEP, NAMES, Formula, loss_slope, loss_value, own_formula
+from samplers.losses.table import ANY_LABEL, COUNTS, SIGNS
 from samplers.missing import as_floats
 
 _DEFAULT_PARAMETERS = {"huber": 1.0, "pinball": 0.5}
@@ -67,7 +68,9 @@ class Loss:
         self.parameter = default if parameter is None else as_positive(f"the {self.name} parameter", parameter)
         if self.name == "pinball" and parameter is not None and parameter >= 1:
             raise ValueError(f"the pinball loss's quantile must lie between 0 and 1, not {parameter}")
+        self.labels = SIGNS if self.name in _OF_SIGNS else COUNTS if self.name == "poisson" else ANY_LABEL
         self._built_in = None if callable(loss) else Formula(NAMES.index(loss), self.parameter or 0.0)
+        own_formula(self.function, derivative)  # compiled now, and not within a round
 
     @property
     def formula(self) -> Any:
@@ -109,10 +112,9 @@ class Loss:
     def check_labels(self, y: np.ndarray) -> None:
         """Refuse a y that this loss does not take."""
         if self.name in _OF_SIGNS and not _SIGNS.issuperset(y.ravel().tolist()):  # for one row, far quicker than NumPy
-            k = int((np.abs(y) != 1).argmax())
-            raise ValueError(f"the {self.name} loss takes the labels -1 and 1, but y[{k}] is {y[k]:g}")
+            raise ValueError(f"the {self.name} loss takes the labels -1 and 1, but {_first(y, np.abs(y) != 1)}")
         if self.name == "poisson" and y.min() < 0:
-            raise ValueError(f"the poisson loss takes counts of 0 or more, but y[{y.argmin()}] is {y.min():g}")
+            raise ValueError(f"the poisson loss takes counts of 0 or more, but {_first(y, y < 0)}")
 
     def check_slope(self, user: str) -> None:
         """Refuse a loss whose derivative says nothing of where it is lower."""
@@ -142,6 +144,11 @@ class Loss:
     def __repr__(self) -> str:
         shown = repr(self.function or self.name)
         return f"Loss({shown})" if self.parameter is None else f"Loss({shown}, {self.parameter})"
+
+
+def _first(y: np.ndarray, wrong: np.ndarray) -> str:
+    position = [int(k) for k in np.unravel_index(wrong.argmax(), y.shape)]
+    return f"y{position or ''} is {y[tuple(position)]:g}"
 
 
 @repeated_after_withdrawal

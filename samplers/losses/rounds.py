@@ -1,39 +1,41 @@
 """sum_t rate_t f(x, data_t) for one Numba function f, whose data arrives round by round.
 
-Each array or number of the data is stacked over the rounds, so one compiled loop replays them all.
+Each round's arrays and numbers are packed into one row of a table, so one compiled loop replays them all.
 """
 
 import time
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from samplers._numba.jit import lean_kernel
-from samplers._numba.lanes import LANES, full, get_lane, scratch, set_lane, store_first, view
-from samplers._numba.native import BLOCKS, INTEGER, POINT, POINTS, entry_point, is_jitted, type_of, version
-from samplers._numba.stacked import round_of, round_type
-from samplers._numba.vectorised import NO_LANE, NOT_VECTORISED, call_vectorised, confirms, lane_to_check
+from samplers._numba.jit import kernel_for
+from samplers._numba.lanes import LANES, full, get_lane, scratch, set_lane, view
+from samplers._numba.native import caller, entry_point, is_jitted, version
+from samplers._numba.packed import unpacker
+from samplers._numba.vectorised import NO_LANE, call_vectorised, confirms, lane_to_check
 from samplers.growing import Growing
-from samplers.kernels.blocks import in_blocks
-from samplers.kernels.linalg import copy_into
+from samplers.kernels.blocks import Points, copy_lane, plain_points
 from samplers.losses.function import FunctionLoss
+from samplers.losses.table import REPLAY_TYPES, TableLoss, replay_address
 
 _NUMBERS = (bool, int, float, np.number, np.bool_)
-_TIMED_POINTS = 16
+_WORD = 8  # bytes, at which each array or number starts in its row
+_TIMED_ROUNDS = 16
 
-Layout = Any  # a tuple's class and its items' layouts; an array's dtype and shape; or a number's type code
+Layout = Any  # a tuple's class and its items' layouts; an array's dtype and shape; or a number's type
 
 
 def _layout(data: Any) -> Layout | None:
-    """None for data that cannot be stacked."""
+    """None for data that cannot be packed."""
     if type(data) is np.ndarray:
-        return (data.dtype, data.shape) if data.ndim and data.dtype.kind in "biuf" else None
+        return (data.dtype, data.shape) if data.ndim and data.size and data.dtype.kind in "biuf" else None
     if isinstance(data, tuple):
         items = [_layout(item) for item in data]
         return (type(data), *items) if all(items) else None
-    return np.asarray(data).dtype.char if isinstance(data, _NUMBERS) else None
+    return type(data) if isinstance(data, _NUMBERS) else None
 
 
 def _leaves(data: Any) -> list[Any]:
@@ -48,82 +50,85 @@ def _shaped_as(data: Any, leaves: Iterator[Any]) -> Any:
     return type(data)(*items) if hasattr(data, "_fields") else tuple(items)
 
 
-@lean_kernel
-def _sum_rounds(
-    function: Any,
-    vectorised: int,
-    stacked: Any,
-    rates: np.ndarray,
-    points: np.ndarray,
-    blocks: np.ndarray,
-    point: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """`blocks` holds the points again, for the vectorised loss. `point` is the function's own copy of x."""
-    losses = scratch(out, 1, 1)
-    for start in range(0, len(points), LANES):
-        count = min(LANES, len(points) - start)
-        sums = full(out, 0.0)
-        for t in range(len(rates)):
-            data = round_of(stacked, t)
-            trusted = vectorised != NOT_VECTORISED and call_vectorised(vectorised, blocks[start // LANES], data, losses)
-            lane = lane_to_check(vectorised, get_lane(losses, 0) + points[start, 0]) if trusted else NO_LANE
-            if lane != NO_LANE:
-                copy_into(point, points[start + min(lane, count - 1)])
-                trusted = confirms(vectorised, losses[0], lane, np.float64(function(point, data)))
-            if not trusted:
-                for lane in range(count):
-                    copy_into(point, points[start + lane])
-                    set_lane(losses, lane, np.float64(function(point, data)))
-            sums += rates[t] * losses[0]
-        store_first(view(out, start), count, sums)
+@cache
+def _replay_kernel(signature: Any, data_type: Any) -> Any:
+    """Its parameters are the function's address, the handle of its vectorised form, and where its data lies in a row."""
+    call, unpack = caller(signature), unpacker(data_type)
+
+    def replay(parameters: np.ndarray, rows: np.ndarray, scale: float, points: Points, out: np.ndarray) -> None:
+        address, handle, places = np.int64(parameters[0]), np.int64(parameters[1]), parameters[2:]
+        losses, point = scratch(out, 1, 1), np.empty(points.blocks.shape[1])
+        for k in range(len(points.blocks)):
+            block, sums = points.blocks[k], full(out, 0.0)
+            for t in range(len(rows)):
+                data = unpack(rows, t, places)
+                trusted = call_vectorised(handle, block, data, losses)
+                lane = lane_to_check(handle, get_lane(losses, 0) + block[0, 0]) if trusted else NO_LANE
+                if lane != NO_LANE:
+                    copy_lane(block, lane, point)
+                    trusted = confirms(handle, losses[0], lane, np.float64(call(address, (point, data))))
+                if not trusted:
+                    for lane in range(LANES):
+                        copy_lane(block, lane, point)
+                        set_lane(losses, lane, np.float64(call(address, (point, data))))
+                sums += rows[t, rows.shape[1] - 1] * losses[0]
+            view(out, 0)[k] = scale * sums
+
+    return kernel_for(replay, (signature, data_type))
 
 
-class _Replay:
-    """The compiled loop for one function and one layout of its data, made from the first round that has them."""
+class _Kind:
+    """One version of a function with one layout of its data, made from the first round that has them."""
 
-    def __init__(self, function: Any, data: Any, leaves: list[np.ndarray], point: np.ndarray) -> None:
+    def __init__(self, function: Any, data: Any, point: np.ndarray) -> None:
+        leaves = [np.array(leaf, order="C") for leaf in _leaves(data)]
         self.function = function
         self.point = point.copy()
-        self.example = _shaped_as(data, (leaf[0] for leaf in leaves))
+        self.example = _shaped_as(data, (leaf if leaf.ndim else leaf[()] for leaf in leaves))
         single = FunctionLoss(function, self.example)
         self.usable = single.runs_compiled(point) and not single.parallel
-        if self.usable:
-            assert single.native is not None
-            self._address = single.native.address
-            stacked_type = type_of(_shaped_as(data, iter(leaves)))
-            same_types = round_type(stacked_type) == single.context_type.types[1]
-            self._vectorised = single.vectorised(point) if same_types else NOT_VECTORISED
-            arrays = POINT, POINTS, BLOCKS, POINT, POINT
-            self._loop = entry_point(_sum_rounds, single.native.kind, INTEGER, stacked_type, *arrays)
-            points = np.tile(point, (_TIMED_POINTS, 1))
-            blocks = in_blocks(points)
-            start = time.perf_counter()
-            self(leaves, np.ones(1), points, blocks)
-            self.cost = (time.perf_counter() - start) / _TIMED_POINTS
+        if not self.usable:
+            return
+        starts = list(accumulate((-(-leaf.nbytes // _WORD) * _WORD for leaf in leaves), initial=0))
+        formats = [*((leaf.dtype, leaf.shape) for leaf in leaves), np.float64]
+        self.row = np.dtype({"names": list(map(str, range(len(formats)))), "formats": formats, "offsets": starts})
+        native = single.native
+        assert native is not None
+        places = [number for start, leaf in zip(starts, leaves, strict=False) for number in (start, *leaf.shape)]
+        self.handle = single.vectorised(point)
+        self.parameters = np.array([native.address, self.handle, *places], np.float64)
+        self.kernel = _replay_kernel(native.kind.signature, single.context_type.types[1])
+        self.row_cost = self._timed(np.repeat(self.packed(data, 1.0), _TIMED_ROUNDS, axis=0))
 
-    def __call__(
-        self, leaves: list[np.ndarray], rates: np.ndarray, points: np.ndarray, blocks: np.ndarray
-    ) -> np.ndarray:
-        stacked, out = _shaped_as(self.example, iter(leaves)), np.empty(len(points))
-        self._loop(self._address, self._vectorised, stacked, rates, points, blocks, np.empty(points.shape[1]), out)
-        return out
+    def packed(self, data: Any, rate: float) -> np.ndarray:
+        row = np.zeros(1, self.row)
+        row[0] = *_leaves(data), rate
+        return row.view(np.float64)[None]
+
+    def losses(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        out = np.empty(-(-len(points) // LANES) * LANES)
+        entry_point(self.kernel, *REPLAY_TYPES)(self.parameters, rows, 1.0, plain_points(points), out)
+        return out[: len(points)]
+
+    def _timed(self, rows: np.ndarray) -> float:
+        points = np.tile(self.point, (4 * LANES, 1))
+        self.losses(rows[:1], points)
+        start = time.perf_counter()
+        self.losses(rows, points)
+        return (time.perf_counter() - start) / (len(rows) * len(points))
 
 
 @lru_cache(maxsize=256)
-def _replays(function: Any, _version: Any, layout: Layout) -> list[_Replay]:
-    """A place for the one replay of this version of the function, and this layout."""
+def _kinds(function: Any, _version: Any, layout: Layout) -> list[_Kind]:
+    """A place for the one kind of this version of the function, and this layout."""
     return []
 
 
-class RoundsLoss:
-    trusted = True
-
-    def __init__(self, replay: _Replay, leaves: list[Growing], rates: Growing) -> None:
-        self.replay = replay
-        self.leaves = leaves
-        self.rates = rates
-        self.cost = replay.cost * len(rates.values)
+class RoundsLoss(TableLoss):
+    def __init__(self, kind: _Kind, table: Growing) -> None:
+        super().__init__(table)
+        self.kind = kind
+        self.row_cost = kind.row_cost
 
     @classmethod
     def of(cls, function: Callable[..., Any], data: Any, rate: float, point: np.ndarray) -> "RoundsLoss | None":
@@ -131,51 +136,31 @@ class RoundsLoss:
         layout = _layout(data) if is_jitted(function) else None
         if layout is None:
             return None
-        leaves = [np.array(leaf, order="C")[None] for leaf in _leaves(data)]
-        known = _replays(function, version(function), layout)
+        known = _kinds(function, version(function), layout)
         if not known:
-            replay = _Replay(function, data, leaves, point)
-            known = _replays(function, version(function), layout)  # a function has no version until it is compiled
-            known.append(replay)
-        return cls(known[0], list(map(Growing, leaves)), Growing(np.array([rate]))) if known[0].usable else None
-
-    @classmethod
-    def joined(cls, rounds: "tuple[RoundsLoss, ...]") -> "RoundsLoss":
-        """The sum of rounds of one kind."""
-        stacks = zip(*([*one.leaves, one.rates] for one in rounds), strict=True)
-        *leaves, rates = (Growing(np.concatenate([part.values for part in stack])) for stack in stacks)
-        return cls(rounds[0].replay, leaves, rates)
+            kind = _Kind(function, data, point)
+            known = _kinds(function, version(function), layout)  # a function has no version until it is compiled
+            known.append(kind)
+        return cls(known[0], Growing(known[0].packed(data, rate))) if known[0].usable else None
 
     @property
-    def round_kind(self) -> Any:
-        return self.replay
+    def handles(self) -> tuple[int, ...]:
+        return (self.kind.handle,)
+
+    def with_table(self, table: Growing) -> "RoundsLoss":
+        return RoundsLoss(self.kind, table)
+
+    def replay_kernel(self) -> tuple[int, np.ndarray]:
+        return replay_address(self.kind.kernel), self.kind.parameters
 
     def evaluate_many(self, points: np.ndarray) -> np.ndarray:
-        return self.evaluate_blocks(points, in_blocks(points))
-
-    def evaluate_blocks(self, points: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-        start = time.perf_counter()
-        values = self.replay([leaf.values for leaf in self.leaves], self.rates.values, points, blocks)
-        calls = len(points) * len(self.rates.values)
-        if calls:  # the first measurement was mostly the cost of the call from Python
-            self.replay.cost = min(self.replay.cost, (time.perf_counter() - start) / calls)
-        return values
-
-    def times(self, factor: float) -> "RoundsLoss":
-        return RoundsLoss(self.replay, self.leaves, Growing(factor * self.rates.values))
-
-    def merge(self, rate: float, other: Any, other_rate: float) -> "RoundsLoss | None":
-        if not (isinstance(other, RoundsLoss) and other.replay is self.replay and rate == other_rate == 1):
-            return None
-        leaves = [mine.plus(theirs.values) for mine, theirs in zip(self.leaves, other.leaves, strict=True)]
-        return RoundsLoss(self.replay, leaves, self.rates.plus(other.rates.values))
+        return self.kind.losses(self.table.values, points)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        replay = self.replay
-        return _rebuilt, (replay.function, replay.example, replay.point, self.leaves, self.rates)
+        return _rebuilt, (self.kind.function, self.kind.example, self.kind.point, self.table)
 
 
-def _rebuilt(function: Any, data: Any, point: np.ndarray, leaves: list[Growing], rates: Growing) -> RoundsLoss:
+def _rebuilt(function: Any, data: Any, point: np.ndarray, table: Growing) -> RoundsLoss:
     first = RoundsLoss.of(function, data, 1.0, point)
     assert first is not None
-    return RoundsLoss(first.replay, leaves, rates)
+    return first.with_table(table)

@@ -9,60 +9,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samplers._numba.jit import array_function, lean_kernel
-from samplers._numba.lanes import LANES, convert, full, scratch, store_first, total, view, where
+from samplers._numba.lanes import LANES, full, total, view, where
 from samplers.growing import Growing
-from samplers.kernels.blocks import aligned_empty, combine, fill_block, in_blocks
-from samplers.losses.formulas import loss_slope, loss_value, weighted_sum
+from samplers.kernels.blocks import aligned_empty, combine, in_blocks
+from samplers.losses.formulas import OwnFormula, loss_slope, loss_value
 from samplers.losses.function import FunctionLoss
 from samplers.losses.pointwise import Loss, call_on_lanes
 from samplers.losses.quadratic import QuadraticLoss
+from samplers.losses.row_sums import FLOAT32_ROUNDING, replay_built_in, replay_own, sum_rows
+from samplers.losses.table import TableLoss, replay_address
+from samplers.priors.base import Prior
 
 _Y, _WEIGHT = -2, -1  # a table's columns after the features
-_RUN = 64  # rows that are summed at the lanes' precision, before float64 takes over. A multiple of _TOGETHER
-_TOGETHER = 4  # rows that share each load of the points, and hide each other's latency
-_FLOAT32_ROUNDING = 6e-8
 _ROUNDING_BUDGET = 0.05  # nats, if every row's rounding fell the same way; it is usually a hundred times less
 _LIPSCHITZ = ("absolute", "huber", "pinball", "logistic", "hinge")  # the losses whose rounding can be bounded
 _FLOAT32_FROM = 16  # rows; with fewer, making the float32 copy costs more than it saves
 _SPARE_ROWS = 64  # that a squared loss gathers beyond twice its columns before they are reduced again
 _A_FEATURE = 3e-11  # seconds, for one row and one point
 _PREDICTIONS_A_CALL = 2**20  # made in NumPy at a time: 8 MB
-
-
-@lean_kernel
-def _sum_rows(formula: Any, table: np.ndarray, points: np.ndarray, block: np.ndarray, out: np.ndarray) -> None:
-    """At the precision of `table`, which `block` shares."""
-    dim = len(block)
-    columns = view(block, 0)
-    predictions = scratch(block, _RUN, 1)
-    together = scratch(block, _TOGETHER, 1)
-    for start in range(0, len(points), LANES):
-        fill_block(points, start, block)
-        sums = full(out, 0.0)
-        for first in range(0, len(table), _RUN):
-            end = min(first + _RUN, len(table))
-            for i in range(first, end, _TOGETHER):
-                for k in range(_TOGETHER):
-                    together[k] = 0.0
-                for j in range(dim):
-                    for k in range(_TOGETHER):
-                        together[k] = together[k] + table[np.uint64(min(i + k, end - 1)), j] * columns[j]
-                for k in range(_TOGETHER):
-                    predictions[i - first + k] = together[k]
-            sums += convert(weighted_sum(formula, predictions, table[first:end]), out)
-        store_first(view(out, start), len(points) - start, sums)
-
-
-@lean_kernel
-def _sum_few_rows(formula: Any, table: np.ndarray, blocks: np.ndarray, out: np.ndarray) -> None:
-    dim = blocks.shape[1]
-    for k in range(len(blocks)):
-        sums = full(out, 0.0)
-        for i in range(len(table)):
-            sums += table[i, dim + 1] * loss_value(
-                formula, combine(blocks[k], table[i, :dim]), full(out, table[i, dim])
-            )
-        store_first(view(out, k * LANES), len(out) - k * LANES, sums)
 
 
 class RowBatch(NamedTuple):
@@ -74,7 +38,7 @@ class RowBatch(NamedTuple):
 @lean_kernel
 def at_points(points: np.ndarray, rows: RowBatch, out: np.ndarray) -> None:
     """At the precision of the table, which the block shares."""
-    _sum_rows(rows.formula, rows.table, points, rows.block, out)
+    sum_rows(rows.formula, rows.table, points, rows.block, out)
 
 
 class RowBlocks(NamedTuple):
@@ -120,38 +84,56 @@ def _reduced(table: np.ndarray) -> np.ndarray:
     return np.column_stack([factor, np.ones(len(factor))])
 
 
-class RowLoss:
+class RowLoss(TableLoss):
     """`table` has a line for each row: its features, its y and its weight, which is above 0.
 
     `reach` is the prior's `usual_reach`, and allows float32 where the bound shows it safe.
     """
 
-    trusted = True
-
     def __init__(self, loss: Loss, table: Growing, reach: np.ndarray | None) -> None:
+        super().__init__(table)
         self.loss = loss
         self.reach = reach
-        self.table = table
-        rows, columns = table.values.shape
-        self.dim = columns - 2
-        is_small = rows < _FLOAT32_FROM
-        self.round_kind = loss.formula if is_small else None
-        if not is_small and self._is_reducible(table.values):
-            rows = columns
-        self.cost = None if loss.formula is None else rows * (loss.formula.cost + _A_FEATURE * self.dim)
+        self.dim = self.width - 2
+        self.kind = loss.key
+        self.convex, self.is_squared, self.labels = loss.convex, loss.name == "squared", loss.labels
 
     @classmethod
-    def of(cls, loss: Loss, X: np.ndarray, y: np.ndarray, weight: float, reach: np.ndarray | None) -> "RowLoss":
+    def of(cls, loss: Loss, X: np.ndarray, y: np.ndarray, weights: Any, reach: np.ndarray | None) -> "RowLoss":
         table = np.empty((len(y), X.shape[1] + 2))
         table[:, :_Y] = X
         table[:, _Y] = y
-        table[:, _WEIGHT] = weight
+        table[:, _WEIGHT] = weights
         return cls(loss, Growing(table), reach)
 
     @classmethod
-    def joined(cls, rounds: "tuple[RowLoss, ...]") -> "RowLoss":
-        """The sum of rounds of one kind."""
-        return cls(rounds[0].loss, Growing(np.concatenate([one.table.values for one in rounds])), rounds[0].reach)
+    def empty(cls, loss: Loss, prior: Prior) -> "RowLoss":
+        return cls(loss, Growing(np.empty((0, prior.dim + 2))), prior.usual_reach)
+
+    def with_table(self, table: Growing) -> "RowLoss":
+        return RowLoss(self.loss, table, self.reach)
+
+    @property
+    def row_cost(self) -> float | None:  # type: ignore[override]
+        formula = self.loss.formula
+        return None if formula is None else formula.cost + _A_FEATURE * self.dim
+
+    @property
+    def cost(self) -> float | None:
+        rows = self.width if self._is_reducible(self.table.values) else max(len(self.table.values), 1)
+        return self.row_cost and self.row_cost * rows
+
+    @property
+    def handles(self) -> tuple[int, ...]:
+        formula = self.loss.formula
+        return (formula.vectorised_value, formula.vectorised_slope) if isinstance(formula, OwnFormula) else ()
+
+    def replay_kernel(self) -> tuple[int, np.ndarray]:
+        formula = self.loss.formula
+        if formula is None:
+            return 0, np.empty(0)
+        kernel = replay_own if isinstance(formula, OwnFormula) else replay_built_in
+        return replay_address(kernel), np.array(formula, np.float64)
 
     @property
     def columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -159,22 +141,13 @@ class RowLoss:
         table = self.table.values
         return table[:, :_Y], table[:, _Y], table[:, _WEIGHT]
 
-    @property
-    def convex(self) -> bool:
-        return self.loss.convex
-
     def evaluate_many(self, points: np.ndarray) -> np.ndarray:
         if self.loss.formula is None:  # the user's Python function gets many points' predictions at once
             X, y, weights = self.columns
             pieces = np.array_split(points, 1 + len(points) * len(y) // _PREDICTIONS_A_CALL)
             return np.concatenate([(self.loss(piece @ X.T, y) * weights).sum(axis=1) for piece in pieces])
         (formula, table, block), out = self.batch(), np.empty(len(points))
-        _sum_rows(formula, table, points, block, out)
-        return out
-
-    def evaluate_blocks(self, points: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-        out = np.empty(len(points))
-        _sum_few_rows(self.loss.formula, self.table.values, blocks, out)
+        sum_rows(formula, table, points, block, out)
         return out
 
     def batch(self) -> RowBatch:
@@ -183,23 +156,11 @@ class RowLoss:
             return RowBatch(self.loss.formula, self.table.values, np.empty((self.dim, LANES)))
         return RowBatch(self.loss.formula, self._narrowest, aligned_empty((self.dim, LANES), self._narrowest.dtype))
 
-    def times(self, factor: float) -> "RowLoss":
-        table = self.table.values.copy()
-        table[:, _WEIGHT] *= factor
-        return RowLoss(self.loss, Growing(table), self.reach)
-
     def merge(self, rate: float, other: Any, other_rate: float) -> "RowLoss | None":
-        """Each rate is part of its loss's weights, and so is 1, unless it is 0."""
-        if not (isinstance(other, RowLoss) and rate == other_rate == 1 and self.loss.key == other.loss.key):
-            return None
-        table = self.table.plus(other.table.values)
-        return RowLoss(
-            self.loss, Growing(_reduced(table.values)) if self._is_reducible(table.values) else table, self.reach
-        )
-
-    @property
-    def is_squared(self) -> bool:
-        return self.loss.name == "squared"
+        merged = super().merge(rate, other, other_rate)
+        if merged is not None and self._is_reducible(merged.table.values):
+            return self.with_rows(_reduced(merged.table.values))
+        return merged
 
     @cached_property
     def gram(self) -> QuadraticLoss:
@@ -247,7 +208,7 @@ class RowLoss:
         sizes = (columns[:_Y] * self.reach[:, None]).max(axis=0) + columns[_Y]
         steepest = max(self.loss.parameter or 1.0, 1.0)
         in_range = max(columns.max(), self.reach.max(), 1 / weights.min(), 1 / self.reach.min()) < 1e12
-        error = _FLOAT32_ROUNDING * steepest * (weights * sizes).sum()
+        error = FLOAT32_ROUNDING * steepest * (weights * sizes).sum()
         return table.astype(np.float32) if in_range and error < _ROUNDING_BUDGET else table
 
     def _is_reducible(self, table: np.ndarray) -> bool:

@@ -57,7 +57,7 @@ class ChainOrigin(NamedTuple):
         if not isinstance(risk, EmpiricalRisk):
             raise ValueError("log_likelihood=True needs a loss that is an EmpiricalRisk, which has rows")
         check_room("the rows' log likelihoods", *values.shape[:2], len(risk.y))
-        losses = np.array([risk.loss(chain @ risk.X.T, risk.y) for chain in values])
+        losses = np.array([risk.row_losses(chain @ risk.X.T) for chain in values])
         return -self.rate / len(risk.y) * losses, risk.y
 
 

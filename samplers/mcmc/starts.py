@@ -135,7 +135,7 @@ def _from_earlier(prior: Prior, term: Term, count: int, init: Init, rng: np.rand
 def _at_mode(prior: Prior, term: Term, count: int, rng: np.random.Generator, threads: int) -> Start | None:
     """None unless the posterior is known to have one mode, and a trial shows it to be near a Gaussian."""
     is_convex = isinstance(term.loss, RowLoss) and term.loss.convex and term.rate == 1 and not term.symmetric
-    fit = gaussian_fit(prior, term.loss) if is_convex and prior.log_concave and prior.dim <= MAX_DENSE else None
+    fit = gaussian_fit(prior, term.loss) if is_convex and prior.sweepable and prior.dim <= MAX_DENSE else None
     if fit is None:
         return None
     try:
@@ -162,7 +162,7 @@ def _screened(prior: Prior, term: Term, count: int, rng: np.random.Generator, th
 def _scouts(prior: Prior, term: Term, count: int, rng: np.random.Generator, threads: int, swept: bool) -> Particles:
     def temper(size: int) -> Particles:
         population = Population.from_prior(prior, max(size, 2 * count), rng)
-        return population.tempered(term, Effort(threads)).particles
+        return population.tempered(Energy(term), Effort(threads)).particles
 
     if swept:
         return temper(_SWEPT_SCOUTS)

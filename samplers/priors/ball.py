@@ -6,15 +6,29 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from samplers._numba.jit import implements
+from samplers._numba.jit import implements, inline, lean_kernel
+from samplers._numba.lanes import LANES, Lanes, full, total, view, where
+from samplers._numba.maths import exp, log, minimum
 from samplers.checks import as_positive, as_positive_array
 from samplers.kernels.linalg import copy_into, weighted_l1
 from samplers.kernels.random import uniform
-from samplers.priors.base import ROUNDING, Prior, fill_draws, place, pull_back
+from samplers.priors.base import INSIDE, ROUNDING, Prior, fill_draws, place, pull_back
 from samplers.priors.diamonds import norms, step_around, step_inside
+from samplers.priors.free import (
+    FreeMap,
+    furthest_gamma,
+    gamma_quantile,
+    laplace_of,
+    laplace_slope,
+    log_gamma_cdf,
+    log_laplace_jacobian,
+    score_of_laplace,
+)
 from samplers.priors.lines import sweep
 from samplers.priors.uniform import fill_uniform
 
+_PLAIN = 0.0  # as the map's tuning
+_CLEAR_OF_WALL = 1.7  # standard deviations of the norm. The prior itself has the wall at 1 of them
 _PAIRED_SHARE = 0.5  # of a sweep's steps. Either kind alone is then at most twice as quick
 
 
@@ -32,6 +46,61 @@ def _fill_draws(ball: BallGeometry, stream: np.ndarray, rows: np.ndarray) -> Non
 def _place(ball: BallGeometry, position: np.ndarray, point: np.ndarray) -> float:
     copy_into(point, position)
     return 0.0 if weighted_l1(position, ball.wall) <= 1.0 else -math.inf
+
+
+@inline
+def _plain_scale(dim: int) -> float:
+    """Free coordinates over wall * x at the centre, where the two maps agree."""
+    return math.exp(math.lgamma(dim + 1.0) / dim) / laplace_slope(0.0)
+
+
+@lean_kernel
+def _to_points(parameters: np.ndarray, tuning: float, free: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    """Laplace variables give the direction. Their norm s is Gamma(d), and the point's is its distribution function to
+    the power 1/d. With the tuning _PLAIN, the map is linear instead, and meets the wall.
+    """
+    dim, wall, plain_slope = free.shape[1], parameters[0], 1.0 / _plain_scale(free.shape[1])
+    log_volume = dim * math.log(2.0 / laplace_slope(0.0) if tuning == _PLAIN else 2.0)
+    for k in range(len(free)):
+        z, x, norm = view(free[k], 0), view(points[k], 0), full(out, 1e-300)
+        for j in range(dim):
+            x[j] = z[j] * plain_slope if tuning == _PLAIN else laplace_of(z[j])
+            norm += abs(x[j])
+        if tuning == _PLAIN:
+            factor, log_density = full(out, 1.0), where(norm <= 1.0, 0.0, full(out, -math.inf))
+        else:
+            factor = minimum(exp(log_gamma_cdf(float(dim), norm)[0] * (1.0 / dim)), INSIDE) / norm
+            log_density = log_laplace_jacobian(free[k], full(out, 1.0)) - norm
+            log_density = where(norm < furthest_gamma(dim), log_density, -math.inf)
+        for j in range(dim):
+            x[j] = x[j] * factor * (1.0 / wall[j])
+        view(out, 0)[k] = log_density - log_volume
+
+
+@lean_kernel
+def _to_free(parameters: np.ndarray, tuning: float, points: np.ndarray, free: np.ndarray, stream: np.ndarray) -> float:
+    """Where the wall is clear of most points, the plain map is the better: it bends no narrow ridge."""
+    dim, wall, sums, squares = free.shape[1], parameters[0], full(free, 0.0), full(free, 0.0)
+    for k in range(len(points)):
+        norm = _norms(wall, points[k])
+        sums, squares = sums + norm, squares + norm * norm
+    mean = total(sums) / (LANES * len(points))
+    is_plain = mean + _CLEAR_OF_WALL * math.sqrt(max(total(squares) / (LANES * len(points)) - mean * mean, 0.0)) < 1.0
+    for k in range(len(points)):
+        norm = minimum(_norms(wall, points[k]), INSIDE)
+        factor = full(norm, _plain_scale(dim)) if is_plain else gamma_quantile(float(dim), dim * log(norm)) / norm
+        for j in range(dim):
+            scaled = view(points[k], 0)[j] * wall[j] * factor
+            view(free[k], 0)[j] = scaled if is_plain else score_of_laplace(scaled)
+    return _PLAIN if is_plain else 1.0
+
+
+@inline
+def _norms(wall: np.ndarray, block: np.ndarray) -> Lanes:
+    norm = full(block, 1e-200)
+    for j in range(len(block)):
+        norm += wall[j] * abs(view(block, 0)[j])
+    return norm
 
 
 @implements(pull_back, BallGeometry)
@@ -61,6 +130,7 @@ class _Ball:
         self.reach = self.radius / weights
         self.wall = weights / self.radius
         self.geometry = BallGeometry(self.reach, self.wall)
+        self.free_map = FreeMap(self.wall[None], _to_points, _to_free)
         self.centre = np.zeros(self.dim)
         self.spread = self.reach * math.sqrt(2 / ((self.dim + 1) * (self.dim + 2)))  # |x_j|/reach_j is Beta(1, d)
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from samplers._numba.jit import dispatched, kernel, lean_kernel
+from samplers._numba.jit import dispatched, implements, kernel, lean_kernel
 from samplers._numba.lanes import LANES
 from samplers.checks import MAX_DIM, Seed, as_count, as_generator, check_out, check_room
 from samplers.kernels.random import new_stream, seed_stream, seed_words
@@ -51,9 +51,21 @@ class Source(NamedTuple):
     stream: np.ndarray
 
 
+@dispatched
+def draw_rows(source: Any, rows: np.ndarray) -> None:
+    """Fill contiguous rows (n, dim) from a prior's source, or from an online learner's."""
+
+
+@implements(draw_rows, Source)
+def _draw_rows(source: Source, rows: np.ndarray) -> None:
+    fill_draws(source.geometry, source.stream, rows)
+
+
 @kernel
-def draw(source: Source, out: np.ndarray) -> None:
-    """Fill a contiguous float64 array of shape (dim,) or (size, dim) with exact draws. Callable in `@njit` code.
+def draw(source: Any, out: np.ndarray) -> None:
+    """Fill a contiguous float64 array of shape (dim,) or (size, dim) with draws. Callable in `@njit` code.
+
+    `source` comes from a prior's `source(rng)`, for exact draws, or from an `OnlineEWA`'s `source(rounds)`.
 
     >>> import numba, numpy as np, samplers
     >>> @numba.njit
@@ -68,7 +80,7 @@ def draw(source: Source, out: np.ndarray) -> None:
     """
     if out.shape[-1] != source.dim:
         raise ValueError("the last axis of out must have the prior's dimension")
-    fill_draws(source.geometry, source.stream, out.reshape(out.size // source.dim, source.dim))
+    draw_rows(source, out.reshape(out.size // source.dim, source.dim))
 
 
 @lean_kernel
@@ -107,6 +119,7 @@ class Prior:
     differentiable = True  # whether it implements `pull_back`
     thread_safe = True  # whether kernels can use it without the GIL
     far_modes = 0.0  # how far out a position's coordinate may have a mode that no draw from the prior hints at
+    free_map: Any = None  # a `FreeMap`, with which an online round renews its particles in compiled code
     thickness = 0.0  # the first thickness of the shell, if positions fill one
 
     def __init__(self, dim: int) -> None:

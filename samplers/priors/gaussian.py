@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from samplers._numba.jit import implements
-from samplers._numba.lanes import view, where
+from samplers._numba.jit import implements, lean_kernel
+from samplers._numba.lanes import full, view, where
 from samplers._numba.maths import log
 from samplers.checks import as_array, as_positive_array
 from samplers.kernels.linalg import copy_into
 from samplers.kernels.random import fill_normal, normal_lanes, uniforms
 from samplers.priors.base import Prior, fill_draws, place, pull_back
+from samplers.priors.free import FreeMap
 from samplers.priors.lines import sweep, try_step
 
 _STEP = 2.4  # in widths: the best for a Gaussian (Gelman, Roberts and Gilks 1996)
@@ -39,6 +40,24 @@ def _place(gaussian: GaussianGeometry, position: np.ndarray, point: np.ndarray) 
         score = (position[j] - gaussian.mean[j]) / gaussian.scale[j]
         squares += score * score
     return -0.5 * squares if squares < math.inf else -math.inf
+
+
+@lean_kernel
+def _to_points(parameters: np.ndarray, tuning: float, free: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    for k in range(len(free)):
+        z, squares = view(free[k], 0), full(out, 0.0)
+        for j in range(free.shape[1]):
+            view(points[k], 0)[j] = parameters[0, j] + parameters[1, j] * z[j]
+            squares += z[j] * z[j]
+        view(out, 0)[k] = -0.5 * (squares + free.shape[1] * math.log(2.0 * math.pi))
+
+
+@lean_kernel
+def _to_free(parameters: np.ndarray, tuning: float, points: np.ndarray, free: np.ndarray, stream: np.ndarray) -> float:
+    for j in range(free.shape[1]):
+        for k in range(len(free)):
+            view(free[k], 0)[j] = (view(points[k], 0)[j] - parameters[0, j]) * (1.0 / parameters[1, j])
+    return tuning
 
 
 @implements(pull_back, GaussianGeometry)
@@ -74,6 +93,7 @@ class Gaussian(Prior):
         super().__init__(dim)
         self.centre = self.mean.copy()
         self.spread = self.scale.copy()
+        self.free_map = FreeMap(np.array([self.centre, self.spread]), _to_points, _to_free)
         self.geometry = GaussianGeometry(self.centre, self.spread)
 
     @property

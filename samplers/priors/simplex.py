@@ -14,18 +14,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from samplers._numba.jit import implements, inline
+from samplers._numba.jit import implements, inline, kernel, lean_kernel
 from samplers._numba.lanes import LANES, LaneArray, Lanes, any_lane, full, load_first, store_first, total, view, where
-from samplers._numba.maths import exp, log, maximum, softplus
+from samplers._numba.maths import exp, log, maximum, minimum, softplus
 from samplers.checks import as_count, as_positive, as_positive_array
 from samplers.kernels.linalg import dot
-from samplers.kernels.random import below, gamma, normals, uniform, uniforms
+from samplers.kernels.random import below, gamma, normal_lanes, normals, uniform, uniforms
 from samplers.priors.base import ROUNDING, Prior, fill_draws, place, pull_back
+from samplers.priors.free import MOST_NEWTON_STEPS, SOLVED, FreeMap, free_spread, logit_of
 from samplers.priors.lines import advance, open_line, rise, sweep
 from samplers.priors.sphere import directions, typical_spread
 
 _SMALLEST = 1e-300  # a weight under this is no longer told from 0
 _LEAST_CONCENTRATION, _MOST_CONCENTRATION = 0.02, 1e12  # at the first, one weight in a million is under _SMALLEST
+_LONGEST_STEP = 3.0  # of Newton's method in a normal score, which far from the root would overshoot
 _WINDOW = 6.0  # of a slice, in the log odds of two weights, whose prior has tails of the length 1/concentration
 _SHRINKAGES = 12  # all lanes wait for the slowest, so one that is still outside after these stays where it is
 
@@ -81,6 +83,91 @@ def _place(simplex: SimplexGeometry, position: np.ndarray, point: np.ndarray) ->
         store_first(view(point, start), dim - start, maximum(shares, _SMALLEST))
     depth = 0.5 * math.log(dot(position, position)) / simplex.thickness
     return total(log_density) - dim * math.log(top) - total(wholes) * math.log(mass) - 0.5 * depth * depth
+
+
+@inline
+def _log_gamma(parameters: np.ndarray, j: int, z: Lanes) -> tuple[Lanes, Lanes]:
+    """Nearly the log of coordinate j's Gamma quantile at the normal score z, and its slope.
+
+    With U the normal distribution function and E = -log(1 - U), it is a sum of multiples of log E, log U, z and 1.
+    """
+    logit, logit_slope = logit_of(z)
+    small = exp(-abs(logit))
+    rest = where(small < 1e-8, small, log(1.0 + small) + (small - ((1.0 + small) - 1.0)) / (1.0 + small))
+    exponential, chance = maximum(logit, 0.0) + rest, where(logit > 0.0, 1.0, small) / (1.0 + small)
+    is_deep = logit < -40.0  # where E is U, and both may underflow
+    log_exponential, ratio = where(is_deep, logit, log(exponential)), where(is_deep, 1.0, chance / exponential)
+    of_exponential, of_uniform, of_score = parameters[1, j], parameters[2, j], parameters[3, j]
+    value = of_exponential * log_exponential + of_uniform * (minimum(logit, 0.0) - rest) + of_score * z
+    return value + parameters[4, j], logit_slope * (of_exponential * ratio + of_uniform * (1.0 - chance)) + of_score
+
+
+def _map_parameters(a: np.ndarray) -> np.ndarray:
+    """The concentrations, then the multiples of `_log_gamma`. Gamma(a) is like U^(1/a) near 0, and like E in its tail."""
+    small = [np.ones(len(a)), 1 / a - 1, np.zeros(len(a)), 0.4 * np.log(a)]
+    large = [1 / a, np.zeros(len(a)), a**-0.5 - 1 / a, np.log(a)]
+    return np.vstack([a, np.where(a < 1, small, large)])
+
+
+@lean_kernel
+def _to_points(parameters: np.ndarray, tuning: float, free: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    """The centred z gives Gamma variables, and so the point. Its mean is an independent Gaussian, with the tuning as
+    the spread of sqrt(d) times it.
+    """
+    dim, whole, log_volume = free.shape[1], 0.0, 0.5 * math.log(2.0 * math.pi * free.shape[1]) + math.log(tuning)
+    for a in parameters[0]:
+        whole, log_volume = whole + a, log_volume + math.lgamma(a)
+    log_volume -= math.lgamma(whole)
+    for k in range(len(free)):
+        z, x, mean = view(free[k], 0), view(points[k], 0), full(out, 0.0)
+        for j in range(dim):
+            mean += z[j] * (1.0 / dim)
+        log_density, flux, top = -0.5 * dim * (mean / tuning) * (mean / tuning), full(out, 0.0), full(out, -math.inf)
+        for j in range(dim):
+            x[j], slope = _log_gamma(parameters, j, z[j] - mean)
+            log_density, flux, top = log_density + log(slope), flux + 1.0 / slope, maximum(x[j], top)
+        mass = full(out, 0.0)
+        for j in range(dim):
+            log_density += parameters[0, j] * (x[j] - top)
+            x[j] = exp(x[j] - top)
+            mass += x[j]
+        inverse = 1.0 / mass
+        for j in range(dim):
+            x[j] = maximum(x[j] * inverse, _SMALLEST)
+        view(out, 0)[k] = where(
+            abs(top) < math.inf, log_density + log(flux) - whole * log(mass) - log_volume, -math.inf
+        )
+
+
+@kernel
+def _to_free(parameters: np.ndarray, tuning: float, points: np.ndarray, free: np.ndarray, stream: np.ndarray) -> float:
+    """By Newton's method on the centred z and the log of the Gamma variables' sum together."""
+    dim, room = free.shape[1], np.empty((3, free.shape[1], LANES))
+    wanted, gaps, inverses = view(room[0], 0), view(room[1], 0), view(room[2], 0)
+    for k in range(len(free)):
+        z = view(free[k], 0)
+        for j in range(dim):
+            z[j], wanted[j] = 0.0, log(maximum(view(points[k], 0)[j], _SMALLEST))
+        for _ in range(MOST_NEWTON_STEPS):
+            shift = flux = largest = full(free, 0.0)
+            for j in range(dim):
+                value, slope = _log_gamma(parameters, j, z[j])
+                gaps[j], inverses[j] = wanted[j] - value, 1.0 / slope
+                shift, flux = shift + z[j] + gaps[j] * inverses[j], flux + inverses[j]
+            for j in range(dim):
+                step = (gaps[j] - shift / flux) * inverses[j]
+                z[j], largest = (
+                    z[j] + minimum(maximum(step, -_LONGEST_STEP), _LONGEST_STEP),
+                    maximum(abs(step), largest),
+                )
+            if not any_lane(largest > math.sqrt(SOLVED)):  # the next error is this one's square
+                break
+    tuning = min(free_spread(free, tuning), 1.0)
+    for k in range(len(free)):
+        mean = tuning / math.sqrt(dim) * normal_lanes(view(stream, 0))
+        for j in range(dim):
+            view(free[k], 0)[j] = view(free[k], 0)[j] + mean
+    return tuning
 
 
 @implements(pull_back, SimplexGeometry)
@@ -168,6 +255,8 @@ class Simplex(Prior):
         self.centre = directions(self.concentration[None] ** (1 / power))[0]
         self.spread = self.centre / (3 * np.sqrt(np.maximum(self.concentration, 1.0)))
         self.thickness = float(self.spread.mean())
+        self.log_concave = least >= 1
+        self.free_map = FreeMap(_map_parameters(self.concentration), _to_points, _to_free)
         self.geometry = SimplexGeometry(self.concentration.copy(), power, self.thickness)
 
     def arguments(self) -> dict[str, Any]:

@@ -13,13 +13,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers._numba.jit import implements
-from samplers._numba.lanes import view
+from samplers._numba.jit import implements, lean_kernel
+from samplers._numba.lanes import any_lane, full, view
+from samplers._numba.maths import exp, log
 from samplers.checks import as_positive
 from samplers.kernels.linalg import dot, l1_norm
-from samplers.kernels.random import normals
+from samplers.kernels.random import normal_lanes, normals
 from samplers.priors.base import ROUNDING, Prior, fill_draws, place, pull_back
 from samplers.priors.diamonds import norms, step_around
+from samplers.priors.free import (
+    MOST_NEWTON_STEPS,
+    SOLVED,
+    FreeMap,
+    free_spread,
+    laplace_of,
+    laplace_slope,
+    log_laplace_jacobian,
+    score_of_laplace,
+)
 from samplers.priors.lines import sweep
 from samplers.priors.uniform import fill_uniform
 
@@ -47,6 +58,51 @@ def _place(sphere: SphereGeometry, position: np.ndarray, point: np.ndarray) -> f
         point[j] = factor * position[j]
     depth = 0.5 * math.log(dot(position, position)) / sphere.thickness
     return -len(position) * math.log(norm) - 0.5 * depth * depth
+
+
+@lean_kernel
+def _to_points(parameters: np.ndarray, tuning: float, free: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    """The direction of z, at the length sqrt(d), gives Laplace variables and so the point. The length of z is an
+    independent log-normal, whose spread is the tuning over sqrt(2 d): a shell, as thick as the points are wide.
+    """
+    dim = free.shape[1]
+    log_volume = dim * math.log(2.0) - math.lgamma(dim) + 0.5 * math.log(math.pi * dim) + math.log(tuning)
+    for k in range(len(free)):
+        z, x, squares = view(free[k], 0), view(points[k], 0), full(out, 1e-300)
+        for j in range(dim):
+            squares += z[j] * z[j]
+        onto, norm, flux = math.sqrt(dim / squares), full(out, 1e-300), full(out, 1e-300)
+        for j in range(dim):
+            score = onto * z[j]
+            x[j] = laplace_of(score)
+            norm, flux = norm + abs(x[j]), flux + score * x[j] / laplace_slope(score)
+        factor, log_length = parameters[0, 0] / norm, -log(onto)
+        for j in range(dim):
+            x[j] = factor * x[j]
+        of_direction = log_laplace_jacobian(free[k], onto) + log(flux) - dim * log(norm) - log_volume
+        view(out, 0)[k] = of_direction - dim * log_length - dim * (log_length / tuning) * (log_length / tuning)
+
+
+@lean_kernel
+def _to_free(parameters: np.ndarray, tuning: float, points: np.ndarray, free: np.ndarray, stream: np.ndarray) -> float:
+    dim = free.shape[1]
+    for k in range(len(free)):
+        z, x, factor = view(free[k], 0), view(points[k], 0), full(free, dim / parameters[0, 0])
+        for _ in range(MOST_NEWTON_STEPS):  # on the log of the squared length, in the log of the factor
+            squares = growth = full(free, 0.0)
+            for j in range(dim):
+                z[j] = score_of_laplace(factor * x[j])
+                squares, growth = squares + z[j] * z[j], growth + 2.0 * z[j] * factor * x[j] / laplace_slope(z[j])
+            excess = log(squares * (1.0 / dim))
+            if not any_lane(abs(excess) > SOLVED):
+                break
+            factor *= exp(-excess * squares / growth)
+    tuning = min(free_spread(free, tuning), 1.0)
+    for k in range(len(free)):
+        length = exp(tuning / math.sqrt(2.0 * dim) * normal_lanes(view(stream, 0)))
+        for j in range(dim):
+            view(free[k], 0)[j] = length * view(free[k], 0)[j]
+    return tuning
 
 
 @implements(pull_back, SphereGeometry)
@@ -97,6 +153,7 @@ class L1Sphere(Prior):
         self.spread = np.full(self.dim, 1 / math.sqrt(self.dim))
         self.thickness = math.sqrt(0.5 / self.dim)
         self.connected = self.has_sweep = self.dim > 1
+        self.free_map = FreeMap(self.reach[None], _to_points, _to_free) if self.connected else None
         self.geometry = SphereGeometry(self.reach, self.thickness)
 
     def arguments(self) -> dict[str, Any]:

@@ -17,13 +17,15 @@ class Effort(NamedTuple):
 
 
 class Change(NamedTuple):
-    """`new` is added to the energy `old`, or replaces it."""
+    """`new` replaces the energy `old`, or is added to `kept` times it."""
 
     old: Energy
     new: Energy
     replaces: bool
     effort: Effort
     merged: Energy | None = None  # old + new in fewer terms, where the caller has that
+    kept: float = 1.0
+    must_move: bool = False  # even if the weights hold
 
     @property
     def symmetric(self) -> bool:
@@ -35,15 +37,21 @@ class Change(NamedTuple):
             return np.zeros(len(points)), self.at(level).evaluate_many(points, self.effort.threads)
         new = self.new.evaluate_many(points, self.effort.threads)
         old = self.old.evaluate_many(points, self.effort.threads)
-        if self.replaces:
-            return old, new - np.where(old == np.inf, 0.0, old)
-        return old, new
+        return old, self.difference(old, new)
+
+    @property
+    def dropped(self) -> float:
+        """The share of the old energy that the change takes away."""
+        return 1.0 if self.replaces else 1.0 - self.kept
+
+    def difference(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        return new - self.dropped * np.where(old == np.inf, 0.0, old) if self.dropped else new
 
     def at(self, level: float) -> Energy:
         """The energy at this level, as one sum."""
         if level == 1.0 and self.merged is not None:
             return self.merged
-        kept = 1.0 - level if self.replaces else 1.0
+        kept = 1.0 - level * self.dropped
         old = [term._replace(rate=kept * term.rate) for term in self.old.terms if kept]
         return Energy(*old, *(term._replace(rate=level * term.rate) for term in self.new.terms))
 

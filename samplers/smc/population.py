@@ -10,9 +10,8 @@ import numpy as np
 
 from samplers._numba.vectorised import withdrawals
 from samplers.checks import MAX_PARTICLES, WORKING_COPIES, as_count, as_threads, check_room
-from samplers.kernels.blocks import in_blocks
 from samplers.kernels.random import new_stream
-from samplers.losses.energy import WORTH_A_THREAD, Energy, Term, is_round, term_energy, usable_threads
+from samplers.losses.energy import Energy, Term, term_energy, usable_threads
 from samplers.losses.function import FunctionLoss
 from samplers.losses.rows import RowLoss
 from samplers.moves.shape import Shape
@@ -32,13 +31,17 @@ class Population(NamedTuple):
     energy: Energy
     stages: tuple[Stage, ...] = ()  # of the last change of target
     rounds: int = 0  # changes of target so far
-    blocks: np.ndarray | None = None  # the points again, kept from one round to the next until they move
 
     @classmethod
     def from_prior(cls, prior: Prior, count: int, rng: np.random.Generator) -> "Population":
         check_room("the particles", WORKING_COPIES, as_count("particles", count, 2, MAX_PARTICLES), prior.dim)
         stream = new_stream(rng)
         return cls(prior, at_prior(prior, prior.sample(count, rng=rng), stream), Energy())
+
+    @classmethod
+    def at_draws(cls, prior: Prior, points: np.ndarray, rng: np.random.Generator) -> "Population":
+        """From these exact draws of the prior."""
+        return cls(prior, at_prior(prior, points, new_stream(rng)), Energy())
 
     @classmethod
     def at(cls, prior: Prior, points: np.ndarray, term: Term, rng: np.random.Generator) -> "Population":
@@ -89,30 +92,24 @@ class Population(NamedTuple):
         """A vectorised loss that was withdrawn may have left wrong weights, in this change or in earlier ones."""
         return self if withdrawals() == before else self.afresh(self.energy, effort)
 
-    def updated(self, term: Term, effort: Effort) -> "Population":
-        """With the target multiplied by exp(-rate * loss)."""
-        prior, particles, energy, _, rounds, blocks = self
-        points, can_wait, before = particles.points, is_round(term), withdrawals()
-        found = None
-        if can_wait and term.loss.cost * len(points) < WORTH_A_THREAD:
-            blocks = in_blocks(points) if blocks is None else blocks
-            found = absorbed(particles, term.loss.evaluate_blocks(points, blocks))
-        if found is None:  # a loss that is dear or not finite, or a change that is too large for the weights
-            difference = term_energy(term, points, effort.threads)
-            found, blocks = absorbed(particles, difference), None
-        merged = energy.plus_round(term.loss) if can_wait else energy.plus(term)
+    def updated(self, term: Term, effort: Effort, kept: float = 1.0, *, must_move: bool = False) -> "Population":
+        """With the energy times `kept`, plus this term."""
+        prior, particles, energy, _, rounds = self
+        before, merged = withdrawals(), energy.discounted(kept).plus(term)
+        change = Change(energy, Energy(term), False, effort, merged, kept, must_move)
+        difference = change.difference(particles.energy, term_energy(term, particles.points, effort.threads))
+        found = None if must_move else absorbed(particles, difference)
         if found is None:
-            self._check_past(before)
-            found = temper(prior, particles, difference, Change(energy, Energy(term), False, effort, merged))
-        return Population(prior, found[0], merged, found[1], rounds + 1, blocks).unless_withdrawn(before, effort)
+            if withdrawals() == before:
+                self.check_past()
+            found = temper(prior, particles, difference, change)
+        return Population(prior, found[0], merged, found[1], rounds + 1).unless_withdrawn(before, effort)
 
-    def tempered(self, term: Term, effort: Effort) -> "Population":
-        """As `updated` from the prior. It ends with moves wherever the prior's draws can miss a mode."""
-        difference = term_energy(term, self.particles.points, effort.threads)
-        particles, stages = temper(
-            self.prior, self.particles, difference, Change(Energy(), Energy(term), False, effort)
-        )
-        return Population(self.prior, particles, Energy(term), stages, 1)
+    def tempered(self, energy: Energy, effort: Effort) -> "Population":
+        """From the prior to this energy. Unlike `updated`, it ends with moves wherever the prior can hide a mode."""
+        difference = energy.evaluate_many(self.particles.points, effort.threads)
+        particles, stages = temper(self.prior, self.particles, difference, Change(Energy(), energy, False, effort))
+        return Population(self.prior, particles, energy, stages, 1)
 
     def retargeted(self, term: Term, effort: Effort) -> "Population":
         """With the target exp(-rate * loss) * prior in place of the present one."""
@@ -123,13 +120,14 @@ class Population(NamedTuple):
             difference[alive] -= particles.energy[alive]
             if particles.met_forbidden or _is_far(difference[alive]):
                 return self.afresh(new, effort)._replace(rounds=self.rounds + 1).unless_withdrawn(before, effort)
-            self._check_past(before)
+            if withdrawals() == before:
+                self.check_past()
         particles, stages = temper(self.prior, particles, difference, Change(old, new, True, effort))
         return Population(self.prior, particles, new, stages, self.rounds + 1).unless_withdrawn(before, effort)
 
-    def _check_past(self, before: int) -> None:
+    def check_past(self) -> None:
         """Catch a past loss that has changed, as a lambda does that reads a loop's variable."""
-        if any(_is_users_code(term.loss) for term in self.energy.terms) and withdrawals() == before:
+        if any(_is_users_code(term.loss) for term in self.energy.terms):
             self.check_unchanged("SMC to replay them")
 
     def check_unchanged(self, use: str) -> None:

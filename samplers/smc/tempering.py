@@ -16,7 +16,7 @@ from samplers.moves.shape import Shape, fit_shape, prior_shape
 from samplers.priors.base import Prior
 from samplers.smc.change import Change, tempered
 from samplers.smc.mutation import Swarm, mutate
-from samplers.smc.weights import ESS_SHARE, absorb, resample, reweight
+from samplers.smc.weights import ESS_SHARE, LAST_SHARE, absorb, resample, reweight
 
 MAX_STAGES = 2000  # each roughly halves the volume, and float64 has no room for more
 _WIDENING = 1.0  # the most that a stage towards a wider law adds to a log weight
@@ -87,13 +87,14 @@ def temper(
         before = level, log_evidence, log_weights.copy()
         met_forbidden = met_forbidden or bool(swarm.difference.max() == np.inf)
         room = 1.0 - level
-        reach = min(room, safe_advance(swarm.difference)) if change.replaces and change.old.terms else room
-        advance, log_factor, ess = reweight(log_weights, swarm.difference, min(reach, longest))
+        reach = min(room, safe_advance(swarm.difference)) if change.dropped > 0 and change.old.terms else room
+        advance, log_factor, ess = reweight(log_weights, swarm.difference, min(reach, longest), ESS_SHARE, LAST_SHARE)
         level = 1.0 if advance == room else level + advance
         log_evidence += log_factor
         _check_progress(count, ess, level, len(stages))
         # A rough law's last step may open a region where no particle is, which only moves can find.
-        if level == 1.0 and ess >= ESS_SHARE * count and not (wary or (swarm.rough and change.replaces)):
+        must_move = wary or change.must_move or (swarm.rough and change.replaces)
+        if level == 1.0 and ess >= ESS_SHARE * count and not must_move:
             stages.append(Stage(level, ess, 0))
             break
         if change.effort.before_moving is not None:

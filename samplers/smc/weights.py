@@ -10,7 +10,7 @@ from samplers._numba.maths import exp, maximum
 from samplers.kernels.random import uniform
 
 ESS_SHARE = 0.5  # of the particles: a stage of tempering ends when the ESS falls to this
-_LAST_SHARE = 0.4  # and a last step may take it down to this, so that the moves are made on the target itself
+LAST_SHARE = 0.4  # and a last step may take it down to this, so that the moves are made on the target itself
 _NEGLIGIBLE = 1e-9  # a change in the log weights that leaves the ESS as it is
 _MODERATE = 1e3  # nats, which float64 holds to 1e-13
 _STEP_PRECISION = 1.002  # as a ratio; the ESS then misses its share by under 1%
@@ -40,9 +40,9 @@ def _weigh(log_weights: np.ndarray, change: np.ndarray, step: float) -> tuple[fl
 
 
 @inline
-def _longest_step(log_weights: np.ndarray, excess: np.ndarray, largest: float, room: float) -> float:
+def _longest_step(log_weights: np.ndarray, excess: np.ndarray, largest: float, room: float, share: float) -> float:
     """Where the ESS falls to its share, by bisection on the logarithm, since the step may be 1e-300."""
-    wanted = ESS_SHARE * len(excess)
+    wanted = share * len(excess)
     low = min(room, _NEGLIGIBLE / max(largest, 1e-300))
     high = room
     if _weigh(log_weights, excess, low)[1] < wanted:
@@ -57,10 +57,12 @@ def _longest_step(log_weights: np.ndarray, excess: np.ndarray, largest: float, r
 
 
 @kernel
-def reweight(log_weights: np.ndarray, change: np.ndarray, room: float) -> tuple[float, float, float]:
+def reweight(
+    log_weights: np.ndarray, change: np.ndarray, room: float, share: float, last_share: float
+) -> tuple[float, float, float]:
     """Multiply the weights by exp(-step * change), for the longest step up to `room` that keeps the ESS's share.
 
-    The weights stay normalised. A change of +inf removes a particle, even at step 0. Returns the step, the log of
+    The whole of `room` is taken if that keeps `last_share`. The weights stay normalised. A change of +inf removes a particle, even at step 0. Returns the step, the log of
     the factor by which the evidence grows, and the ESS, which is 0 if no particle is left.
     """
     lowest, highest = math.inf, -math.inf
@@ -77,8 +79,8 @@ def reweight(log_weights: np.ndarray, change: np.ndarray, room: float) -> tuple[
         excess[i] = change[i] - lowest if log_weights[i] > -math.inf else 0.0
     step = room
     log_mass, ess = _weigh(log_weights, excess, step)
-    if ess < _LAST_SHARE * len(change):
-        step = _longest_step(log_weights, excess, highest - lowest, room)
+    if ess < last_share * len(change):
+        step = _longest_step(log_weights, excess, highest - lowest, room, share)
         log_mass, ess = _weigh(log_weights, excess, step)
     for i in range(len(change)):
         log_weights[i] -= step * excess[i] + log_mass
@@ -125,12 +127,12 @@ def pick(log_weights: np.ndarray, stream: np.ndarray) -> int:
 def resample(weights: np.ndarray, count: int, stream: np.ndarray) -> np.ndarray:
     """Systematic resampling: `count` positions, in order. A weight of 0 is never chosen."""
     chosen = np.empty(count, np.int64)
-    _resample(weights, stream, chosen)
+    fill_resampled(weights, stream, chosen)
     return chosen
 
 
 @lean_kernel
-def _resample(weights: np.ndarray, stream: np.ndarray, chosen: np.ndarray) -> None:
+def fill_resampled(weights: np.ndarray, stream: np.ndarray, chosen: np.ndarray) -> None:
     mass = 0.0
     last = 0
     for i in range(len(weights)):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dcml_bridge.learners.pytorch.copies import copied_module
 from dcml_bridge.learners.pytorch.seeding import seeded
-from ewa.storage.errors import ModelFileError
+from samplers.storage.errors import ModelFileError
 from samplers.toolkit import as_array
 
 _lock = threading.RLock()  # a module holds one set of weights at a time. Not on the object, which must be copyable

@@ -12,8 +12,8 @@ from dcml_bridge.learners.losses import LinearLoss, PointwiseLoss, loss_argument
 from dcml_bridge.learners.pytorch.copies import map_tensors
 from dcml_bridge.learners.pytorch.network import Network, as_numpy, checked_rows_of
 from dcml_bridge.learners.softmax import SoftmaxLoss
-from ewa.storage.own_parts import OwnParts
 from samplers import Loss
+from samplers.storage.own_parts import OwnParts
 
 _ROUNDING = 1e-5  # of a float32 mean whose terms come in another order
 _SHAPE_ERRORS = (RuntimeError, LookupError, ValueError)  # what a loss raises for outputs that it does not expect

@@ -12,7 +12,7 @@ from scipy.special import gammaln
 
 from dcml_bridge.meta.default.evidence import TINY, Evidence
 from dcml_bridge.meta.steps import towards
-from ewa.storage.arrays import Sizes
+from samplers.storage.arrays import Sizes
 from samplers.toolkit import as_count
 
 # All three were set by hand.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dcml_bridge.meta.default.environment import FORGETTING, Environment
-from ewa.storage.arrays import Sizes
+from samplers.storage.arrays import Sizes
 
 BLANK = 0  # the blank environment's place among the candidates
 

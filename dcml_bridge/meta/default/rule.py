@@ -18,7 +18,7 @@ from dcml_bridge.meta.default.environment import Environment
 from dcml_bridge.meta.default.evidence import QuadraticApproximations
 from dcml_bridge.meta.default.memory import BLANK, Memory
 from dcml_bridge.meta.steps import Step, as_capacity, restored_phi_and_beta, saved_phi_and_beta, task_weights
-from ewa.storage.own_parts import OwnParts
+from samplers.storage.own_parts import OwnParts
 
 # On simulated classes with few rows for each weight, Laplace's evidence picks a spread 2 to 16 times too small.
 _CLASSIFIER_STRENGTH_FACTOR = 4.0

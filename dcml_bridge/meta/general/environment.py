@@ -7,7 +7,7 @@ import numpy as np
 
 from dcml_bridge.meta.general.strength import Strengths
 from dcml_bridge.meta.steps import towards
-from ewa.storage.arrays import Sizes
+from samplers.storage.arrays import Sizes
 from samplers.toolkit import as_count, as_positive
 
 # All of these were set by hand, on curves and images.

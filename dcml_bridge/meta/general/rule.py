@@ -16,7 +16,7 @@ from dcml_bridge.meta.general.environment import Environment
 from dcml_bridge.meta.general.memory import Memory, Weighing
 from dcml_bridge.meta.general.strength import Strengths, fit
 from dcml_bridge.meta.steps import Step, as_capacity, restored_phi_and_beta, saved_phi_and_beta
-from ewa.storage.own_parts import OwnParts
+from samplers.storage.own_parts import OwnParts
 
 _LEAST_RISK = 1e-300  # keeps the logarithm finite when phi fits a task exactly
 _MOST_RETRIES = 20  # with a weaker strength, for a learner that diverges

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from ewa.storage.arrays import Sizes
+from samplers.storage.arrays import Sizes
 from samplers.toolkit import as_count, as_positive
 
 # All three were set by hand.

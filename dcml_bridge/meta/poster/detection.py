@@ -13,8 +13,8 @@ import numpy as np
 from dcml_bridge.meta.poster.bocpd import BOCPD, BOCPDState
 from dcml_bridge.meta.poster.detectors import Boundaries, Window
 from dcml_bridge.subclasses import inherits
-from ewa.storage.arrays import Sizes
-from ewa.storage.own_parts import OwnParts
+from samplers.storage.arrays import Sizes
+from samplers.storage.own_parts import OwnParts
 from samplers.toolkit import as_choice
 
 _BUILT_IN = {kind.saved_as: kind for kind in (BOCPD, Boundaries, Window)}

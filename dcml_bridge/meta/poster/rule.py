@@ -10,7 +10,7 @@ from dcml_bridge.learners.base import BaseLearner, Constants, Rows, Task, as_phi
 from dcml_bridge.meta.poster.cost import Cost
 from dcml_bridge.meta.poster.detection import Detection, as_detector
 from dcml_bridge.meta.steps import Step, restored_phi_and_beta, saved_phi_and_beta, task_weights, towards
-from ewa.storage.own_parts import OwnParts
+from samplers.storage.own_parts import OwnParts
 from samplers.toolkit import as_count, as_positive
 
 

@@ -9,7 +9,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import dcml_bridge
 from dcml_bridge import BOCPD, DCML, Boundaries, TorchLearner, Window
-from ewa.storage.errors import ModelFileError
+from samplers.storage.errors import ModelFileError
 from tests.dcml_bridge.parts import default, outcome, poster, tasks
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_torch_thread")]

@@ -11,7 +11,7 @@ import filelock
 import pytest
 
 from ewa.cli.outputs import claimed
-from ewa.storage.atomic import atomic_file
+from samplers.storage.atomic import atomic_file
 from tests.conftest import ROOT
 
 
@@ -21,7 +21,7 @@ def paused_within(block, folder):
     script = f"""
 import pathlib, sys
 from ewa.cli.outputs import claimed
-from ewa.storage.atomic import atomic_file
+from samplers.storage.atomic import atomic_file
 folder = pathlib.Path(sys.argv[1])
 with {block} as stream:
     stream and stream.write(b"theirs")

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from ewa import limits
-from ewa.storage.archive import read_model, write_model
-from ewa.storage.errors import ModelFileError
+from samplers.storage.archive import read_model, write_model
+from samplers.storage.errors import ModelFileError
+from samplers.storage.members import MODEL_ALLOWANCE
 from tests.memory import taking_under
 
 MIB = 2**20
@@ -42,7 +43,7 @@ def assert_refused(path, cause, mebibytes=5):
 
 def test_a_manifest_counts_by_what_parsing_it_takes(tmp_path):
     content = manifest({"a": [{}] * MIB})
-    assert len(content) < limits.MODEL_ALLOWANCE / 10
+    assert len(content) < MODEL_ALLOWANCE / 10
     assert_refused(packed(tmp_path / "m", {"model.json": content}), "over the limit.*without compression")
 
 

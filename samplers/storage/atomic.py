@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from ewa.storage.locks import locked
+from samplers.storage.locks import locked
 
 _DRAFTS = ".ewa-" + "[0-9a-f]" * 32  # a glob for the stem of a draft, and of the lock that its writer holds
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ewa import limits
-from ewa.storage.errors import ModelFileError
-from ewa.storage.zips import check_stated_sizes, unpacked_size
+from samplers.storage.errors import ModelFileError
+from samplers.storage.zips import check_stated_sizes, unpacked_size
 
+MAX_MODEL_EXPANSION = 100  # times the file's size, which leaves room for parsing a manifest that fills the file
+MODEL_ALLOWANCE = 64 * 1024**2  # on top of that, for a small model of very regular rows that was zipped again
 MANIFEST = "model.json"
 _PARSING_COST = 50  # bytes of memory for a byte of JSON at worst: "{}," becomes two dicts of 64 bytes, each in a list
 
@@ -25,7 +26,7 @@ class Members:
     def __init__(self, path: str | Path, archive: zipfile.ZipFile, file_size: int) -> None:
         self._path = path
         self._archive = archive
-        self._limit = limits.MODEL_ALLOWANCE + limits.MAX_MODEL_EXPANSION * file_size
+        self._limit = MODEL_ALLOWANCE + MAX_MODEL_EXPANSION * file_size
         self._used = _PARSING_COST * archive.getinfo(MANIFEST).file_size
         self._check(self._used + unpacked_size(archive))
         check_stated_sizes(archive)

@@ -1,4 +1,4 @@
-"""Format 2: a zip archive of `model.json` and NumPy arrays, with no pickle. docs/saved-models.md describes it.
+"""A saved model: a zip archive of `model.json` and NumPy arrays, with no pickle. docs/saved-models.md describes it.
 
 A *state* is a tree of dicts with text keys, lists, numbers, text, None, arrays and labels.
 """
@@ -13,17 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from ewa.storage import format_1
-from ewa.storage.atomic import atomic_file
-from ewa.storage.errors import ModelFileError
-from ewa.storage.labels import LABEL_TYPES
-from ewa.storage.members import MANIFEST, Members
+from samplers.storage.atomic import atomic_file
+from samplers.storage.errors import ModelFileError
+from samplers.storage.labels import LABEL_TYPES
+from samplers.storage.members import MANIFEST, Members
 
-FORMAT = 2
+FORMAT = 3
 _LONGEST_DTYPE = 9000  # characters: NumPy reads no .npy header of over 10,000, and the shape is in there too
 _VIEWS = {"$matrix": np.matrix, "$recarray": np.recarray}  # subclasses that hold no more than a plain array
 
 State = dict[str, Any]
+OlderReader = Callable[[dict[str, Any], Callable[[str], np.ndarray]], State]  # of a manifest and its arrays by name
+_PACKAGES = {"DCML": "dcml_bridge", "OnlineEWA": "samplers"}  # whose `load` opens a kind; the rest are ewa's
 
 
 def write_model(path: str | Path, kind: str, state: State) -> None:
@@ -37,7 +38,9 @@ def write_model(path: str | Path, kind: str, state: State) -> None:
                 np.save(member, np.asarray(array, order="C"), allow_pickle=False)
 
 
-def read_model(path: str | Path, builders: Mapping[str, Callable[[State], Any]]) -> Any:
+def read_model(
+    path: str | Path, builders: Mapping[str, Callable[[State], Any]], older: OlderReader | None = None
+) -> Any:
     """The model that its kind's builder makes of the saved state. Whatever a builder cannot use counts as damage."""
     with Path(path).open("rb") as stream:
         try:
@@ -45,10 +48,10 @@ def read_model(path: str | Path, builders: Mapping[str, Callable[[State], Any]])
                 members = Members(path, archive, os.fstat(stream.fileno()).st_size)
                 manifest = members.manifest()
                 _check_manifest(path, manifest, builders)
-                if manifest["format"] == 1:
-                    state = format_1.read_state(manifest, members.array)
-                else:
-                    state = _decode(manifest["state"], members.array)
+                is_older = manifest["format"] < FORMAT
+                state = (
+                    older(manifest, members.array) if older and is_older else decode(manifest["state"], members.array)
+                )
             return builders[manifest["kind"]](state)
         except (ModelFileError, MemoryError):
             raise
@@ -87,7 +90,7 @@ def _check_manifest(path: str | Path, manifest: dict[str, Any], builders: Mappin
             f"{FORMAT}. Upgrade to open it"
         )
     if manifest["kind"] not in builders:
-        package = "dcml_bridge" if manifest["kind"] == "DCML" else "ewa"
+        package = _PACKAGES.get(manifest["kind"], "ewa")
         raise ModelFileError(f"{path} holds a {manifest['kind']}: open it with {package}.load")
 
 
@@ -139,12 +142,12 @@ def _encode_array(array: np.ndarray, arrays: list[np.ndarray]) -> dict[str, Any]
     return {"$array": {"member": f"{len(arrays) - 1}.npy", "dtype": array.dtype.str, "shape": list(array.shape)}}
 
 
-def _decode(node: Any, array: Callable[[str], np.ndarray]) -> Any:
+def decode(node: Any, array: Callable[[str], np.ndarray]) -> Any:
     if isinstance(node, list):
-        return [_decode(item, array) for item in node]
+        return [decode(item, array) for item in node]
     if not isinstance(node, dict):
         return node
-    items = {key: _decode(item, array) for key, item in node.items()}
+    items = {key: decode(item, array) for key, item in node.items()}
     if not any(key.startswith("$") for key in items):
         return items
     ((tag, body),) = items.items()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ewa.storage.errors import ModelFileError
+from samplers.storage.errors import ModelFileError
 
 
 class OwnParts:

@@ -1,0 +1,20 @@
+"""Turning a file of an older format into a state of the present one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ewa.storage import format_1
+from samplers.storage.archive import State, decode
+
+
+def read_older(manifest: dict[str, Any], array: Callable[[str], np.ndarray]) -> State:
+    state = format_1.read_state(manifest, array) if manifest["format"] == 1 else decode(manifest["state"], array)
+    return _ewall_of_format_2(state) if manifest["kind"] == "EWALL" else state
+
+
+def _ewall_of_format_2(state: State) -> State:
+    """Format 2 differs in its EWALL alone, which had no discount and no scouts. The next task draws those."""
+    past = [run | {"rate": 1.0, "faded": 1.0} for run in state["past"]]
+    return state | {"settings": state["settings"] | {"discount": 1.0}, "past": past, "scouts": None, "freshness": 1.0}

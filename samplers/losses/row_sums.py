@@ -1,0 +1,126 @@
+"""Kernels that sum a linear model's weighted losses over rows. The points sit in the lanes, and share each row."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from samplers._numba.jit import allocating, inline, kernel, lean_kernel
+from samplers._numba.lanes import LANES, Lanes, convert, full, scratch, store_first, view
+from samplers.kernels.blocks import Points, combine, fill_block
+from samplers.losses.formulas import HUBER, POISSON, SQUARED, ZERO_ONE, Formula, OwnFormula, weighted_sum
+
+FLOAT32_ROUNDING = 6e-8
+_RUN = 64  # rows that are summed at the lanes' precision, before float64 takes over
+_TOGETHER = 4  # rows that share each load of the points, and hide each other's latency
+_REPLAY_BUDGET = 1e-3  # nats: the root sum of squares of the rows' largest roundings, up to which float32 serves
+
+
+@inline
+def _sum_run(formula: Any, run: np.ndarray, block: np.ndarray) -> Lanes:
+    """Over up to _RUN rows of features, y and a weight. A column more, before y, is added to the prediction."""
+    dim, columns = len(block), view(block, 0)
+    has_intercept = run.shape[1] > dim + 2
+    predictions, together = scratch(block, _RUN, 1), scratch(block, _TOGETHER, 1)
+    grouped = len(run) - len(run) % _TOGETHER
+    for i in range(0, grouped, _TOGETHER):
+        for k in range(_TOGETHER):
+            together[k] = run[np.uint64(i + k), dim] if has_intercept else 0.0
+        for j in range(dim):
+            for k in range(_TOGETHER):
+                together[k] = together[k] + run[np.uint64(i + k), j] * columns[j]
+        for k in range(_TOGETHER):
+            predictions[i + k] = together[k]
+    for i in range(grouped, len(run)):
+        predictions[i] = combine(block, run[i, :dim]) + (run[i, dim] if has_intercept else 0.0)
+    return weighted_sum(formula, predictions, run)
+
+
+@lean_kernel
+def sum_rows(formula: Any, table: np.ndarray, points: np.ndarray, block: np.ndarray, out: np.ndarray) -> None:
+    """At points (n, dim), and at the precision of `table`, which the working room `block` shares."""
+    for start in range(0, len(points), LANES):
+        fill_block(points, start, block)
+        sums = full(out, 0.0)
+        for first in range(0, len(table), _RUN):
+            sums += convert(_sum_run(formula, table[first : first + _RUN], block), out)
+        store_first(view(out, start), len(points) - start, sums)
+
+
+@inline
+def _add_run(formula: Any, run: np.ndarray, blocks: np.ndarray, factor: float, out: np.ndarray) -> None:
+    for k in range(len(blocks)):
+        view(out, 0)[k] = view(out, 0)[k] + factor * convert(_sum_run(formula, run, blocks[k]), out)
+
+
+@inline
+def _fill_run(rows: np.ndarray, scale: float, frame: np.ndarray, run: np.ndarray) -> None:
+    """The rows as they apply to offsets in this frame."""
+    dim = frame.shape[1]
+    for i in range(len(rows)):
+        intercept = 0.0
+        for j in range(dim):
+            intercept += rows[i, j] * frame[0, j]
+            run[i, j] = rows[i, j] * frame[1, j]
+        run[i, dim], run[i, dim + 1], run[i, dim + 2] = intercept, rows[i, dim], scale * rows[i, dim + 1]
+
+
+@inline
+def _rounding(formula: Formula, run: np.ndarray) -> float:
+    """The sum of squares of bounds on float32's error in each row's weighted loss."""
+    dim, squares = run.shape[1] - 3, 0.0
+    for i in range(len(run)):
+        reach = 0.0
+        for j in range(dim):
+            reach += abs(run[i, j])
+        steepest = max(formula.parameter, 1.0) if formula.kind == HUBER else 1.0
+        if formula.kind == SQUARED:
+            steepest = 2.0 * (abs(run[i, dim] - run[i, dim + 1]) + reach)
+        squares += (
+            FLOAT32_ROUNDING * run[i, dim + 2] * steepest * (reach + abs(run[i, dim]) + abs(run[i, dim + 1]))
+        ) ** 2
+    return squares
+
+
+@allocating
+def _replay_offsets(formula: Formula, rows: np.ndarray, scale: float, points: Points, out: np.ndarray) -> bool:
+    """In float32. False, leaving `out` unfinished, as soon as its rounding could matter."""
+    room, rounding = np.empty((min(len(rows), _RUN), rows.shape[1] + 1), np.float32), 0.0
+    for first in range(0, len(rows), _RUN):
+        run = room[: min(len(rows) - first, _RUN)]
+        _fill_run(rows[first : first + _RUN], scale, points.frame, run)
+        rounding += _rounding(formula, run)
+        if not math.sqrt(rounding) < _REPLAY_BUDGET:
+            return False
+        _add_run(formula, run, points.offsets, 1.0, out)
+    return True
+
+
+@inline
+def _clear(out: np.ndarray) -> None:
+    for k in range(len(out) // LANES):
+        view(out, 0)[k] = 0.0
+
+
+@inline
+def _replay_blocks(formula: Any, rows: np.ndarray, scale: float, blocks: np.ndarray, out: np.ndarray) -> None:
+    _clear(out)
+    for first in range(0, len(rows), _RUN):
+        _add_run(formula, rows[first : first + _RUN], blocks, scale, out)
+
+
+@kernel
+def replay_built_in(parameters: np.ndarray, rows: np.ndarray, scale: float, points: Points, out: np.ndarray) -> None:
+    """As `TableLoss.replay_kernel` describes. The parameters are those of a `Formula`."""
+    formula = Formula(np.int64(parameters[0]), parameters[1])
+    _clear(out)
+    has_bound = formula.kind != ZERO_ONE and formula.kind != POISSON
+    if not (has_bound and len(points.offsets) and _replay_offsets(formula, rows, scale, points, out)):
+        _replay_blocks(formula, rows, scale, points.blocks, out)
+
+
+@lean_kernel
+def replay_own(parameters: np.ndarray, rows: np.ndarray, scale: float, points: Points, out: np.ndarray) -> None:
+    """The same for an `OwnFormula`."""
+    numbers = np.int64(parameters[0]), np.int64(parameters[1]), np.int64(parameters[2]), np.int64(parameters[3])
+    _replay_blocks(OwnFormula(*numbers), rows, scale, points.blocks, out)

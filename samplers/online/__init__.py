@@ -1,0 +1,6 @@
+"""Online EWA: particles that follow pi_t from round to round.
+
+`rounds.py` and `renewal.py` are the compiled round, on the state of `state.py`, and `engine.py` owns that state in
+Python. What the compiled round cannot do goes to `tracker.py`, which serves any loss by the general tempering loop.
+`scouts.py` watches for a new leader on both. `learner.py` and `smc.py` are the public faces.
+"""

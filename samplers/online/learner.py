@@ -1,0 +1,343 @@
+"""Online EWA for a linear model."""
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from samplers.checks import (
+    MAX_PARTICLES,
+    Seed,
+    as_array,
+    as_count,
+    as_discount,
+    as_generator,
+    as_positive,
+    as_threads,
+    as_weights,
+    check_room,
+)
+from samplers.kernels.random import new_streams
+from samplers.losses.pointwise import as_loss
+from samplers.losses.rows import RowLoss
+from samplers.online.engine import Engine, Settings
+from samplers.online.rounds import LEARNED, Stream, draw_each
+from samplers.online.source import LearnerSource, source_of
+from samplers.posterior import GibbsPosterior, posterior_of
+from samplers.priors.base import Prior, as_prior
+from samplers.results.cloud import Cloud
+from samplers.smc.change import Effort
+
+_WORK_A_CALL = 100_000_000  # rounds * particles * dim: some 0.1 s, since Ctrl-C waits for the call
+_PLAIN_NUMBERS = frozenset({float, int, np.float64, np.int64})
+
+
+@dataclass(frozen=True, eq=False)
+class OnlineRun:
+    """What a learner said in each round, before it saw that round's y. With `size`, each has a first axis more.
+
+    `predictions` (rounds,) are the posterior means of x . theta, and `draws` (rounds, dim) are draws of theta.
+    `loss` is the mean loss of the predictions.
+    """
+
+    predictions: np.ndarray
+    draws: np.ndarray
+    loss: Any
+
+
+class OnlineEWA:
+    """Exponentially weighted aggregation of linear predictors, one row at a time. After t rounds the law of theta is
+
+        exp(-rate * sum_s discount**(t - s) * weight_s * loss(x_s . theta, y_s)) * prior.
+
+    Parameters
+    ----------
+    prior : any prior with exact draws
+    loss : a name, a `Loss`, or a function of (prediction, y). A Numba function runs compiled
+    rate : a number above 0, or a function of the round t, from 1, which then scales the whole sum
+    discount : the share of the past that each round keeps, above 0 and at most 1
+    particles : how many carry the law of each learner
+    size : the number of independent learners. Rows and results then have a first axis over them, `which` picks some by
+        position, and `learners[k]` is one of them, in the same memory
+    rng : None, an int or a NumPy generator
+    threads : for many learners and for long replays of the past. By default all cores
+
+    A call that raises changes no learner, except that Ctrl-C leaves the rounds that `run` has finished.
+
+    Examples
+    --------
+    >>> from samplers import Gaussian
+    >>> learner = OnlineEWA(Gaussian([0.0, 0.0], 1.0), "absolute", rate=2.0, rng=0)
+    >>> for x in np.random.default_rng(0).normal(size=(200, 2)):
+    ...     theta = learner.draw()
+    ...     learner.update(x, x @ [0.5, -0.2])
+    >>> round(learner.predict([1.0, 1.0]), 1)
+    0.3
+    """
+
+    def __init__(
+        self,
+        prior: Prior,
+        loss: Any = "squared",
+        *,
+        rate: float | Callable[[int], float] = 1.0,
+        discount: float = 1.0,
+        particles: int = 1024,
+        size: int | None = None,
+        rng: Seed = None,
+        threads: int | None = None,
+    ) -> None:
+        rows = RowLoss.empty(as_loss(loss), as_prior(prior))
+        count = as_count("particles", particles, 2, MAX_PARTICLES)
+        settings = Settings(prior, rows, count, as_discount(discount), Effort(as_threads(threads)))
+        learners, generator = 1 if size is None else as_count("size", size), as_generator(rng)
+        self._begin(Engine.from_prior(settings, learners, generator), new_streams(generator, learners), rate, size)
+
+    def _begin(self, engine: Engine, draw_streams: np.ndarray, rate: Any, size: int | None) -> None:
+        self._engine = engine
+        self._draw_streams = draw_streams
+        self._rate = rate if callable(rate) else as_positive("rate", rate)
+        self._size = size
+        self._k = 0  # the engine's learner that this object stands for, if it stands for one
+        self._loss = engine.settings.loss.loss  # type: ignore[attr-defined]
+        self._formula = self._loss.formula
+
+    @property
+    def prior(self) -> Prior:
+        return self._engine.settings.prior
+
+    @property
+    def size(self) -> int | None:
+        return self._size
+
+    @property
+    def rounds(self) -> Any:
+        """How many rounds have taken effect. With `size`, an array."""
+        rounds = self._engine.learners.numbers["rounds"]
+        return int(rounds[self._k]) if self._size is None else rounds.copy()
+
+    @property
+    def cloud(self) -> Cloud:
+        """The present particles. Later rounds do not change the cloud that is returned."""
+        return self._population("cloud").cloud
+
+    @property
+    def posterior(self) -> GibbsPosterior:
+        """The present law, for MCMC and diagnostics."""
+        return posterior_of(self._population("posterior"))
+
+    def draw(self, which: Any = None) -> np.ndarray:
+        """One theta (dim,), chosen by weight; with `size`, one for each learner. Drawing disturbs no later update."""
+        engine = self._engine
+        points, weights = engine.learners.points, engine.learners.weights
+        if self._size is None and which is None:
+            out = np.empty(points.shape[2])
+            with engine.lock:
+                engine.kernels.draw(points, weights, self._draw_streams, self._k, out)
+            return out
+        chosen, axis = self._chosen(which)
+        out = np.empty((len(chosen), self.prior.dim))
+        with engine.lock:
+            draw_each(points, weights, self._draw_streams, chosen, out)
+        return out.reshape(*axis, self.prior.dim)
+
+    def predict(self, x: ArrayLike, which: Any = None) -> Any:
+        """The posterior mean of x . theta, for one row (dim,) or for several (rows, dim) of each learner."""
+        chosen, axis = self._chosen(which)
+        several = (None,) if np.ndim(x) == len(axis) + 2 else ()
+        X = as_array("x", x, (*axis, *several, self.prior.dim))
+        with self._engine.lock:
+            out = self._engine.predict(chosen, X.reshape(len(chosen), -1, X.shape[-1])).reshape(X.shape[:-1])
+        return out if out.ndim else float(out)
+
+    def update(self, x: ArrayLike, y: ArrayLike, which: Any = None, *, weight: ArrayLike = 1.0) -> None:
+        """Learn one row (dim,) with its y; with `size`, one for each learner. A learner named twice learns twice."""
+        engine = self._engine
+        is_plain = type(x) is np.ndarray and x.ndim == 1 and x.dtype == np.float64 and x.flags.aligned
+        if is_plain and type(y) in _PLAIN_NUMBERS and type(weight) is float and self._size is None is which:
+            with engine.lock:
+                self._check_loss()
+                rate = self._rate_at(self.rounds + 1) if callable(self._rate) else self._rate
+                status = engine.kernels.learn_row(
+                    engine.learners, engine.model, engine.room, self._k, x, y, weight, rate
+                )
+                if status == LEARNED:
+                    return self._check_loss()
+        # Any other row, which includes a bad one, takes the way that can say what is wrong with it.
+        chosen, axis = self._chosen(which)
+        if not len(chosen):
+            return None
+        rows = self._checked(("x", "weight"), x, y, weight, axis)
+        with engine.lock:
+            self._check_loss()
+            stream = self._stream(chosen, *(part.reshape(len(chosen), 1, *part.shape[len(axis) :]) for part in rows))
+            distinct = np.unique(chosen)
+            with engine.undone_on(BaseException, distinct, one_round=len(distinct) == len(chosen)):
+                engine.play(chosen, stream, self._draw_streams, 0, 1)
+            return self._check_loss()
+
+    def run(self, X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None) -> OnlineRun:
+        """Predict, draw and learn on each row of X (rounds, dim) in turn, as a loop over those methods would.
+
+        Ctrl-C leaves the learners whole after the same row, and the `KeyboardInterrupt` says which.
+        """
+        engine, (chosen, axis) = self._engine, self._chosen(None)
+        rows = self._checked(("X", "weights"), X, y, 1.0 if weights is None else weights, (*axis, None))
+        with engine.lock:
+            self._check_loss()
+            stream = self._stream(chosen, *(part.reshape(len(chosen), *part.shape[len(axis) :]) for part in rows))
+            stream = stream._replace(predictions=np.empty(stream.y.shape), draws=np.empty(stream.X.shape))
+            start, draw_streams = engine.learners.numbers["rounds"][chosen[0]], self._draw_streams[chosen]
+            try:
+                with engine.undone_on(Exception, chosen, one_round=False):
+                    self._play(chosen, stream)
+                    loss = self._loss(stream.predictions, stream.y).mean(axis=1)
+            except Exception:
+                self._draw_streams[chosen] = draw_streams
+                raise
+            except KeyboardInterrupt as interrupt:
+                now = engine.learners.numbers["rounds"][chosen[0]]
+                message = f"run has learned the first {now - start} rows of X, and stands after round {now}"
+                raise KeyboardInterrupt(message) from interrupt
+            self._check_loss()
+        return (
+            OnlineRun(stream.predictions, stream.draws, loss)
+            if axis
+            else OnlineRun(stream.predictions[0], stream.draws[0], float(loss[0]))
+        )
+
+    def source(self, rounds: int) -> LearnerSource:
+        """This learner, for `samplers.draw` and `samplers.update` in your own `@njit` code, with room for more rounds."""
+        self._check_single("source(rounds)")
+        check_room("the past rows", as_count("rounds", rounds), self.prior.dim + 2)
+        with self._engine.lock:
+            self._check_loss()
+            return source_of(
+                self._engine, self._draw_streams, self._k, self._rates(self.rounds + 1 + np.arange(rounds))
+            )
+
+    def save(self, path: str | Path) -> None:
+        """Write the learner, with the past rows that it keeps, for `samplers.load`."""
+        from samplers.online import saving  # it imports pandas, which learning does not need
+
+        with self._engine.lock:
+            saving.save(path, *self._own_parts())
+
+    def __len__(self) -> int:
+        if self._size is None:
+            raise TypeError("a single learner has no length: give OnlineEWA a size to get many")
+        return self._size
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, k: int) -> "OnlineEWA":
+        if not -len(self) <= as_count("a learner's position", k, -np.inf) < len(self):  # type: ignore[arg-type]
+            raise IndexError(f"there are {len(self)} learners, and none at the position {k}")
+        view = object.__new__(type(self))
+        vars(view).update(vars(self), _size=None, _k=int(k) % len(self))
+        return view
+
+    def __iter__(self) -> Iterator["OnlineEWA"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, even a shallow one, learns on its own."""
+        with self._engine.lock:
+            return restored, self._own_parts()
+
+    def _own_parts(self) -> tuple[Engine, np.ndarray, Any, int | None]:
+        """A copy of what `_begin` takes, for the learners that this object stands for."""
+        self._check_loss()
+        chosen = self._chosen(None)[0]
+        return self._engine.copy(chosen), self._draw_streams[chosen], self._rate, self._size
+
+    def _play(self, chosen: np.ndarray, stream: Stream) -> None:
+        engine, length = self._engine, stream.y.shape[1]
+        at_once = 1 + _WORK_A_CALL // (len(chosen) * engine.learners.points[0].size)
+        for first in range(0, length, at_once):
+            with engine.undone_on(KeyboardInterrupt, chosen, one_round=False) if len(chosen) > 1 else nullcontext():
+                engine.play(chosen, stream, self._draw_streams, first, min(first + at_once, length))
+
+    def _chosen(self, which: Any) -> tuple[np.ndarray, tuple[int, ...]]:
+        """The learners' positions in the engine, and the axes that their rows have in front."""
+        if self._size is None:
+            if which is not None:
+                raise ValueError("which picks among many learners: give OnlineEWA a size")
+            return np.array([self._k]), ()
+        try:
+            is_given = which is not None and not isinstance(which, slice)
+            chosen = np.arange(self._size)[
+                (np.asarray(which) if np.size(which) else []) if is_given else which or slice(None)
+            ]
+        except IndexError as error:
+            raise IndexError(f"which must hold positions among the {self._size} learners: {error}") from None
+        if chosen.ndim > 1:
+            raise ValueError(f"which must be one position, or a list of them; it has the shape {np.shape(which)}")
+        return np.atleast_1d(chosen), chosen.shape
+
+    def _checked(
+        self, names: tuple[str, str], X: Any, y: Any, weights: Any, axes: tuple[int | None, ...]
+    ) -> tuple[np.ndarray, ...]:
+        X = as_array(names[0], X, (*axes, self.prior.dim))
+        y = as_array("y", y, X.shape[:-1])
+        self._loss.check_labels(y)
+        return X, y, as_weights(names[1], weights, y.shape)
+
+    def _stream(self, chosen: np.ndarray, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Stream:
+        """Of rows (learners, rounds, ...), with no room for what is said before each."""
+        rounds = self._engine.learners.numbers["rounds"][chosen]
+        if callable(self._rate):
+            order = np.argsort(chosen, kind="stable")
+            rounds[order] += np.arange(len(chosen)) - chosen[order].searchsorted(chosen[order])  # for one named again
+        rates = self._rates(rounds[:, None] + 1 + np.arange(y.shape[1]))
+        return Stream(X, y, weights, rates, np.empty((len(y), 0)), np.empty((len(y), 0, 0)))
+
+    def _rates(self, rounds: np.ndarray) -> np.ndarray:
+        if not callable(self._rate):
+            return np.full(rounds.shape, self._rate)
+        distinct, places = np.unique(rounds, return_inverse=True)
+        return np.array([self._rate_at(t) for t in distinct.tolist()])[places].reshape(rounds.shape)
+
+    def _rate_at(self, t: int) -> float:
+        return as_positive(f"rate({t})", self._rate(t))  # type: ignore[operator]
+
+    def _check_single(self, name: str) -> None:
+        if self._size is not None:
+            raise ValueError(f"each of the {self._size} learners has its own: use learners[k].{name}")
+
+    def _population(self, name: str) -> Any:
+        self._check_single(name)
+        with self._engine.lock:
+            self._check_loss()
+            return self._engine.tracker(self._k).population
+
+    def _check_loss(self) -> None:
+        """Your own loss must stay the function that the past rounds met."""
+        if self._loss.function is None:
+            return
+        if self._loss.formula != self._formula:
+            raise ValueError(
+                "the loss has been compiled afresh, and past rounds cannot be replayed: make a new learner"
+            )
+        self._engine.check_lanes()
+
+
+def restored(*parts: Any) -> OnlineEWA:
+    learner = object.__new__(OnlineEWA)
+    learner._begin(*parts)
+    return learner
+
+
+def load(path: str | Path, *, loss: Any = None, rate: Any = None, prior: Prior | None = None) -> OnlineEWA:
+    """Open a saved `OnlineEWA`. It goes on with the same bits as if it had never been saved.
+
+    Your own `loss`, a `rate` that is a function, or a `CustomPrior` is not stored: give it again.
+    """
+    from samplers.online import saving
+
+    return restored(*saving.load(path, loss=loss, rate=rate, prior=prior))

@@ -1,0 +1,149 @@
+"""A posterior that moves: online EWA under any losses."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from samplers.checks import Seed, as_count, as_discount, as_generator, as_positive, as_threads
+from samplers.kernels.random import new_streams
+from samplers.losses.energy import Term, make_term
+from samplers.losses.function import FunctionLoss
+from samplers.losses.rounds import RoundsLoss
+from samplers.losses.table import TableLoss, fits_in_weights
+from samplers.online.engine import Engine, Settings
+from samplers.online.tracker import Tracker
+from samplers.posterior import GibbsPosterior, posterior_of
+from samplers.priors.base import Prior, as_prior
+from samplers.results.cloud import Cloud
+from samplers.smc.change import Effort
+from samplers.smc.population import Population
+from samplers.smc.weights import pick
+
+
+class SMC:
+    """Weighted particles that follow exp(-sum of rate * loss) * prior as losses arrive: online EWA.
+
+    Moving the particles replays every past loss, so each must stay a fixed function of x. That happens ever more
+    rarely, and losses of one kind merge into one. `max_moves` caps the Metropolis steps of a stage, to trade accuracy
+    for time. Each update first multiplies the past by `discount`. An update that fails, or that Ctrl-C stops, changes nothing.
+
+    >>> from samplers import L1Ball, QuadraticLoss
+    >>> smc = SMC(L1Ball(2), rng=0)
+    >>> for _ in range(200):
+    ...     smc.update(QuadraticLoss(np.eye(2), [0.5, 0.2]), rate=5.0)
+    >>> smc.cloud.mean().round(1)
+    array([0.5, 0.2])
+    """
+
+    def __init__(
+        self,
+        prior: Prior,
+        particles: int = 1024,
+        *,
+        rng: Seed = None,
+        threads: int | None = None,
+        max_moves: int | None = None,
+        discount: float = 1.0,
+    ) -> None:
+        self.prior = as_prior(prior)
+        self._effort = Effort(as_threads(threads), None if max_moves is None else as_count("max_moves", max_moves))
+        self._discount = as_discount(discount)
+        generator = as_generator(rng)
+        population = Population.from_prior(prior, particles, generator)
+        self._inside = population.particles.points[0].copy()  # any point of the support
+        # While all losses are rows of one table, the compiled engine holds the particles.
+        self._state: Tracker | Engine = Tracker(population)
+        self._draws = new_streams(generator, 1)
+
+    @property
+    def cloud(self) -> Cloud:
+        """The present particles. Later updates do not change the cloud that is returned."""
+        return self._tracker().population.cloud
+
+    @property
+    def posterior(self) -> GibbsPosterior:
+        """The present target, for MCMC and diagnostics."""
+        return posterior_of(self._tracker().population)
+
+    @property
+    def rounds(self) -> int:
+        """How many calls of `update` and `retarget` have taken effect."""
+        state = self._state
+        return state.population.rounds if isinstance(state, Tracker) else int(state.learners.numbers["rounds"][0])
+
+    def draw(self) -> np.ndarray:
+        """One particle, chosen by weight. Drawing does not disturb later updates."""
+        state = self._state
+        if isinstance(state, Tracker):
+            particles = state.population.particles
+            return particles.points[pick(particles.log_weights, self._draws[0])].copy()
+        out = np.empty(self.prior.dim)
+        with state.lock:
+            state.kernels.draw(state.learners.points, state.learners.weights, self._draws, 0, out)
+        return out
+
+    def update(self, loss: Any, rate: float = 1.0, *, data: Any = None) -> None:
+        """Multiply the target by exp(-rate * loss). `data` is copied, so its buffer may be used again."""
+        term = self._term(loss, rate, data)
+        engine = self._engine_for(term)
+        if engine is None:
+            self._state = self._tracker().updated(term, self._effort, self._discount)
+            return
+        with engine.lock:
+            engine.learn(term.loss.table.values)
+            engine.check_lanes()
+        self._state = engine
+
+    def retarget(self, posterior: GibbsPosterior) -> None:
+        """Temper from the present target to `posterior`, which has the same prior. No discount applies.
+
+        It starts from the prior instead if the new target is far away or much wider, or may allow forbidden points.
+        """
+        if getattr(posterior, "prior", None) != self.prior:
+            raise ValueError(f"retarget needs a GibbsPosterior with the same prior, {self.prior!r}")
+        self._state = self._tracker().retargeted(_with_own_data(posterior.term), self._effort)
+
+    def __copy__(self) -> "SMC":
+        twin, state = object.__new__(type(self)), self._state
+        vars(twin).update(
+            vars(self), _draws=self._draws.copy(), _state=state if isinstance(state, Tracker) else state.copy()
+        )
+        return twin
+
+    def _tracker(self) -> Tracker:
+        state = self._state
+        if isinstance(state, Tracker):
+            return state
+        with state.lock:
+            return state.tracker(0)
+
+    def _engine_for(self, term: Term) -> Engine | None:
+        """The engine that can take this term, if the past and the term are rows of one compiled loss."""
+        state, loss = self._state, term.loss
+        if not isinstance(loss, TableLoss) or term.rate != 1:
+            return None
+        if isinstance(state, Engine):
+            return state if state.settings.loss.kind == loss.kind else None
+        past = state.population.energy.terms
+        fits = all(getattr(old.loss, "kind", None) == loss.kind and fits_in_weights(old.rate) for old in past)
+        if len(past) > 1 or not fits or loss.row_cost is None:
+            return None
+        count = len(state.population.particles.points)
+        return Engine.from_tracker(Settings(self.prior, loss, count, self._discount, self._effort), state)
+
+    def _term(self, loss: Any, rate: float, data: Any) -> Term:
+        if data is None:
+            return make_term(self.prior, loss, rate)
+        if fits_in_weights(as_positive("rate", rate, zero=True)):  # at the rate 0, +inf must still forbid a point
+            one_round = RoundsLoss.of(loss, data, float(rate), self._inside)
+            if one_round is not None:
+                return Term(one_round, 1.0, False)
+        return make_term(self.prior, loss, rate, copy.deepcopy(data))
+
+
+def _with_own_data(term: Term) -> Term:
+    loss = term.loss
+    if not isinstance(loss, FunctionLoss) or loss.data is None:
+        return term
+    return term._replace(loss=FunctionLoss(loss.function, copy.deepcopy(loss.data), loss.gradient))

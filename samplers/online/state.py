@@ -1,0 +1,102 @@
+"""What the compiled round works on. Each array of `Learners` has a first axis over the learners."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from samplers._numba.jit import inline
+from samplers.online.scouts import calls_for_search
+
+MOST_STAGES = 32  # of one compiled round. Each narrows the law some fourfold; a longer way goes to the general loop
+STALE = 0.7  # the freshness at which particles are renewed even if their weights hold
+_FIRST_ROUNDS = 10  # within which a law is taken to have no far mode
+
+NUMBERS = np.dtype(
+    [
+        ("rounds", np.int64),
+        ("table", np.int64),  # the address of the past rows, each with its weight in the last column
+        ("capacity", np.int64),
+        ("rows", np.int64),
+        ("compact_at", np.int64),  # the number of rows at which the table is next shortened
+        ("scale", np.float64),  # the energy is scale * the rows' weighted losses, so a discount touches no row
+        ("rate", np.float64),  # of the last round
+        ("log_evidence", np.float64),
+        ("freshness", np.float64),  # see `freshness_after`
+        ("step", np.float64),  # of the last Metropolis moves
+        ("acceptance", np.float64),  # of independent proposals, as last seen
+        ("tuning", np.float64),  # of the prior's free map
+        ("stages", np.int64),  # of the last round
+        ("unmixed", np.int64),  # stages so far that ran out of moves
+    ],
+    align=True,
+)
+
+
+class Learners(NamedTuple):
+    """Particles lie in blocks, (blocks, dim, LANES). Those past the count fill the last blocks, and have no weight."""
+
+    numbers: np.ndarray  # one record of NUMBERS for each learner
+    points: np.ndarray
+    offsets: np.ndarray  # this and the frame are the points again, as `Points` describes
+    frame: np.ndarray
+    energy: np.ndarray
+    weights: np.ndarray  # float32, with a sum of 1
+    factor: np.ndarray  # of the last fitted Student-t's scale, in free coordinates
+    stream: np.ndarray  # for renewals. Draws have their own, so that they disturb no update
+    stages: np.ndarray  # (MOST_STAGES, 3): the level, the ESS and the moves
+    scouts: np.ndarray  # blocks, or none if the law is known to be log-concave
+    record: np.ndarray  # of the scouts
+
+
+class Model(NamedTuple):
+    """What the learners share. The loss and the prior are kernels called by address, so one compiled round serves all."""
+
+    particles: int
+    width: int  # of a row of the table
+    discount: float
+    is_squared: bool  # rows can then be reduced to dim + 1
+    labels: int  # which y the loss takes, as `losses/table.py` numbers them
+    replay: int  # a kernel of (loss_parameters, rows, scale, points, out), or 0 if only Python knows the loss
+    loss_parameters: np.ndarray
+    long_replay: int  # the rows from which a replay goes through Python, for its threads and for Ctrl-C
+    to_points: int  # the kernels of the prior's `FreeMap`
+    to_free: int
+    prior_parameters: np.ndarray
+    renew: int  # `renewal.temper`, or 0 if the general loop makes every renewal
+    max_moves: int  # in a stage; 0 if the user set no limit
+    has_far_modes: bool
+    owner: int  # the id of the `Engine`, which kernels call with one of the requests below
+
+
+REPLAY, GENERAL_ROUND, CHECK_SIGNALS = range(3)
+
+
+class Room(NamedTuple):
+    """One thread's working room."""
+
+    losses: np.ndarray  # of the new rows, at each particle
+    weights: np.ndarray
+    record: np.ndarray
+    row: np.ndarray  # (1, width)
+
+
+def freshness_after(freshness: float, kept: float, rounds: int, has_far_modes: bool) -> float:
+    """How far the weights alone can still be trusted, from 1 just after a renewal.
+
+    They cannot show mass where no particle is. A law that forgets widens into such places, by the share that it keeps.
+    Under a heavy-tailed or sparse prior a far mode can also appear at any time, and only moves find it. The freshness
+    then runs out whenever the rounds have grown by a fifth.
+    """
+    ageing = ((rounds + _FIRST_ROUNDS) / (rounds + _FIRST_ROUNDS + 1)) ** 2 if has_far_modes else 1.0
+    return freshness * min(kept, 1.0) * ageing
+
+
+compiled_freshness_after = inline(freshness_after)
+
+
+@inline
+def needs_search(learners: Learners, room: Room, k: int, kept: float, log_evidence: float) -> bool:
+    """Whether the scouts, whose new energies are in the room's record, call for a search after this round."""
+    return learners.scouts.shape[1] > 0 and calls_for_search(
+        learners.record[k], room.record, min(kept, 1.0), log_evidence
+    )

@@ -1,0 +1,116 @@
+"""Parts of the maps from *free coordinates*, in which a prior is nearly a standard normal law and has no boundary.
+
+A map need not be the exact transport. It is smooth and one to one, and its Jacobian is in the density, so the law is
+exact however far that density is from a normal one.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samplers._numba.jit import inline, subroutine
+from samplers._numba.lanes import Lanes, any_lane, full, total, view, where
+from samplers._numba.maths import exp, log, maximum, minimum
+
+_SLOPE, _BEND = 0.8, 0.35  # z (0.8 + 0.35 |z|) is within 7% of the Laplace quantile of a normal score, up to |z| = 3
+_LOGIT_SLOPE, _LOGIT_BEND = 1.6, 0.07  # and 1.6 z + 0.07 z^3 is as near its logit (Page 1977)
+_THINNEST = 1e-12  # a shell that float64 can still tell
+_FASTEST_THINNING = 0.01  # of the last thickness, so that copies of one point cannot flatten a shell
+MOST_NEWTON_STEPS = 60
+SOLVED = 1e-13  # the residual at which an inverse is found
+
+
+class FreeMap(NamedTuple):
+    """A prior's map, as kernels on blocks (blocks, dim, LANES) that share their signatures with every other prior's.
+
+    to_points(parameters, tuning, free, points, log_densities) writes each point, and the log density of its free
+    coordinates, normalised, which is -inf where they stand for no point.
+
+    to_free(parameters, tuning, points, free, stream) writes free coordinates, drawn from their law given the points. It
+    first chooses the map's *tuning*, one number that suits it to these points, and returns that. It is 1 for the
+    prior's own draws.
+    """
+
+    parameters: np.ndarray  # a float64 table
+    to_points: Any
+    to_free: Any
+
+
+@inline
+def laplace_of(z: Lanes) -> Lanes:
+    return z * (_SLOPE + _BEND * abs(z))
+
+
+@inline
+def laplace_slope(z: Lanes) -> Lanes:
+    return _SLOPE + 2.0 * _BEND * abs(z)
+
+
+@inline
+def score_of_laplace(g: Lanes) -> Lanes:
+    return 2.0 * g / (_SLOPE + math.sqrt(_SLOPE * _SLOPE + 4.0 * _BEND * abs(g)))
+
+
+@subroutine
+def log_laplace_jacobian(scores: np.ndarray, factor: Lanes) -> Lanes:
+    """The sum of log laplace_slope(factor * z) over a block's coordinates, with one logarithm for every eight."""
+    summed, product = full(scores, 0.0), full(scores, 1.0)
+    for j in range(len(scores)):
+        product *= laplace_slope(factor * view(scores, 0)[j])
+        if j % 8 == 7 or j == len(scores) - 1:
+            summed, product = summed + log(product), full(scores, 1.0)
+    return summed
+
+
+@inline
+def logit_of(z: Lanes) -> tuple[Lanes, Lanes]:
+    """Nearly the logit of the normal distribution function, and its slope."""
+    return z * (_LOGIT_SLOPE + _LOGIT_BEND * z * z), _LOGIT_SLOPE + 3.0 * _LOGIT_BEND * z * z
+
+
+@inline
+def furthest_gamma(shape: float) -> float:
+    """Beyond it, Gamma(shape) has less mass than float64 can tell from none."""
+    return shape + 10.0 * math.sqrt(shape) + 40.0
+
+
+@subroutine
+def log_gamma_cdf(shape: float, s: Lanes) -> tuple[Lanes, Lanes]:
+    """The log of Gamma(shape)'s distribution function, by its series; and its slope in log s, over the shape."""
+    s = minimum(maximum(s, 1e-300), furthest_gamma(shape))
+    term = series = full(s, 1.0)
+    count = 0
+    while any_lane(term > 1e-17 * series):
+        for _ in range(4):
+            count += 1
+            term *= s * (1.0 / (shape + count))
+            series += term
+    return minimum(shape * log(s) - s + log(series) - math.lgamma(shape + 1.0), 0.0), 1.0 / series
+
+
+@subroutine
+def gamma_quantile(shape: float, log_cdf: Lanes) -> Lanes:
+    """By Newton's method in log s, where the function is concave. It starts below the root, and so never passes it."""
+    log_s = (log_cdf + math.lgamma(shape + 1.0)) * (1.0 / shape)
+    for _ in range(MOST_NEWTON_STEPS):
+        found, slope = log_gamma_cdf(shape, exp(log_s))
+        is_short = log_cdf - found > SOLVED * (shape - log_cdf)
+        if not any_lane(is_short):
+            break
+        log_s += where(is_short, (log_cdf - found) / (shape * slope), 0.0)
+    return exp(log_s)
+
+
+@subroutine
+def free_spread(blocks: np.ndarray, previous: float) -> float:
+    """The root mean variance of the points' coordinates."""
+    variance = 0.0
+    for j in range(blocks.shape[1]):
+        sums = squares = full(blocks, 0.0)
+        for k in range(len(blocks)):
+            offset = view(blocks[k], 0)[j] - blocks[0, j, 0]
+            sums, squares = sums + offset, squares + offset * offset
+        count = len(blocks) * blocks.shape[2]
+        variance += (total(squares) / count - (total(sums) / count) ** 2) / blocks.shape[1]
+    return max(math.sqrt(max(variance, 0.0)), _FASTEST_THINNING * previous, _THINNEST)

@@ -1,0 +1,1 @@
+"""The archive that every model is saved in, and writing files safely."""
