@@ -1,5 +1,6 @@
 """Algorithm 2 of Mai: exponential weights over links in a weighted l1 ball."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,10 +55,12 @@ class BallEWA(WithinTask):
         # A random cloud is not its own mirror image, so theta and -theta must share one sign.
         if self.mirrors and not thetas[:, 0].min() > 0:
             thetas = thetas * np.sign(thetas[np.arange(len(thetas)), (thetas != 0).argmax(axis=1)])[:, None]
+        return _CloudRuns(self, thetas, seed, None)
+
+    def first_links(self, seed: int) -> Engine:
         rows, effort = RowLoss.empty(self.loss, self._prior), Effort(max_moves=_MAX_MOVES)
         settings = Settings(self._prior, rows, self.particles, effort=effort, follows_leader=False)
-        first = Engine.from_prior(settings, 1, np.random.default_rng(seed))
-        return _CloudRuns(self, thetas, [first] * len(thetas))
+        return Engine.from_prior(settings, 1, np.random.default_rng(seed))
 
     def posterior_after(self, z: np.ndarray, y: np.ndarray) -> GibbsPosterior:
         return link_posterior(self._prior, self.dictionary, self.loss, self.zeta, z, y)
@@ -82,10 +85,15 @@ class BallEWA(WithinTask):
 class _CloudRuns(Runs):
     """Each index has an online learner of its links, which `after` copies before it learns."""
 
-    def __init__(self, learner: BallEWA, thetas: np.ndarray, engines: list[Engine]) -> None:
+    def __init__(self, learner: BallEWA, thetas: np.ndarray, seed: int, learned: list[Engine] | None) -> None:
         self._learner = learner
         self._thetas = thetas
-        self._engines = engines
+        self._seed = seed
+        self._learned = learned  # None before the first row
+
+    @cached_property
+    def _engines(self) -> list[Engine]:
+        return self._learned or [self._learner.first_links(self._seed)] * len(self._thetas)
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         features, first = self._features(project(self._thetas, x)), np.zeros(1, np.int64)
@@ -93,12 +101,15 @@ class _CloudRuns(Runs):
         return np.array([engine.predict(first, row[None, None])[0, 0] for engine, row in pairs])
 
     def after(self, X: np.ndarray, y: np.ndarray) -> tuple[Runs, np.ndarray]:
-        engines, y = [engine.copy() for engine in self._engines], np.array(y, np.float64)
+        y = np.array(y, np.float64)
+        engines = list(map(Engine.copy, self._learned or ())) or [
+            self._learner.first_links(self._seed) for _ in self._thetas
+        ]
         predictions = [
             engine.predict_and_learn(self._features(project(X, theta)), y, self._learner.zeta)
             for engine, theta in zip(engines, self._thetas, strict=True)
         ]
-        return _CloudRuns(self._learner, self._thetas, engines), np.array(predictions).T
+        return _CloudRuns(self._learner, self._thetas, self._seed, engines), np.array(predictions).T
 
     def cloud(self) -> Cloud:
         """Its stages are short by design, so none counts as unmixed."""

@@ -36,13 +36,17 @@ def exp(x: Lanes) -> Lanes:
 def _exp(x: Any) -> Any:
     double, mantissa, bias = _format(x)
     series = tuple(1 / math.factorial(k) for k in range(14 if double else 7))
+    even, odd = series[::2], series[1::2]
     lowest, magic = -bias * math.log(2), float(2**mantissa + bias)
 
     def body(x: Lanes) -> Lanes:
         x = maximum(lowest, x)
         power = nearest_integer(x * (1 / math.log(2)))
         rest = x - power * _LOG_2_HIGH - power * _LOG_2_LOW
-        return polynomial(rest, series) * reinterpret(reinterpret(power + magic) << mantissa)
+        square = rest * rest  # odd and even terms make two short chains, which the CPU overlaps
+        return (polynomial(square, even) + rest * polynomial(square, odd)) * reinterpret(
+            reinterpret(power + magic) << mantissa
+        )
 
     return body
 

@@ -16,6 +16,7 @@ from numba.extending import NativeValue, intrinsic, register_model, unbox
 from numba.extending import is_jitted as is_jitted
 
 from samplers._numba.interrupts import uninterrupted
+from samplers._numba.pointers import call_address
 
 NONE, INTEGER, REAL = types.none, types.int64, types.float64
 POINT, POINTS, BLOCKS = REAL[::1], REAL[:, ::1], REAL[:, :, ::1]
@@ -40,19 +41,12 @@ def _unbox_address(kind: Any, address: Any, c: Any) -> Any:
 
 
 def caller(signature: Any) -> Any:
-    """`call(address, arguments)` for kernels. It uses Numba's own convention, which lets exceptions through."""
+    """`call(address, arguments)` for kernels. It casts the arguments to this signature's."""
 
     @intrinsic
     def call(_: Any, address: Any, arguments: Any) -> Any:
         def generate(context: Any, builder: Any, own: Any, values: Any) -> Any:
-            convention = context.call_conv
-            kind = convention.get_function_type(signature.return_type, signature.args)
-            function = builder.inttoptr(values[0], kind.as_pointer())
-            given = cgutils.unpack_tuple(builder, values[1])
-            status, result = convention.call_function(builder, function, signature.return_type, signature.args, given)
-            with cgutils.if_unlikely(builder, status.is_error):
-                convention.return_status_propagate(builder, status)
-            return result
+            return call_address(context, builder, signature, *values)
 
         return signature.return_type(types.intp, types.Tuple(signature.args)), generate
 

@@ -9,31 +9,30 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 
-def _caller(result_type: Any) -> Any:
-    @intrinsic
-    def call(_: Any, address: Any, arguments: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            convention, kinds = context.call_conv, tuple(arguments)
-            function = builder.inttoptr(values[0], convention.get_function_type(result_type, kinds).as_pointer())
-            given = cgutils.unpack_tuple(builder, values[1])
-            status, result = convention.call_function(builder, function, result_type, kinds, given)
-            with cgutils.if_unlikely(builder, status.is_error):
-                convention.return_status_propagate(builder, status)
-            return result
-
-        return result_type(types.intp, arguments), generate
-
-    return call
+def call_address(context: Any, builder: Any, signature: Any, address: Any, arguments: Any) -> Any:
+    """LLVM code for a call by Numba's own convention, which lets exceptions through."""
+    convention, result_type = context.call_conv, signature.return_type
+    function = builder.inttoptr(address, convention.get_function_type(result_type, signature.args).as_pointer())
+    given = cgutils.unpack_tuple(builder, arguments)
+    status, result = convention.call_function(builder, function, result_type, signature.args, given)
+    with cgutils.if_unlikely(builder, status.is_error):
+        convention.return_status_propagate(builder, status)
+    return result
 
 
-# `call_at(address, arguments)` calls a kernel that was compiled for the types of that tuple, and returns an int or
-# nothing. `call_for_real` is the same for one that returns a float.
-call_at, call_for_real = _caller(types.int64), _caller(types.float64)
+@intrinsic
+def call_at(_: Any, address: Any, arguments: Any) -> Any:
+    """Call a kernel that was compiled for the types of this tuple, and that returns an int or nothing."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return call_address(context, builder, types.int64(*arguments), *values)
+
+    return types.int64(types.intp, arguments), generate
 
 
 @intrinsic
 def call_python(_: Any, object_id: Any, arguments: Any) -> Any:
-    """Call the living Python object with this `id` on a tuple of numbers, holding the GIL. Its exception gets through."""
+    """Call the living Python object with this `id` on a tuple of numbers, with the GIL. Its exception gets through."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         python = context.get_python_api(builder)
@@ -85,4 +84,4 @@ def address_of_array(_: Any, array: Any) -> Any:
 
 def floats_at(address: int, shape: tuple[int, ...]) -> np.ndarray:
     """For Python, the float64 array that a kernel has at this address. It is valid until that kernel goes on."""
-    return np.frombuffer((ctypes.c_double * math.prod(shape)).from_address(address)).reshape(shape)
+    return np.ctypeslib.as_array((ctypes.c_double * math.prod(shape)).from_address(address)).reshape(shape)

@@ -98,7 +98,7 @@ _inlined_row_by_row = inline(_row_by_row)
 def _weighted_sum(formula: Formula, predictions: LaneArray, table: np.ndarray) -> Lanes:
     """Logistic losses of one weight share one logarithm: that of the product of 1 + exp(-|margin|)."""
     y, weight = np.uint64(table.shape[1] - 2), np.uint64(table.shape[1] - 1)
-    alike = formula.kind == LOGISTIC and len(table) > 1
+    alike = formula.kind == LOGISTIC
     for i in range(len(table) if alike else 0):
         if table[i, weight] != table[0, weight]:
             alike = False

@@ -52,7 +52,7 @@ def _shaped_as(data: Any, leaves: Iterator[Any]) -> Any:
 
 @cache
 def _replay_kernel(signature: Any, data_type: Any) -> Any:
-    """Its parameters are the function's address, the handle of its vectorised form, and where its data lies in a row."""
+    """Its parameters are the function's address, its vectorised form's handle, and where its data lies in a row."""
     call, unpack = caller(signature), unpacker(data_type)
 
     def replay(parameters: np.ndarray, rows: np.ndarray, scale: float, points: Points, out: np.ndarray) -> None:

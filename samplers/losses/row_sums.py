@@ -8,7 +8,7 @@ import numpy as np
 from samplers._numba.jit import allocating, inline, kernel, lean_kernel
 from samplers._numba.lanes import LANES, Lanes, convert, full, scratch, store_first, view
 from samplers.kernels.blocks import Points, combine, fill_block
-from samplers.losses.formulas import HUBER, POISSON, SQUARED, ZERO_ONE, Formula, OwnFormula, weighted_sum
+from samplers.losses.formulas import HUBER, POISSON, SQUARED, ZERO_ONE, Formula, OwnFormula, loss_value, weighted_sum
 
 FLOAT32_ROUNDING = 6e-8
 _RUN = 64  # rows that are summed at the lanes' precision, before float64 takes over
@@ -49,6 +49,13 @@ def sum_rows(formula: Any, table: np.ndarray, points: np.ndarray, block: np.ndar
 
 @inline
 def _add_run(formula: Any, run: np.ndarray, blocks: np.ndarray, factor: float, out: np.ndarray) -> None:
+    dim, width = blocks.shape[1], run.shape[1]
+    if len(run) == 1:  # a round, on which the loops over rows would cost more than the row
+        intercept, y = full(blocks, run[0, dim] if width > dim + 2 else 0.0), full(blocks, run[0, width - 2])
+        for k in range(len(blocks)):
+            losses = loss_value(formula, combine(blocks[k], run[0, :dim]) + intercept, y)
+            view(out, 0)[k] = view(out, 0)[k] + factor * run[0, width - 1] * convert(losses, out)
+        return
     for k in range(len(blocks)):
         view(out, 0)[k] = view(out, 0)[k] + factor * convert(_sum_run(formula, run, blocks[k]), out)
 
@@ -112,7 +119,7 @@ def _replay_blocks(formula: Any, rows: np.ndarray, scale: float, blocks: np.ndar
 @kernel
 def replay_built_in(parameters: np.ndarray, rows: np.ndarray, scale: float, points: Points, out: np.ndarray) -> None:
     """As `TableLoss.replay_kernel` describes. The parameters are those of a `Formula`."""
-    formula = Formula(np.int64(parameters[0]), parameters[1])
+    formula = Formula(int(parameters[0]), parameters[1])
     _clear(out)
     has_bound = formula.kind != ZERO_ONE and formula.kind != POISSON
     if not (has_bound and len(points.offsets) and _replay_offsets(formula, rows, scale, points, out)):
@@ -122,5 +129,5 @@ def replay_built_in(parameters: np.ndarray, rows: np.ndarray, scale: float, poin
 @lean_kernel
 def replay_own(parameters: np.ndarray, rows: np.ndarray, scale: float, points: Points, out: np.ndarray) -> None:
     """The same for an `OwnFormula`."""
-    numbers = np.int64(parameters[0]), np.int64(parameters[1]), np.int64(parameters[2]), np.int64(parameters[3])
+    numbers = int(parameters[0]), int(parameters[1]), int(parameters[2]), int(parameters[3])
     _replay_blocks(OwnFormula(*numbers), rows, scale, points.blocks, out)

@@ -31,6 +31,9 @@ class TableLoss:
     def with_table(self, table: Growing) -> Self:
         raise NotImplementedError
 
+    def evaluate_many(self, points: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
     def replay_kernel(self) -> tuple[int, np.ndarray]:
         """The address of a kernel of (parameters, rows, scale, points, out), or 0 if it has none; and its parameters.
 
@@ -61,7 +64,7 @@ class TableLoss:
         return self.with_rows(self.table.values[summed >= NEGLIGIBLE * summed[-1:].sum()])
 
     def merge(self, rate: float, other: Any, other_rate: float) -> Self | None:
-        """The rows of both in one table. Only the other's weights are scaled, so that a round costs no copy of the past."""
+        """The rows of both in one table. Only the other's weights are scaled, so a round never copies the past."""
         if not (isinstance(other, TableLoss) and other.kind == self.kind and rate == 1 and fits_in_weights(other_rate)):
             return None
         return self.with_table(self.table.plus((other if other_rate == 1 else other.times(other_rate)).table.values))

@@ -37,6 +37,7 @@ from samplers.online.scouts import RECORD_ROWS, first_record, scout_count
 from samplers.online.state import GENERAL_ROUND, MOST_STAGES, NUMBERS, REPLAY, Learners, Model, Room
 from samplers.online.tracker import Scouts, Tracker
 from samplers.priors.base import Prior
+from samplers.priors.free import first_tuning
 from samplers.smc.change import Effort
 from samplers.smc.population import Population
 from samplers.smc.tempering import Particles, Stage
@@ -296,7 +297,7 @@ class Engine:
         learner, old = _as_learner(self.settings, tracker), self.learners.numbers[k]
         carried = old["rows"] + added, old["compact_at"], old["scale"] * kept, rate
         learner.numbers[["rows", "compact_at", "scale", "rate"]] = carried
-        learner.factor[0] = self.learners.factor[k]
+        learner.tuning[0], learner.factor[0] = self.learners.tuning[k], self.learners.factor[k]
         self._write([k], learner, {})
 
 
@@ -305,7 +306,7 @@ def empty_learners(settings: Settings, size: int) -> Learners:
     prior, count = settings.prior, -(-settings.particles // _PAIR) * _PAIR
     check_room("the particles", _COPIES, size, count + settings.scouts, prior.dim)
     numbers = np.zeros(size, NUMBERS)
-    numbers[["scale", "rate", "freshness", "step", "acceptance", "tuning"]] = 1.0
+    numbers[["scale", "rate", "freshness", "step", "acceptance"]] = 1.0
     numbers["compact_at"] = SPARE_ROWS + prior.dim
     shape = (size, count // LANES, prior.dim, LANES)
     return Learners(
@@ -315,6 +316,7 @@ def empty_learners(settings: Settings, size: int) -> Learners:
         frame=np.empty((size, 2, prior.dim)),
         energy=np.zeros((size, count)),
         weights=np.zeros((size, count), np.float32),
+        tuning=np.tile(first_tuning(prior.dim), (size, 1)),
         factor=np.tile(np.eye(prior.dim if prior.dim <= _MAX_FITTED_DIM else 0), (size, 1, 1)),
         stream=np.empty((size, 4, LANES), np.uint64),
         stages=np.zeros((size, MOST_STAGES, 3)),
@@ -351,12 +353,12 @@ def _as_learner(settings: Settings, tracker: Tracker) -> Learners:
 
 @cache
 def _to_points_address(kernel: Any) -> int:
-    return address_for(kernel, POINTS, REAL, BLOCKS, BLOCKS, POINT)
+    return address_for(kernel, POINTS, POINT, BLOCKS, BLOCKS, POINT)
 
 
 @cache
 def _to_free_address(kernel: Any) -> int:
-    return address_for(kernel, POINTS, REAL, BLOCKS, BLOCKS, type_of(np.empty((4, LANES), np.uint64)))
+    return address_for(kernel, POINTS, POINT, BLOCKS, BLOCKS, type_of(np.empty((4, LANES), np.uint64)))
 
 
 class _Kernels:

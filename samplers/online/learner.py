@@ -211,7 +211,7 @@ class OnlineEWA:
         )
 
     def source(self, rounds: int) -> LearnerSource:
-        """This learner, for `samplers.draw` and `samplers.update` in your own `@njit` code, with room for more rounds."""
+        """This learner, for `samplers.draw` and `samplers.update` in your own `@njit` code, for so many rounds."""
         self._check_single("source(rounds)")
         check_room("the past rows", as_count("rounds", rounds), self.prior.dim + 2)
         with self._engine.lock:

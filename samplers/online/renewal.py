@@ -14,13 +14,14 @@ import numpy as np
 from samplers._numba.jit import allocating, inline, kernel, subroutine
 from samplers._numba.lanes import LANES, any_lane, full, largest_lane, total, view, where
 from samplers._numba.maths import exp, log, maximum
-from samplers._numba.pointers import call_at, call_for_real, call_python, table_at
+from samplers._numba.pointers import call_at, call_python, table_at
 from samplers.kernels.blocks import Points, combine, set_offsets
 from samplers.kernels.linalg import cholesky, copy_into
 from samplers.kernels.random import fill_gamma, fill_normal, uniforms
 from samplers.online.past import replay
 from samplers.online.state import (
     CHECK_SIGNALS,
+    LEAST_ESS,
     MOST_STAGES,
     STALE,
     Learners,
@@ -28,7 +29,7 @@ from samplers.online.state import (
     Room,
     needs_search,
 )
-from samplers.smc.weights import ESS_SHARE, fill_resampled, reweight
+from samplers.smc.weights import fill_resampled, reweight
 
 _STAGE_SHARE = 0.3  # of the particles: the ESS at which a stage of tempering ends. It still fits a covariance
 _GOOD_WEIGHTS = 0.6  # the ESS's share from which fresh draws replace the particles, and last some rounds
@@ -64,7 +65,7 @@ class _Stage(NamedTuple):
     new_scale: float
     kept: float
     level: float
-    tuning: float
+    tuning: np.ndarray
     mean: np.ndarray
     factor: np.ndarray
     dof: float
@@ -303,7 +304,7 @@ def _move(model: Model, stage: _Stage, cloud: _Cloud, trial: _Cloud, numbers: np
 def _weigh_fresh_draws(
     model: Model, stage: _Stage, trial: _Cloud, cloud: _Cloud, log_weights: np.ndarray, stream: np.ndarray
 ) -> float:
-    """Fill `trial` by importance sampling, and write its log weights. Returns the log evidence, or NaN if they are poor.
+    """Fill `trial` by importance sampling, and write its log weights. Returns the log evidence, or NaN if it fails.
 
     That estimate starts afresh, and so clears the errors that a long product of rounds has gathered.
     """
@@ -330,6 +331,7 @@ def temper(learners: Learners, model: Model, room: Room, k: int, added: int, kep
     Returns 0, having changed nothing, if the general loop must do it.
     """
     numbers, stream, factor = learners.numbers[k : k + 1].copy(), learners.stream[k].copy(), learners.factor[k].copy()
+    tuning = learners.tuning[k].copy()
     own, count, dim, size = numbers[0], model.particles, len(factor), len(room.losses)
     cloud, trial = _empty_cloud(learners.points[k]), _empty_cloud(learners.points[k])
     copy_into(cloud.points.blocks, learners.points[k])
@@ -365,19 +367,17 @@ def temper(learners: Learners, model: Model, room: Room, k: int, added: int, kep
         stages[done, 0], stages[done, 1] = level, ess
         done += 1
         own.freshness = freshness if done == 1 else 1.0
-        if level == 1.0 and ess >= ESS_SHARE * count and own.freshness >= STALE:
+        if level == 1.0 and ess >= LEAST_ESS * count and own.freshness >= STALE:
             break
 
         own.freshness = 1.0
         _normalise(log_weights, weights)
-        own.tuning = call_for_real(
-            model.to_free, (model.prior_parameters, own.tuning, cloud.points.blocks, cloud.free, stream)
-        )
+        call_at(model.to_free, (model.prior_parameters, tuning, cloud.points.blocks, cloud.free, stream))
         _fill_mean(cloud.free, weights, mean)
         _whiten(cloud.free, mean, factor, cloud.white)
         _refit_factor(cloud.white, weights, ess, scatter, factor)
         share, dof = 1.0 + level * (kept - 1.0), 4.0 * dim + 10.0  # a Gaussian's distances then vary a little less
-        stage = _Stage(past_rows, new_rows, own.scale, own.scale * kept, share, level, own.tuning, mean, factor, dof)
+        stage = _Stage(past_rows, new_rows, own.scale, own.scale * kept, share, level, tuning, mean, factor, dof)
 
         log_evidence = math.nan
         if own.acceptance >= _WORTH_TRYING:
@@ -404,6 +404,7 @@ def temper(learners: Learners, model: Model, room: Room, k: int, added: int, kep
         learners.weights[k, i] = weights[i]
     copy_into(learners.points[k], cloud.points.blocks)
     set_offsets(Points(learners.points[k], learners.offsets[k], learners.frame[k]))
+    copy_into(learners.tuning[k], tuning)
     copy_into(learners.factor[k], factor)
     copy_into(learners.stages[k], stages)
     for row in range(len(stream)):

@@ -22,6 +22,7 @@ from samplers.online.past import compact_if_due, replay
 from samplers.online.scouts import ENERGY
 from samplers.online.state import (
     GENERAL_ROUND,
+    LEAST_ESS,
     STALE,
     Learners,
     Model,
@@ -29,7 +30,6 @@ from samplers.online.state import (
     compiled_freshness_after,
     needs_search,
 )
-from samplers.smc.weights import ESS_SHARE
 
 LEARNED, BAD_ROW, NO_ROOM = range(3)  # what an update returns
 _LARGEST_LOG_FACTOR = 40.0  # of a weight. Its square fits in float32, and the slower way takes any larger one
@@ -86,7 +86,7 @@ def _reweight(learners: Learners, model: Model, room: Room, k: int, kept: float)
         squares += weight * weight
     whole = np.float64(total(mass))
     ess = whole * whole / total(squares)
-    if any_lane(is_plain ^ True) or not (whole > 1e-9 and ess >= ESS_SHARE * model.particles):
+    if any_lane(is_plain ^ True) or not (whole > 1e-9 and ess >= LEAST_ESS * model.particles):
         return False
     log_evidence = numbers.log_evidence + (math.log(whole) - shift)
     if needs_search(learners, room, k, kept, log_evidence):

@@ -26,7 +26,8 @@ class SMC:
 
     Moving the particles replays every past loss, so each must stay a fixed function of x. That happens ever more
     rarely, and losses of one kind merge into one. `max_moves` caps the Metropolis steps of a stage, to trade accuracy
-    for time. Each update first multiplies the past by `discount`. An update that fails, or that Ctrl-C stops, changes nothing.
+    for time. Each update first multiplies the past by `discount`. An update that fails, or that Ctrl-C stops, changes
+    nothing. The particles follow a change of leader, as the exact law does.
 
     >>> from samplers import L1Ball, QuadraticLoss
     >>> smc = SMC(L1Ball(2), rng=0)

@@ -8,6 +8,7 @@ from samplers._numba.jit import inline
 from samplers.online.scouts import calls_for_search
 
 MOST_STAGES = 32  # of one compiled round. Each narrows the law some fourfold; a longer way goes to the general loop
+LEAST_ESS = 0.42  # of the particles. Mirrored draws make a mean as exact here as independent ones would at a half
 STALE = 0.7  # the freshness at which particles are renewed even if their weights hold
 _FIRST_ROUNDS = 10  # within which a law is taken to have no far mode
 
@@ -24,7 +25,6 @@ NUMBERS = np.dtype(
         ("freshness", np.float64),  # see `freshness_after`
         ("step", np.float64),  # of the last Metropolis moves
         ("acceptance", np.float64),  # of independent proposals, as last seen
-        ("tuning", np.float64),  # of the prior's free map
         ("stages", np.int64),  # of the last round
         ("unmixed", np.int64),  # stages so far that ran out of moves
     ],
@@ -41,6 +41,7 @@ class Learners(NamedTuple):
     frame: np.ndarray
     energy: np.ndarray
     weights: np.ndarray  # float32, with a sum of 1
+    tuning: np.ndarray  # of the prior's free map
     factor: np.ndarray  # of the last fitted Student-t's scale, in free coordinates
     stream: np.ndarray  # for renewals. Draws have their own, so that they disturb no update
     stages: np.ndarray  # (MOST_STAGES, 3): the level, the ESS and the moves
@@ -49,7 +50,7 @@ class Learners(NamedTuple):
 
 
 class Model(NamedTuple):
-    """What the learners share. The loss and the prior are kernels called by address, so one compiled round serves all."""
+    """What the learners share. The loss and the prior are kernels called by address, so one round serves all."""
 
     particles: int
     width: int  # of a row of the table

@@ -55,18 +55,20 @@ def _plain_scale(dim: int) -> float:
 
 
 @lean_kernel
-def _to_points(parameters: np.ndarray, tuning: float, free: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+def _to_points(
+    parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, out: np.ndarray
+) -> None:
     """Laplace variables give the direction. Their norm s is Gamma(d), and the point's is its distribution function to
     the power 1/d. With the tuning _PLAIN, the map is linear instead, and meets the wall.
     """
     dim, wall, plain_slope = free.shape[1], parameters[0], 1.0 / _plain_scale(free.shape[1])
-    log_volume = dim * math.log(2.0 / laplace_slope(0.0) if tuning == _PLAIN else 2.0)
+    log_volume = dim * math.log(2.0 / laplace_slope(0.0) if tuning[0] == _PLAIN else 2.0)
     for k in range(len(free)):
         z, x, norm = view(free[k], 0), view(points[k], 0), full(out, 1e-300)
         for j in range(dim):
-            x[j] = z[j] * plain_slope if tuning == _PLAIN else laplace_of(z[j])
+            x[j] = z[j] * plain_slope if tuning[0] == _PLAIN else laplace_of(z[j])
             norm += abs(x[j])
-        if tuning == _PLAIN:
+        if tuning[0] == _PLAIN:
             factor, log_density = full(out, 1.0), where(norm <= 1.0, 0.0, full(out, -math.inf))
         else:
             factor = minimum(exp(log_gamma_cdf(float(dim), norm)[0] * (1.0 / dim)), INSIDE) / norm
@@ -78,7 +80,9 @@ def _to_points(parameters: np.ndarray, tuning: float, free: np.ndarray, points: 
 
 
 @lean_kernel
-def _to_free(parameters: np.ndarray, tuning: float, points: np.ndarray, free: np.ndarray, stream: np.ndarray) -> float:
+def _to_free(
+    parameters: np.ndarray, tuning: np.ndarray, points: np.ndarray, free: np.ndarray, stream: np.ndarray
+) -> None:
     """Where the wall is clear of most points, the plain map is the better: it bends no narrow ridge."""
     dim, wall, sums, squares = free.shape[1], parameters[0], full(free, 0.0), full(free, 0.0)
     for k in range(len(points)):
@@ -92,7 +96,7 @@ def _to_free(parameters: np.ndarray, tuning: float, points: np.ndarray, free: np
         for j in range(dim):
             scaled = view(points[k], 0)[j] * wall[j] * factor
             view(free[k], 0)[j] = scaled if is_plain else score_of_laplace(scaled)
-    return _PLAIN if is_plain else 1.0
+    tuning[0] = _PLAIN if is_plain else 1.0
 
 
 @inline

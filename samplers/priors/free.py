@@ -14,7 +14,7 @@ from samplers._numba.lanes import Lanes, any_lane, full, total, view, where
 from samplers._numba.maths import exp, log, maximum, minimum
 
 _SLOPE, _BEND = 0.8, 0.35  # z (0.8 + 0.35 |z|) is within 7% of the Laplace quantile of a normal score, up to |z| = 3
-_LOGIT_SLOPE, _LOGIT_BEND = 1.6, 0.07  # and 1.6 z + 0.07 z^3 is as near its logit (Page 1977)
+LOGIT_SLOPE, LOGIT_BEND = 1.6, 0.07  # and 1.6 z + 0.07 z^3 is as near its logit (Page 1977)
 _THINNEST = 1e-12  # a shell that float64 can still tell
 _FASTEST_THINNING = 0.01  # of the last thickness, so that copies of one point cannot flatten a shell
 MOST_NEWTON_STEPS = 60
@@ -28,8 +28,7 @@ class FreeMap(NamedTuple):
     coordinates, normalised, which is -inf where they stand for no point.
 
     to_free(parameters, tuning, points, free, stream) writes free coordinates, drawn from their law given the points. It
-    first chooses the map's *tuning*, one number that suits it to these points, and returns that. It is 1 for the
-    prior's own draws.
+    first writes the map's `tuning`, some numbers that suit it to these points.
     """
 
     parameters: np.ndarray  # a float64 table
@@ -61,12 +60,6 @@ def log_laplace_jacobian(scores: np.ndarray, factor: Lanes) -> Lanes:
         if j % 8 == 7 or j == len(scores) - 1:
             summed, product = summed + log(product), full(scores, 1.0)
     return summed
-
-
-@inline
-def logit_of(z: Lanes) -> tuple[Lanes, Lanes]:
-    """Nearly the logit of the normal distribution function, and its slope."""
-    return z * (_LOGIT_SLOPE + _LOGIT_BEND * z * z), _LOGIT_SLOPE + 3.0 * _LOGIT_BEND * z * z
 
 
 @inline
@@ -114,3 +107,8 @@ def free_spread(blocks: np.ndarray, previous: float) -> float:
         count = len(blocks) * blocks.shape[2]
         variance += (total(squares) / count - (total(sums) / count) ** 2) / blocks.shape[1]
     return max(math.sqrt(max(variance, 0.0)), _FASTEST_THINNING * previous, _THINNEST)
+
+
+def first_tuning(dim: int) -> np.ndarray:
+    """The tuning that suits the prior's own draws: one number, and then one for each coordinate."""
+    return np.append(1.0, np.zeros(dim))

@@ -43,7 +43,9 @@ def _place(gaussian: GaussianGeometry, position: np.ndarray, point: np.ndarray) 
 
 
 @lean_kernel
-def _to_points(parameters: np.ndarray, tuning: float, free: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+def _to_points(
+    parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, out: np.ndarray
+) -> None:
     for k in range(len(free)):
         z, squares = view(free[k], 0), full(out, 0.0)
         for j in range(free.shape[1]):
@@ -53,11 +55,12 @@ def _to_points(parameters: np.ndarray, tuning: float, free: np.ndarray, points: 
 
 
 @lean_kernel
-def _to_free(parameters: np.ndarray, tuning: float, points: np.ndarray, free: np.ndarray, stream: np.ndarray) -> float:
+def _to_free(
+    parameters: np.ndarray, tuning: np.ndarray, points: np.ndarray, free: np.ndarray, stream: np.ndarray
+) -> None:
     for j in range(free.shape[1]):
         for k in range(len(free)):
             view(free[k], 0)[j] = (view(points[k], 0)[j] - parameters[0, j]) * (1.0 / parameters[1, j])
-    return tuning
 
 
 @implements(pull_back, GaussianGeometry)

@@ -21,12 +21,14 @@ from samplers.checks import as_count, as_positive, as_positive_array
 from samplers.kernels.linalg import dot
 from samplers.kernels.random import below, gamma, normal_lanes, normals, uniform, uniforms
 from samplers.priors.base import ROUNDING, Prior, fill_draws, place, pull_back
-from samplers.priors.free import MOST_NEWTON_STEPS, SOLVED, FreeMap, free_spread, logit_of
+from samplers.priors.free import LOGIT_BEND, LOGIT_SLOPE, MOST_NEWTON_STEPS, SOLVED, FreeMap, free_spread
 from samplers.priors.lines import advance, open_line, rise, sweep
 from samplers.priors.sphere import directions, typical_spread
 
 _SMALLEST = 1e-300  # a weight under this is no longer told from 0
 _LEAST_CONCENTRATION, _MOST_CONCENTRATION = 0.02, 1e12  # at the first, one weight in a million is under _SMALLEST
+_CONSTANT, _LINEAR, _CUBIC, _OF_SOFTPLUS, _OF_SIGMOID, _SHIFT = range(1, 7)  # the map's rows after the concentrations
+_SHARPNESS = 2.0  # of the softplus, which so bends within half a standard deviation of 0
 _LONGEST_STEP = 3.0  # of Newton's method in a normal score, which far from the root would overshoot
 _WINDOW = 6.0  # of a slice, in the log odds of two weights, whose prior has tails of the length 1/concentration
 _SHRINKAGES = 12  # all lanes wait for the slowest, so one that is still outside after these stays where it is
@@ -87,34 +89,43 @@ def _place(simplex: SimplexGeometry, position: np.ndarray, point: np.ndarray) ->
 
 @inline
 def _log_gamma(parameters: np.ndarray, j: int, z: Lanes) -> tuple[Lanes, Lanes]:
-    """Nearly the log of coordinate j's Gamma quantile at the normal score z, and its slope.
+    """Nearly the log of coordinate j's Gamma quantile at the normal score z, up to a constant; and its slope.
 
-    With U the normal distribution function and E = -log(1 - U), it is a sum of multiples of log E, log U, z and 1.
+    It is a sum of multiples of log softplus(c) and log sigmoid(c), for a cubic c of z.
     """
-    logit, logit_slope = logit_of(z)
-    small = exp(-abs(logit))
-    rest = where(small < 1e-8, small, log(1.0 + small) + (small - ((1.0 + small) - 1.0)) / (1.0 + small))
-    exponential, chance = maximum(logit, 0.0) + rest, where(logit > 0.0, 1.0, small) / (1.0 + small)
-    is_deep = logit < -40.0  # where E is U, and both may underflow
-    log_exponential, ratio = where(is_deep, logit, log(exponential)), where(is_deep, 1.0, chance / exponential)
-    of_exponential, of_uniform, of_score = parameters[1, j], parameters[2, j], parameters[3, j]
-    value = of_exponential * log_exponential + of_uniform * (minimum(logit, 0.0) - rest) + of_score * z
-    return value + parameters[4, j], logit_slope * (of_exponential * ratio + of_uniform * (1.0 - chance)) + of_score
+    cubic = parameters[_CONSTANT, j] + z * (parameters[_LINEAR, j] + parameters[_CUBIC, j] * z * z)
+    cubic_slope = parameters[_LINEAR, j] + 3.0 * parameters[_CUBIC, j] * z * z
+    small = exp(-abs(cubic))
+    inverse = 1.0 / (1.0 + small)
+    rest = log(1.0 + small) + (small - ((1.0 + small) - 1.0)) * inverse  # what rounding took is added back
+    soft, sigmoid = maximum(cubic, 0.0) + rest, where(cubic > 0.0, 1.0, small) * inverse
+    is_deep = cubic < -40.0  # where the two are equal, and may underflow
+    log_soft, ratio = where(is_deep, cubic, log(soft)), where(is_deep, 1.0, sigmoid / soft)
+    of_soft, of_sigmoid = parameters[_OF_SOFTPLUS, j], parameters[_OF_SIGMOID, j]
+    value = of_soft * log_soft + of_sigmoid * (minimum(cubic, 0.0) - rest) + parameters[_SHIFT, j]
+    return value, cubic_slope * (of_soft * ratio + of_sigmoid * (1.0 - sigmoid))
 
 
 def _map_parameters(a: np.ndarray) -> np.ndarray:
-    """The concentrations, then the multiples of `_log_gamma`. Gamma(a) is like U^(1/a) near 0, and like E in its tail."""
-    small = [np.ones(len(a)), 1 / a - 1, np.zeros(len(a)), 0.4 * np.log(a)]
-    large = [1 / a, np.zeros(len(a)), a**-0.5 - 1 / a, np.log(a)]
+    """From a concentration of 1, a Gamma's cube root is nearly normal (Wilson and Hilferty 1931), and softplus keeps it
+    above 0. Below 1, with U the normal distribution function, it is like U^(1/a) near 0 and -log(1 - U) in its tail.
+    """
+    one, middle = np.ones(len(a)), _SHARPNESS * 3 * np.sqrt(a)
+    small = [0 * one, LOGIT_SLOPE * one, LOGIT_BEND * one, one, 1 / a - 1, 0.4 * np.log(a)]
+    large = [middle, _SHARPNESS * one, 0 * one, 3 * one, 0 * one, np.log(a / middle**3)]
     return np.vstack([a, np.where(a < 1, small, large)])
 
 
 @lean_kernel
-def _to_points(parameters: np.ndarray, tuning: float, free: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
-    """The centred z gives Gamma variables, and so the point. Its mean is an independent Gaussian, with the tuning as
-    the spread of sqrt(d) times it.
+def _to_points(
+    parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, out: np.ndarray
+) -> None:
+    """The centred z gives Gamma variables, and so the point. Its mean is an independent Gaussian.
+
+    The tuning is the spread of sqrt(d) times that mean, and then the log of each Gamma variable's scale. A weight that
+    the loss presses against a face is still nearly Gamma, at a smaller scale, and so keeps a normal score.
     """
-    dim, whole, log_volume = free.shape[1], 0.0, 0.5 * math.log(2.0 * math.pi * free.shape[1]) + math.log(tuning)
+    dim, whole, log_volume = free.shape[1], 0.0, 0.5 * math.log(2.0 * math.pi * free.shape[1]) + math.log(tuning[0])
     for a in parameters[0]:
         whole, log_volume = whole + a, log_volume + math.lgamma(a)
     log_volume -= math.lgamma(whole)
@@ -122,9 +133,14 @@ def _to_points(parameters: np.ndarray, tuning: float, free: np.ndarray, points: 
         z, x, mean = view(free[k], 0), view(points[k], 0), full(out, 0.0)
         for j in range(dim):
             mean += z[j] * (1.0 / dim)
-        log_density, flux, top = -0.5 * dim * (mean / tuning) * (mean / tuning), full(out, 0.0), full(out, -math.inf)
+        log_density, flux, top = (
+            -0.5 * dim * (mean / tuning[0]) * (mean / tuning[0]),
+            full(out, 0.0),
+            full(out, -math.inf),
+        )
         for j in range(dim):
             x[j], slope = _log_gamma(parameters, j, z[j] - mean)
+            x[j] = x[j] + tuning[1 + j]
             log_density, flux, top = log_density + log(slope), flux + 1.0 / slope, maximum(x[j], top)
         mass = full(out, 0.0)
         for j in range(dim):
@@ -140,14 +156,21 @@ def _to_points(parameters: np.ndarray, tuning: float, free: np.ndarray, points: 
 
 
 @kernel
-def _to_free(parameters: np.ndarray, tuning: float, points: np.ndarray, free: np.ndarray, stream: np.ndarray) -> float:
+def _to_free(
+    parameters: np.ndarray, tuning: np.ndarray, points: np.ndarray, free: np.ndarray, stream: np.ndarray
+) -> None:
     """By Newton's method on the centred z and the log of the Gamma variables' sum together."""
     dim, room = free.shape[1], np.empty((3, free.shape[1], LANES))
     wanted, gaps, inverses = view(room[0], 0), view(room[1], 0), view(room[2], 0)
+    for j in range(dim):
+        sums = full(free, _SMALLEST)
+        for k in range(len(points)):
+            sums += view(points[k], 0)[j]
+        tuning[1 + j] = math.log(total(sums) / parameters[0, j])
     for k in range(len(free)):
         z = view(free[k], 0)
         for j in range(dim):
-            z[j], wanted[j] = 0.0, log(maximum(view(points[k], 0)[j], _SMALLEST))
+            z[j], wanted[j] = 0.0, log(maximum(view(points[k], 0)[j], _SMALLEST)) - tuning[1 + j]
         for _ in range(MOST_NEWTON_STEPS):
             shift = flux = largest = full(free, 0.0)
             for j in range(dim):
@@ -162,12 +185,11 @@ def _to_free(parameters: np.ndarray, tuning: float, points: np.ndarray, free: np
                 )
             if not any_lane(largest > math.sqrt(SOLVED)):  # the next error is this one's square
                 break
-    tuning = min(free_spread(free, tuning), 1.0)
+    tuning[0] = min(free_spread(free, tuning[0]), 1.0)
     for k in range(len(free)):
-        mean = tuning / math.sqrt(dim) * normal_lanes(view(stream, 0))
+        mean = tuning[0] / math.sqrt(dim) * normal_lanes(view(stream, 0))
         for j in range(dim):
             view(free[k], 0)[j] = view(free[k], 0)[j] + mean
-    return tuning
 
 
 @implements(pull_back, SimplexGeometry)

@@ -61,12 +61,14 @@ def _place(sphere: SphereGeometry, position: np.ndarray, point: np.ndarray) -> f
 
 
 @lean_kernel
-def _to_points(parameters: np.ndarray, tuning: float, free: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+def _to_points(
+    parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, out: np.ndarray
+) -> None:
     """The direction of z, at the length sqrt(d), gives Laplace variables and so the point. The length of z is an
     independent log-normal, whose spread is the tuning over sqrt(2 d): a shell, as thick as the points are wide.
     """
     dim = free.shape[1]
-    log_volume = dim * math.log(2.0) - math.lgamma(dim) + 0.5 * math.log(math.pi * dim) + math.log(tuning)
+    log_volume = dim * math.log(2.0) - math.lgamma(dim) + 0.5 * math.log(math.pi * dim) + math.log(tuning[0])
     for k in range(len(free)):
         z, x, squares = view(free[k], 0), view(points[k], 0), full(out, 1e-300)
         for j in range(dim):
@@ -80,11 +82,13 @@ def _to_points(parameters: np.ndarray, tuning: float, free: np.ndarray, points: 
         for j in range(dim):
             x[j] = factor * x[j]
         of_direction = log_laplace_jacobian(free[k], onto) + log(flux) - dim * log(norm) - log_volume
-        view(out, 0)[k] = of_direction - dim * log_length - dim * (log_length / tuning) * (log_length / tuning)
+        view(out, 0)[k] = of_direction - dim * log_length - dim * (log_length / tuning[0]) * (log_length / tuning[0])
 
 
 @lean_kernel
-def _to_free(parameters: np.ndarray, tuning: float, points: np.ndarray, free: np.ndarray, stream: np.ndarray) -> float:
+def _to_free(
+    parameters: np.ndarray, tuning: np.ndarray, points: np.ndarray, free: np.ndarray, stream: np.ndarray
+) -> None:
     dim = free.shape[1]
     for k in range(len(free)):
         z, x, factor = view(free[k], 0), view(points[k], 0), full(free, dim / parameters[0, 0])
@@ -97,12 +101,11 @@ def _to_free(parameters: np.ndarray, tuning: float, points: np.ndarray, free: np
             if not any_lane(abs(excess) > SOLVED):
                 break
             factor *= exp(-excess * squares / growth)
-    tuning = min(free_spread(free, tuning), 1.0)
+    tuning[0] = min(free_spread(free, tuning[0]), 1.0)
     for k in range(len(free)):
-        length = exp(tuning / math.sqrt(2.0 * dim) * normal_lanes(view(stream, 0)))
+        length = exp(tuning[0] / math.sqrt(2.0 * dim) * normal_lanes(view(stream, 0)))
         for j in range(dim):
             view(free[k], 0)[j] = length * view(free[k], 0)[j]
-    return tuning
 
 
 @implements(pull_back, SphereGeometry)

@@ -62,8 +62,9 @@ def reweight(
 ) -> tuple[float, float, float]:
     """Multiply the weights by exp(-step * change), for the longest step up to `room` that keeps the ESS's share.
 
-    The whole of `room` is taken if that keeps `last_share`. The weights stay normalised. A change of +inf removes a particle, even at step 0. Returns the step, the log of
-    the factor by which the evidence grows, and the ESS, which is 0 if no particle is left.
+    The whole of `room` is taken if that keeps `last_share`. The weights stay normalised. A change of +inf removes a
+    particle, even at step 0. Returns the step, the log of the factor by which the evidence grows, and the ESS, which
+    is 0 if no particle is left.
     """
     lowest, highest = math.inf, -math.inf
     for i in range(len(change)):

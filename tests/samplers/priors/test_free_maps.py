@@ -6,6 +6,7 @@ import pytest
 from samplers import Gaussian, L1Ball, L1Sphere, Simplex, WeightedL1Ball
 from samplers.kernels.blocks import in_blocks, out_of_blocks
 from samplers.kernels.random import new_stream
+from samplers.priors.free import first_tuning
 from tests import naive
 
 PRIORS = [
@@ -24,7 +25,7 @@ def to_points(prior, free, tuning):
 @pytest.mark.parametrize("prior", PRIORS, ids=repr)
 def test_weighted_normal_draws_have_the_priors_mass_and_moments(prior):
     free = 1.15 * np.random.default_rng(0).normal(size=(160_000, prior.dim))
-    points, log_density = to_points(prior, free, 1.0)
+    points, log_density = to_points(prior, free, first_tuning(prior.dim))
     weights = np.exp(log_density + (free**2).sum(axis=1) / (2 * 1.15**2) + prior.dim / 2 * np.log(2 * np.pi * 1.15**2))
     assert prior.contains(points).all() and weights.mean() ** 2 > 0.1 * (weights**2).mean()
     exact = prior.sample(len(free), rng=1)
@@ -36,10 +37,11 @@ def test_weighted_normal_draws_have_the_priors_mass_and_moments(prior):
 @pytest.mark.parametrize("width", [1.0, 1e-3])
 def test_points_come_back_from_their_free_coordinates(prior, width):
     rng = np.random.default_rng(0)
-    points = to_points(prior, 0.3 * rng.normal(size=prior.dim) + width * rng.normal(size=(256, prior.dim)), 1.0)[0]
+    tuning = first_tuning(prior.dim)
+    points = to_points(prior, 0.3 * rng.normal(size=prior.dim) + width * rng.normal(size=(256, prior.dim)), tuning)[0]
     blocks = in_blocks(points)
     free = np.empty(blocks.shape)
-    tuning = prior.free_map.to_free(prior.free_map.parameters, 1.0, blocks, free, new_stream(rng))
+    prior.free_map.to_free(prior.free_map.parameters, tuning, blocks, free, new_stream(rng))
     again, log_density = to_points(prior, out_of_blocks(free, 256), tuning)
     np.testing.assert_allclose(again, points, rtol=1e-9, atol=1e-12)
     assert np.isfinite(log_density).all()

@@ -14,7 +14,7 @@ from tests import naive
 
 @pytest.mark.parametrize("count", [5, 16, 1001])
 @pytest.mark.parametrize("scale", [0, 1e-300, 0.1, 100, 1e15, 1e290])
-def test_reweight(count, scale, 0.5, 0.4):
+def test_reweight(count, scale):
     rng = np.random.default_rng(0)
     old, change = special.log_softmax(0.2 * rng.normal(size=count)), scale * rng.lognormal(size=count)
     step, log_factor, ess = reweight(new := old.copy(), change, 0.7, 0.5, 0.4)
