@@ -1,6 +1,10 @@
 """Every prior, loss, dimension and use, once and briefly, as one picture. Single workloads hide cliffs.
 
 A cell's three uses share one posterior of 200 rows, which the rounds go through five times at a fifth of the rate.
+The rounds are `OnlineEWA`'s, or `SMC`'s for the Numba loss, which is a function of the whole point and has no
+gradient. The own loss is the same one, written as a `Loss` of the prediction. `Flat` has chains only, while it has more
+rows than weights.
+
 `sample` is judged by its diagnosis, and a cloud by its distance from those draws. It all runs on one thread.
 """
 
@@ -23,15 +27,44 @@ from matplotlib.figure import Figure
 from numba.core import event
 
 from benchmarks.measure import timed
-from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior, L1Ball, L1Sphere, Simplex, SparseL1Sphere, StudentT
+from samplers import (
+    SMC,
+    Box,
+    EmpiricalRisk,
+    Flat,
+    Gaussian,
+    GibbsPosterior,
+    L1Ball,
+    L1Sphere,
+    L2Ball,
+    OnlineEWA,
+    Simplex,
+    SparseL1Sphere,
+    StudentT,
+)
 from samplers.toolkit import Energy
 
 RESULTS = Path(__file__).with_name("grid.json")
 IMAGE = Path(__file__).parent.parent / "docs" / "images" / "grid.png"
-PRIORS = ("ball, wide", "ball, binding", "sphere", "Gaussian", "sparse", "Student-t", "simplex")
-LOSSES = ("squared", "logistic", "absolute", "Numba")
+PRIORS = (
+    "ball, wide",
+    "ball, binding",
+    "sphere",
+    "Gaussian",
+    "sparse",
+    "Student-t",
+    "simplex",
+    "l2 ball",
+    "box",
+    "flat",
+)
+LOSSES = ("squared", "logistic", "absolute", "own", "Numba")
 DIMS = (3, 30, 300)
-USES = {"sample": "sample: an ESS of 1,000", "sample_smc": "sample_smc: 1,024 particles", "rounds": "SMC: 1,000 rounds"}
+USES = {
+    "sample": "sample: an ESS of 1,000",
+    "sample_smc": "sample_smc: 1,024 particles",
+    "rounds": "1,000 online rounds",
+}
 CAP = 8.0  # seconds
 _ROWS, _ROUNDS = 200, 1000
 _AGREES = 0.35  # posterior standard deviations: five standard errors of a mean with an ESS of 200
@@ -60,6 +93,11 @@ def smooth_absolute(x, data):
     return total
 
 
+@numba.njit
+def own_loss(prediction, y):
+    return math.sqrt(1 + (prediction - y) ** 2)
+
+
 def problem(prior: str, loss: str, dim: int):
     """The true weights have the l1 norm 1, and the signal has the standard deviation 2."""
     rng = np.random.default_rng(0)
@@ -76,22 +114,31 @@ def problem(prior: str, loss: str, dim: int):
         "sparse": SparseL1Sphere(dim),
         "Student-t": StudentT(dim, 1 / dim),
         "simplex": Simplex(dim),
+        "l2 ball": L2Ball(dim, np.linalg.norm(truth)),
+        "box": Box(np.full(dim, -2 / dim), 2 / dim),
+        "flat": Flat(dim),
     }
     return priors[prior], X, np.sign(y) if loss == "logistic" else y
 
 
-def _terms(loss: str, X: np.ndarray, y: np.ndarray, share: float) -> dict:
+def terms(loss: str, X: np.ndarray, y: np.ndarray, share: float) -> dict:
     if loss == "Numba":
         return {"loss": smooth_absolute, "rate": share, "data": (X, y)}
     noise_precision = 0.15 if loss == "squared" else 1.0  # 1/(2 variance) of the logistic noise
-    return {"loss": EmpiricalRisk(X, y, loss), "rate": share * noise_precision * len(y)}
+    return {"loss": EmpiricalRisk(X, y, own_loss if loss == "own" else loss), "rate": share * noise_precision * len(y)}
 
 
 def _play(prior, loss: str, X: np.ndarray, y: np.ndarray):
+    order = np.arange(_ROUNDS) % _ROWS
+    if loss != "Numba":
+        one = terms(loss, X[:1], y[:1], _ROWS / _ROUNDS)
+        learner = OnlineEWA(prior, one["loss"].loss, rate=one["rate"], rng=0, threads=1)
+        learner.run(X[order], y[order])
+        return learner.cloud
     smc = SMC(prior, rng=0, threads=1)
-    for t in np.arange(_ROUNDS) % _ROWS:
+    for t in order:
         smc.draw()
-        smc.update(**_terms(loss, X[t : t + 1], y[t : t + 1], _ROWS / _ROUNDS))
+        smc.update(**terms(loss, X[t : t + 1], y[t : t + 1], _ROWS / _ROUNDS))
     return smc.cloud
 
 
@@ -116,8 +163,8 @@ def _capped(work):
 
 def cells(prior_name: str, loss: str, dim: int) -> list[Cell]:
     prior, X, y = problem(prior_name, loss, dim)
-    posterior = GibbsPosterior(prior, **_terms(loss, X, y, 1.0))
-    points = prior.sample(256, rng=0)
+    posterior = GibbsPosterior(prior, **terms(loss, X, y, 1.0))
+    points = prior.scattered(256, np.random.default_rng(0))
     one = min(timed(Energy(posterior.term).evaluate_many, points)[0] for _ in range(3)) / len(points)
     cell = partial(Cell, prior_name, loss, dim)
     found, draws = _capped(partial(posterior.sample, rng=0, threads=1)), None
@@ -129,7 +176,7 @@ def cells(prior_name: str, loss: str, dim: int) -> list[Cell]:
         draws = found[1].values.reshape(-1, dim) if diagnosis.converged else None
         results = [cell("sample", seconds, seconds / one, "fine" if diagnosis.converged else "unconverged")]
     works = {"sample_smc": partial(posterior.sample_smc, rng=0, threads=1), "rounds": partial(_play, prior, loss, X, y)}
-    for use, work in works.items():
+    for use, work in works.items() if prior.proper else ():
         found = _capped(work)
         results.append(
             cell(use, None, None, "cap")
@@ -147,7 +194,7 @@ def _verdict(cloud, draws: np.ndarray | None) -> str:
 
 
 def draw(results: list[Cell]) -> Figure:
-    figure = Figure(figsize=(11, 9.5), layout="constrained")
+    figure = Figure(figsize=(11, 14), layout="constrained")
     lines, scale = list(product(PRIORS, LOSSES)), LogNorm(1e-3, CAP)
     marks = {"fine": "", "unchecked": " ?", "unconverged": " !", "disagrees": " !"}
     for axes, (use, title) in zip(figure.subplots(1, len(USES), sharey=True), USES.items(), strict=True):
@@ -177,8 +224,9 @@ def main() -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # the cap needs it, and a background job has none
         results = []
         for dim, prior, loss in product(DIMS, PRIORS, LOSSES):
-            results += cells(prior, loss, dim)
-            print(*results[-len(USES) :], sep="\n", flush=True)
+            found = cells(prior, loss, dim) if prior != "flat" or dim < _ROWS else []
+            results += found
+            print(*found, sep="\n", flush=True)
         RESULTS.write_text("[\n" + ",\n".join(json.dumps(cell._asdict()) for cell in results) + "\n]\n")
     draw([Cell(**cell) for cell in json.loads(RESULTS.read_text())]).savefig(IMAGE, dpi=110)
 

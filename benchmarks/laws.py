@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from samplers import Gaussian, GibbsPosterior, L1Ball
+from samplers import Box, Flat, Gaussian, GibbsPosterior, L1Ball, L2Ball
 
 
 class Law(NamedTuple):
@@ -23,6 +23,7 @@ class Law(NamedTuple):
     mean: np.ndarray
     sd: np.ndarray
     log_evidence: float
+    own_energy: Callable | None = None  # without the prior that is cancelled, if there is one
 
     def posterior(self) -> GibbsPosterior:
         return GibbsPosterior(self.prior, _compiled(self.energy))
@@ -58,7 +59,7 @@ def _free(name: str, easy: bool, scale: np.ndarray, energy: Callable, mean, sd, 
 
     zeros = np.zeros(len(scale))
     log_evidence = log_integral - _log_gaussian_volume(scale)
-    return Law(name, easy, Gaussian(zeros, scale), cancelled, zeros + mean, zeros + sd, log_evidence)
+    return Law(name, easy, Gaussian(zeros, scale), cancelled, zeros + mean, zeros + sd, log_evidence, energy)
 
 
 def _product(name: str, easy: bool, scale: float, energy: Callable, centres: np.ndarray, reach: float) -> Law:
@@ -232,4 +233,37 @@ def laws() -> dict[str, Law]:
         two_modes("Modes of 15% and 85%, d = 3", 3, 0.15, (0.08, 0.08)),
         two_modes("A narrow mode, d = 4", 4, 0.5, (0.03, 0.1)),
     ]
+    return {law.name: law for law in found}
+
+
+def _under(prior: Any, law: Law) -> Law:
+    """The same law under a uniform prior that holds all its mass."""
+    name = f"{law.name}, {type(prior).__name__}"
+    return law._replace(name=name, prior=prior, energy=law.own_energy or law.energy, log_evidence=math.nan)
+
+
+def far_modes(dim: int) -> Law:
+    """One of 30% around 0, and one twice as wide that is 40 of its own widths away in every coordinate."""
+
+    def energy(xp):
+        return lambda x: (
+            -xp.logaddexp(
+                math.log(0.3) - 0.5 * (x**2).sum(-1), math.log(0.7 / 2**dim) - 0.5 * ((x - 80) ** 2).sum(-1) / 4
+            )
+        )
+
+    sd = math.sqrt(0.3 + 0.7 * 4 + 0.21 * 80**2)
+    return Law(f"Far modes, d = {dim}", False, None, energy, np.full(dim, 56.0), np.full(dim, sd), math.nan)
+
+
+@cache
+def laws_under_other_priors() -> dict[str, Law]:
+    """For chains alone. The bounded priors are a hundred times as wide as the laws, or more."""
+    hard = [
+        law for law in laws().values() if not law.easy and "Borderline" not in law.name and "schools" not in law.name
+    ]
+    found = [_under(Flat(len(law.mean)), law) for law in (*hard, far_modes(3), skewed())]
+    for law in (banana(0.03, 2), funnel(1.0, 5), far_modes(3), laws()["Modes of 15% and 85%, d = 3"]):
+        dim = len(law.mean)
+        found += [_under(Box(np.full(dim, -1e3), 1e3), law), _under(L2Ball(dim, 1e3), law)]
     return {law.name: law for law in found}

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.laws import Law, laws
+from benchmarks.laws import Law, laws, laws_under_other_priors
 from samplers.toolkit import import_arviz
 
 RESULTS = Path(__file__).with_name("verdicts.json")
@@ -95,7 +95,7 @@ def main() -> None:
     warnings.simplefilter("ignore")  # the verdicts say what they would
     for sampler in options.samplers or SAMPLERS:
         found = {}
-        for name, law in laws().items():
+        for name, law in (laws() | (laws_under_other_priors() if sampler == "sample" else {})).items():
             found[name] = tally(law, sampler, range(options.seeds))
             print(sampler, name, found[name], flush=True)
         saved = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}

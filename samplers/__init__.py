@@ -1,6 +1,7 @@
 """Draws from exp(-rate * loss(x)) * prior(dx): exact draws, MCMC and SMC."""
 
 from samplers.certificate import certify
+from samplers.losses.autodiff import from_jax, from_torch
 from samplers.losses.pointwise import Loss
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.risk import EmpiricalRisk
@@ -10,8 +11,11 @@ from samplers.online.source import update
 from samplers.posterior import GibbsPosterior, MixingWarning
 from samplers.priors.ball import L1Ball, WeightedL1Ball
 from samplers.priors.base import draw
+from samplers.priors.box import Box
 from samplers.priors.custom import CustomPrior
+from samplers.priors.flat import Flat
 from samplers.priors.gaussian import Gaussian
+from samplers.priors.l2_ball import L2Ball
 from samplers.priors.simplex import Simplex
 from samplers.priors.sparse_sphere import SparseL1Sphere
 from samplers.priors.sphere import L1Sphere
@@ -19,12 +23,15 @@ from samplers.priors.student import StudentT
 
 __all__ = [
     "SMC",
+    "Box",
     "CustomPrior",
     "EmpiricalRisk",
+    "Flat",
     "Gaussian",
     "GibbsPosterior",
     "L1Ball",
     "L1Sphere",
+    "L2Ball",
     "Loss",
     "MixingWarning",
     "OnlineEWA",
@@ -35,6 +42,8 @@ __all__ = [
     "WeightedL1Ball",
     "certify",
     "draw",
+    "from_jax",
+    "from_torch",
     "load",
     "update",
 ]

@@ -75,7 +75,8 @@ def certify(prior: Prior, risk: EmpiricalRisk, *, delta: float = 0.05, rng: Seed
         )
     if as_positive("delta", delta) >= 1:
         raise ValueError(f"delta must lie between 0 and 1, not {delta}")
-    term = make_term(as_prior(prior), risk, 1.0)
+    as_prior(prior).check_proper("certify")
+    term = make_term(prior, risk, 1.0)
     population = Population.from_prior(prior, _PARTICLES, as_generator(rng))
     _check_range(prior, risk, population.particles.points)
     rows, sampling_delta = len(risk.y), (1 - _MONTE_CARLO_SHARE) * delta
@@ -133,9 +134,7 @@ def _check_range(prior: Prior, risk: EmpiricalRisk, draws: np.ndarray) -> None:
         high = _BEYOND_THE_DRAWS * np.array([np.abs(draws @ row).max() for row in risk.X])
         low = -high
     else:
-        at_vertices = risk.X * prior.reach
-        high = np.abs(at_vertices).max(axis=1) if prior.symmetric else at_vertices.max(axis=1)
-        low = -high if prior.symmetric else at_vertices.min(axis=1)
+        low, high = prior.extremes(risk.X)
     predictions = np.linspace(low, high, 65)
     losses = risk.loss(predictions, risk.y)
     k, row = np.unravel_index(np.abs(losses - 0.5).argmax(), losses.shape)

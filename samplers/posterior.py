@@ -11,18 +11,21 @@ from numpy.typing import ArrayLike
 from samplers._numba.vectorised import repeated_after_withdrawal
 from samplers.checks import MAX_CHAINS, Seed, as_count, as_generator, as_threads, check_out, check_room
 from samplers.losses.energy import Energy, make_term, usable_threads
-from samplers.mcmc.methods import make_chains
+from samplers.mcmc.chains import Chains
 from samplers.mcmc.origin import ChainOrigin
+from samplers.moves.target import Target
+from samplers.plan import as_method
 from samplers.priors.base import Prior, as_prior
 from samplers.progress import progress_bar
 from samplers.results.cloud import Cloud, fold
-from samplers.results.draws import Draws, Run
+from samplers.results.draws import Draws
 from samplers.smc.change import Effort
 from samplers.smc.population import Population
 
 _MIXES_BADLY = 0.9  # a correlation between successive draws under which 4 x 1,000 of them are worth about 200
 _MIRRORED = 16  # draws from the prior, and again from the posterior, at which a declared symmetry is tested
 _SAME_ENERGY = 1e-3  # nats
+_STREAM_CHAINS = 4  # as in `sample`, so that the warm-up has as many walkers to learn from
 _FIRST_BATCH, _LARGEST_BATCH = 256, 4096  # of `stream`: the first draw comes soon, and later calls are rare
 
 
@@ -65,7 +68,7 @@ class GibbsPosterior:
         if len(set(self.names)) != prior.dim or len(self.names) != prior.dim:
             raise ValueError(f"names must be {prior.dim} different names, one for each coordinate, not {names!r}")
         if symmetric:
-            self._check_symmetry(prior.sample(_MIRRORED, rng=0))
+            self._check_symmetry(prior.scattered(_MIRRORED, np.random.default_rng(0)))
 
     @property
     def loss(self) -> Any:
@@ -85,7 +88,7 @@ class GibbsPosterior:
         draws: int = 1000,
         *,
         chains: int = 4,
-        method: str = "auto",
+        method: Any = "auto",
         rng: Seed = None,
         init: ArrayLike | Draws | Cloud | None = None,
         warmup: int | None = None,
@@ -96,7 +99,8 @@ class GibbsPosterior:
     ) -> Draws:
         """Run MCMC chains that start, tune and thin themselves. Ask the result to `diagnose()` itself.
 
-        `method` is "auto", "metropolis", "mixture", "surrogate", "slice", "sweep", "hmc" or "emcee". `init` is one
+        `method` is "auto", "metropolis", "mixture", "surrogate", "slice", "sweep", "hmc", "emcee", or your own move: an
+        object whose `propose(points, rng)` returns a proposal for each row, and log q(back)/q(forth). `init` is one
         start, one for each chain, or the draws or cloud of a nearby posterior, which spare most of the warm-up.
         `warmup` is the number of draws a chain spends on tuning; by default, as many as it needs. `out`, of shape
         (chains, draws, dim), receives the values. A `dask.distributed` client runs the warmed-up chains on its workers.
@@ -106,36 +110,32 @@ class GibbsPosterior:
         if out is not None:
             check_out(out, shape)
         warmup = None if warmup is None else as_count("warmup", warmup, 0)
-        count = self._threads(threads)
+        method, target = as_method(method), self._target(threads)
         self._check_past()
         with progress_bar(progress, "Warming up", None):
-            backend = make_chains(self.prior, self.term, method, chains, init, as_generator(rng), count)
-            backend.warm_up(warmup, count)
+            backend = Chains(target, method, chains, init, as_generator(rng))
+            backend.warm_up(warmup)
         with progress_bar(progress, "Sampling", chains * draws) as report:
-            values = np.empty(shape) if out is None else out
-            energy = backend.run(values, count, report, client)
+            run = backend.run(np.empty(shape) if out is None else out, report, client)
         self._warn(backend.correlation)
-        self._check_symmetry(values[:, -1])
-        origin = ChainOrigin(backend, self.names, self.loss, self.rate, count)
-        return origin.draws(Run(values, energy, backend.statistics()))
+        self._check_symmetry(run.values[:, -1])
+        return ChainOrigin(backend, self.names, self.loss, self.rate).draws(run)
 
     def stream(self, rng: Seed = None) -> Iterator[np.ndarray]:
-        """An endless iterator over the thinned states of one warmed-up chain, made in batches and never overwritten."""
+        """An endless iterator over the draws of warmed-up chains, made in batches and never overwritten."""
         self._check_past()
-        backend = make_chains(self.prior, self.term, "auto", 1, None, as_generator(rng), self._threads(None))
-        backend.window *= 4  # one chain must tell as much as the usual four
-        backend.warm_up(None, 1)
+        backend = Chains(self._target(None), "auto", _STREAM_CHAINS, None, as_generator(rng))
+        backend.warm_up(None)
         self._warn(backend.correlation)
 
         def batches() -> Iterator[np.ndarray]:
             size, axis = _FIRST_BATCH, None
             while True:
-                values = np.empty((1, size, self.prior.dim))
-                backend.run(values, 1)
+                values = backend.run(np.empty((_STREAM_CHAINS, size // _STREAM_CHAINS, self.prior.dim))).values
                 if self.symmetric:
                     axis = fold(values).mean(axis=(0, 1)) if axis is None else axis
                     values[values @ axis < 0] *= -1
-                yield values[0]
+                yield values.reshape(size, -1)
                 size = min(2 * size, _LARGEST_BATCH)
 
         return chain.from_iterable(batches())
@@ -144,7 +144,8 @@ class GibbsPosterior:
         self, particles: int = 1024, *, rng: Seed = None, threads: int | None = None, progress: bool = False
     ) -> Cloud:
         """Temper particles from the prior. The cloud has the log evidence, and weighs separate modes."""
-        count = as_threads(threads)
+        self.prior.check_proper("sample_smc")
+        count = self._target(threads).threads
         self._check_past()
         population = Population.from_prior(self.prior, particles, as_generator(rng))
         with progress_bar(progress, "Tempering", 1.0) as report:
@@ -154,7 +155,7 @@ class GibbsPosterior:
                 report(level - levels[-1])
                 levels.append(level)
 
-            population = population.retargeted(self.term, Effort(count, before_moving=reach))
+            population = population.retargeted(self.term, Effort(count, before_moving=reach, lenient=True))
             reach(1.0)
         self._check_symmetry(population.particles.points[:_MIRRORED])
         return population.named_cloud(self.names, progress)
@@ -176,9 +177,8 @@ class GibbsPosterior:
                 f"{np.array2string(points[k], precision=4, threshold=10)} and {mirrored[k]:.6g} at -x"
             )
 
-    def _threads(self, threads: int | None) -> int:
-        available = as_threads(threads) if threads is not None or self.prior.thread_safe else 1
-        return usable_threads(self.term.loss, threads, available)
+    def _target(self, threads: int | None) -> Target:
+        return Target(self.prior, Energy(self.term), usable_threads(self.term.loss, threads, as_threads(threads)))
 
     @staticmethod
     def _warn(correlation: float) -> None:

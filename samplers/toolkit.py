@@ -53,6 +53,7 @@ from samplers.losses.pointwise import as_loss
 from samplers.losses.rows import RowLoss
 from samplers.losses.table import NEGLIGIBLE, fits_in_weights
 from samplers.missing import as_floats, is_missing, unmasked
+from samplers.moves.fit import Preconditioner
 from samplers.online.engine import Engine, Settings
 from samplers.online.scouts import RECORD_ROWS, scout_count
 from samplers.online.tracker import Scouts, Tracker

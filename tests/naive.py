@@ -54,6 +54,11 @@ def prior_draws(prior, count, rng):
         return rng.dirichlet(prior.concentration, count)
     if kind == "CustomPrior":
         return prior.functions[1](count, rng)
+    if kind == "Box":
+        return rng.uniform(prior.low, prior.high, (count, dim))
+    if kind == "L2Ball":  # a sphere in two more dimensions casts a uniform shadow
+        x = rng.normal(size=(count, dim + 2))
+        return prior.radius * x[:, :dim] / np.linalg.norm(x, axis=1, keepdims=True)
     signs = rng.choice([-1.0, 1.0], (count, dim))
     if kind.endswith("Ball"):
         return signs * rng.dirichlet(np.ones(dim + 1), count)[:, :dim] * prior.radius / getattr(prior, "weights", 1)

@@ -16,8 +16,11 @@ def blocks(page):
     return [(kind, code) for kind, code in found if kind == "python" or code.startswith(("ewa ", "dcml "))]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=() if page.stem == "README" else pytest.mark.slow) for page in filter(blocks, PAGES)],
+    ids=lambda page: page.stem,
+)
 def test_examples(page, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")

@@ -1,10 +1,10 @@
 """L: the wait for a first result, in a fresh process with an empty compile cache.
 
-The jobs are the README's posterior and `ewa demo`. The only peer is another commit, by `--against`.
+The jobs are a posterior of a Python loss, one of a logistic risk, and `ewa demo`.
+The only peer is another commit, by `--against`.
 """
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -14,12 +14,26 @@ from pathlib import Path
 from benchmarks.measure import Settings, timed
 from benchmarks.rows import Row
 
-_README = Path(__file__).parents[2] / "README.md"
+_PYTHON_LOSS = """
+from samplers import GibbsPosterior, L1Ball
+print(GibbsPosterior(L1Ball(3), lambda x: abs(x[0] + x[1] - 0.5), rate=20).sample(rng=0).values.mean())
+"""
+_LOGISTIC_RISK = """
+import numpy as np
+from samplers import EmpiricalRisk, Gaussian, GibbsPosterior
+rng = np.random.default_rng(0)
+X = rng.normal(size=(200, 10))
+risk = EmpiricalRisk(X, np.sign(X[:, 0] + rng.logistic(size=200)), "logistic")
+print(GibbsPosterior(Gaussian(np.zeros(10), 2.0), risk, rate=200).sample(rng=0).values.mean())
+"""
 
 
 def empty_cache(settings: Settings):
-    example = re.search(r"^```python\n(from samplers .*?)^```", _README.read_text(), re.DOTALL | re.MULTILINE)[1]
-    jobs = (("the README's posterior", ["-c", example], 2), ("ewa demo", ["-m", "ewa", "demo"], 10))
+    jobs = (
+        ("a Python loss", ["-c", _PYTHON_LOSS], 2),
+        ("a logistic risk", ["-c", _LOGISTIC_RISK], 2),
+        ("ewa demo", ["-m", "ewa", "demo"], 10),
+    )
     for label, arguments, aim in settings.size(jobs, jobs[:1]):
         seconds = [_first_run(arguments) for _ in settings.seeds]
         yield Row.alone(label, "s", seconds, note=f"the aim is {aim} s")

@@ -1,7 +1,5 @@
 """`ewa diagnose`."""
 
-import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +11,18 @@ from ewa.tables import printable
 from ewa.tables.messages import listed
 
 _FIGURES = ("ess", "tail_ess", "rhat")
-_FLAGS = {
-    r"method='(\w+)'": r"--method \1",
-    r"particles=(\d+)": r"--particles \1",
-    r"sample_smc": "--method smc",
-    r"sample\(\)": "--method auto",
-    r"If x and -x are one model, pass symmetric=True; otherwise weigh": "Weigh",  # an index is folded already
-    r"Raise max_moves if you set it; otherwise use": "Use",
-    r"Choose coordinates in which .*": "The rows do not yet single out one index: learn more of them.",
+_ADVICE = {
+    "too_short": "Take more, with --draws {draws}.",
+    "frozen": "Try --method {method}.",
+    "separate_modes": "Weigh the modes with --method smc.",
+    "high_rhat": "Take more draws, with --draws {draws}.",
+    "low_ess": "Take more draws, with --draws {draws}, or try --method {method}.",
+    "divergences": "Use --method {method}.",
+    "low_bfmi": "Use --method {method}.",
+    "funnel": "The rows do not yet single out one index: learn more of them.",
+    "unmixed": "Use more particles, or check with --method auto.",
+    "too_few_particles": "Use --particles {particles}.",
+    "beyond_particles": "More particles will not mend that within the limits: check with --method auto.",
 }
 
 
@@ -33,7 +35,7 @@ def diagnose_model(path: Path, out: Path, as_json: bool, of_class: str | None, *
     make_folder(out)
     result = (posterior.sample_smc if "particles" in sampling else posterior.sample)(progress=True, **sampling)
     verdict = result.diagnose()
-    problems = [_as_flags(problem, sampling.get("draws", 0)) for problem in verdict.problems]
+    problems = [_worded(finding, sampling.get("draws", 0)) for finding in verdict.findings]
     write_chains(out, result.to_arviz())
     say(f"Wrote {', '.join(FILES)} in {out}")
     subject = {} if isinstance(model, EWALL) else _subject(model)
@@ -43,7 +45,7 @@ def diagnose_model(path: Path, out: Path, as_json: bool, of_class: str | None, *
     else:
         if subject:
             print(f"The index of {subject['structure']}, which makes {subject['share']:.0%} of the forecast.")
-        print(replace(verdict, problems=[printable(problem) for problem in problems]))
+        print(verdict.summary, *(f"- {printable(problem)}" for problem in problems), sep="\n")
 
 
 def _of_class(model: Any, name: str | None) -> Any:
@@ -60,9 +62,7 @@ def _subject(model: Any) -> dict[str, Any]:
     return {"structure": described.index_structure, "share": described.structures.weight[described.index_structure]}
 
 
-def _as_flags(advice: str, draws: int) -> str:
-    """The diagnosis advises in Python's words. These are the command's."""
-    advice = re.sub(r"extend\((\d+)\)", lambda more: f"--draws {draws + int(more[1])}", advice)
-    for pattern, flags in _FLAGS.items():
-        advice = re.sub(pattern, flags, advice)
-    return advice
+def _worded(finding: Any, draws: int) -> str:
+    """A finding advises in Python's words. These are the command's."""
+    remedies = {"draws": draws + (finding.more_draws or 0), "method": finding.method, "particles": finding.particles}
+    return f"{finding.observation} {_ADVICE[finding.kind].format(**remedies)}"

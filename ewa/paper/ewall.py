@@ -94,7 +94,7 @@ class EWALL:
     ) -> None:
         if as_prior(prior).reach is None:
             raise ValueError(
-                "EWALL needs a bounded prior that is built in (an l1 ball or sphere, or a Simplex), "
+                "EWALL needs a bounded prior that is built in (a ball, a sphere, a Box or a Simplex), "
                 "so that theta . x stays in [-1, 1]"
             )
         self.prior = prior
@@ -300,6 +300,12 @@ class OpenTask:
             raise ValueError(
                 f"X[{i}, {j}] is {X[i, j]:g}, so the index theta . x can leave [-1, 1]: scale this feature into "
                 f"[-{1 / prior.reach[j]:g}, {1 / prior.reach[j]:g}], or use SingleIndexRegressor, which scales for you"
+            )
+        largest = np.abs(prior.extremes(X)).max(axis=0)
+        if largest.max() > 1 + 1e-12:
+            raise ValueError(
+                f"for X[{largest.argmax()}], {prior!r} allows an index theta . x of {largest.max():g}, outside "
+                "[-1, 1]: scale the features, or use a smaller prior"
             )
         return X
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ewa.storage import format_1
 from samplers.storage.archive import State, decode
+from samplers.toolkit import Preconditioner
 
 
 def read_older(manifest: dict[str, Any], array: Callable[[str], np.ndarray]) -> State:
@@ -15,6 +16,13 @@ def read_older(manifest: dict[str, Any], array: Callable[[str], np.ndarray]) -> 
 
 
 def _ewall_of_format_2(state: State) -> State:
-    """Format 2 differs in its EWALL alone, which had no discount and no scouts. The next task draws those."""
+    """Format 2 differs in its EWALL alone, which had no discount and no scouts. The next task draws those.
+
+    Its particles' tuning was in other coordinates, and is fitted anew.
+    """
+    first = Preconditioner.first(state["particles"]["points"].shape[1])
+    state = state | {
+        "particles": state["particles"] | {"tuning": {"step": 1.0, "map": first.tuning, "factor": first.factor}}
+    }
     past = [run | {"rate": 1.0, "faded": 1.0} for run in state["past"]]
     return state | {"settings": state["settings"] | {"discount": 1.0}, "past": past, "scouts": None, "freshness": 1.0}

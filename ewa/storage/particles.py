@@ -17,8 +17,7 @@ def checked_particles(state: dict[str, Any], dim: int) -> dict[str, Any]:
     sizes.floats(state["energy"], "particles")
     sizes.checked(state["generator"], np.uint64, *_GENERATOR)
     tuning = state["tuning"]
-    sizes.floats(tuning["mean"], dim)
-    sizes.floats(tuning["axis"], dim)
+    sizes.floats(tuning["map"], dim + 1)
     sizes.floats(tuning["factor"], 1 if len(tuning["factor"]) == 1 else dim, dim)
     if not np.isclose(np.exp(state["log_weights"]).sum(), 1.0):
         raise ValueError("the particles' weights do not sum to 1")

@@ -9,7 +9,7 @@ import numpy as np
 from ewa.paper.ball import BallEWA
 from ewa.paper.dictionaries import GRID
 from ewa.paper.gradient import OnlineGradient
-from samplers import L1Sphere
+from samplers import L1Ball, L1Sphere, WeightedL1Ball
 from samplers.toolkit import Prior, as_count, as_positive, as_prior
 
 
@@ -58,8 +58,8 @@ def regret_bound(
     """
     if not isinstance(within_task, BallEWA | OnlineGradient):
         raise ValueError("the bound needs links in a ball: within_task must be a BallEWA or an OnlineGradient")
-    if as_prior(prior).sparse or prior.reach is None or not prior.symmetric:
-        raise ValueError(f"the bound needs a uniform prior on a ball or a sphere, not {prior!r}")
+    if not isinstance(as_prior(prior), L1Ball | WeightedL1Ball | L1Sphere) or prior.reach is None:
+        raise ValueError(f"the bound needs a uniform prior on an l1 ball or sphere, not {prior!r}")
     eta, T, n = as_positive("eta", eta), as_count("tasks", tasks), as_count("rows", rows)
     dictionary, R, d = within_task.dictionary, within_task.radius, prior.dim
     heights = np.abs(dictionary(GRID)).max(axis=0)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
 from ewa.paper.dictionaries import as_dictionary, check_index
-from samplers import L1Sphere
+from samplers import Box, L1Sphere, L2Ball
 from samplers.toolkit import Prior, Seed, as_array, as_loss, as_positive, as_prior
 
 TaskList = Sequence[tuple[ArrayLike, ArrayLike]]
@@ -41,8 +41,8 @@ def best_in_hindsight(
     A missed optimum makes a regret look smaller than it is, so give the true index or the learner's where you can.
     """
     problem = _Problem(tasks, as_prior(prior).dim, dictionary, radius, loss)
-    if prior.reach is None or not prior.symmetric:
-        raise ValueError(f"the index needs a bounded prior, on a ball or a sphere, not {prior!r}")
+    if prior.reach is None or not prior.symmetric or isinstance(prior, Box | L2Ball):
+        raise ValueError(f"the index needs a bounded prior, on an l1 ball or sphere, not {prior!r}")
     reach, dim = prior.reach, prior.dim
     check_index(np.abs(problem.X).max(axis=(0, 1)) * reach)
     points = (

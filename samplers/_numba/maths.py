@@ -97,6 +97,12 @@ def _log(x: Any) -> Any:
     return body
 
 
+@inline
+def log1p(x: Lanes) -> Lanes:
+    """For x >= 0. What rounding takes from 1 + x is added back."""
+    return log(1.0 + x) + (x - ((1.0 + x) - 1.0)) / (1.0 + x)
+
+
 def sin_cos_pi(x: Lanes) -> tuple[Lanes, Lanes]:
     """sin(pi x) and cos(pi x) for x in [-1, 1]."""
     raise TypeError("sin_cos_pi runs in kernels only")

@@ -83,7 +83,8 @@ class Compiled(NamedTuple):
 def version(function: Any) -> Any:
     """A value that changes when the function is compiled afresh by `recompile()`. None for a Python function."""
     overloads = getattr(function, "overloads", None)
-    return next(iter(overloads.values())).library if overloads else None
+    # An OrderedDict's own iterator hashes each key, which for Numba's types takes 20 us.
+    return next(iter(dict.values(overloads))).library if overloads else None
 
 
 def compiled(function: Any, *arguments: Any) -> Compiled | None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers._numba.jit import inline, lean_kernel, subroutine
+from samplers._numba.jit import inline, subroutine
 from samplers._numba.lanes import LANES, Lanes, convert, full, largest_lane, load_strided, view
 from samplers._numba.maths import maximum
 
@@ -21,20 +21,19 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray
 
 def in_blocks(rows: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     """(n, d) as (blocks, d, LANES), padded with copies of the last row."""
-    blocks = aligned_empty((-(-len(rows) // LANES), rows.shape[1], LANES), dtype)
-    into_lanes(np.ascontiguousarray(rows, np.float64), blocks)
+    (count, dim), whole = rows.shape, len(rows) // LANES
+    blocks = np.empty((-(-count // LANES), dim, LANES), dtype)
+    by_row = blocks.transpose(0, 2, 1)
+    by_row[:whole] = rows[: whole * LANES].reshape(whole, LANES, dim)
+    if count % LANES:
+        by_row[whole] = rows[-1]
+        by_row[whole, : count % LANES] = rows[whole * LANES :]
     return blocks
 
 
 def out_of_blocks(blocks: np.ndarray, count: int) -> np.ndarray:
     """The first `count` rows again."""
     return np.ascontiguousarray(blocks.transpose(0, 2, 1).reshape(-1, blocks.shape[1])[:count])
-
-
-@lean_kernel
-def into_lanes(rows: np.ndarray, blocks: np.ndarray) -> None:
-    for k in range(len(blocks)):
-        fill_block(rows, k * LANES, blocks[k])
 
 
 @inline

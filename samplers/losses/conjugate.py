@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers.kernels.random import normals
+from samplers.kernels.random import new_stream, normals
 from samplers.losses.energy import Energy
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.rows import RowLoss
 from samplers.priors.base import Prior
 
 _MAX_DIM = 4096  # up to which a dense d x d matrix is affordable: 128 MB
+_SINGULAR = 1e-7  # the share of a column that the others leave unexplained: the root of what rounding leaves in A
 _ROUNDING_BUDGET = 0.01  # nats, if every rounding of a Gram matrix fell the same way
 
 
@@ -23,8 +24,8 @@ class GaussianLaw(NamedTuple):
     root: np.ndarray  # the covariance is root' root
     log_evidence: float
 
-    def draws(self, count: int, stream: np.ndarray) -> np.ndarray:
-        return self.mean + normals(stream, (count, len(self.mean))) @ self.root
+    def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self.mean + normals(new_stream(rng), (count, len(self.mean))) @ self.root
 
 
 def is_quadratic(energy: Energy) -> bool:
@@ -35,9 +36,11 @@ def is_quadratic(energy: Energy) -> bool:
 
 
 def conjugate_law(prior: Prior, energy: Energy) -> GaussianLaw | None:
-    """None unless the prior is Gaussian and the energy quadratic."""
+    """None unless the prior is Gaussian, or flat, and the energy quadratic."""
     if prior.precision is None or not is_quadratic(energy):
         return None
+    if not prior.proper:
+        return _under_flat_prior(prior, energy)
     dim = prior.dim
     equations = [np.column_stack([np.eye(dim), prior.centre]) / prior.spread[:, None]]
     A, b = np.zeros((dim, dim)), np.zeros(dim)
@@ -60,6 +63,24 @@ def conjugate_law(prior: Prior, energy: Energy) -> GaussianLaw | None:
     log_volume = np.log(whitening.diagonal() / lower.diagonal() / prior.spread).sum()
     log_peak = prior.log_density(mean) - energy.evaluate_many(mean[None])[0]
     return GaussianLaw(mean, root, float(log_peak + log_volume))
+
+
+def _under_flat_prior(prior: Prior, energy: Energy) -> GaussianLaw | None:
+    """Of one loss. None if it is flat in some direction, or too nearly so to tell."""
+    (loss, rate, *_), *others = energy.terms
+    if isinstance(loss, RowLoss):
+        reduced: Any = np.linalg.qr(loss.shortest[:, :-1] * np.sqrt(2 * rate * loss.shortest[:, -1:]), mode="r")
+        upper, pulled = reduced[: prior.dim, :-1], reduced[: prior.dim, -1]
+    else:
+        try:
+            upper = np.linalg.cholesky(rate * loss.A).T
+        except np.linalg.LinAlgError:
+            return None
+        pulled = np.linalg.solve(upper.T, rate * loss.b)
+    if others or len(upper) < prior.dim or not (np.abs(upper.diagonal()) > _SINGULAR * np.abs(upper).max(axis=0)).all():
+        return None
+    root = np.linalg.inv(upper).T
+    return GaussianLaw(pulled @ root, root, np.nan)
 
 
 def gram_form(prior: Prior, energy: Energy) -> QuadraticLoss | None:

@@ -1,20 +1,21 @@
 """The energy of a target, sum of rate * loss: every kind of loss behind one way to evaluate many points."""
 
 import time
-from functools import partial, reduce
+from collections.abc import Callable
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from samplers._numba.lanes import LANES
-from samplers._numba.vectorised import NOT_VECTORISED
+from samplers._numba.vectorised import NOT_VECTORISED, is_in_use
+from samplers.calls.function import ARITHMETIC, IN_LANES, FunctionLoss
 from samplers.checks import as_positive
 from samplers.kernels.threads import run_jobs
-from samplers.losses.calls import bad_loss
-from samplers.losses.function import FunctionLoss
 from samplers.losses.pointwise import Loss
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.risk import EmpiricalRisk
+from samplers.losses.rounds import RoundsLoss
 from samplers.losses.rows import RowLoss
 from samplers.losses.table import NEGLIGIBLE, TableLoss, fits_in_weights
 from samplers.missing import as_floats
@@ -26,12 +27,15 @@ _FLOAT32_SLACK, _FLOAT64_SLACK = 0.05, 1e-4  # nats that rounding may put betwee
 _SHORTENING_RATE = 0.03  # by when a sixth as many rows have gathered as are not negligible
 _OURS = (QuadraticLoss, TableLoss)
 
+Evaluation = Callable[[np.ndarray], np.ndarray]
+
 
 class BatchLoss(Protocol):
     """A loss that evaluates many points at once. It may also have:
 
     - `cost`: rough seconds a point. It declares that the loss is thread-safe and that a point's value does not depend
       on the other points, so that a batch may be split between threads.
+    - `gradient_many(points)`: the losses, and their gradients (n, dim).
     - `symmetric`: true if x and -x are one model.
     - `merge(rate, other, other_rate)`: one loss equal to `rate * self + other_rate * other`, or None.
     """
@@ -59,6 +63,8 @@ def make_term(
         raise TypeError(f"{loss!r} is a loss of one prediction: give it its rows, as EmpiricalRisk(X, y, {loss!r})")
     if isinstance(loss, QuadraticLoss | EmpiricalRisk) and loss.dim != prior.dim:
         raise ValueError(f"the loss has {loss.dim} coordinates, but the prior has {prior.dim}")
+    if data is not None and hasattr(loss, "with_data"):
+        loss, data = loss.with_data(data), None
     if isinstance(loss, EmpiricalRisk) or hasattr(loss, "evaluate_many"):
         if data is not None or gradient is not None:
             raise ValueError(f"data and gradient go with a loss that is a function, not with {type(loss).__name__}")
@@ -78,13 +84,6 @@ def _risk_term(prior: Prior, risk: EmpiricalRisk, rate: float) -> Term:
     """Rows merge once the rate is in their weights. One that float64 could lose there stays outside."""
     inside = rate if fits_in_weights(rate) else 1.0
     return Term(risk.times(inside, prior.usual_reach), rate / inside, False)
-
-
-def as_function(loss: Any) -> FunctionLoss | None:
-    """The loss as a function of one point, if it is one."""
-    if isinstance(loss, QuadraticLoss | RowLoss):
-        return loss.function
-    return loss if isinstance(loss, FunctionLoss) else None
 
 
 def usable_threads(loss: Any, asked: int | None, available: int) -> int:
@@ -111,10 +110,25 @@ class Energy:
         self.symmetric = bool(terms) and all(term.symmetric for term in terms)
         self._mergeable = tuple(k for k, term in enumerate(self.terms) if hasattr(term.loss, "merge"))
 
-    @property
+    @cached_property
     def convex(self) -> bool:
         """Whether the sum is known to be convex."""
         return all(_is_convex(term.loss) for term in self.terms)
+
+    @property
+    def differentiable(self) -> bool:
+        return all(_is_differentiable(term.loss) for term in self.terms)
+
+    @property
+    def declared_cost(self) -> float:
+        """Rough seconds a point, of the losses that say so. A timed cost is left out: it would steer the draws."""
+        timed = FunctionLoss, RoundsLoss
+        return sum(getattr(loss, "cost", None) or 0.0 for loss, *_ in self.terms if not isinstance(loss, timed))
+
+    def evaluation(self) -> tuple[bool, str]:
+        """Whether every loss has run in the lanes, and how they have."""
+        ways = sorted({_evaluation(term.loss) for term in self.terms}) or [IN_LANES]
+        return ways == [IN_LANES], "; ".join(ways)
 
     def plus(self, new: Term) -> "Energy":
         """The sum with one more term, merged into an earlier one where that is possible."""
@@ -155,12 +169,32 @@ class Energy:
                 "fixed function of x: pass what changes as data=, and do not write to its arrays or recompile it"
             )
 
-    def evaluate_many(self, points: np.ndarray, threads: int = 1) -> np.ndarray:
+    def evaluate_many(self, points: np.ndarray, threads: int = 1, *, lenient: bool = False) -> np.ndarray:
+        """Where a loss is NaN or -inf, or its arithmetic fails, that is an error; or NaN, if `lenient`."""
+        if len(self.terms) == 1 and len(points):
+            return term_energy(self.terms[0], points, threads, lenient=lenient)
         sums = np.zeros(len(points))
-        if len(points):
-            for term in self.terms:
-                sums += term_energy(term, points, threads)
+        for term in self.terms if len(points) else ():
+            sums += term_energy(term, points, threads, lenient=lenient)
         return sums
+
+    def gradient_many(self, points: np.ndarray, threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """The energies and their gradients. It is always lenient."""
+        both = np.zeros((len(points), 1 + points.shape[1]))
+        with np.errstate(all="ignore"):
+            for loss, rate, *_ in self.terms:
+                own = _in_pieces(
+                    loss, partial(_leniently, partial(_with_gradients, loss), both.shape[1:]), points, threads
+                )
+                both += own if rate == 1 else np.where(own == np.inf, own, rate * own)
+        return both[:, 0].copy(), both[:, 1:]
+
+
+def bad_loss(point: np.ndarray) -> ValueError:
+    shown = np.array2string(point, separator=", ", precision=12, threshold=30, max_line_width=10_000)
+    return ValueError(
+        f"the loss or its gradient is NaN (or -inf) at the point x = {shown}; return +inf to forbid a point"
+    )
 
 
 def _shortened(term: Term) -> Term:
@@ -190,15 +224,57 @@ def _is_convex(loss: Any) -> bool:
     return isinstance(loss, TableLoss) and loss.convex
 
 
-def term_energy(term: Term, points: np.ndarray, threads: int) -> np.ndarray:
-    """rate * loss at each point. +inf stays +inf at rate 0, and NaN is an error."""
-    values = _in_pieces(term.loss, points, threads)
+def _is_differentiable(loss: Any) -> bool:
+    if isinstance(loss, FunctionLoss):
+        return loss.gradient is not None
+    return loss.loss.has_slope if isinstance(loss, RowLoss) else hasattr(loss, "gradient_many")
+
+
+def _evaluation(loss: Any) -> str:
+    if isinstance(loss, FunctionLoss):
+        return loss.evaluation
+    if isinstance(loss, TableLoss) and loss.row_cost is not None:
+        return IN_LANES if all(map(is_in_use, loss.handles[:1])) else "compiled, point by point"
+    return IN_LANES if isinstance(loss, QuadraticLoss) else "in batches, by its own code"
+
+
+def term_energy(term: Term, points: np.ndarray, threads: int, *, lenient: bool = False) -> np.ndarray:
+    """rate * loss at each point. +inf stays +inf at rate 0."""
+    loss = term.loss
+    evaluate = (
+        partial(loss.evaluate_many, lenient=lenient) if isinstance(loss, FunctionLoss) else partial(_losses, loss)
+    )
+    values = _in_pieces(loss, partial(_leniently, evaluate, ()) if lenient else evaluate, points, threads)
     if term.rate != 1.0:
         with np.errstate(over="ignore", invalid="ignore"):
             values = np.where(values == np.inf, values, term.rate * values)
     if not values[values.argmin()] > -np.inf:  # argmin finds a NaN too, in a third of the time of min
-        raise bad_loss(points[np.argmin(values > -np.inf)])
+        if not lenient:
+            raise bad_loss(points[np.argmin(values > -np.inf)])
+        values[values == -np.inf] = np.nan
     return values
+
+
+def _leniently(evaluate: Evaluation, shape: tuple[int, ...], points: np.ndarray) -> np.ndarray:
+    """NaN in this shape for each point that fails."""
+    try:
+        with np.errstate(all="ignore"):
+            return evaluate(points)
+    except ARITHMETIC:
+        if len(points) == 1:
+            return np.full((1, *shape), np.nan)
+    return np.concatenate(
+        [_leniently(evaluate, shape, part) for part in np.array_split(points, min(len(points), LANES))]
+    )
+
+
+def _with_gradients(loss: Any, points: np.ndarray) -> np.ndarray:
+    """Each point's loss, and then its gradient."""
+    result = loss.gradient_many(points if isinstance(loss, (FunctionLoss, *_OURS)) else points.copy())
+    shapes = [np.shape(part) for part in result] if isinstance(result, tuple | list) else type(result).__name__
+    if shapes != [points.shape[:1], points.shape]:
+        raise TypeError(f"gradient_many must return the shapes {points.shape[:1]} and {points.shape}, not {shapes}")
+    return np.column_stack(result)
 
 
 def _losses(loss: Any, points: np.ndarray) -> np.ndarray:
@@ -211,25 +287,25 @@ def _losses(loss: Any, points: np.ndarray) -> np.ndarray:
     return values
 
 
-def _in_pieces(loss: Any, points: np.ndarray, threads: int) -> np.ndarray:
+def _in_pieces(loss: Any, evaluate: Evaluation, points: np.ndarray, threads: int) -> np.ndarray:
     """The losses, in pieces that fill the threads and leave room for Ctrl-C."""
     is_function = isinstance(loss, FunctionLoss)
-    if is_function and loss.cost is None and len(points) > 1 and loss.runs_compiled(points[0]):
-        loss.cost = _measured_cost(loss, points[:LANES])
+    if is_function and loss.cost is None and len(points) > 1 and loss.native is not None:
+        loss.cost = _measured_cost(evaluate, points[:LANES])
     cost = getattr(loss, "cost", None)
     if cost is None or cost * len(points) < WORTH_A_THREAD:
-        return _losses(loss, points)
+        return evaluate(points)
     if is_function and loss.parallel:
         threads = 1
     size = min(-(-len(points) // threads), 1 + int(_LONGEST_CALL / cost))
     if not is_function or loss.vectorised(points[0]) != NOT_VECTORISED:
         size = -(-size // LANES) * LANES  # each point then has the same block on any threads
-    jobs = [partial(_losses, loss, points[start : start + size]) for start in range(0, len(points), size)]
+    jobs = [partial(evaluate, points[start : start + size]) for start in range(0, len(points), size)]
     return np.concatenate(run_jobs(jobs, threads))
 
 
-def _measured_cost(loss: FunctionLoss, points: np.ndarray) -> float:
-    loss.evaluate_many(points[:1])  # the first call may compile
+def _measured_cost(evaluate: Evaluation, points: np.ndarray) -> float:
+    evaluate(points[:1])  # the first call may compile
     start = time.perf_counter()
-    loss.evaluate_many(points)
+    evaluate(points)
     return (time.perf_counter() - start) / len(points)

@@ -1,5 +1,6 @@
 """Losses of a prediction against y, as kernels see them. Each built-in formula is written once, on lanes."""
 
+import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -75,6 +76,11 @@ def loss_value(formula: Any, prediction: Lanes, y: Lanes) -> Lanes:
 @dispatched
 def loss_slope(formula: Any, prediction: Lanes, y: Lanes) -> Lanes:
     """A subgradient in the prediction."""
+
+
+@dispatched
+def value_and_slope(formula: Any, prediction: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:  # type: ignore[empty-body]
+    """Both, at less cost, and with a slope that need only be near enough to steer by."""
 
 
 @dispatched
@@ -155,6 +161,11 @@ def _slope(formula: Formula, prediction: Lanes, y: Lanes) -> Lanes:
     return wide_exp(prediction) - y
 
 
+@implements(value_and_slope, Formula)
+def _value_and_slope(formula: Formula, prediction: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
+    return loss_value(formula, prediction, y), loss_slope(formula, prediction, y)
+
+
 @subroutine
 def _own_call(address: int, vectorised: int, prediction: Lanes, y: Lanes) -> Lanes:
     numbers = scratch(_FLOAT64, 3, 1)  # the losses, the predictions and y
@@ -187,6 +198,15 @@ def _own_slope(formula: OwnFormula, prediction: Lanes, y: Lanes) -> Lanes:
     step = DIFFERENCE_STEP * (1.0 + abs(prediction))
     rise = loss_value(formula, prediction + step, y) - loss_value(formula, prediction - step, y)
     return rise / (2.0 * step)
+
+
+@implements(value_and_slope, OwnFormula)
+def _own_value_and_slope(formula: OwnFormula, prediction: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
+    value, step = loss_value(formula, prediction, y), DIFFERENCE_STEP * (1.0 + abs(prediction))
+    if formula.slope:
+        return value, _own_call(formula.slope, formula.vectorised_slope, prediction, y)
+    slope = (loss_value(formula, prediction + step, y) - value) / step
+    return value, where(abs(slope) < math.inf, slope, 0.0)  # the step may reach a forbidden prediction
 
 
 def own_formula(function: Any, derivative: Any) -> OwnFormula | None:

@@ -183,4 +183,6 @@ _by_name = cache(Loss)
 def as_loss(loss: Any) -> Loss:
     if isinstance(loss, Loss):
         return loss
+    if hasattr(loss, "row_losses") or hasattr(loss, "evaluate_many"):
+        raise TypeError(f"loss must be a name, a Loss or a function of (prediction, y), not {type(loss).__name__}")
     return _by_name(loss) if isinstance(loss, str) else Loss(loss)

@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from samplers._numba.jit import array_function, lean_kernel
+from samplers._numba.jit import lean_kernel
 from samplers._numba.lanes import LANES, full, store_first, view
 from samplers.checks import as_array
 from samplers.kernels.blocks import combine, fill_block
-from samplers.kernels.linalg import dot
-from samplers.losses.function import FunctionLoss
 
 _CONVEX_SLACK = 1e-10  # of the diagonal: rounding leaves a singular A with eigenvalues about this far below 0
 
@@ -19,22 +17,6 @@ class QuadraticForm(NamedTuple):
     A: np.ndarray
     b: np.ndarray
     constant: float
-
-
-@lean_kernel
-def _value(x: np.ndarray, form: QuadraticForm) -> float:
-    value = form.constant
-    for j in range(len(x)):
-        value += x[j] * (0.5 * dot(x, form.A[j]) - form.b[j])
-    return value
-
-
-@array_function
-def _gradient(x: np.ndarray, form: QuadraticForm) -> np.ndarray:
-    gradient = np.empty(len(x))
-    for j in range(len(x)):
-        gradient[j] = dot(x, form.A[j]) - form.b[j]
-    return gradient
 
 
 @lean_kernel
@@ -86,6 +68,9 @@ class QuadraticLoss:
         _values(points, QuadraticForm(self.A, self.b, self.constant), np.empty((self.dim, LANES)), out)
         return out
 
+    def gradient_many(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.evaluate_many(points), points @ self.A - self.b
+
     def merge(self, rate: float, other: Any, other_rate: float) -> "QuadraticLoss | None":
         """rate * self + other_rate * other as one loss, if `other` is quadratic too."""
         if not isinstance(other, QuadraticLoss):
@@ -102,8 +87,3 @@ class QuadraticLoss:
         except np.linalg.LinAlgError:
             return False
         return True
-
-    @property
-    def function(self) -> FunctionLoss:
-        """The same loss of one point, with its gradient."""
-        return FunctionLoss(_value, QuadraticForm(self.A, self.b, self.constant), _gradient, trusted=True)

@@ -16,9 +16,9 @@ from samplers._numba.lanes import LANES, full, get_lane, scratch, set_lane, view
 from samplers._numba.native import caller, entry_point, is_jitted, version
 from samplers._numba.packed import unpacker
 from samplers._numba.vectorised import NO_LANE, call_vectorised, confirms, lane_to_check
+from samplers.calls.function import FunctionLoss
 from samplers.growing import Growing
 from samplers.kernels.blocks import Points, copy_lane, plain_points
-from samplers.losses.function import FunctionLoss
 from samplers.losses.table import REPLAY_TYPES, TableLoss, replay_address
 
 _NUMBERS = (bool, int, float, np.number, np.bool_)
@@ -97,7 +97,7 @@ class _Kind:
         places = [number for start, leaf in zip(starts, leaves, strict=False) for number in (start, *leaf.shape)]
         self.handle = single.vectorised(point)
         self.parameters = np.array([native.address, self.handle, *places], np.float64)
-        self.kernel = _replay_kernel(native.kind.signature, single.context_type.types[1])
+        self.kernel = _replay_kernel(native.kind.signature, single.data_type)
         self.row_cost = self._timed(np.repeat(self.packed(data, 1.0), _TIMED_ROUNDS, axis=0))
 
     def packed(self, data: Any, rate: float) -> np.ndarray:

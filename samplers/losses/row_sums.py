@@ -8,7 +8,17 @@ import numpy as np
 from samplers._numba.jit import allocating, inline, kernel, lean_kernel
 from samplers._numba.lanes import LANES, Lanes, convert, full, scratch, store_first, view
 from samplers.kernels.blocks import Points, combine, fill_block
-from samplers.losses.formulas import HUBER, POISSON, SQUARED, ZERO_ONE, Formula, OwnFormula, loss_value, weighted_sum
+from samplers.losses.formulas import (
+    HUBER,
+    POISSON,
+    SQUARED,
+    ZERO_ONE,
+    Formula,
+    OwnFormula,
+    loss_value,
+    value_and_slope,
+    weighted_sum,
+)
 
 FLOAT32_ROUNDING = 6e-8
 _RUN = 64  # rows that are summed at the lanes' precision, before float64 takes over
@@ -45,6 +55,17 @@ def sum_rows(formula: Any, table: np.ndarray, points: np.ndarray, block: np.ndar
         for first in range(0, len(table), _RUN):
             sums += convert(_sum_run(formula, table[first : first + _RUN], block), out)
         store_first(view(out, start), len(points) - start, sums)
+
+
+@lean_kernel
+def to_slopes(formula: Any, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray, losses: np.ndarray) -> None:
+    """Replace the predictions (rows, points) by the loss's weighted slopes there, and add to each point's losses."""
+    for i in range(len(y)):
+        row = view(predictions[i], 0)
+        for k in range(len(losses) // LANES):
+            value, slope = value_and_slope(formula, row[k], full(predictions, y[i]))
+            view(losses, 0)[k] = view(losses, 0)[k] + convert(weights[i] * value, losses)
+            row[k] = weights[i] * slope
 
 
 @inline

@@ -1,22 +1,17 @@
-"""sum_i weight_i loss(X_i . x, y_i): an empirical risk as the samplers hold it, or the rows of many rounds.
-
-Many points at once sit in the lanes, and share each row. For one point at a time, the rows sit there instead.
-"""
+"""sum_i weight_i loss(X_i . x, y_i): an empirical risk as the samplers hold it, or the rows of many rounds."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from samplers._numba.jit import array_function, lean_kernel
-from samplers._numba.lanes import LANES, full, total, view, where
+from samplers._numba.lanes import LANES
 from samplers.growing import Growing
-from samplers.kernels.blocks import aligned_empty, combine, in_blocks
-from samplers.losses.formulas import OwnFormula, loss_slope, loss_value
-from samplers.losses.function import FunctionLoss
+from samplers.kernels.blocks import aligned_empty
+from samplers.losses.formulas import OwnFormula
 from samplers.losses.pointwise import Loss, call_on_lanes
 from samplers.losses.quadratic import QuadraticLoss
-from samplers.losses.row_sums import FLOAT32_ROUNDING, replay_built_in, replay_own, sum_rows
+from samplers.losses.row_sums import FLOAT32_ROUNDING, replay_built_in, replay_own, sum_rows, to_slopes
 from samplers.losses.table import TableLoss, replay_address
 from samplers.priors.base import Prior
 
@@ -27,55 +22,7 @@ _FLOAT32_FROM = 16  # rows; with fewer, making the float32 copy costs more than 
 _SPARE_ROWS = 64  # that a squared loss gathers beyond twice its columns before they are reduced again
 _A_FEATURE = 3e-11  # seconds, for one row and one point
 _PREDICTIONS_A_CALL = 2**20  # made in NumPy at a time: 8 MB
-
-
-class RowBatch(NamedTuple):
-    formula: Any
-    table: np.ndarray
-    block: np.ndarray  # working room
-
-
-@lean_kernel
-def at_points(points: np.ndarray, rows: RowBatch, out: np.ndarray) -> None:
-    """At the precision of the table, which the block shares."""
-    sum_rows(rows.formula, rows.table, points, rows.block, out)
-
-
-class RowBlocks(NamedTuple):
-    """A table in blocks of LANES rows. The padding has no weight."""
-
-    formula: Any
-    X: np.ndarray  # (blocks, d, LANES)
-    y: np.ndarray  # (blocks * LANES,)
-    weights: np.ndarray  # (blocks * LANES,)
-
-
-@lean_kernel
-def _at_point(x: np.ndarray, rows: RowBlocks) -> float:
-    y = view(rows.y, 0)
-    weights = view(rows.weights, 0)
-    sums = full(x, 0.0)
-    for k in range(len(rows.X)):
-        losses = loss_value(rows.formula, combine(rows.X[k], x), y[k])
-        sums += where(weights[k] > 0.0, weights[k] * losses, 0.0)
-    return total(sums)
-
-
-@array_function
-def _gradient(x: np.ndarray, rows: RowBlocks) -> np.ndarray:
-    y = view(rows.y, 0)
-    weights = view(rows.weights, 0)
-    room = np.zeros((len(x), LANES))
-    sums = view(room, 0)
-    for k in range(len(rows.X)):
-        slope = weights[k] * loss_slope(rows.formula, combine(rows.X[k], x), y[k])
-        columns = view(rows.X[k], 0)
-        for j in range(len(x)):
-            sums[j] = sums[j] + slope * columns[j]
-    gradient = np.empty(len(x))
-    for j in range(len(x)):
-        gradient[j] = total(view(room, 0)[j])  # through `room`, which Numba frees after its last use
-    return gradient
+_CACHED_PREDICTIONS = 2**16  # that stay in the second-level cache between a gradient's two products
 
 
 def _reduced(table: np.ndarray) -> np.ndarray:
@@ -146,15 +93,35 @@ class RowLoss(TableLoss):
             X, y, weights = self.columns
             pieces = np.array_split(points, 1 + len(points) * len(y) // _PREDICTIONS_A_CALL)
             return np.concatenate([(self.loss(piece @ X.T, y) * weights).sum(axis=1) for piece in pieces])
-        (formula, table, block), out = self.batch(), np.empty(len(points))
-        sum_rows(formula, table, points, block, out)
+        table, out = (
+            self._narrowest,
+            np.empty(len(points)),
+        )
+        sum_rows(self.loss.formula, table, points, aligned_empty((self.dim, LANES), table.dtype), out)
         return out
 
-    def batch(self) -> RowBatch:
-        """The data of `at_points`, for one thread."""
-        if len(self.table.values) < _FLOAT32_FROM:
-            return RowBatch(self.loss.formula, self.table.values, np.empty((self.dim, LANES)))
-        return RowBatch(self.loss.formula, self._narrowest, aligned_empty((self.dim, LANES), self._narrowest.dtype))
+    def gradient_many(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """By two matrix products, for a few rows at a time."""
+        X, y, weights = self._contiguous_columns
+        count, size = len(points), -(-len(points) // LANES) * LANES
+        columns = np.empty((self.dim, size), X.dtype)
+        columns[:, :count], columns[:, count:] = points.T, points[-1:].T
+        losses, gradients, at_once = np.zeros(size), np.zeros((size, self.dim)), 1 + _CACHED_PREDICTIONS // size
+        for first in range(0, len(y), at_once):
+            rows = slice(first, first + at_once)
+            predictions = X[rows] @ columns
+            if self.loss.formula is None:
+                losses += weights[rows] @ self.loss(predictions, y[rows, None])
+                predictions = weights[rows, None] * self.loss.derivative(predictions, y[rows, None])
+            else:
+                to_slopes(self.loss.formula, predictions, y[rows], weights[rows], losses)
+            gradients += predictions.T @ X[rows]
+        return losses[:count], gradients[:count]
+
+    @cached_property
+    def _contiguous_columns(self) -> list[np.ndarray]:
+        table = self._narrowest
+        return [np.ascontiguousarray(part) for part in (table[:, :_Y], table[:, _Y], table[:, _WEIGHT])]
 
     def merge(self, rate: float, other: Any, other_rate: float) -> "RowLoss | None":
         merged = super().merge(rate, other, other_rate)
@@ -168,19 +135,6 @@ class RowLoss(TableLoss):
         X, y, weights = self.columns
         weighted = X.T * weights
         return QuadraticLoss.unchecked(2 * weighted @ X, 2 * weighted @ y, float(weights @ y**2))
-
-    @property
-    def function(self) -> FunctionLoss:
-        """The same loss of one point, in float64, with its gradient."""
-        if self.loss.formula is None:
-            return FunctionLoss(self._python_value, None, self._python_gradient)
-        rows = RowBlocks(self.loss.formula, *self._row_blocks)
-        return FunctionLoss(_at_point, rows, _gradient if self.loss.has_slope else None, trusted=True)
-
-    @cached_property
-    def _row_blocks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        X, y, weights = self.shortest[:, :_Y], self.shortest[:, _Y], self.shortest[:, _WEIGHT]
-        return in_blocks(X), in_blocks(y[:, None]).ravel(), np.append(weights, np.zeros(-len(y) % LANES))
 
     def expansion(self, means: np.ndarray, offsets: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient and the Hessian, averaged over a law under which row i predicts means[i] + offsets[i, k].
@@ -201,7 +155,7 @@ class RowLoss(TableLoss):
     def _narrowest(self) -> np.ndarray:
         """The table in float32, if that cannot put the loss off by more than the budget."""
         table = self.shortest
-        if self.reach is None or self.loss.name not in _LIPSCHITZ:
+        if self.reach is None or self.loss.name not in _LIPSCHITZ or len(table) < _FLOAT32_FROM:
             return table
         columns = np.abs(table.T, order="C")  # NumPy is slow along short rows
         weights = columns[_WEIGHT]
@@ -219,13 +173,6 @@ class RowLoss(TableLoss):
         """A squared loss is evaluated by residuals too: its Gram matrix would lose them to a large y."""
         table = self.table.values
         return _reduced(table) if self._is_reducible(table) else table
-
-    def _python_value(self, x: np.ndarray) -> float:
-        return float(self.evaluate_many(x[None])[0])
-
-    def _python_gradient(self, x: np.ndarray) -> np.ndarray:
-        X, y, weights = self.columns
-        return (weights * self.loss.derivative(X @ x, y)) @ X
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RowLoss, (self.loss, self.table, self.reach)

@@ -8,7 +8,10 @@ from samplers.losses.conjugate import survives_rounding
 from samplers.losses.energy import Energy
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.rows import RowLoss
+from samplers.moves.base import Sample
+from samplers.moves.differences import differences
 from samplers.moves.quadratic import MOST_CANCELLED
+from samplers.moves.target import Target
 from samplers.priors.base import Prior
 
 MAX_DIFFERENCED_DIM = 400  # a Hessian by differences takes d^2 evaluations
@@ -16,7 +19,7 @@ MAX_EXPANDED_DIM = 1000  # and its axes take d^3 operations
 # The middles of a Gaussian's eighths, at a variance of 1. Evenly spread, they also find a loss's corners.
 _NODES = np.array([-1.66, -0.96, -0.53, -0.17, 0.17, 0.53, 0.96, 1.66])
 _CHANCES = np.full(len(_NODES), 1 / len(_NODES))
-_NUMBERS_A_CALL = 2**21  # in the points that are evaluated at a time: 16 MB
+_RIDGE = 1e-10  # of a variance, which keeps a covariance positive definite in float64
 _POINTS_A_PARAMETER = 3  # that a regression needs before it improves on what it corrects
 _WORST_SHARE = 0.5  # of the energy's variance, that the quadratic may leave unexplained and still be worth steering by
 _NEGLIGIBLE = 0.1  # a variance in nats that hardly lowers an acceptance rate
@@ -45,28 +48,26 @@ def has_expansion(energy: Energy) -> bool:
     return all(isinstance(term.loss, RowLoss | QuadraticLoss) for term in energy.terms)
 
 
-def can_approximate(prior: Prior, energy: Energy) -> bool:
+def can_approximate(target: Target) -> bool:
+    prior, energy = target.prior, target.energy
     limit = MAX_EXPANDED_DIM if has_expansion(energy) else MAX_DIFFERENCED_DIM
     sloped = all(term.loss.loss.has_slope for term in energy.terms if isinstance(term.loss, RowLoss))
     return prior.sweepable and sloped and not energy.symmetric and prior.dim <= limit
 
 
-def approximate(
-    prior: Prior, energy: Energy, points: np.ndarray, values: np.ndarray, factor: np.ndarray
-) -> Approximation | None:
-    """Around equally weighted points whose energies are `values`. The columns of `factor` span their spread.
-
-    None where that cannot be done, or the energy forbids a point that is needed.
-    """
-    if not can_approximate(prior, energy):
+def approximate(sample: Sample) -> Approximation | None:
+    """None where that cannot be done, or the energy forbids a point that is needed."""
+    prior, energy, points, values = sample.target.prior, sample.target.energy, sample.points, sample.energy
+    if not can_approximate(sample.target):
         return None
+    factor = _spanning_factor(points, prior.spread)
     centre = np.einsum("ij->j", points) / len(points)  # `mean` is slow along short rows
     offsets = points - centre
     if has_expansion(energy):
         with np.errstate(invalid="ignore", over="ignore"):  # a loss that overflows is caught below
             slope, hessian = _by_expansion(energy, centre, offsets)
     else:
-        slope, hessian = _by_differences(prior, energy, centre, factor)
+        slope, hessian = _by_differences(sample.target, centre, factor)
     if not (np.isfinite(hessian).all() and np.isfinite(slope).all() and np.isfinite(values).all()):
         return None
     convex = all(isinstance(term.loss, RowLoss) and term.loss.convex for term in energy.terms)
@@ -94,32 +95,27 @@ def _by_expansion(energy: Energy, centre: np.ndarray, offsets: np.ndarray) -> tu
     return slope, hessian
 
 
-def _by_differences(
-    prior: Prior, energy: Energy, centre: np.ndarray, factor: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Central differences over a standard deviation, which also smooths corners, or over what the wall leaves."""
-    steps = factor.T.copy()
-    if len(prior.wall):
-        slack = 1 - prior.wall @ np.abs(centre)
-        if slack <= 0:
-            return np.full(prior.dim, np.nan), np.full((prior.dim, prior.dim), np.nan)
-        steps *= np.minimum(1.0, 0.49 * slack / (np.abs(steps) @ prior.wall))[:, None]  # two must fit
-    first, second = np.tril_indices(prior.dim, -1)
+def _spanning_factor(points: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Of the points' covariance, with a little of its diagonal, and a trace of the prior's for points that coincide."""
+    covariance = np.atleast_2d(np.cov(points, rowvar=False, bias=True))
+    ridge = covariance.diagonal() * (_RIDGE if len(points) > _POINTS_A_PARAMETER * len(spread) else 1.0)
+    return np.linalg.cholesky(covariance + np.diag(ridge + (_RIDGE * spread) ** 2))
 
-    def both_ways(shifts: np.ndarray) -> np.ndarray:
-        return energy.evaluate_many(centre + np.concatenate([shifts, -shifts])).reshape(2, -1)
 
-    middle = energy.evaluate_many(centre[None])[0]
+def _by_differences(target: Target, centre: np.ndarray, factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Over a standard deviation, which also smooths corners, or over what the boundary leaves."""
+    shares = np.minimum(1.0, 0.49 * target.prior.room(centre, factor.T))  # two steps must fit
+    if not (shares > 0).all():
+        return np.full(len(centre), np.nan), np.full(factor.shape, np.nan)
+
+    def heights(points: np.ndarray) -> np.ndarray:
+        return target.energy.evaluate_many(points.reshape(-1, len(centre)), target.threads, lenient=True)[None]
+
+    steps = np.ascontiguousarray(factor.T) * shares[:, None]
+    (slope,), (hessian,) = differences(heights, centre[None], steps[None], heights(centre)[0])
+    inverse = np.linalg.inv(steps)
     with np.errstate(invalid="ignore"):
-        ahead, behind = both_ways(steps) - middle
-        alone = ahead + behind
-        curvature = np.diag(alone)
-        for pairs in np.array_split(np.arange(len(first)), 1 + 2 * len(first) * prior.dim // _NUMBERS_A_CALL):
-            i, j = first[pairs], second[pairs]
-            together = (both_ways(steps[i] + steps[j]) - middle).sum(axis=0)
-            curvature[i, j] = curvature[j, i] = (together - alone[i] - alone[j]) / 2
-        inverse = np.linalg.inv(steps)
-        return inverse @ (ahead - behind) / 2, inverse @ curvature @ inverse.T
+        return inverse @ slope, inverse @ hessian @ inverse.T
 
 
 def _convex_part(hessian: np.ndarray, factor: np.ndarray) -> np.ndarray:

@@ -1,221 +1,151 @@
-"""Hamiltonian Monte Carlo in the shape's standard coordinates, reflected at the wall (Neal 2011, section 5.1).
+"""Hamiltonian Monte Carlo in the prior's free coordinates, for many walkers in step.
 
-The trajectory's length is random, about a quarter period of a standard Gaussian. The loss is only asked inside.
+One gradient then serves them all, which for a linear model is a matrix product, and their acceptance rate tunes the
+step size within a few trajectories. A trajectory's length is random, about a quarter period of a standard Gaussian.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from samplers._numba.jit import inline, lean_kernel
-from samplers.kernels.linalg import add_scaled, copy_into, dot, weighted_l1
-from samplers.kernels.random import fill_normal, uniform
-from samplers.losses.calls import BadValue
-from samplers.moves.base import (
-    DONE,
-    GRADIENT,
-    Chain,
-    Move,
-    Schedule,
-    Target,
-    Trace,
-    is_full,
-    log_ratio,
-    move_to,
-    record,
-)
-from samplers.moves.shape import colour, colour_transposed
-from samplers.priors.base import place, pull_back
+from samplers.moves.base import Sample, Trace, accepts, chosen
+from samplers.moves.free import FreeMove
+from samplers.moves.metric import Metric
+from samplers.moves.target import Target
 
-# What the trajectory waits for. After a gradient that is not finite, the energy tells whether that is an error.
-_NOTHING, _FORCE, _FINAL_ENERGY, _SUSPECT_ENERGY = range(4)
-
-_ACCEPTANCE = 0.7  # what the step size is tuned to: a little above the optimum for smooth laws, 0.65
-_FIRST_STEP_SIZE = 0.3
-_SMALLEST_STEP_SIZE = 1e-12
-_LARGEST_STEP_SIZE = 1.0  # half of where leapfrog turns unstable on a standard Gaussian
-_JITTER = 0.2  # of the step size, against trajectories that return to their start
-_GAIN, _GAIN_HALF_LIFE = 1.5, 8.0  # of the log step size, and the trajectories after which the gain has halved
-_MOST_STEPS = 128  # these three limits bound the time of one trajectory
-_MOST_BOUNCES = 2000
-_MOST_NEWTON_STEPS = 100
-_ON_THE_WALL = 1e-13
+_ACCEPTANCE = 0.75  # what the step size is tuned to: a little above the optimum for smooth laws, 0.65
+_GAIN = 1.5  # of the log step size
+_SMALLEST_STEP, _LARGEST_STEP = 1e-12, 1.2
+_JITTER = 0.7, 1.15  # each walker's step over the tuned one. Short ones free a walker where the law is narrow
+_LENGTHS = 1.4, 2.2
+_MOST_WIDTH = 3.0  # of the points in the metric's units, by which the lengths grow. More is a sign of a poor start
+_MOST_STEPS = 128  # in a trajectory
 _DIVERGENT = 1000.0  # nats that a trajectory has gained, as in Stan
-
-_NUMBERS = np.dtype(
-    [
-        ("waits_for", np.int64),
-        ("step_size", np.float64),
-        ("jittered_step_size", np.float64),  # of this trajectory
-        ("kinetic_energy", np.float64),  # at its start
-        ("steps", np.int64),
-        ("steps_done", np.int64),
-        ("adaptations", np.int64),
-    ],
-    align=True,
-)
+_RUNAWAY = 20.0  # nats of kinetic energy, beyond twice the first
+_MOST_FITTED = 2048  # points whose gradients fit the metric
 
 
-class HMCState(NamedTuple):
-    numbers: np.ndarray  # one record of _NUMBERS
-    momentum: np.ndarray
-    velocity: np.ndarray
-    end: np.ndarray  # of a free flight
-    normal: np.ndarray  # of the wall, or the force, in standard coordinates
-    hamiltonian: np.ndarray  # of each draw of the present run
-    diverging: np.ndarray  # and whether a trajectory diverged since the draw before
+class _State(NamedTuple):
+    free: np.ndarray
+    points: np.ndarray
+    log_density: np.ndarray
+    energy: np.ndarray
+    gradient: np.ndarray  # of energy - log density, in free coordinates
 
 
-@lean_kernel
-def _transition(target: Target, chain: Chain, trace: Trace) -> int:
-    state = chain.state.numbers[0]
-    momentum = chain.state.momentum
-    log_acceptance = -math.inf
-    if state.waits_for == _FORCE:
-        if not dot(chain.gradient, chain.gradient) < math.inf:
-            state.waits_for = _SUSPECT_ENERGY
-            return 1
-        _kick(target, chain)
-        if state.steps_done == state.steps:
-            state.waits_for = _FINAL_ENERGY
-            return 1
-        state.steps_done += 1
-        if _drift(target, chain, state.jittered_step_size):
-            return GRADIENT
-    elif state.waits_for == _SUSPECT_ENERGY:
-        if chain.asked.energy[0] < math.inf and math.isnan(dot(chain.gradient, chain.gradient)):
-            raise BadValue
-    elif state.waits_for == _FINAL_ENERGY:
-        log_acceptance = log_ratio(chain.walker, 0, chain.asked, 0)
-        log_acceptance += state.kinetic_energy - 0.5 * dot(momentum, momentum)
-    if state.waits_for != _NOTHING:
-        _end_trajectory(chain, trace, log_acceptance)
-    if is_full(trace):
-        state.waits_for = _NOTHING
-        return DONE
-    _begin_trajectory(chain)
-    return GRADIENT
-
-
-@inline
-def _begin_trajectory(chain: Chain) -> None:
-    state = chain.state.numbers[0]
-    momentum = chain.state.momentum
-    fill_normal(chain.stream, momentum)
-    move_to(chain.asked, 0, chain.walker, 0)
-    state.kinetic_energy = 0.5 * dot(momentum, momentum)
-    state.jittered_step_size = state.step_size * (1.0 + _JITTER * (2.0 * uniform(chain.stream) - 1.0))
-    length = 1.0 + uniform(chain.stream)
-    state.steps = 1 + int(min(length / state.jittered_step_size, _MOST_STEPS))
-    state.steps_done = 0
-    state.waits_for = _FORCE
-
-
-@inline
-def _end_trajectory(chain: Chain, trace: Trace, log_acceptance: float) -> None:
-    state = chain.state.numbers[0]
-    draw = trace.written[0]
-    kinetic_energy = 0.5 * dot(chain.state.momentum, chain.state.momentum)
-    # A trajectory that only ends on a forbidden point has not diverged.
-    if -math.inf < log_acceptance < -_DIVERGENT or not kinetic_energy < state.kinetic_energy + _DIVERGENT:
-        chain.state.diverging[draw] = True
-    if math.log(uniform(chain.stream)) < log_acceptance:
-        move_to(chain.walker, 0, chain.asked, 0)
-    else:
-        kinetic_energy = state.kinetic_energy
-    chain.state.hamiltonian[draw] = chain.walker.energy[0] - chain.walker.log_base[0] + kinetic_energy
-    if trace.adapting:
-        acceptance = math.exp(min(log_acceptance, 0.0)) if log_acceptance > -math.inf else 0.0
-        gain = _GAIN / (1.0 + state.adaptations / _GAIN_HALF_LIFE)
-        step_size = state.step_size * math.exp(gain * (acceptance - _ACCEPTANCE))
-        state.step_size = min(max(step_size, _SMALLEST_STEP_SIZE), _LARGEST_STEP_SIZE)
-        state.adaptations += 1
-    record(trace, chain.walker)
-
-
-@inline
-def _kick(target: Target, chain: Chain) -> None:
-    """Leapfrog's step in the momentum: half of one at either end of the trajectory."""
-    state = chain.state.numbers[0]
-    force = chain.state.normal
-    pull_back(target.geometry, chain.asked.positions[0], chain.gradient)
-    colour_transposed(target.shape, chain.gradient, force)
-    share = 0.5 if state.steps_done == 0 or state.steps_done == state.steps else 1.0
-    add_scaled(chain.state.momentum, -share * state.jittered_step_size, force)
-
-
-@inline
-def _drift(target: Target, chain: Chain, time: float) -> bool:
-    """Fly freely for `time`, bouncing off the wall. False if the flight is given up."""
-    state = chain.state
-    position = chain.asked.positions[0]
-    for _ in range(_MOST_BOUNCES):
-        colour(target.shape, state.momentum, state.velocity)
-        flown = _fly_to_wall(target.wall, position, state, time)
-        if not 0.0 <= flown <= time:
-            return False
-        copy_into(position, state.end)
-        if flown == time:
-            chain.asked.log_base[0] = place(target.geometry, position, chain.asked.points[0])
-            return chain.asked.log_base[0] > -math.inf
-        _wall_normal(target.wall, position, state.end)
-        colour_transposed(target.shape, state.end, state.normal)
-        along = dot(state.momentum, state.normal) / dot(state.normal, state.normal)
-        add_scaled(state.momentum, -2.0 * along, state.normal)
-        time -= flown
-    return False
-
-
-@inline
-def _fly_to_wall(wall: np.ndarray, position: np.ndarray, state: HMCState, time: float) -> float:
-    """Write where the flight ends, and return when: at `time`, or on the wall.
-
-    The norm is convex and piecewise linear in time, so Newton's method from outside lands on the wall.
-    """
-    flown = time
-    for _ in range(_MOST_NEWTON_STEPS):
-        copy_into(state.end, position)
-        add_scaled(state.end, flown, state.velocity)
-        excess = weighted_l1(state.end, wall) - 1.0 if len(wall) else 0.0
-        if excess <= (0.0 if flown == time else _ON_THE_WALL):
-            break
-        _wall_normal(wall, state.end, state.normal)
-        flown -= excess / dot(state.normal, state.velocity)
-    return flown
-
-
-@inline
-def _wall_normal(wall: np.ndarray, position: np.ndarray, out: np.ndarray) -> None:
-    for j in range(len(out)):
-        out[j] = math.copysign(wall[j], position[j])
-
-
-class HMC(Move):
+class HMC(FreeMove):
     name = "hmc"
-    transition = staticmethod(_transition)
-    needs_gradient = True
+    window = 8
+    forgotten = 0.15  # the metric is not fitted to single particles, so what is left of them biases nothing
+    correlation = 0.38  # it is then the energy's, and the coordinates themselves are nearly independent
+    _trajectories = 0
 
-    def schedule(self, fitted: bool) -> Schedule:
-        """One trajectory is nearly an independent draw where HMC works at all, so it is thinned little."""
-        return Schedule(window=100, thin=1, max_thin=8)
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        if not target.energy.differentiable:
+            raise ValueError("method='hmc' needs a gradient: pass gradient=, or use 'metropolis' or 'slice'")
+        if not target.prior.differentiable:
+            raise ValueError("method='hmc' needs the prior's gradient too: give it one, or use 'slice'")
+        self.max_thin = 8  # one trajectory is nearly an independent draw where HMC works at all
+        self.step_size = 0.7 * target.prior.dim**-0.25
+        self.metric = Metric.round(target.prior.dim)
 
-    def new_state(self, fitted: bool, batched: bool) -> HMCState:
-        numbers = np.zeros(1, _NUMBERS)
-        numbers["step_size"] = _FIRST_STEP_SIZE
-        return HMCState(numbers, *np.zeros((4, self.prior.dim)), np.empty(0), np.empty(0, bool))  # type: ignore[call-arg]
+    def tune(self, sample: Sample, rng: np.random.Generator) -> None:
+        self.frame = sample.frame
+        free = self.frame.to_free(sample.points[:: 1 + len(sample.points) // _MOST_FITTED], rng)
+        state = self._state_at(free, sample.points[0])
+        usable = np.isfinite(state.energy)
+        self.metric = self.metric.refitted(free[usable], state.gradient[usable], sample.effective)
+        self._width = min(max(self.metric.width_of(free[usable]), 1.0), _MOST_WIDTH)
+        self.step_size = max(self.step_size, min(4 * self.step_size, 0.7 * free.shape[1] ** -0.25 / 2))
 
-    def ready_for(self, state: HMCState, draws: int) -> HMCState:
-        return state._replace(hamiltonian=np.empty(draws), diverging=np.zeros(draws, bool))
+    def start(self, points: np.ndarray, energy: np.ndarray, rng: np.random.Generator) -> None:
+        super().start(points, energy, rng)
+        state = self._state_at(self.free, self.points)
+        if np.isnan(state.energy).any():
+            self.target.raise_failure(self.points[np.isnan(state.energy).argmax()])
+        self.gradient = state.gradient
+        self._offset = self.log_density[0] - np.ravel(self.target.prior.log_density(self.points[:1]))[0]
 
-    def statistics(self, states: list[HMCState]) -> dict[str, np.ndarray]:
-        return {
-            "energy": np.array([state.hamiltonian for state in states]),
-            "diverging": np.array([state.diverging for state in states]),
-            "step_size": np.array([np.repeat(state.numbers["step_size"], len(state.diverging)) for state in states]),
-        }
+    def step(self, rng: np.random.Generator) -> None:
+        momentum = self.metric.draw_momentum(self.free.shape, rng)
+        start_kinetic = self.metric.kinetic_energy(momentum)
+        sizes = self.step_size * rng.uniform(*_JITTER, (len(momentum), 1))
+        # The first trajectories are cut short, since they only find the step size.
+        self._trajectories += 1
+        steps = min(
+            math.ceil(self._width * rng.uniform(*_LENGTHS) / self.step_size),
+            4 * self._trajectories if self.adapting else _MOST_STEPS,
+            _MOST_STEPS,
+        )
+        state, gained = self._integrate(momentum, sizes, steps, start_kinetic)
+        kinetic = self.metric.kinetic_energy(momentum)
+        gained = np.where(np.isnan(gained), self._rise(state) + kinetic - start_kinetic, gained)
+        self.diverged = ~(gained < _DIVERGENT) & (gained != np.inf)
+        if self.frame.axis is not None:
+            gained[state.points @ self.frame.axis < 0] = np.inf
+        accepted = accepts(-gained, rng)
+        self.take(accepted, *state[:4])
+        self.gradient = chosen(accepted, state.gradient, self.gradient)
+        self.hamiltonian = self.energy - self.log_density + self._offset + chosen(accepted, kinetic, start_kinetic)
+        if self.adapting:
+            acceptance = np.exp(-np.maximum(np.nan_to_num(gained, nan=np.inf), 0)).mean()
+            tuned = self.step_size * math.exp(_GAIN * (acceptance - _ACCEPTANCE))
+            self.step_size = min(max(tuned, _SMALLEST_STEP), _LARGEST_STEP)
 
-    def retune(self, states: list[HMCState], shrinkage: float) -> None:
-        for state in states:
-            state.numbers["adaptations"] = 0
-            state.numbers["step_size"] = np.minimum(state.numbers["step_size"] * max(shrinkage, 1), _LARGEST_STEP_SIZE)
+    def _integrate(
+        self, momentum: np.ndarray, sizes: np.ndarray, steps: int, start_kinetic: np.ndarray
+    ) -> tuple[_State, np.ndarray]:
+        """Leapfrog, which changes the momentum in place. A walker that cannot go on stops where it was.
+
+        Returns the last state, and for each stopped walker a verdict: +inf at a forbidden point, and else the gain in
+        its Hamiltonian that counts as a divergence. It is NaN for the others.
+        """
+        state = _State(self.free, self.points, self.log_density, self.energy, self.gradient)
+        verdicts, sizes = np.full(len(momentum), np.nan), sizes.copy()
+        momentum -= 0.5 * sizes * state.gradient
+        for step in range(steps):
+            last, state = state, self._state_at(state.free + sizes * self.metric.velocity(momentum), state.points)
+            stopped = ~(self._rise(state) < _DIVERGENT)
+            if stopped.any():
+                # An ordinary step led there, unless the momentum has run away.
+                failed = np.isnan(state.energy) & (self.metric.kinetic_energy(momentum) < 2 * start_kinetic + _RUNAWAY)
+                if not self.adapting:
+                    self.target.check_far_out(state.points[failed])
+                verdicts[stopped] = np.where(state.energy[stopped] == np.inf, np.inf, _DIVERGENT)
+                state, sizes[stopped] = _State(*map(chosen, [stopped] * len(last), last, state)), 0.0
+            momentum -= (sizes if step < steps - 1 else 0.5 * sizes) * state.gradient
+        return state, verdicts
+
+    def _rise(self, state: _State) -> np.ndarray:
+        return (state.energy - self.energy) + (self.log_density - state.log_density)
+
+    def _state_at(self, free: np.ndarray, fallback: np.ndarray) -> _State:
+        """The energy is +inf outside the support, where the loss is asked at `fallback`; and NaN if it fails."""
+        prior, tuning = self.target.prior, self.frame.tuning
+        points, log_density = prior.to_points(free, tuning)
+        inside = log_density > -np.inf
+        points = points if inside.all() else chosen(inside, points, fallback)
+        energy, gradient = self.target.energy.gradient_many(points, self.target.threads)
+        with np.errstate(all="ignore"):
+            gradient = prior.pull_back(free, tuning, points, gradient)
+            energy[~(energy > -np.inf) | ((energy < np.inf) & ~np.isfinite(gradient.sum(axis=1)))] = np.nan
+        energy[~inside] = np.inf
+        self.target.met_forbidden |= bool((energy[inside] == np.inf).any())
+        return _State(free, points, np.where(inside, log_density, 0.0), energy, gradient)
+
+    def fill(self, trace: Trace, thin: int, rng: np.random.Generator) -> Iterator[int]:
+        shape = trace.energy.shape
+        trace.statistics.update(energy=np.empty(shape), diverging=np.zeros(shape, bool), step_size=np.empty(shape))
+        for column in range(shape[1]):
+            for _ in range(thin):
+                self.step(rng)
+                trace.statistics["diverging"][:, column] |= self.diverged
+            trace.values[:, column], trace.energy[:, column] = self.points, self.energy
+            trace.statistics["energy"][:, column], trace.statistics["step_size"][:, column] = (
+                self.hamiltonian,
+                self.step_size,
+            )
+            yield column + 1

@@ -1,158 +1,99 @@
-"""Proposals that are reversible for a fitted mixture of Student-t laws, for a law that one bell does not cover.
+"""Proposals from a fitted mixture of Student-t laws, for a law that one Gaussian does not cover.
 
-A jump is an independent draw from the mixture. A walk draws the component that the walker belongs to, and makes that
-component's Crank-Nicolson step, so it has the local scale and direction. Its length is random over a wide range, which
-lets a walker go on where the law is narrower than any component. Other walks draw one coordinate anew from its
+Three kinds take turns. One is an independent draw from the mixture. One draws the component that a walker belongs to,
+and makes that component's pCN step, which so has the local scale and direction. Its length is random over a wide range,
+which lets a walker go on where the law is narrower than any component. The last draws one coordinate anew from its
 marginal law, since a few components cannot cover heavy tails in every coordinate.
 """
 
-import math
-from typing import Any, NamedTuple
-
 import numpy as np
 
-from samplers._numba.jit import implements, inline
-from samplers._numba.lanes import LANES, get_lane, scratch, view
-from samplers._numba.maths import exp
-from samplers.kernels.linalg import add_scaled, blend, copy_into, shifted_product
-from samplers.kernels.random import below, fill_normal, gamma, uniform
-from samplers.losses.energy import Energy
-from samplers.losses.function import FunctionLoss
-from samplers.moves.base import Sample, Schedule, Walkers, check_connected, start_walkers
-from samplers.moves.components import MAX_DIM, Components, log_sum, log_terms
-from samplers.moves.fitting import emphasis, fit_components
-from samplers.moves.marginals import OFF_THE_KNOTS, fit_knots, rank_of, value_at, width_at
-from samplers.moves.metropolis import JUMP, Cycle, Metropolis, MetropolisState, keep_inside, propose
-from samplers.moves.shape import Shape, factor_columns, whitened
-from samplers.priors.base import Prior
+from samplers._numba.jit import lean_kernel
+from samplers.kernels.linalg import dot
+from samplers.moves.base import Sample, chosen
+from samplers.moves.components import MAX_DIM, emphasis, fit_components
+from samplers.moves.fit import squared_lengths
+from samplers.moves.free import FreeMove
+from samplers.moves.marginals import Marginals
+from samplers.moves.target import Target
 
-_SHORTEST_WALK = 0.02
-_COORDINATE_SHARE = 0.4  # of the walks
-_WALK = 0.5  # the step that asks for walks, whose real length is random
-_CORRELATION = 0.1  # between successive draws. It is low since the tails mix more slowly than the bulk that shows it
+_SHORTEST_STEP = 0.02
 _REMEMBERED = 0.15  # the share of a fit's points, the most extreme, that the next fit also sees
-_WINDOW = 500  # draws a chain. Several covariances need more of them than one does
 
 
-class MixtureProposal(NamedTuple):
-    geometry: Any
-    shape: Shape
-    columns: np.ndarray  # of the shape's factor
-    whitened_axes: np.ndarray  # (d, d): each coordinate's unit vector, in the shape's standard coordinates
-    components: Components
-    knots: np.ndarray  # of each coordinate's marginal law
+@lean_kernel
+def _fill_products(matrices: np.ndarray, own: np.ndarray, vectors: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(vectors)):
+        for j in range(vectors.shape[1]):
+            out[i, j] = dot(matrices[own[i], j], vectors[i])
 
 
-@inline
-def _pick(chances: Any, stream: np.ndarray) -> int:
-    left = uniform(stream)
-    for lane in range(LANES):
-        left -= get_lane(chances, lane)
-        if left < 0.0:
-            return lane
-    return 0  # rounding left a little over
+def _products(matrices: np.ndarray, own: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """matrices[own[i]] @ vectors[i], without a copy of a matrix for each vector."""
+    out = np.empty(vectors.shape)
+    _fill_products(np.ascontiguousarray(matrices), own, vectors, out)
+    return out
 
 
-@inline
-def _by_component(
-    mixture: Components, old: np.ndarray, noise: np.ndarray, jump: bool, stream: np.ndarray, new: np.ndarray
-) -> None:
-    chances, distances = scratch(new, 1, 1), scratch(new, 1, 1)
-    if jump:
-        lane, length = _pick(view(mixture.chances, 0), stream), 1.0
-        dof = squares = mixture.dof[lane]
-    else:
-        terms = log_terms(mixture, old, distances)
-        chances[0] = exp(terms - log_sum(terms))
-        lane, length = _pick(chances, stream), _SHORTEST_WALK ** (uniform(stream) ** 2)
-        dof, squares = mixture.dof[lane] + len(old), mixture.dof[lane] + get_lane(distances, lane)
-    kept = math.sqrt(1.0 - length * length)
-    blend(noise, length * math.sqrt(0.5 * squares / gamma(stream, 0.5 * dof)), 0.0, old)
-    copy_into(new, old)
-    blend(new, kept, 1.0 - kept, mixture.centres[lane])
-    shifted_product(new, mixture.columns[lane], noise, new)
-
-
-@inline
-def _by_coordinate(proposal: MixtureProposal, walkers: Walkers, i: int, stream: np.ndarray, new: np.ndarray) -> float:
-    """Draw one coordinate from its marginal law. Returns the log of that law's Hastings factor."""
-    j = below(stream, len(new))
-    knots, x = proposal.knots[j], walkers.positions[i, j]
-    origin, rank = rank_of(knots, x), uniform(stream) * (len(knots) - 1)
-    copy_into(new, walkers.white[i])
-    if origin == OFF_THE_KNOTS:
-        return -math.inf
-    add_scaled(new, value_at(knots, rank) - x, proposal.whitened_axes[j])
-    return math.log(width_at(knots, rank) / width_at(knots, origin))
-
-
-@implements(propose, MixtureProposal)
-def _propose(
-    proposal: MixtureProposal, walkers: Walkers, asked: Walkers, slots: np.ndarray, step: float, stream: np.ndarray
-) -> int:
-    mixture, distances = proposal.components, scratch(asked.white, 1, 1)
-    tries = len(slots) // len(walkers.points)
-    fill_normal(stream, asked.points[: len(slots)])  # the points come later
-    for k in range(len(slots)):
-        old, new = walkers.white[k // tries], asked.white[k]
-        by_coordinate = step != JUMP and uniform(stream) < _COORDINATE_SHARE
-        if by_coordinate:
-            asked.log_hastings[k] = _by_coordinate(proposal, walkers, k // tries, stream, new)
-        else:
-            _by_component(mixture, old, asked.points[k], step == JUMP, stream, new)
-            asked.log_hastings[k] = 0.0
-        shifted_product(proposal.shape.mean, proposal.columns, new, asked.positions[k])
-        asked.log_base[k] = -log_sum(log_terms(mixture, new, distances))
-        if by_coordinate:  # this proposal is not reversible for the mixture, which must then cancel
-            asked.log_hastings[k] -= asked.log_base[k] + log_sum(log_terms(mixture, old, distances))
-    return keep_inside(proposal.geometry, proposal.shape.axis, asked, slots)
-
-
-def can_mix(prior: Prior) -> bool:
-    return prior.connected and prior.dim <= MAX_DIM
-
-
-class Mixture(Metropolis):
-    """It needs a `refit` before its first step."""
-
+class Mixture(FreeMove):
     name = "mixture"
-    size = 0  # the components of the last fit. With one, the plain Student-t serves as well
-    _extremes: Sample | None = None
+    window = 32  # several covariances need more draws than one does
+    min_windows = 6  # each fit reaches a little further into the tails than the last
+    correlation = 0.1  # low, since the tails mix more slowly than the bulk that shows it
+    size = 0  # the components of the last fit, but for the defensive one
+    _extremes: tuple[np.ndarray, np.ndarray] | None = None
 
-    def check(self, function: FunctionLoss | None) -> None:
-        check_connected(self.name, self.prior)
-        if not can_mix(self.prior):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        if target.prior.dim > MAX_DIM:
             raise ValueError(f"method='mixture' cannot be fitted above {MAX_DIM} dimensions: use 'slice'")
+        self.thin = 1 + target.prior.dim // 3
+        self.max_thin //= 3  # a step has three proposals
 
-    def refit(self, energy: Energy, sample: Sample, shape: Shape, stream: np.ndarray) -> None:
-        points, values = sample.points, sample.energy
-        if self._extremes is not None:  # a tail that was once found is then not forgotten
-            points, values = np.vstack([points, self._extremes.points]), np.append(values, self._extremes.energy)
-        white = start_walkers(self.prior, shape, points, values, stream).white
-        kept = np.argsort(-emphasis(white, values), kind="stable")[: int(_REMEMBERED * len(sample.points))]
-        self._extremes = Sample(points[kept], values[kept], len(kept))
-        rng = np.random.default_rng(stream.ravel())
-        self._fit = fit_components(white, values, sample.effective, rng)
-        self._components, self.size = self._fit.in_lanes(), len(self._fit.masses) - 1
-        self._knots = fit_knots(self.prior, sample.points, shape, stream)
+    def tune(self, sample: Sample, rng: np.random.Generator) -> None:
+        super().tune(sample, rng)
+        points, energy = sample.points, sample.energy
+        if self._extremes is not None:  # a tail or a mode that was once found is then not forgotten
+            points, energy = np.vstack([points, self._extremes[0]]), np.append(energy, self._extremes[1])
+        white = self.fit.whitened(self.fit.frame.to_free(points, rng))
+        kept = np.argsort(-emphasis(white, energy), kind="stable")[: int(_REMEMBERED * len(sample.points))]
+        self._extremes = points[kept], energy[kept]
+        self.components = fit_components(white, energy, sample.effective, rng)
+        self.size = len(self.components.masses) - 1
+        self._inverses = np.linalg.inv(self.components.factors)
+        self._marginals = Marginals(sample, rng)
 
-    def schedule(self, fitted: bool) -> Schedule:
-        return Schedule(_WINDOW, 2 + self.prior.dim, self.max_thin(), min_windows=6, correlation=_CORRELATION)
+    def step(self, rng: np.random.Generator) -> None:
+        white = self.fit.whitened(self.free)
+        log_mixture, shares = self.components.log_density_and_shares(white)
+        for is_local in (False, True):
+            proposals = self._by_own_component(white, shares, rng) if is_local else self._independent(len(white), rng)
+            new_log_mixture, new_shares = self.components.log_density_and_shares(proposals)
+            moved = self.decide(self.fit.coloured(proposals), log_mixture - new_log_mixture, rng)
+            white, shares = chosen(moved, proposals, white), chosen(moved, new_shares, shares)
+            log_mixture = chosen(moved, new_log_mixture, log_mixture)
+        self._redraw_coordinate(int(rng.integers(white.shape[1])), rng)
 
-    def first_cycle(self, fitted: bool) -> Cycle:
-        return Cycle(3, 5)
+    def _independent(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        masses, means, _, dof, _ = self.components
+        own = masses[:-1].cumsum().searchsorted(rng.random(count) * masses.sum())
+        return means[own] + self._noise(own, dof[own] / rng.chisquare(dof[own]), rng)
 
-    def retune(self, states: list[MetropolisState], shrinkage: float) -> None:
-        """The walks stay frequent however well the jumps do, since they alone lead beyond what was fitted."""
+    def _by_own_component(self, white: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        (count, dim), (_, means, _, dof, _) = white.shape, self.components
+        own = (shares[:, :-1].cumsum(axis=1) < rng.random((count, 1))).sum(axis=1)
+        offsets, steps = white - means[own], _SHORTEST_STEP ** (rng.random(count) ** 2)
+        distances = dof[own] + squared_lengths(_products(self._inverses, own, offsets))
+        noise = self._noise(own, steps**2 * distances / rng.chisquare(dof[own] + dim), rng)
+        return means[own] + np.sqrt(1 - steps**2)[:, None] * offsets + noise
 
-    def population_step(self, step: float, moves: int) -> float:
-        return JUMP if moves % 2 else _WALK
+    def _noise(self, own: np.ndarray, variances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Normal draws with these components' scale matrices, times the variances."""
+        factors = self.components.factors
+        return np.sqrt(variances)[:, None] * _products(factors, own, rng.standard_normal((len(own), factors.shape[1])))
 
-    def target(self, shape: Shape) -> MixtureProposal:
-        geometry = self.prior.with_thickness(shape.thickness)
-        axes = whitened(shape.factor, np.eye(self.prior.dim))
-        return MixtureProposal(geometry, shape, factor_columns(shape), axes, self._components, self._knots)
-
-    def walkers(self, shape: Shape, points: np.ndarray, energy: np.ndarray, stream: np.ndarray) -> Walkers:
-        walkers = super().walkers(shape, points, energy, stream)
-        return walkers._replace(log_base=walkers.log_base - self._fit.log_density(walkers.white))
+    def _redraw_coordinate(self, j: int, rng: np.random.Generator) -> None:
+        marginals, free = self._marginals, self.free.copy()
+        origins, ranks = marginals.rank_of(j, free[:, j]), marginals.gaps * rng.random(len(free))
+        free[:, j] = marginals.value_at(j, ranks)
+        self.decide(free, marginals.log_width(j, ranks) - marginals.log_width(j, origins), rng)

@@ -1,8 +1,8 @@
-"""Slice sampling of exp(-x'Ax/2 + b'x) within a wall, with one walker in each lane.
+"""Slice sampling of exp(-x'Ax/2 + b'x) within an l1 ball (the *wall*) or a box, with one walker in each lane.
 
 Along a line the energy is a parabola, so the slice is an interval known in closed form, and an *update* needs no
 search. A sweep updates along each coordinate (which changes signs), along pairs at constant norm (which slides on the
-wall), and along the target's principal axes (which follows correlations). Without a wall the axes are enough.
+wall), and along the target's principal axes (which follows correlations). Without a boundary the axes are enough.
 """
 
 import math
@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samplers._numba.jit import inline, lean_kernel, subroutine
+from samplers._numba.jit import inline, subroutine
 from samplers._numba.lanes import LaneArray, Lanes, any_lane, full, view, where
 from samplers._numba.maths import log, maximum, minimum
 from samplers.kernels.blocks import combine
 from samplers.kernels.random import below, uniforms
-from samplers.priors.base import INSIDE
+from samplers.priors.base import INSIDE, Prior
 
 _WINDOW = 10.0  # along an axis, in standard deviations
 _SHRINKAGES = 3  # all lanes wait for the slowest, so one that is still outside after these stays where it is
@@ -28,26 +28,25 @@ class TruncatedGaussian(NamedTuple):
     A: np.ndarray  # positive semi-definite
     b: np.ndarray
     wall: np.ndarray  # empty if there is none
+    bounds: np.ndarray  # (2, d), or empty
+    updates: int  # in a sweep
     axes: np.ndarray  # (k, d), each as long as the target's standard deviation along it
     images: np.ndarray  # axes @ A
     curvatures: np.ndarray  # along the axes
 
 
-def truncated_gaussian(A: np.ndarray, b: np.ndarray, wall: np.ndarray, axes: np.ndarray) -> TruncatedGaussian:
+def truncated_gaussian(prior: Prior, A: np.ndarray, b: np.ndarray, axes: np.ndarray) -> TruncatedGaussian:
+    """Within the prior's boundary."""
     axes = np.ascontiguousarray(axes)
-    images = axes @ A
+    images, updates = axes @ A, 2 * len(prior.wall) + prior.bounds.shape[1] + len(axes)
     curvatures = np.maximum((axes * images).sum(axis=1), _FLAT)
-    return TruncatedGaussian(np.ascontiguousarray(A), b, wall, axes, images, curvatures)
+    return TruncatedGaussian(np.ascontiguousarray(A), b, prior.wall, prior.bounds, updates, axes, images, curvatures)
 
 
 def gaussian_axes(A: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """The axes of the Gaussian that the curvature A gives under a Gaussian prior of this spread."""
     curvatures, directions = np.linalg.eigh(spread[:, None] * A * spread)
     return directions.T * spread / np.sqrt(1 + np.maximum(curvatures, -MOST_CANCELLED))[:, None]
-
-
-def sweep_length(law: TruncatedGaussian) -> int:
-    return 2 * len(law.wall) + len(law.axes)
 
 
 @inline
@@ -90,6 +89,15 @@ def _along_coordinate(
 
 
 @inline
+def _within_bounds(law: TruncatedGaussian, j: int, x: LaneArray, g: LaneArray, generator: LaneArray) -> None:
+    low, high = _slice(g[j], max(law.A[j, j], _FLAT), generator)
+    low, high = maximum(low, law.bounds[0, j] - x[j]), minimum(high, law.bounds[1, j] - x[j])
+    t = low + uniforms(generator) * (high - low)
+    x[j] = minimum(maximum(x[j] + t, law.bounds[0, j]), law.bounds[1, j])  # against rounding
+    _push(g, t, law.A[j])
+
+
+@inline
 def _along_pair(law: TruncatedGaussian, i: int, j: int, x: LaneArray, g: LaneArray, generator: LaneArray) -> None:
     """|x_i| grows by as much of the norm as |x_j| gives up."""
     A, wall = law.A, law.wall
@@ -117,6 +125,13 @@ def _along_axis(law: TruncatedGaussian, k: int, x: LaneArray, g: LaneArray, norm
     left = -_WINDOW * uniforms(generator)
     low = maximum(low, left)
     high = minimum(high, left + _WINDOW)
+    for j in range(law.bounds.shape[1]):
+        if axis[j] != 0.0:
+            first, second = (
+                (law.bounds[0, j] - x[j]) * (INSIDE / axis[j]),
+                (law.bounds[1, j] - x[j]) * (INSIDE / axis[j]),
+            )
+            low, high = maximum(low, minimum(first, second)), minimum(high, maximum(first, second))
     t = full(x, 0.0)
     for _ in range(_SHRINKAGES):
         trial = low + uniforms(generator) * (high - low)
@@ -152,7 +167,7 @@ def run_updates(
     """
     x, g, generator = view(block, 0), view(gradient, 0), view(stream, 0)
     walled = len(law.wall)
-    length = 2 * walled + len(law.axes)
+    length, first_axis = law.updates, law.updates - len(law.axes)
     norm = full(block, 0.0)
     for j in range(walled):
         norm += law.wall[j] * abs(x[j])
@@ -160,23 +175,12 @@ def run_updates(
     for _ in range(count):
         if update < walled:
             norm = _along_coordinate(law, update, x, g, norm, generator)
-        elif update >= 2 * walled:
-            norm = _along_axis(law, update - 2 * walled, x, g, norm, generator)
+        elif update >= first_axis:
+            norm = _along_axis(law, update - first_axis, x, g, norm, generator)
+        elif not walled:
+            _within_bounds(law, update, x, g, generator)
         elif walled > 1:
             i = update - walled
             _along_pair(law, i, (i + 1 + below(stream, walled - 1)) % walled, x, g, generator)
         update += stride
         update = 0 if update == length else length - 1 if update < 0 else update
-
-
-@inline
-def sweep(law: TruncatedGaussian, block: np.ndarray, gradient: np.ndarray, stream: np.ndarray) -> None:
-    run_updates(law, block, gradient, np.int64(0), 2 * len(law.wall) + len(law.axes), np.int64(1), stream)
-
-
-@lean_kernel
-def sweep_blocks(law: TruncatedGaussian, blocks: np.ndarray, gradient: np.ndarray, stream: np.ndarray) -> None:
-    """One sweep of each block of a population. `gradient` is working room."""
-    for k in range(len(blocks)):
-        set_gradient(law, blocks[k], gradient)
-        sweep(law, blocks[k], gradient, stream)

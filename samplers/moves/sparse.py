@@ -10,12 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samplers._numba.jit import implements, inline
-from samplers._numba.lanes import LANES
-from samplers.kernels.random import below, normal, uniform
-from samplers.moves.base import Schedule, Walkers
-from samplers.moves.metropolis import OUTSIDE, Cycle, Metropolis, propose
-from samplers.moves.shape import Shape
+from samplers._numba.jit import inline, lean_kernel
+from samplers.kernels.random import below, new_stream, normal, uniform
+from samplers.moves.base import ProposingMove, Sample
+from samplers.moves.target import Target
 
 # A uniform number below each of these picks the proposal; the rest shift. Adding and removing must be equally likely.
 _ADD, _REMOVE, _EXCHANGE = 0.25, 0.5, 0.6
@@ -26,30 +24,13 @@ _WIDEST_SPREAD = 0.03  # so that small coordinates are tried even while the clou
 
 class SparseProposal(NamedTuple):
     sparsity: float
-    spread: float
-    radius: float
+    spread: float  # of a coordinate that is in use, on the unit sphere
 
 
-@implements(propose, SparseProposal)
-def _propose(
-    proposal: SparseProposal, walkers: Walkers, asked: Walkers, slots: np.ndarray, step: float, stream: np.ndarray
-) -> int:
-    tries = len(slots) // len(walkers.points)
-    count = 0
-    for k in range(len(slots)):
-        x = asked.points[count]
-        for j in range(len(x)):
-            x[j] = walkers.points[k // tries, j] / proposal.radius
-        log_hastings = _change(proposal, x, stream)
-        for j in range(len(x)):
-            x[j] *= proposal.radius
-        if log_hastings == -math.inf:
-            slots[k] = OUTSIDE
-        else:
-            asked.log_hastings[count] = log_hastings
-            slots[k] = count
-            count += 1
-    return count
+@lean_kernel
+def _propose(proposal: SparseProposal, points: np.ndarray, stream: np.ndarray, log_hastings: np.ndarray) -> None:
+    for i in range(len(points)):
+        log_hastings[i] = _change(proposal, points[i], stream)
 
 
 @inline
@@ -130,18 +111,21 @@ def _resize(x: np.ndarray, j: int, value: float) -> None:
     x[j] = value
 
 
-class SparseMetropolis(Metropolis):
-    def schedule(self, fitted: bool) -> Schedule:
-        """A proposal touches one coordinate, so a draw takes about one for each."""
-        return Schedule(self.window(), 10 + self.prior.dim, self.max_thin())
+class SparseMetropolis(ProposingMove):
+    name = "metropolis"
 
-    def first_cycle(self, fitted: bool) -> Cycle:
-        return Cycle(0, LANES)
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        dim, self._radius = target.prior.dim, target.prior.arguments()["radius"]
+        self.thin, self.max_thin = 10 + dim, min(200 + 30 * dim, 5000)  # a proposal touches one coordinate
+        self._proposal = SparseProposal(target.prior.arguments().get("sparsity", 1.0), _WIDEST_SPREAD)
 
-    def target(self, shape: Shape) -> SparseProposal:
-        return SparseProposal(self.prior.geometry.sparsity, shape.thickness, self.prior.geometry.radius)
+    def tune(self, sample: Sample, rng: np.random.Generator) -> None:
+        variance = (sample.points / self._radius).var(axis=0).sum() / np.count_nonzero(sample.points, axis=1).mean()
+        self._proposal = self._proposal._replace(spread=math.sqrt(variance / 2) or self._proposal.spread / 10)
 
-    def walkers(self, shape: Shape, points: np.ndarray, energy: np.ndarray, stream: np.ndarray) -> Walkers:
-        """They have no positions, and the prior is part of the Hastings factors."""
-        nothing = np.empty((len(points), 0))
-        return Walkers(points.copy(), nothing, nothing, energy.copy(), np.zeros(len(points)), np.zeros(len(points)))
+    def propose(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The prior is part of the Hastings factors."""
+        proposals, log_hastings = self.points / self._radius, np.empty(len(self.points))
+        _propose(self._proposal, proposals, new_stream(rng), log_hastings)
+        return proposals * self._radius, log_hastings

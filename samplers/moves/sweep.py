@@ -6,16 +6,22 @@ import numpy as np
 
 from samplers._numba.jit import implements, inline, lean_kernel
 from samplers._numba.lanes import LANES, Lanes, any_lane, full, view, where
-from samplers.kernels.blocks import aligned_empty, combine
+from samplers.kernels.blocks import aligned_empty, combine, copy_lane, fill_block
 from samplers.losses.conjugate import gram_form
 from samplers.losses.energy import Energy
-from samplers.losses.formulas import MOST_SUMMED, loss_slope, loss_value, weighted_sum
+from samplers.losses.formulas import MOST_SUMMED, OwnFormula, loss_slope, loss_value, weighted_sum
 from samplers.losses.pointwise import as_loss, call_on_lanes
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.rows import RowLoss
+from samplers.moves.base import Sample
+from samplers.moves.compiled import CompiledMove
+from samplers.moves.target import Target
 from samplers.priors.base import Prior
 from samplers.priors.lines import NO_PARTNER, advance, open_line, rise, sweep, try_offers, try_step
 
+_AN_ENTRY = 2e-8  # seconds for each entry of X, in a sweep of a block
+_MOST_UPDATES, _MOST_SWEEPS = 30_000, 400  # between two draws
+_DRAWS_BETWEEN_SUMS = 8  # of the predictions, which cost a sweep and clear the rounding of the updates
 _ENERGY, _SLOPE, _CURVATURE = _NOTES = range(3)
 _ALIKE = 0.6  # a correlation from which a column can stand in for another
 _MAX_PAIRED = 5000  # columns up to which all their correlations are worth finding
@@ -152,25 +158,69 @@ def _predict(model: LinearModel, block: np.ndarray) -> None:
 
 
 @lean_kernel
-def sweep_blocks(
+def _run(
     geometry: Any,
     model: LinearModel,
-    blocks: np.ndarray,
-    sweeps: int,
-    stream: np.ndarray,
+    points: np.ndarray,
+    block: np.ndarray,
+    streams: np.ndarray,
+    thin: int,
+    first: int,
+    end: int,
+    values: np.ndarray,
     energy: np.ndarray,
-    afresh: bool,
 ) -> None:
-    """Sweep each block of walkers, and write their energies (blocks, LANES).
+    for start in range(0, len(points), LANES):
+        fill_block(points, start, block)
+        for column in range(first, end):
+            if (column - first) % _DRAWS_BETWEEN_SUMS == 0:
+                _predict(model, block)
+            for _ in range(thin):
+                sweep(geometry, model, block, streams[start // LANES])
+            for lane in range(min(LANES, len(points) - start)):
+                energy[start + lane, column] = model.notes[_ENERGY, lane] + model.rows.constant
+                copy_lane(block, lane, values[start + lane, column])
 
-    Unless `afresh`, there is one block, whose predictions the model still holds from the last call.
-    """
-    for k in range(len(blocks)):
-        if afresh:
-            _predict(model, blocks[k])
-        for _ in range(sweeps):
-            sweep(geometry, model, blocks[k], stream)
-        view(energy, 0)[k] = view(model.notes, 0)[_ENERGY] + model.rows.constant
+
+class Sweep(CompiledMove):
+    name = "sweep"
+    min_windows = 3
+    thin = 2
+    forgotten = 0.25  # no proposal is fitted to the particles, so what is left of them biases nothing
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        rows = rows_to_sweep(target.prior, target.energy)
+        if rows is None:
+            raise ValueError(
+                "method='sweep' needs a built-in prior, other than Flat, Box or L2Ball, and a compiled EmpiricalRisk "
+                "or a QuadraticLoss that is a sum of squares"
+            )
+        self._rows, self.cost = rows, _AN_ENTRY * rows.X.size
+        self.max_thin = min(2 + _MOST_UPDATES // target.prior.dim, _MOST_SWEEPS)
+        target.met_forbidden |= isinstance(rows.formula, OwnFormula)  # the kernel would not tell
+
+    def tune(self, sample: Sample, rng: np.random.Generator) -> None:
+        self._model = linear_model(self._rows, sample.points)
+
+    def advance(
+        self,
+        points: np.ndarray,
+        streams: np.ndarray,
+        thin: int,
+        first: int,
+        end: int,
+        values: np.ndarray,
+        energy: np.ndarray,
+    ) -> None:
+        model, block = self._model.with_own_room(), aligned_empty((points.shape[1], LANES))
+        _run(self.target.prior.geometry, model, points, block, streams, thin, first, end, values, energy)
+
+    def memory(self, before: np.ndarray, now: np.ndarray) -> float:
+        """Each coordinate counts by its variance, so that a few large ones are not hidden among a thousand near 0."""
+        before, now = before - before.mean(axis=0), now - now.mean(axis=0)
+        squares = np.vdot(before, before) * np.vdot(now, now)
+        return float(np.vdot(before, now) / np.sqrt(squares)) if squares else 0.0
 
 
 def rows_to_sweep(prior: Prior, energy: Energy) -> Rows | None:
@@ -210,8 +260,7 @@ def linear_model(rows: Rows, points: np.ndarray) -> LinearModel:
     pulls = np.abs(few / widths - np.einsum("ki,ij->kj", slopes * rows.weights, rows.X) * widths).mean(axis=0)
     no_room = [np.empty((0, LANES))] * 5
     columns, labels = rows.X.T.copy(), np.column_stack([rows.y, rows.weights])
-    model = LinearModel(rows, columns, labels, curvatures, widths, pulls, *_partners(rows.X, curvatures), *no_room)
-    return model.with_own_room()
+    return LinearModel(rows, columns, labels, curvatures, widths, pulls, *_partners(rows.X, curvatures), *no_room)
 
 
 def _row_curvatures(predictions: np.ndarray, slopes: np.ndarray) -> np.ndarray:

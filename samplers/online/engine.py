@@ -30,7 +30,7 @@ from samplers.kernels.random import new_streams
 from samplers.kernels.threads import run_jobs
 from samplers.losses.energy import Energy, Term, term_energy
 from samplers.losses.table import TableLoss
-from samplers.moves.shape import prior_shape
+from samplers.moves.fit import Preconditioner
 from samplers.online import renewal, rounds
 from samplers.online.past import SPARE_ROWS, compact_all
 from samplers.online.scouts import RECORD_ROWS, first_record, scout_count
@@ -80,7 +80,7 @@ class Engine:
         learners.numbers["capacity"] = [len(table) for table in tables]
         replay, parameters = loss.replay_kernel()
         fits = prior.dim <= min(_MAX_FITTED_DIM, settings.particles / _PARTICLES_A_DIMENSION)
-        renews = bool(replay) and fits and prior.free_map is not None
+        renews = bool(replay) and fits and prior.free_map is not None and settings.effort.method == "auto"
         self.model = Model(
             particles=settings.particles,
             width=loss.width,
@@ -106,6 +106,7 @@ class Engine:
     @classmethod
     def from_prior(cls, settings: Settings, size: int, rng: np.random.Generator) -> "Engine":
         """Under a symmetric prior the particles start in mirrored pairs, which makes its mean exact."""
+        settings.prior.check_proper("an online learner")
         prior, learners = settings.prior, empty_learners(settings, size)
         mirrored = prior.symmetric and not prior.hides_mass
         count = learners.energy.shape[1] // (2 if mirrored else 1)
@@ -158,7 +159,7 @@ class Engine:
             log_weights=log_weights,
             energy=learners.energy[k, :count].copy(),
             log_evidence=float(numbers["log_evidence"]),
-            shape=prior_shape(prior),
+            preconditioner=Preconditioner.first(prior.dim),
             step=float(numbers["step"]),
             stream=learners.stream[k].copy(),
             met_forbidden=not loss.convex,
@@ -358,7 +359,7 @@ def _to_points_address(kernel: Any) -> int:
 
 @cache
 def _to_free_address(kernel: Any) -> int:
-    return address_for(kernel, POINTS, POINT, BLOCKS, BLOCKS, type_of(np.empty((4, LANES), np.uint64)))
+    return address_for(kernel, POINTS, POINT, type_of(True), BLOCKS, BLOCKS, type_of(np.empty((4, LANES), np.uint64)))
 
 
 class _Kernels:

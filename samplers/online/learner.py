@@ -171,6 +171,8 @@ class OnlineEWA:
         chosen, axis = self._chosen(which)
         if not len(chosen):
             return None
+        if np.ndim(x) == len(axis) + 2:
+            raise ValueError(f"update learns one row, but x has the shape {np.shape(x)}: give many rows to run(X, y)")
         rows = self._checked(("x", "weight"), x, y, weight, axis)
         with engine.lock:
             self._check_loss()
@@ -267,7 +269,10 @@ class OnlineEWA:
         """The learners' positions in the engine, and the axes that their rows have in front."""
         if self._size is None:
             if which is not None:
-                raise ValueError("which picks among many learners: give OnlineEWA a size")
+                raise ValueError(
+                    f"{which!r} was taken as `which`, which picks among many learners: give OnlineEWA a size for that. "
+                    "A row's weight is given as weight=, and each call of draw gives one draw"
+                )
             return np.array([self._k]), ()
         try:
             is_given = which is not None and not isinstance(which, slice)

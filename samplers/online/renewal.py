@@ -372,7 +372,9 @@ def temper(learners: Learners, model: Model, room: Room, k: int, added: int, kep
 
         own.freshness = 1.0
         _normalise(log_weights, weights)
-        call_at(model.to_free, (model.prior_parameters, tuning, cloud.points.blocks, cloud.free, stream))
+        call_at(
+            model.to_free, (model.prior_parameters, tuning, np.bool_(True), cloud.points.blocks, cloud.free, stream)
+        )
         _fill_mean(cloud.free, weights, mean)
         _whiten(cloud.free, mean, factor, cloud.white)
         _refit_factor(cloud.white, weights, ess, scatter, factor)

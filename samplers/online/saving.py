@@ -43,11 +43,21 @@ def save(path: str | Path, engine: Engine, draw_streams: np.ndarray, rate: Any, 
 
 
 def load(path: str | Path, **given: Any) -> Parts:
-    return read_model(path, {"OnlineEWA": partial(_from_state, parts=OwnParts(**given))})
+    stored, (engine, *others) = read_model(path, {"OnlineEWA": partial(_from_state, given=given)})
+    for name in stored:
+        if given[name] is not None:
+            raise ValueError(f"{path} holds its own {name}, which load cannot change: leave {name}= out")
+    if given["loss"] is not None:
+        try:
+            engine.tracker(0).population.check_unchanged("load")
+        except ValueError:
+            raise ValueError(f"the loss that was given to load is not the one that {path} was learned with") from None
+    return engine, *others
 
 
-def _from_state(state: State, parts: OwnParts) -> Parts:
-    """Kernels check no bounds, so every array is checked against the settings."""
+def _from_state(state: State, given: dict[str, Any]) -> tuple[list[str], Parts]:
+    """Also names the parts that it holds itself. Kernels check no bounds, so every array is checked here."""
+    parts = OwnParts(**given)
     prior = parts.find(state["prior"]) if "own" in state["prior"] else prior_from_state(state["prior"])
     saved, rate, options = state["loss"], state["rate"], state["settings"]
     loss = as_loss(parts.find(saved)) if "own" in saved else Loss(saved["name"], saved["parameter"])
@@ -71,4 +81,5 @@ def _from_state(state: State, parts: OwnParts) -> Parts:
         raise ValueError("the particles' weights do not sum to 1")
     draw_streams = sizes.checked(state["draw_generators"], np.uint64, *learners.stream.shape)
     engine = Engine(settings, learners, np.split(rows, lengths.cumsum()[:-1]))
-    return engine, draw_streams, parts.find(rate) if isinstance(rate, dict) else rate, options["size"]
+    stored = [name for name in given if not (isinstance(state[name], dict) and "own" in state[name])]
+    return stored, (engine, draw_streams, rate if "rate" in stored else parts.find(rate), options["size"])

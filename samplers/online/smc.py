@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from samplers.calls.function import FunctionLoss
 from samplers.checks import Seed, as_count, as_discount, as_generator, as_positive, as_threads
 from samplers.kernels.random import new_streams
 from samplers.losses.energy import Term, make_term
-from samplers.losses.function import FunctionLoss
 from samplers.losses.rounds import RoundsLoss
 from samplers.losses.table import TableLoss, fits_in_weights
 from samplers.online.engine import Engine, Settings
 from samplers.online.tracker import Tracker
+from samplers.plan import as_method
 from samplers.posterior import GibbsPosterior, posterior_of
 from samplers.priors.base import Prior, as_prior
 from samplers.results.cloud import Cloud
@@ -27,7 +28,7 @@ class SMC:
     Moving the particles replays every past loss, so each must stay a fixed function of x. That happens ever more
     rarely, and losses of one kind merge into one. `max_moves` caps the Metropolis steps of a stage, to trade accuracy
     for time. Each update first multiplies the past by `discount`. An update that fails, or that Ctrl-C stops, changes
-    nothing. The particles follow a change of leader, as the exact law does.
+    nothing. The particles follow a change of leader, as the exact law does. `method` is as in `GibbsPosterior.sample`.
 
     >>> from samplers import L1Ball, QuadraticLoss
     >>> smc = SMC(L1Ball(2), rng=0)
@@ -46,9 +47,11 @@ class SMC:
         threads: int | None = None,
         max_moves: int | None = None,
         discount: float = 1.0,
+        method: Any = "auto",
     ) -> None:
         self.prior = as_prior(prior)
-        self._effort = Effort(as_threads(threads), None if max_moves is None else as_count("max_moves", max_moves))
+        max_moves = None if max_moves is None else as_count("max_moves", max_moves)
+        self._effort = Effort(as_threads(threads), max_moves, method=as_method(method))
         self._discount = as_discount(discount)
         generator = as_generator(rng)
         population = Population.from_prior(prior, particles, generator)

@@ -114,7 +114,7 @@ def _search(population: Population, scouts: np.ndarray, effort: Effort) -> Popul
     found = population
     for max_moves in (min(effort.max_moves or _PROBING_MOVES, _PROBING_MOVES), effort.max_moves):
         trial = Population.at_draws(population.prior, start, rng).tempered(
-            population.energy, Effort(effort.threads, max_moves)
+            population.energy, Effort(effort.threads, max_moves, method=effort.method)
         )
         if trial.particles.log_evidence <= needed:
             break

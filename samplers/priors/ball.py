@@ -1,4 +1,4 @@
-"""The uniform law on a weighted l1 ball, {x : sum_j weights_j |x_j| <= radius}. A position is its own point."""
+"""The uniform law on a weighted l1 ball, {x : sum_j weights_j |x_j| <= radius}."""
 
 import math
 from typing import Any, NamedTuple
@@ -10,19 +10,21 @@ from samplers._numba.jit import implements, inline, lean_kernel
 from samplers._numba.lanes import LANES, Lanes, full, total, view, where
 from samplers._numba.maths import exp, log, minimum
 from samplers.checks import as_positive, as_positive_array
-from samplers.kernels.linalg import copy_into, weighted_l1
 from samplers.kernels.random import uniform
-from samplers.priors.base import INSIDE, ROUNDING, Prior, fill_draws, place, pull_back
+from samplers.priors.base import INSIDE, ROUNDING, Prior, fill_draws
 from samplers.priors.diamonds import norms, step_around, step_inside
 from samplers.priors.free import (
     FreeMap,
     furthest_gamma,
     gamma_quantile,
+    inner,
+    laplace_bend,
     laplace_of,
     laplace_slope,
     log_gamma_cdf,
     log_laplace_jacobian,
     score_of_laplace,
+    sign_of,
 )
 from samplers.priors.lines import sweep
 from samplers.priors.uniform import fill_uniform
@@ -40,12 +42,6 @@ class BallGeometry(NamedTuple):
 @implements(fill_draws, BallGeometry)
 def _fill_draws(ball: BallGeometry, stream: np.ndarray, rows: np.ndarray) -> None:
     fill_uniform(ball.reach, True, stream, rows)
-
-
-@implements(place, BallGeometry)
-def _place(ball: BallGeometry, position: np.ndarray, point: np.ndarray) -> float:
-    copy_into(point, position)
-    return 0.0 if weighted_l1(position, ball.wall) <= 1.0 else -math.inf
 
 
 @inline
@@ -81,7 +77,7 @@ def _to_points(
 
 @lean_kernel
 def _to_free(
-    parameters: np.ndarray, tuning: np.ndarray, points: np.ndarray, free: np.ndarray, stream: np.ndarray
+    parameters: np.ndarray, tuning: np.ndarray, retune: bool, points: np.ndarray, free: np.ndarray, stream: np.ndarray
 ) -> None:
     """Where the wall is clear of most points, the plain map is the better: it bends no narrow ridge."""
     dim, wall, sums, squares = free.shape[1], parameters[0], full(free, 0.0), full(free, 0.0)
@@ -89,14 +85,16 @@ def _to_free(
         norm = _norms(wall, points[k])
         sums, squares = sums + norm, squares + norm * norm
     mean = total(sums) / (LANES * len(points))
-    is_plain = mean + _CLEAR_OF_WALL * math.sqrt(max(total(squares) / (LANES * len(points)) - mean * mean, 0.0)) < 1.0
+    is_clear = mean + _CLEAR_OF_WALL * math.sqrt(max(total(squares) / (LANES * len(points)) - mean * mean, 0.0)) < 1.0
+    if retune:
+        tuning[0] = _PLAIN if is_clear else 1.0
+    is_plain = tuning[0] == _PLAIN
     for k in range(len(points)):
         norm = minimum(_norms(wall, points[k]), INSIDE)
         factor = full(norm, _plain_scale(dim)) if is_plain else gamma_quantile(float(dim), dim * log(norm)) / norm
         for j in range(dim):
             scaled = view(points[k], 0)[j] * wall[j] * factor
             view(free[k], 0)[j] = scaled if is_plain else score_of_laplace(scaled)
-    tuning[0] = _PLAIN if is_plain else 1.0
 
 
 @inline
@@ -107,9 +105,26 @@ def _norms(wall: np.ndarray, block: np.ndarray) -> Lanes:
     return norm
 
 
-@implements(pull_back, BallGeometry)
-def _pull_back(ball: BallGeometry, position: np.ndarray, gradient: np.ndarray) -> None:
-    pass  # the density is flat
+@lean_kernel
+def _pull_back(
+    parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, gradients: np.ndarray
+) -> None:
+    dim, wall = free.shape[1], parameters[0]
+    for k in range(len(free)):
+        z, gradient, norm = view(free[k], 0), view(gradients[k], 0), full(free, 1e-300)
+        if tuning[0] == _PLAIN:
+            plain_slope = 1.0 / _plain_scale(dim)
+            for j in range(dim):
+                gradient[j] = gradient[j] * (plain_slope / wall[j])
+            continue
+        for j in range(dim):
+            norm += abs(laplace_of(z[j]))
+        log_cdf, slope = log_gamma_cdf(float(dim), norm)
+        factor = exp(log_cdf * (1.0 / dim)) / norm
+        outwards = 1.0 + inner(gradients[k], points[k]) * (slope - 1.0) / norm
+        for j in range(dim):
+            in_laplace = factor * gradient[j] * (1.0 / wall[j]) + sign_of(z[j]) * outwards
+            gradient[j] = laplace_slope(z[j]) * in_laplace - laplace_bend(z[j])
 
 
 @implements(sweep, BallGeometry)
@@ -134,12 +149,14 @@ class _Ball:
         self.reach = self.radius / weights
         self.wall = weights / self.radius
         self.geometry = BallGeometry(self.reach, self.wall)
-        self.free_map = FreeMap(self.wall[None], _to_points, _to_free)
-        self.centre = np.zeros(self.dim)
+        self.free_map = FreeMap(self.wall[None], _to_points, _to_free, _pull_back)
         self.spread = self.reach * math.sqrt(2 / ((self.dim + 1) * (self.dim + 2)))  # |x_j|/reach_j is Beta(1, d)
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         return (np.abs(points) * self.wall).sum(axis=-1) <= 1 + ROUNDING
+
+    def room(self, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return (1 - self.wall @ np.abs(centre)) / (np.abs(steps) @ self.wall)
 
 
 class L1Ball(_Ball, Prior):  # type: ignore[misc]

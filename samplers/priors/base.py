@@ -1,12 +1,12 @@
 """What a prior must provide.
 
-A prior is a subclass of `Prior` together with its *geometry*, a named tuple that kernels can read. The geometry
-implements `fill_draws`. If the moves are to roam it, it also implements `place` and `pull_back`. It may add a
-`sweep` of its own for linear models (see `lines.py`).
+A new prior is one file with a subclass of `Prior`. It writes `arguments` and `holds`, and it needs two more things:
 
-Those moves work on *positions* u in R^d, which have a density, and each position stands for a *point* x. Where the
-prior has a density of its own, x is u, or a stretch of it. Where it lies on a surface, positions fill a shell around
-that surface, and x follows the prior exactly whatever the shell's thickness.
+- Exact draws: a *geometry*, which is a named tuple that kernels can read and that implements `fill_draws`.
+- *Free coordinates*, in which it has a density on all of R^d: either `to_points`, `to_free` and `pull_back` in NumPy,
+  or a `FreeMap` of kernels, with which an online round needs no Python.
+
+Its geometry may add a `sweep` of its own for linear models (see `lines.py`).
 """
 
 from collections.abc import Iterator
@@ -20,8 +20,10 @@ from numpy.typing import ArrayLike
 from samplers._numba.jit import dispatched, implements, kernel, lean_kernel
 from samplers._numba.lanes import LANES
 from samplers.checks import MAX_DIM, Seed, as_count, as_generator, check_out, check_room
+from samplers.kernels.blocks import in_blocks, out_of_blocks
 from samplers.kernels.random import new_stream, seed_stream, seed_words
 from samplers.missing import as_floats
+from samplers.priors.free import first_tuning
 
 ROUNDING = 1e-12  # the relative error by which a point may miss the support and still count as inside
 INSIDE = 1.0 - 1e-14  # the norm that walkers keep to within a wall; the margin absorbs rounding
@@ -31,16 +33,6 @@ _STREAM_NUMBERS = 8192  # in one batch of `stream`: enough to hide the call, and
 @dispatched
 def fill_draws(geometry: Any, stream: np.ndarray, rows: np.ndarray) -> None:
     """Fill contiguous rows (n, dim) with exact draws."""
-
-
-@dispatched
-def place(geometry: Any, position: np.ndarray, point: np.ndarray) -> float:  # type: ignore[empty-body]
-    """Write the point of a position, and return the position's log density up to a constant: -inf outside."""
-
-
-@dispatched
-def pull_back(geometry: Any, position: np.ndarray, gradient: np.ndarray) -> None:
-    """Turn the energy's gradient in the point into the gradient in the position of energy - log density."""
 
 
 class Source(NamedTuple):
@@ -90,25 +82,20 @@ def _draw_seeded(geometry: Any, words: np.ndarray, stream: np.ndarray, rows: np.
     fill_draws(geometry, stream, rows)
 
 
-@lean_kernel
-def place_all(geometry: Any, positions: np.ndarray, points: np.ndarray, log_densities: np.ndarray) -> None:
-    for i in range(len(positions)):
-        log_densities[i] = place(geometry, positions[i], points[i])
-
-
 class Prior:
     """What every prior can do. `dim` is its number of coordinates.
 
-    A subclass sets `geometry`, `centre` and `spread`, and writes `arguments` and `holds`. The other attributes tell
-    the moves what else is true of it.
+    A subclass sets `spread`. The other attributes tell the moves what else is true of it.
     """
 
-    geometry: Any
-    centre: np.ndarray  # the mean of each coordinate of a position
-    spread: np.ndarray  # and its standard deviation, or another typical size
+    geometry: Any = ()
+    free_map: Any = None
+    spread: np.ndarray  # each coordinate's standard deviation, or another typical size
 
-    wall = np.empty(0)  # if there is one, positions stay within sum_j wall_j |u_j| <= 1
-    uniform = False  # whether the density is constant inside the wall
+    proper = True  # whether it is a probability law, and so has exact draws
+    uniform = False  # whether the density is constant within `wall` or `bounds`
+    wall = np.empty(0)  # the boundary sum_j wall_j |x_j| <= 1, if it has that one
+    bounds = np.empty((2, 0))  # each coordinate's lowest and highest value, if those are its boundary
     precision: np.ndarray | None = None  # of each coordinate, if the prior is Gaussian around `centre`
     reach: np.ndarray | None = None  # the largest |x_j|, if the prior is bounded
     log_concave = False  # whether its log density is concave, so that a convex loss leaves one mode
@@ -116,14 +103,13 @@ class Prior:
     sparse = False  # whether coordinates are exactly 0, and so need moves that add and remove them
     has_sweep = False  # whether its geometry implements `sweep`
     needs_sweep = False  # whether that is its best move for any linear model, and not only for one with few rows
-    differentiable = True  # whether it implements `pull_back`
-    thread_safe = True  # whether kernels can use it without the GIL
-    far_modes = 0.0  # how far out a position's coordinate may have a mode that no draw from the prior hints at
-    free_map: Any = None  # a `FreeMap`, with which an online round renews its particles in compiled code
-    thickness = 0.0  # the first thickness of the shell, if positions fill one
+    differentiable = True  # whether it has `pull_back`
+    thread_safe = True  # whether several threads may use it at once
+    far_modes = 0.0  # how far out a free coordinate may have a mode that no draw from the prior hints at
 
     def __init__(self, dim: int) -> None:
         self.dim = as_count("dim", dim, 1, MAX_DIM)
+        self.centre = np.zeros(self.dim)  # the mean, or another middle
 
     def arguments(self) -> dict[str, Any]:
         """What the constructor needs to build this prior again."""
@@ -149,31 +135,68 @@ class Prior:
     @property
     def hides_mass(self) -> bool:
         """Whether places that its draws never reach, far in a heavy tail or on a rare support, can come to matter."""
-        return self.usual_reach is None or self.sparse
+        return not self.log_concave and (self.usual_reach is None or self.sparse)
 
     @property
     def sweepable(self) -> bool:
-        """Whether its product with a Gaussian is a Gaussian, within the wall if there is one."""
-        return self.uniform or self.precision is not None
+        """Whether its product with a Gaussian is a Gaussian, within its boundary if it has one."""
+        return self.proper and (self.uniform or self.precision is not None)
 
     def log_density(self, points: np.ndarray) -> np.ndarray | float:
         """At points of the support, up to a constant."""
         return 0.0
 
-    def with_thickness(self, thickness: float) -> Any:
-        """The geometry whose shell has this thickness."""
-        return self.geometry
+    def to_points(self, free: np.ndarray, tuning: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The points (n, dim) of free coordinates, and the prior's log density in those: -inf if there is no point."""
+        blocks = in_blocks(free)
+        points, log_density = np.empty(blocks.shape), np.empty(len(blocks) * LANES)
+        self.free_map.to_points(self.free_map.parameters, tuning, blocks, points, log_density)
+        return out_of_blocks(points, len(free)), log_density[: len(free)]
 
-    def fit_thickness(self, points: np.ndarray, weights: np.ndarray, previous: float) -> float:
-        """The thickness under which the positions of these weighted points are roundest."""
-        return previous
+    def to_free(
+        self, points: np.ndarray, tuning: np.ndarray, rng: np.random.Generator, *, retune: bool = False
+    ) -> np.ndarray:
+        """Free coordinates, drawn from their law given the points. `retune` first suits `tuning` to them, in place."""
+        blocks = in_blocks(points)
+        free = np.empty(blocks.shape)
+        self.free_map.to_free(self.free_map.parameters, tuning, retune, blocks, free, new_stream(rng))
+        return out_of_blocks(free, len(points))
 
-    def lift(self, points: np.ndarray, thickness: float, stream: np.ndarray) -> np.ndarray:
-        """A position for each point, drawn from its exact law given the point. It may be the same array."""
+    def pull_back(self, free: np.ndarray, tuning: np.ndarray, points: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        """From the energy's gradients in the points, those of energy - log density in the free coordinates."""
+        blocks = in_blocks(gradients)
+        self.free_map.pull_back(self.free_map.parameters, tuning, in_blocks(free), in_blocks(points), blocks)
+        return out_of_blocks(blocks, len(free))
+
+    def extremes(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and highest X @ x for each row, if the prior is bounded. These are an l1 ball's."""
+        largest = np.abs(X * self.reach).max(axis=1)
+        return -largest, largest
+
+    def room(self, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """How many times each row of `steps` fits on either side of the centre, if the prior is `sweepable`."""
+        return np.full(len(steps), np.inf)
+
+    def pulled_inside(self, points: np.ndarray) -> np.ndarray:
+        """Points near 0, as candidates for a start. A prior whose support lies elsewhere moves them there."""
         return points
+
+    def scattered(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Exact draws, or any points of the support if it has none."""
+        if self.proper:
+            return self.sample(count, rng=rng)
+        return self.to_points(rng.standard_normal((count, self.dim)), first_tuning(self.dim))[0]
+
+    def check_proper(self, use: str) -> None:
+        if not self.proper:
+            raise ValueError(
+                f"{use} needs a proper prior, and {self!r} is improper: it has no draws and no evidence. "
+                "Use a Gaussian or a bounded prior; an improper one serves GibbsPosterior's sample and stream"
+            )
 
     def sample(self, size: int | None = None, *, rng: Seed = None, out: np.ndarray | None = None) -> np.ndarray:
         """Exact draws, float64, of shape (size, dim), or (dim,) with no size. `out` is filled and returned."""
+        self.check_proper("an exact draw")
         shape: tuple[int, ...] = (self.dim,)
         if size is not None:
             shape = (as_count("size", size, 0), self.dim)
@@ -204,6 +227,7 @@ class Prior:
 
     def source(self, rng: Seed = None) -> Source:
         """The prior and a random stream, to pass into your own Numba function for `samplers.draw`."""
+        self.check_proper("an exact draw")
         return Source(self.geometry, self.dim, new_stream(as_generator(rng)))
 
     def contains(self, x: ArrayLike) -> Any:

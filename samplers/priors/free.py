@@ -27,13 +27,36 @@ class FreeMap(NamedTuple):
     to_points(parameters, tuning, free, points, log_densities) writes each point, and the log density of its free
     coordinates, normalised, which is -inf where they stand for no point.
 
-    to_free(parameters, tuning, points, free, stream) writes free coordinates, drawn from their law given the points. It
-    first writes the map's `tuning`, some numbers that suit it to these points.
+    to_free(parameters, tuning, retune, points, free, stream) writes free coordinates, drawn from their law given the
+    points. With `retune`, it first writes the map's `tuning`, some numbers that suit it to these points.
+
+    pull_back(parameters, tuning, free, points, gradients) does in place what `Prior.pull_back` does.
     """
 
     parameters: np.ndarray  # a float64 table
     to_points: Any
     to_free: Any
+    pull_back: Any = None
+
+
+@inline
+def inner(first: np.ndarray, second: np.ndarray) -> Lanes:
+    """Of the vectors in two blocks."""
+    summed = full(first, 0.0)
+    for j in range(len(first)):
+        summed += view(first, 0)[j] * view(second, 0)[j]
+    return summed
+
+
+@inline
+def sign_of(z: Lanes) -> Lanes:
+    return where(z < 0.0, -1.0, full(z, 1.0))
+
+
+@inline
+def laplace_bend(z: Lanes) -> Lanes:
+    """The slope of log laplace_slope(z)."""
+    return 2.0 * _BEND * sign_of(z) / laplace_slope(z)
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Independent Gaussian coordinates. A position is its own point."""
+"""Independent Gaussian coordinates. The free coordinates are their normal scores."""
 
 import math
 from typing import Any, NamedTuple
@@ -10,9 +10,8 @@ from samplers._numba.jit import implements, lean_kernel
 from samplers._numba.lanes import full, view, where
 from samplers._numba.maths import log
 from samplers.checks import as_array, as_positive_array
-from samplers.kernels.linalg import copy_into
 from samplers.kernels.random import fill_normal, normal_lanes, uniforms
-from samplers.priors.base import Prior, fill_draws, place, pull_back
+from samplers.priors.base import Prior, fill_draws
 from samplers.priors.free import FreeMap
 from samplers.priors.lines import sweep, try_step
 
@@ -32,16 +31,6 @@ def _fill_draws(gaussian: GaussianGeometry, stream: np.ndarray, rows: np.ndarray
             rows[i, j] = gaussian.mean[j] + gaussian.scale[j] * rows[i, j]
 
 
-@implements(place, GaussianGeometry)
-def _place(gaussian: GaussianGeometry, position: np.ndarray, point: np.ndarray) -> float:
-    copy_into(point, position)
-    squares = 0.0
-    for j in range(len(position)):
-        score = (position[j] - gaussian.mean[j]) / gaussian.scale[j]
-        squares += score * score
-    return -0.5 * squares if squares < math.inf else -math.inf
-
-
 @lean_kernel
 def _to_points(
     parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, out: np.ndarray
@@ -56,17 +45,11 @@ def _to_points(
 
 @lean_kernel
 def _to_free(
-    parameters: np.ndarray, tuning: np.ndarray, points: np.ndarray, free: np.ndarray, stream: np.ndarray
+    parameters: np.ndarray, tuning: np.ndarray, retune: bool, points: np.ndarray, free: np.ndarray, stream: np.ndarray
 ) -> None:
     for j in range(free.shape[1]):
         for k in range(len(free)):
             view(free[k], 0)[j] = (view(points[k], 0)[j] - parameters[0, j]) * (1.0 / parameters[1, j])
-
-
-@implements(pull_back, GaussianGeometry)
-def _pull_back(gaussian: GaussianGeometry, position: np.ndarray, gradient: np.ndarray) -> None:
-    for j in range(len(position)):
-        gradient[j] += (position[j] - gaussian.mean[j]) / (gaussian.scale[j] * gaussian.scale[j])
 
 
 @implements(sweep, GaussianGeometry)
@@ -111,3 +94,17 @@ class Gaussian(Prior):
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         return -0.5 * (((points - self.centre) / self.spread) ** 2).sum(axis=-1)
+
+    # These three need no compiler. The kernels above serve online rounds.
+
+    def to_points(self, free: np.ndarray, tuning: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        log_density = -0.5 * (np.einsum("ij,ij->i", free, free) + self.dim * math.log(2 * math.pi))
+        return self.centre + self.spread * free, np.where(log_density > -np.inf, log_density, -np.inf)
+
+    def to_free(
+        self, points: np.ndarray, tuning: np.ndarray, rng: np.random.Generator, *, retune: bool = False
+    ) -> np.ndarray:
+        return (points - self.centre) / self.spread
+
+    def pull_back(self, free: np.ndarray, tuning: np.ndarray, points: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        return self.spread * gradients + free

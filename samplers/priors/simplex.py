@@ -1,12 +1,4 @@
-"""The Dirichlet law on the simplex.
-
-A position u > 0 stands for the point x proportional to u^p, and has the density
-
-    prod_j x_j^a_j / u_j * exp(-(log |u|_2)^2 / (2 thickness^2)),
-
-under which x is Dirichlet(a) and log |u|_2 an independent Gaussian, as for a sphere. The cube root of a Gamma variable
-is nearly Gaussian (Wilson and Hilferty 1931), so p = 3. Under a concentration a < 1, p = 3/a keeps u so.
-"""
+"""The Dirichlet law on the simplex, whose points are independent Gamma variables over their sum."""
 
 import math
 from typing import Any, NamedTuple
@@ -15,29 +7,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from samplers._numba.jit import implements, inline, kernel, lean_kernel
-from samplers._numba.lanes import LANES, LaneArray, Lanes, any_lane, full, load_first, store_first, total, view, where
+from samplers._numba.lanes import LANES, LaneArray, Lanes, any_lane, full, total, view, where
 from samplers._numba.maths import exp, log, maximum, minimum, softplus
 from samplers.checks import as_count, as_positive, as_positive_array
-from samplers.kernels.linalg import dot
-from samplers.kernels.random import below, gamma, normal_lanes, normals, uniform, uniforms
-from samplers.priors.base import ROUNDING, Prior, fill_draws, place, pull_back
-from samplers.priors.free import LOGIT_BEND, LOGIT_SLOPE, MOST_NEWTON_STEPS, SOLVED, FreeMap, free_spread
+from samplers.kernels.random import below, gamma, normal_lanes, uniform, uniforms
+from samplers.priors.base import ROUNDING, Prior, fill_draws
+from samplers.priors.free import LOGIT_BEND, LOGIT_SLOPE, MOST_NEWTON_STEPS, SOLVED, FreeMap, free_spread, inner
 from samplers.priors.lines import advance, open_line, rise, sweep
-from samplers.priors.sphere import directions, typical_spread
 
 _SMALLEST = 1e-300  # a weight under this is no longer told from 0
 _LEAST_CONCENTRATION, _MOST_CONCENTRATION = 0.02, 1e12  # at the first, one weight in a million is under _SMALLEST
 _CONSTANT, _LINEAR, _CUBIC, _OF_SOFTPLUS, _OF_SIGMOID, _SHIFT = range(1, 7)  # the map's rows after the concentrations
 _SHARPNESS = 2.0  # of the softplus, which so bends within half a standard deviation of 0
 _LONGEST_STEP = 3.0  # of Newton's method in a normal score, which far from the root would overshoot
+_DIFFERENCE = 1e-7  # in a normal score, for a second derivative: near the root of float64's precision
 _WINDOW = 6.0  # of a slice, in the log odds of two weights, whose prior has tails of the length 1/concentration
 _SHRINKAGES = 12  # all lanes wait for the slowest, so one that is still outside after these stays where it is
 
 
 class SimplexGeometry(NamedTuple):
     concentration: np.ndarray
-    power: float
-    thickness: float
 
 
 @implements(fill_draws, SimplexGeometry)
@@ -60,31 +49,6 @@ def _softmax(x: np.ndarray) -> None:
         mass += x[j]
     for j in range(len(x)):
         x[j] = max(x[j] / mass, _SMALLEST)
-
-
-@implements(place, SimplexGeometry)
-def _place(simplex: SimplexGeometry, position: np.ndarray, point: np.ndarray) -> float:
-    """In terms of v = u/max(u), whose powers cannot overflow. The coordinates sit in the lanes."""
-    dim, top = len(position), 0.0
-    for value in position:
-        if not _SMALLEST < value < 1 / _SMALLEST:
-            return -math.inf
-        top = max(top, value)
-    log_density = masses = wholes = full(position, 0.0)
-    for start in range(0, dim, LANES):
-        a = load_first(view(simplex.concentration, start), dim - start)  # 0 in the lanes past the end
-        logarithms = log(where(a > 0.0, load_first(view(position, start), dim - start) * (1.0 / top), 1.0))
-        powers = where(a > 0.0, exp(simplex.power * logarithms), 0.0)
-        store_first(view(point, start), dim - start, powers)
-        log_density += (a * simplex.power - 1.0) * logarithms
-        masses += powers
-        wholes += a
-    mass = total(masses)
-    for start in range(0, dim, LANES):
-        shares = load_first(view(point, start), dim - start) * (1.0 / mass)
-        store_first(view(point, start), dim - start, maximum(shares, _SMALLEST))
-    depth = 0.5 * math.log(dot(position, position)) / simplex.thickness
-    return total(log_density) - dim * math.log(top) - total(wholes) * math.log(mass) - 0.5 * depth * depth
 
 
 @inline
@@ -157,12 +121,12 @@ def _to_points(
 
 @kernel
 def _to_free(
-    parameters: np.ndarray, tuning: np.ndarray, points: np.ndarray, free: np.ndarray, stream: np.ndarray
+    parameters: np.ndarray, tuning: np.ndarray, retune: bool, points: np.ndarray, free: np.ndarray, stream: np.ndarray
 ) -> None:
     """By Newton's method on the centred z and the log of the Gamma variables' sum together."""
     dim, room = free.shape[1], np.empty((3, free.shape[1], LANES))
     wanted, gaps, inverses = view(room[0], 0), view(room[1], 0), view(room[2], 0)
-    for j in range(dim):
+    for j in range(dim if retune else 0):
         sums = full(free, _SMALLEST)
         for k in range(len(points)):
             sums += view(points[k], 0)[j]
@@ -185,29 +149,35 @@ def _to_free(
                 )
             if not any_lane(largest > math.sqrt(SOLVED)):  # the next error is this one's square
                 break
-    tuning[0] = min(free_spread(free, tuning[0]), 1.0)
+    if retune:
+        tuning[0] = min(free_spread(free, tuning[0]), 1.0)
     for k in range(len(free)):
         mean = tuning[0] / math.sqrt(dim) * normal_lanes(view(stream, 0))
         for j in range(dim):
             view(free[k], 0)[j] = view(free[k], 0)[j] + mean
 
 
-@implements(pull_back, SimplexGeometry)
-def _pull_back(simplex: SimplexGeometry, position: np.ndarray, gradient: np.ndarray) -> None:
-    top = mass = mean_slope = whole = 0.0
-    for value in position:
-        top = max(top, value)
-    for j, a in enumerate(simplex.concentration):
-        weight = (position[j] / top) ** simplex.power
-        mass += weight
-        mean_slope += weight * gradient[j]
-        whole += a
-    square = dot(position, position)
-    outwards = 0.5 * math.log(square) / (simplex.thickness**2 * square)
-    for j, a in enumerate(simplex.concentration):
-        x = (position[j] / top) ** simplex.power / mass
-        in_logarithm = simplex.power * (x * (gradient[j] - mean_slope / mass + whole) - a) + 1.0
-        gradient[j] = in_logarithm / position[j] + outwards * position[j]
+@kernel
+def _pull_back(
+    parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, gradients: np.ndarray
+) -> None:
+    dim, whole, room = free.shape[1], parameters[0].sum(), np.empty((2, free.shape[1], LANES))
+    for k in range(len(free)):
+        z, gradient, slopes, bends = view(free[k], 0), view(gradients[k], 0), view(room[0], 0), view(room[1], 0)
+        mean = flux = summed = full(free, 0.0)
+        for j in range(dim):
+            mean += z[j] * (1.0 / dim)
+        for j in range(dim):
+            slopes[j] = _log_gamma(parameters, j, z[j] - mean)[1]
+            bends[j] = (_log_gamma(parameters, j, z[j] - mean + _DIFFERENCE)[1] / slopes[j] - 1.0) * (1.0 / _DIFFERENCE)
+            flux += 1.0 / slopes[j]
+        shared = whole - inner(gradients[k], points[k])
+        for j in range(dim):
+            in_logarithm = view(points[k], 0)[j] * (gradient[j] + shared) - parameters[0, j]
+            gradient[j] = view(room[0], 0)[j] * in_logarithm + bends[j] * (1.0 / (slopes[j] * flux) - 1.0)
+            summed += gradient[j]
+        for j in range(dim):
+            gradient[j] = gradient[j] - summed * (1.0 / dim) + mean / (tuning[0] * tuning[0])
 
 
 @inline
@@ -262,7 +232,7 @@ class Simplex(Prior):
     array([0.25, 0.25, 0.25, 0.25])
     """
 
-    has_sweep = needs_sweep = True
+    has_sweep = True
 
     def __init__(self, dim: int, concentration: ArrayLike = 1.0) -> None:
         super().__init__(as_count("dim", dim, 2))
@@ -273,13 +243,11 @@ class Simplex(Prior):
             limits = f"{_LEAST_CONCENTRATION} and {_MOST_CONCENTRATION:g}"
             raise ValueError(f"concentration must lie between {limits}, or the weights are lost to rounding")
         self.reach = np.ones(self.dim)
-        power = 3 / min(least, 1.0)
-        self.centre = directions(self.concentration[None] ** (1 / power))[0]
-        self.spread = self.centre / (3 * np.sqrt(np.maximum(self.concentration, 1.0)))
-        self.thickness = float(self.spread.mean())
+        self.centre = self.concentration / self.concentration.sum()
+        self.spread = np.sqrt(self.centre * (1 - self.centre) / (self.concentration.sum() + 1))
         self.log_concave = least >= 1
-        self.free_map = FreeMap(_map_parameters(self.concentration), _to_points, _to_free)
-        self.geometry = SimplexGeometry(self.concentration.copy(), power, self.thickness)
+        self.free_map = FreeMap(_map_parameters(self.concentration), _to_points, _to_free, _pull_back)
+        self.geometry = SimplexGeometry(self.concentration.copy())
 
     def arguments(self) -> dict[str, Any]:
         alike = (self.concentration == self.concentration[0]).all()
@@ -291,14 +259,5 @@ class Simplex(Prior):
     def log_density(self, points: np.ndarray) -> np.ndarray:
         return (np.log(np.maximum(points, _SMALLEST)) * (self.concentration - 1)).sum(axis=-1)
 
-    def with_thickness(self, thickness: float) -> SimplexGeometry:
-        return self.geometry._replace(thickness=thickness)
-
-    def fit_thickness(self, points: np.ndarray, weights: np.ndarray, previous: float) -> float:
-        return typical_spread(self._directions(points), weights, previous)
-
-    def lift(self, points: np.ndarray, thickness: float, stream: np.ndarray) -> np.ndarray:
-        return self._directions(points) * np.exp(thickness * normals(stream, (len(points), 1)))
-
-    def _directions(self, points: np.ndarray) -> np.ndarray:
-        return directions(np.maximum(points, _SMALLEST) ** (1 / self.geometry.power))
+    def extremes(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return X.min(axis=1), X.max(axis=1)

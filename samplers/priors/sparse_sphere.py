@@ -12,7 +12,6 @@ from samplers.checks import as_positive
 from samplers.kernels.random import below, normal_lanes, uniform, uniforms
 from samplers.priors.base import ROUNDING, Prior, fill_draws
 from samplers.priors.lines import NO_PARTNER, accepts, advance, open_line, rise, sweep
-from samplers.priors.sphere import typical_spread
 
 _EXCHANGING_SHARE = 0.1  # of a sweep's updates, that also try an exchange with any other coordinate
 _SMALLEST = 1e-300
@@ -138,9 +137,7 @@ class SparseL1Sphere(Prior):
         self.sparsity = as_positive("sparsity", sparsity)
         self.has_sweep = self.needs_sweep = self.dim > 1
         self.reach = np.full(self.dim, self.radius)
-        self.centre = np.zeros(self.dim)
-        self.spread = np.full(self.dim, 1 / math.sqrt(self.dim))
-        self.thickness = math.sqrt(0.5 / self.dim)
+        self.spread = self.reach / math.sqrt(self.dim)
         log_weights = math.log(self.sparsity) * np.arange(self.dim)
         weights = np.exp(log_weights - log_weights.max())
         self.geometry = SparseGeometry(self.radius, self.sparsity, weights.cumsum() / weights.sum())
@@ -150,7 +147,3 @@ class SparseL1Sphere(Prior):
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         return np.abs(np.abs(points).sum(axis=-1) / self.radius - 1) <= ROUNDING
-
-    def fit_thickness(self, points: np.ndarray, weights: np.ndarray, previous: float) -> float:
-        """The spread of a coordinate that is in use, over the radius. It sets the size of a move."""
-        return typical_spread(points / self.radius, weights, previous)

@@ -1,4 +1,4 @@
-"""Independent Student-t coordinates. A position u stands for the point scale * sinh(u), and so has light tails."""
+"""Independent Student-t coordinates. A free coordinate z stands for scale * sinh(z), and so has light tails."""
 
 import math
 from typing import Any, NamedTuple
@@ -11,23 +11,18 @@ from samplers._numba.lanes import (
     LANES,
     LaneArray,
     Lanes,
-    any_lane,
     full,
-    load_first,
-    polynomial,
     store_first,
-    total,
     view,
     where,
 )
 from samplers._numba.maths import exp, log, log_add_exp, minimum, sin_cos_pi
 from samplers.checks import as_positive, as_positive_array
 from samplers.kernels.random import normal_lanes, uniform, uniforms
-from samplers.priors.base import Prior, fill_draws, place, pull_back
+from samplers.priors.base import Prior, fill_draws
 from samplers.priors.lines import NO_PARTNER, accepts, advance, open_line, rise, sweep, try_offers
 
-_FURTHEST = 300.0  # the largest |u|, whose sinh can still be squared
-_SINH_SERIES = tuple(1 / math.factorial(2 * k + 1) for k in range(5))
+_FURTHEST = 300.0  # the largest |z|, whose sinh can still be squared
 _FEWEST_DOF = 0.2  # under which draws pass that
 _MOST_DOF = 1e8  # beyond it, rounding spoils the draws
 _LARGE_EFFECT = 1e3  # up to which a loss that is a function is searched, however small the scale
@@ -58,37 +53,6 @@ def _fill_draws(student: StudentGeometry, stream: np.ndarray, rows: np.ndarray) 
     for i in range(len(rows)):
         for j in range(rows.shape[1]):
             rows[i, j] *= student.scale[j]
-
-
-@inline
-def _sinh(u: Lanes) -> Lanes:
-    """By its series near 0, where the exponentials cancel."""
-    grown = exp(abs(u))
-    size = where(abs(u) < 0.1, abs(u) * polynomial(u * u, _SINH_SERIES), 0.5 * (grown - 1.0 / grown))
-    return where(u < 0.0, -size, size)
-
-
-@implements(place, StudentGeometry)
-def _place(student: StudentGeometry, position: np.ndarray, point: np.ndarray) -> float:
-    """The coordinates sit in the lanes. Those past the end are 0, and add nothing."""
-    log_density = full(position, 0.0)
-    for start in range(0, len(position), LANES):
-        left = len(position) - start
-        u = load_first(view(position, start), left)
-        if any_lane((abs(u) < _FURTHEST) ^ True):
-            return -math.inf
-        score = _sinh(u)
-        store_first(view(point, start), left, load_first(view(student.scale, start), left) * score)
-        log_density += log(1.0 + score * score) - (student.dof + 1) * log(1.0 + score * score * (1 / student.dof))
-    return 0.5 * total(log_density)
-
-
-@implements(pull_back, StudentGeometry)
-def _pull_back(student: StudentGeometry, position: np.ndarray, gradient: np.ndarray) -> None:
-    for j in range(len(position)):
-        score, stretch = math.sinh(position[j]), math.cosh(position[j])
-        inwards = (student.dof + 1) * score / (student.dof + score * score)
-        gradient[j] = stretch * (student.scale[j] * gradient[j] + inwards) - score / stretch
 
 
 @inline
@@ -188,8 +152,7 @@ class StudentT(Prior):
         log_peak = math.lgamma((self.dof + 1) / 2) - math.lgamma(self.dof / 2) - 0.5 * math.log(self.dof * math.pi)
         self.geometry = StudentGeometry(self.scale.copy(), self.dof, log_peak)
         self.far_modes = math.asinh(_LARGE_EFFECT / self.scale.min())
-        self.centre = np.zeros(self.dim)
-        self.spread = np.full(self.dim, 0.8 + 0.7 / self.dof)  # near the standard deviation of asinh(t)
+        self.spread = np.maximum(self.scale, 1.0)  # its tails allow effects of this size under any scale
 
     def arguments(self) -> dict[str, Any]:
         scale = float(self.scale[0]) if (self.scale == self.scale[0]).all() else self.scale
@@ -201,5 +164,20 @@ class StudentT(Prior):
     def log_density(self, points: np.ndarray) -> np.ndarray:
         return -0.5 * (self.dof + 1) * np.log1p((points / self.scale) ** 2 / self.dof).sum(axis=-1)
 
-    def lift(self, points: np.ndarray, thickness: float, stream: np.ndarray) -> np.ndarray:
+    def to_points(self, free: np.ndarray, tuning: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        inside = (np.abs(free) < _FURTHEST).all(axis=1)
+        scores = np.sinh(free if inside.all() else np.where(inside[:, None], free, 0.0))
+        squares = scores * scores
+        log_densities = (
+            0.5 * (np.log1p(squares) - (self.dof + 1) * np.log1p(squares / self.dof)) + self.geometry.log_peak
+        )
+        return self.scale * scores, np.where(inside, log_densities.sum(axis=1), -np.inf)
+
+    def to_free(
+        self, points: np.ndarray, tuning: np.ndarray, rng: np.random.Generator, *, retune: bool = False
+    ) -> np.ndarray:
         return np.arcsinh(points / self.scale)
+
+    def pull_back(self, free: np.ndarray, tuning: np.ndarray, points: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        scores, slopes = points / self.scale, np.cosh(free)
+        return slopes * (self.scale * gradients + (self.dof + 1) * scores / (self.dof + scores**2)) - scores / slopes

@@ -7,7 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from samplers.losses.energy import Energy
-from samplers.moves.shape import folded, folding_axis
+from samplers.moves.fit import folding_axis
+from samplers.moves.target import folded
+from samplers.plan import Plan
 from samplers.priors.base import Prior
 from samplers.progress import progress_bar
 from samplers.results.arviz import as_inference_data
@@ -37,6 +39,9 @@ class Origin(Protocol):
 
     @property
     def rounds(self) -> int: ...
+
+    @property
+    def plan(self) -> Plan: ...
 
     def replicas(self, count: int, report: Callable[[float], None]) -> "list[Cloud]":
         """Independent clouds of the same size and target. `report` is told of each."""
@@ -88,6 +93,11 @@ class Cloud:
         """Each coordinate's probability of not being 0, which tells something under `SparseL1Sphere`."""
         return np.minimum(np.einsum("i,ij->j", self.weights, self._points != 0), 1.0)
 
+    @cached_property
+    def plan(self) -> Plan | None:
+        """How the particles were last moved, and why; and whether the loss ran in the lanes. Print it."""
+        return None if self._origin is None else self._origin.plan
+
     @property
     def names(self) -> tuple[str, ...]:
         return self._names or tuple(f"x{j}" for j in range(self._points.shape[1]))
@@ -104,7 +114,7 @@ class Cloud:
     @cached_property
     def _diagnosis(self) -> Diagnosis:
         populations, convex = self._populations, self._origin is not None and self._origin.energy.convex
-        return diagnose_populations(populations, self.names, not self._points.all(), convex, self.log_evidence_error)
+        return diagnose_populations(populations, self.names, not self._points.all(), convex, self._rounds == 1)
 
     def to_arviz(self) -> Any:
         """As `Draws.to_arviz`. Each chain is resampled from a population of its own, and the first from this one.
@@ -132,7 +142,7 @@ class Cloud:
         return Replica(series, self.energy, self.weights, self.log_evidence, self._unmixed)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_origin": None}  # it holds the loss, which may not pickle
+        return vars(self) | {"_origin": None, "plan": self.plan}  # it holds the loss, which may not pickle
 
     def __repr__(self) -> str:
         return f"<Cloud of {len(self.weights)} particles, log evidence {self.log_evidence:.6g}>"

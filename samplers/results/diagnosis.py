@@ -9,6 +9,7 @@ import numpy as np
 from samplers.checks import MAX_NUMBERS
 from samplers.moves.components import MAX_DIM
 from samplers.results.arviz import import_arviz
+from samplers.results.findings import Finding
 
 MIN_ESS = 400  # Vehtari et al.'s, from which R-hat itself can be trusted
 MAX_RHAT = 1.01
@@ -18,19 +19,16 @@ _MIN_DRAWS = 8  # a chain, whose halves ArviZ needs to hold four each
 _APART = 1.25  # an R-hat that more draws alone rarely mend
 _MIN_BFMI = 0.3  # Betancourt (2016)
 _DENSEST = 0.01  # the share of the draws whose log density is set against the mean
-_MOST_RISE, _RISE_ALLOWANCE = (
-    1.2,
-    0.3,
-)  # a factor and nats, which leave room for noise and for tails like Student's t(3)
+_MOST_RISE, _RISE_ALLOWANCE = 1.2, 0.3  # a factor and nats, which leave room for noise and for tails like a t(3)'s
 _MARGIN = 1.5  # on the number of draws that is advised, since an ESS is itself noisy
 _FLAT = 1e-9  # a relative range of the log density that is only rounding
 
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
-    """`ess`, `tail_ess` and `rhat` have one entry for each coordinate. `problems` are sentences that say what to do."""
+    """`ess`, `tail_ess` and `rhat` have one entry for each coordinate. Any of the `findings` fails the verdict."""
 
-    problems: list[str]
+    findings: list[Finding]
     ess: np.ndarray
     rhat: np.ndarray
     tail_ess: np.ndarray
@@ -38,14 +36,24 @@ class Diagnosis:
 
     @property
     def converged(self) -> bool:
-        return not self.problems
+        return not self.findings
 
-    def __str__(self) -> str:
+    @property
+    def problems(self) -> list[str]:
+        """The findings, as sentences that say what to do."""
+        return list(map(str, self.findings))
+
+    @property
+    def summary(self) -> str:
+        """The verdict and its worst figures, in one line."""
         verdict = "Converged" if self.converged else "Not converged"
         shown = self._judged if self._judged is not None and self._judged.any() else slice(None)
         ess, tail, rhat = self.ess[shown].min(), self.tail_ess[shown].min(), self.rhat[shown].max()
         figures = f"smallest ESS {ess:,.0f} (in the tails {tail:,.0f}), largest R-hat {rhat:.3f}"
-        return "\n".join([f"{verdict}: {figures}.", *(f"- {problem}" for problem in self.problems)])
+        return f"{verdict}: {figures}."
+
+    def __str__(self) -> str:
+        return "\n".join([self.summary, *(f"- {problem}" for problem in self.problems)])
 
 
 def diagnose(
@@ -63,35 +71,32 @@ def diagnose(
     """
     chains, length, dim = values.shape
     if length < _MIN_DRAWS:
-        problem = f"{length} draws a chain are too few to judge. Take more, with extend(1000)."
-        return Diagnosis([problem], *np.full((3, dim), np.nan))
+        finding = Finding("too_short", f"{length} draws a chain are too few to judge.", more_draws=1000)
+        return Diagnosis([finding], *np.full((3, dim), np.nan))
     series = np.dstack([values, log_density])
     # One chain is judged by its halves.
     ess, tail, rhat = arviz_statistics(series if chains > 1 else series[0, : length // 2 * 2].reshape(2, -1, dim + 1))
     judged = worth_judging(series, sparse)
     still = (values == values[:, :1]).all(axis=1)
-    problems = []
+    findings, other = [], _other_method(method, dim, sparse)
     # ArviZ gives a frozen chain a full ESS. A sparse chain may rightly keep a coordinate at 0.
     if (frozen := np.flatnonzero(still.all(axis=1) if sparse else still.any(axis=1))).size:
         ess[:dim][still.all(axis=0)] = tail[:dim][still.all(axis=0)] = 0.0
-        problems.append(
-            f"Chain {', '.join(map(str, frozen))} never moved (frozen). Check that the loss is finite around the "
-            f"start, lower the rate, or try {_other_method(method, dim, sparse)}."
-        )
+        findings.append(Finding("frozen", f"Chain {', '.join(map(str, frozen))} never moved (frozen).", method=other))
     room = MAX_NUMBERS // (chains * dim) - length  # for more draws
     labels = np.array([*names, LOG_DENSITY])[judged]
     if judged.any():
-        problems += _disagreement(rhat[judged], labels, length, room)
+        findings += _disagreement(rhat[judged], labels, length, room)
     if judged.any() and not frozen.size:
-        problems += _scarcity(ess[judged], tail[judged], labels, length, room, _other_method(method, dim, sparse))
+        findings += _scarcity(ess[judged], tail[judged], labels, length, room, other)
     if "diverging" in statistics:
-        problems += _hamiltonian_problems(statistics, _other_method(method, dim, sparse))
+        findings += _hamiltonian_findings(statistics, other)
     if energy is not None:
-        problems += funnel_problems(energy, log_density, dim)
-    return Diagnosis(problems, ess[:dim], rhat[:dim], tail[:dim], judged[:dim] if sparse else None)
+        findings += funnel_findings(energy, log_density, dim)
+    return Diagnosis(findings, ess[:dim], rhat[:dim], tail[:dim], judged[:dim] if sparse else None)
 
 
-def funnel_problems(energy: np.ndarray, log_density: np.ndarray, dim: int) -> list[str]:
+def funnel_findings(energy: np.ndarray, log_density: np.ndarray, dim: int) -> list[Finding]:
     """Draws can mix well in the mouth of a funnel and never enter its neck, and no ESS or R-hat shows that.
 
     The log density does. Of the log-concave laws it varies most under the exponential, where it is -Gamma(d). A rise
@@ -103,11 +108,11 @@ def funnel_problems(energy: np.ndarray, log_density: np.ndarray, dim: int) -> li
     usual = dim - gammaincinv(dim, _DENSEST)
     if rise <= _MOST_RISE * usual + _RISE_ALLOWANCE:
         return []
-    return [
+    observation = (
         f"The densest draws are {rise:.1f} nats above the mean, where a law of one scale gives at most {usual:.1f}. "
-        "That marks a funnel, whose neck may have been missed, or modes of very different widths. Choose coordinates "
-        "in which the law has one scale, such as the non-centred form of a hierarchical model."
-    ]
+        "That marks a funnel, whose neck may have been missed, or modes of very different widths."
+    )
+    return [Finding("funnel", observation)]
 
 
 def worth_judging(series: np.ndarray, sparse: bool) -> np.ndarray:
@@ -133,56 +138,49 @@ def arviz_statistics(series: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.nda
 
 
 def _other_method(method: str, dim: int, sparse: bool) -> str:
-    if sparse:
-        return "sample_smc"
     sturdiest = ("mixture", "slice") if dim <= MAX_DIM else ("slice", "metropolis")
-    return f"method={next(name for name in sturdiest if name != method)!r}"
+    return "smc" if sparse else next(name for name in sturdiest if name != method)
 
 
-def _disagreement(rhat: np.ndarray, labels: np.ndarray, length: int, room: int) -> list[str]:
-    worst = rhat.argmax()
-    if rhat[worst] > _APART:
-        return [
-            f"The chains disagree about {labels[worst]} (R-hat {rhat[worst]:.2f}): they may be in separate modes. "
-            "If x and -x are one model, pass symmetric=True; otherwise weigh the modes with sample_smc."
-        ]
-    if rhat[worst] > MAX_RHAT:
-        more = _more_draws(length, room, (rhat[worst] - 1) / (MAX_RHAT - 1))  # R-hat - 1 falls as 1/draws
-        return [
-            f"R-hat is {rhat[worst]:.3f} for {labels[worst]}, above {MAX_RHAT}. Take more draws, with extend({more})."
-        ]
+def _disagreement(rhat: np.ndarray, labels: np.ndarray, length: int, room: int) -> list[Finding]:
+    worst, label = rhat.max(), labels[rhat.argmax()]
+    if worst > _APART:
+        observation = f"The chains disagree about {label} (R-hat {worst:.2f}): they may be in separate modes."
+        return [Finding("separate_modes", observation, method="smc")]
+    if worst > MAX_RHAT:
+        more = _more_draws(length, room, (worst - 1) / (MAX_RHAT - 1))  # R-hat - 1 falls as 1/draws
+        return [Finding("high_rhat", f"R-hat is {worst:.3f} for {label}, above {MAX_RHAT}.", more)]
     return []
 
 
 def _scarcity(
-    ess: np.ndarray, tail: np.ndarray, labels: np.ndarray, length: int, room: int, other_method: str
-) -> list[str]:
+    ess: np.ndarray, tail: np.ndarray, labels: np.ndarray, length: int, room: int, other: str
+) -> list[Finding]:
     kind, sizes = ("ESS", ess) if ess.min() <= tail.min() else ("tail ESS", tail)
     if sizes.min() >= MIN_ESS:
         return []
-    more = _more_draws(length, room, MIN_ESS / max(sizes.min(), 1))
-    return [
-        f"The {kind} is only {sizes.min():.0f} for {labels[sizes.argmin()]}, and should reach {MIN_ESS}. "
-        f"Take more draws, with extend({more}), or try {other_method}."
-    ]
+    observation = f"The {kind} is only {sizes.min():.0f} for {labels[sizes.argmin()]}, and should reach {MIN_ESS}."
+    return [Finding("low_ess", observation, _more_draws(length, room, MIN_ESS / max(sizes.min(), 1)), other)]
 
 
 def _more_draws(length: int, room: int, shortfall: float) -> int:
     return min(100 * math.ceil(length * max(_MARGIN * shortfall - 1, 1) / 100), room)
 
 
-def _hamiltonian_problems(statistics: dict[str, np.ndarray], other_method: str) -> list[str]:
-    problems = []
+def _hamiltonian_findings(statistics: dict[str, np.ndarray], other: str) -> list[Finding]:
+    findings = []
     if count := statistics["diverging"].sum():
-        problems.append(
+        observation = (
             f"{count} of the draws followed a divergence: somewhere the law is too narrow for HMC's steps, and more "
-            f"draws will not mend that. Use {other_method}, or choose coordinates in which the law has one scale."
+            "draws will not mend that."
         )
+        findings.append(Finding("divergences", observation, method=other))
     energy = statistics["energy"]
     bfmi = ((np.diff(energy, axis=1) ** 2).mean(axis=1) / np.maximum(energy.var(axis=1), 1e-300)).min()
     if bfmi < _MIN_BFMI:
-        problems.append(
+        observation = (
             f"The E-BFMI is only {bfmi:.2f}, and should reach {_MIN_BFMI}: HMC changes its energy too slowly to reach "
-            f"the tails. Use {other_method}."
+            "the tails."
         )
-    return problems
+        findings.append(Finding("low_bfmi", observation, method=other))
+    return findings

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from samplers.checks import as_count, check_room
+from samplers.plan import Plan
 from samplers.results.arviz import as_inference_data
 from samplers.results.diagnosis import Diagnosis, diagnose
 
@@ -33,7 +34,7 @@ class Origin(Protocol):
 class Draws:
     """`values` (chains, draws, dim), after warm-up, and their `energy` (chains, draws), which is rate * loss.
 
-    A draw is every `thin`-th state of its chain.
+    A draw is every `thin`-th state of its chain. `plan` tells the start and the move, and why. Print it.
     """
 
     values: np.ndarray = field(repr=False)
@@ -41,11 +42,20 @@ class Draws:
     names: tuple[str, ...] = field(repr=False)
     method: str
     thin: int
+    plan: Plan | None = field(default=None, repr=False)
     _log_prior: np.ndarray | float = field(default=0.0, repr=False)
     _sparse: bool = field(default=False, repr=False)
     _statistics: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
     _convex: bool = field(default=False, repr=False)
     _origin: Origin | None = field(default=None, repr=False)
+
+    def mean(self) -> np.ndarray:
+        """Of each coordinate, over all chains."""
+        return self.values.mean(axis=(0, 1))
+
+    def std(self) -> np.ndarray:
+        """Of each coordinate, over all chains."""
+        return self.values.std(axis=(0, 1))
 
     def extend(self, draws: int = 1000) -> "Draws":
         """These draws, followed by so many more from each of the same chains, with their tuning. This object stays."""

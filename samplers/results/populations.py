@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from samplers.checks import most_particles
-from samplers.results.diagnosis import LOG_DENSITY, Diagnosis, arviz_statistics, funnel_problems, worth_judging
+from samplers.results.diagnosis import LOG_DENSITY, Diagnosis, arviz_statistics, funnel_findings, worth_judging
+from samplers.results.findings import Finding
 
 POPULATIONS = 8  # with the cloud's own. Two of their standard deviations then cover its error 19 times in 20
 _MIN_ESS = 100  # of one population: its means are then within a tenth of a standard deviation
 _MAX_EVIDENCE_ERROR = 1.0  # nats. Beyond it the estimate is also biased downwards, by half its variance
+_AGREEING = 0.3  # nats between an online cloud's log evidence and the others', within which it has lost little mass
 _OUTLYING = 4.0  # standard deviations of the other populations
 
 
@@ -38,11 +40,11 @@ def evidence_error(replicas: list[Replica], alike: bool) -> float:
 
 
 def diagnose_populations(
-    replicas: list[Replica], names: tuple[str, ...], sparse: bool, convex: bool, error: float
+    replicas: list[Replica], names: tuple[str, ...], sparse: bool, convex: bool, alike: bool
 ) -> Diagnosis:
     """`ess` is the number of independent draws whose mean varies as the populations' do; `tail_ess`, whose variance.
 
-    `error` is that of the log evidence.
+    Unless all were made `alike`, the first is an online cloud. What an old stage of it missed shows beside the others.
     """
     count, rng = len(replicas[0].weights), np.random.default_rng(0)
     chosen = [replica.resampled(count, rng) for replica in replicas]
@@ -54,31 +56,32 @@ def diagnose_populations(
     rhat = arviz_statistics(draws)[2]
     judged = worth_judging(draws, sparse)
     labels, least = np.array([*names, LOG_DENSITY])[judged], np.minimum(ess, tail)[judged]
-    problems = []
-    if unmixed := replicas[0].unmixed:
-        problems.append(
+    findings, error, unmixed = [], evidence_error(replicas, alike), replicas[0].unmixed
+    if unmixed and (alike or error > _AGREEING or any(replica.unmixed for replica in replicas[1:])):
+        observation = (
             f"In {unmixed} of the stages the particles ran out of moves before they had mixed, so part of the law may "
-            "be missing. Raise max_moves if you set it; otherwise use more particles, or check with sample()."
+            "be missing."
         )
+        findings.append(Finding("unmixed", observation))
     if judged.any() and least.min() < _MIN_ESS:
-        advice = _more_particles(count, len(names), _MIN_ESS / max(least.min(), 1))
-        problems.append(
+        observation = (
             f"Separate populations disagree about {labels[least.argmin()]}: each is worth only {least.min():.0f} "
-            f"independent draws, and should reach {_MIN_ESS}. {advice}"
+            f"independent draws, and should reach {_MIN_ESS}."
         )
+        findings.append(_shortage(observation, count, len(names), _MIN_ESS / max(least.min(), 1)))
     if error > _MAX_EVIDENCE_ERROR:
-        advice = _more_particles(count, len(names), (error / _MAX_EVIDENCE_ERROR) ** 2)
-        problems.append(f"Separate populations disagree about the log evidence, by {error:.1f}. {advice}")
+        observation = f"Separate populations disagree about the log evidence, by {error:.1f}."
+        findings.append(_shortage(observation, count, len(names), (error / _MAX_EVIDENCE_ERROR) ** 2))
     if not convex:
-        problems += funnel_problems(energy, draws[..., -1], len(names))
-    return Diagnosis(problems, ess[:-1], rhat[:-1], tail[:-1], judged[:-1])
+        findings += funnel_findings(energy, draws[..., -1], len(names))
+    return Diagnosis(findings, ess[:-1], rhat[:-1], tail[:-1], judged[:-1])
 
 
-def _more_particles(count: int, dim: int, shortfall: float) -> str:
-    """The advice of twice as many as seem to be needed, if the limits allow them."""
+def _shortage(observation: str, count: int, dim: int, shortfall: float) -> Finding:
+    """It advises twice as many particles as seem to be needed, if the limits allow them."""
     if not 4 * count * shortfall <= most_particles(dim):  # rounding up to a power of 2 may double them again
-        return "More particles will not mend that within the limits: check with sample()."
-    return f"Use particles={count * 2 ** math.ceil(math.log2(2 * shortfall))}."
+        return Finding("beyond_particles", observation)
+    return Finding("too_few_particles", observation, particles=count * 2 ** math.ceil(math.log2(2 * shortfall)))
 
 
 def _worth(replicas: list[Replica], columns: list[np.ndarray]) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A change of target, and the energies on the way: base + level * difference, for a level from 0 to 1."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,8 @@ class Effort(NamedTuple):
     threads: int = 1
     max_moves: int | None = None  # in a stage
     before_moving: Callable[[float], None] | None = None  # told the level
+    method: Any = "auto"
+    lenient: bool = False  # whether a loss that fails on the way only forbids the point
 
 
 class Change(NamedTuple):
@@ -31,12 +33,15 @@ class Change(NamedTuple):
     def symmetric(self) -> bool:
         return self.new.symmetric and (self.old.symmetric or not self.old.terms)
 
-    def energies(self, points: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
-        """The base and the difference. At level 1 only their sum counts, so the base is given as 0."""
-        if level == 1.0:
-            return np.zeros(len(points)), self.at(level).evaluate_many(points, self.effort.threads)
+    def parts(self, points: np.ndarray, energy: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """The base and the difference, from the energy at a level. At level 1 the base is given as 0."""
+        if level == 1.0 or (level > 0 and not self.old.terms):
+            return np.zeros(len(points)), energy / level
         new = self.new.evaluate_many(points, self.effort.threads)
-        old = self.old.evaluate_many(points, self.effort.threads)
+        if self.replaces:
+            old = self.old.evaluate_many(points, self.effort.threads)
+        else:  # the past need not be replayed
+            old = (energy - level * new) / (1.0 - level * self.dropped)
         return old, self.difference(old, new)
 
     @property

@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samplers._numba.vectorised import withdrawals
+from samplers.calls.function import FunctionLoss
 from samplers.checks import MAX_PARTICLES, WORKING_COPIES, as_count, as_threads, check_room
 from samplers.kernels.random import new_stream
 from samplers.losses.energy import Energy, Term, term_energy, usable_threads
-from samplers.losses.function import FunctionLoss
 from samplers.losses.rows import RowLoss
-from samplers.moves.shape import Shape
+from samplers.losses.table import TableLoss
+from samplers.moves.fit import Preconditioner
+from samplers.moves.target import Target
+from samplers.plan import Plan
 from samplers.priors.base import Prior
 from samplers.results.cloud import Cloud
 from samplers.smc.change import Change, Effort
@@ -22,6 +25,7 @@ from samplers.smc.tempering import Particles, Stage, absorbed, at_prior, safe_ad
 
 _FAR = 12.0  # a change in energy with this spread takes about as many stages as starting from the prior
 _MUCH_WIDER = 0.2  # each stage towards a wider law misses a little of its tails, so many such stages are avoided
+_FEWEST_ALLOWED = 0.1  # of the particles, from which enough are left to fit a move to
 _WITNESSES = 8  # particles at which past losses are evaluated again. At one, a change can cancel by chance
 
 
@@ -34,6 +38,7 @@ class Population(NamedTuple):
 
     @classmethod
     def from_prior(cls, prior: Prior, count: int, rng: np.random.Generator) -> "Population":
+        prior.check_proper("SMC")
         check_room("the particles", WORKING_COPIES, as_count("particles", count, 2, MAX_PARTICLES), prior.dim)
         stream = new_stream(rng)
         return cls(prior, at_prior(prior, prior.sample(count, rng=rng), stream), Energy())
@@ -52,6 +57,11 @@ class Population(NamedTuple):
     @property
     def cloud(self) -> Cloud:
         return self.named_cloud(None)
+
+    @property
+    def plan(self) -> Plan:
+        start = f"{len(self.particles.points):,} draws from the prior, tempered"
+        return Plan(start, *self.particles.last_move, *self.energy.evaluation())
 
     def named_cloud(self, names: tuple[str, ...] | None, progress: bool = False) -> Cloud:
         particles = self.particles
@@ -73,7 +83,7 @@ class Population(NamedTuple):
     def replicas(self, count: int, report: Callable[[float], None] = lambda done: None) -> list[Cloud]:
         """Independent clouds of the same size, tempered from the prior to the present target."""
         self.check_unchanged("a diagnosis")
-        effort = Effort(usable_threads(self.energy, None, as_threads(None)))
+        effort = Effort(usable_threads(self.energy, None, as_threads(None)), lenient=True)
         clouds = []
         for rng in np.random.default_rng(self.particles.stream.ravel()).spawn(count):
             clouds.append(self.afresh(self.energy, effort, rng).cloud)
@@ -83,10 +93,8 @@ class Population(NamedTuple):
     def afresh(self, energy: Energy, effort: Effort, rng: np.random.Generator | None = None) -> "Population":
         """As many particles, tempered from the prior to this energy."""
         rng = rng or np.random.default_rng(self.particles.stream.ravel())
-        fresh = Population.from_prior(self.prior, len(self.particles.points), rng).particles
-        difference = energy.evaluate_many(fresh.points, effort.threads)
-        particles, stages = temper(self.prior, fresh, difference, Change(Energy(), energy, True, effort))
-        return Population(self.prior, particles, energy, stages, self.rounds)
+        fresh = Population.from_prior(self.prior, len(self.particles.points), rng)
+        return fresh.tempered(energy, effort)._replace(rounds=self.rounds)
 
     def unless_withdrawn(self, before: int, effort: Effort) -> "Population":
         """A vectorised loss that was withdrawn may have left wrong weights, in this change or in earlier ones."""
@@ -107,21 +115,31 @@ class Population(NamedTuple):
 
     def tempered(self, energy: Energy, effort: Effort) -> "Population":
         """From the prior to this energy. Unlike `updated`, it ends with moves wherever the prior can hide a mode."""
-        difference = energy.evaluate_many(self.particles.points, effort.threads)
-        particles, stages = temper(self.prior, self.particles, difference, Change(Energy(), energy, False, effort))
+        difference = _first_energies(self.prior, energy, self.particles.points, effort)
+        if (difference < np.inf).mean() < _FEWEST_ALLOWED and len(_halves(energy)) > 1:
+            return self._by_halves(energy, effort)._replace(energy=energy, rounds=1)
+        particles, stages = temper(self.prior, self.particles, difference, Change(Energy(), energy, True, effort))
         return Population(self.prior, particles, energy, stages, 1)
+
+    def _by_halves(self, energy: Energy, effort: Effort) -> "Population":
+        """No tempering softens a constraint. So rows that together forbid most particles are added a few at a time."""
+        halves = _halves(energy)
+        if len(halves) == 1 or (energy.evaluate_many(self.particles.points) < np.inf).mean() >= _FEWEST_ALLOWED:
+            return self.updated(Term(energy, 1.0, energy.symmetric), effort)
+        return Population._by_halves(self._by_halves(halves[0], effort), halves[1], effort)
 
     def retargeted(self, term: Term, effort: Effort) -> "Population":
         """With the target exp(-rate * loss) * prior in place of the present one."""
         old, new, particles, before = self.energy, Energy(term), self.particles, withdrawals()
-        difference = new.evaluate_many(particles.points, effort.threads)
-        if old.terms:
-            alive = np.isfinite(difference) & np.isfinite(particles.log_weights)
-            difference[alive] -= particles.energy[alive]
-            if particles.met_forbidden or _is_far(difference[alive]):
-                return self.afresh(new, effort)._replace(rounds=self.rounds + 1).unless_withdrawn(before, effort)
-            if withdrawals() == before:
-                self.check_past()
+        if not old.terms:
+            return self.tempered(new, effort)._replace(rounds=self.rounds + 1).unless_withdrawn(before, effort)
+        difference = _first_energies(self.prior, new, particles.points, effort)
+        alive = np.isfinite(difference) & np.isfinite(particles.log_weights)
+        difference[alive] -= particles.energy[alive]
+        if particles.met_forbidden or _is_far(difference[alive]):
+            return self.afresh(new, effort)._replace(rounds=self.rounds + 1).unless_withdrawn(before, effort)
+        if withdrawals() == before:
+            self.check_past()
         particles, stages = temper(self.prior, particles, difference, Change(old, new, True, effort))
         return Population(self.prior, particles, new, stages, self.rounds + 1).unless_withdrawn(before, effort)
 
@@ -137,7 +155,7 @@ class Population(NamedTuple):
 
     def state(self) -> dict[str, Any]:
         """The particles as a saved model holds them. Whoever saves them also saves the prior and the losses."""
-        particles, shape = self.particles, self.particles.shape
+        particles = self.particles
         return {
             "points": particles.points,
             "log_weights": particles.log_weights,
@@ -147,11 +165,8 @@ class Population(NamedTuple):
             "generator": particles.stream,
             "tuning": {
                 "step": particles.step,
-                "mean": shape.mean,
-                "factor": shape.factor,
-                "axis": shape.axis,
-                "dof": shape.dof,
-                "thickness": shape.thickness,
+                "map": particles.preconditioner.tuning,
+                "factor": particles.preconditioner.factor,
             },
         }
 
@@ -163,14 +178,30 @@ class Population(NamedTuple):
             log_weights=state["log_weights"],
             energy=state["energy"],
             log_evidence=float(state["log_evidence"]),
-            shape=Shape(
-                tuning["mean"], tuning["factor"], tuning["axis"], float(tuning["dof"]), float(tuning["thickness"])
-            ),
+            preconditioner=Preconditioner(tuning["map"], tuning["factor"]),
             step=float(tuning["step"]),
             stream=state["generator"],
             met_forbidden=bool(state["met_forbidden"]),
         )
         return cls(prior, particles, energy, rounds=rounds)
+
+
+def _first_energies(prior: Prior, energy: Energy, points: np.ndarray, effort: Effort) -> np.ndarray:
+    target = Target(prior, energy, effort.threads, lenient=effort.lenient)
+    values = target.evaluate(points)
+    if target.failed_at is not None and values.min() == np.inf:
+        target.raise_failure(target.failed_at)
+    return values
+
+
+def _halves(energy: Energy) -> list[Energy]:
+    """Of its terms, or of the rows of its only one. An energy that has no parts is returned alone."""
+    terms, middle = energy.terms, len(energy.terms) // 2
+    if middle:
+        return [Energy(*terms[:middle]), Energy(*terms[middle:])]
+    if not isinstance(loss := terms[0].loss, TableLoss) or len(loss.table.values) < 2:
+        return [energy]
+    return [Energy(terms[0]._replace(loss=loss.with_rows(rows))) for rows in np.array_split(loss.table.values, 2)]
 
 
 def _is_users_code(loss: Any) -> bool:

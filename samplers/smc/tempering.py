@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samplers.kernels.random import normals
+from samplers.kernels.random import new_stream
 from samplers.losses.conjugate import GaussianLaw, conjugate_law
-from samplers.moves.metropolis import JUMP
-from samplers.moves.shape import Shape, fit_shape, prior_shape
+from samplers.moves.base import Sample
+from samplers.moves.fit import Preconditioner
+from samplers.moves.target import Target
 from samplers.priors.base import Prior
 from samplers.smc.change import Change, tempered
-from samplers.smc.mutation import Swarm, mutate
-from samplers.smc.weights import ESS_SHARE, LAST_SHARE, absorb, resample, reweight
+from samplers.smc.mutation import Mutation
+from samplers.smc.weights import ESS_SHARE, LAST_SHARE, absorb, reweight
+from samplers.starts.importance import resample
 
 MAX_STAGES = 2000  # each roughly halves the volume, and float64 has no room for more
 _WIDENING = 1.0  # the most that a stage towards a wider law adds to a log weight
@@ -33,12 +35,12 @@ class Particles(NamedTuple):
     log_weights: np.ndarray
     energy: np.ndarray
     log_evidence: float
-    shape: Shape
-    step: float
+    preconditioner: Preconditioner
+    step: float  # of a random walk
     stream: np.ndarray
     met_forbidden: bool  # whether any target so far was seen to forbid a point
     unmixed: int = 0  # stages so far that ran out of moves
-    rough: bool = False  # whether any stage so far met a law that one bell does not cover
+    last_move: tuple[str, str] = ("none", "the weights have held so far")  # and the reason for it
 
 
 class Stage(NamedTuple):
@@ -52,17 +54,20 @@ class Stage(NamedTuple):
 def at_prior(prior: Prior, points: np.ndarray, stream: np.ndarray) -> Particles:
     """Exact draws from the prior, as particles."""
     log_weights = np.full(len(points), -math.log(len(points)))
-    return Particles(points, log_weights, np.zeros(len(points)), 0.0, prior_shape(prior), JUMP, stream, False)
+    return Particles(
+        points, log_weights, np.zeros(len(points)), 0.0, Preconditioner.first(prior.dim), 1.0, stream, False
+    )
 
 
 def absorbed(particles: Particles, difference: np.ndarray) -> tuple[Particles, tuple[Stage, ...]] | None:
     """What `temper` would give for a change that the weights can take as they are, in one kernel. Otherwise None."""
-    points, old_log_weights, old_energy, log_evidence, shape, step, stream, *history = particles
-    log_weights, energy = np.empty(len(points)), np.empty(len(points))
-    log_factor, ess = absorb(old_log_weights, old_energy, difference, log_weights, energy)
-    if not ess >= ESS_SHARE * len(points):
+    log_weights, energy = np.empty(len(difference)), np.empty(len(difference))
+    log_factor, ess = absorb(particles.log_weights, particles.energy, difference, log_weights, energy)
+    if not ess >= ESS_SHARE * len(difference):
         return None
-    reweighted = Particles(points, log_weights, energy, log_evidence + log_factor, shape, step, stream, *history)  # type: ignore[arg-type]
+    reweighted = particles._replace(
+        log_weights=log_weights, energy=energy, log_evidence=particles.log_evidence + log_factor
+    )
     return reweighted, (Stage(1.0, ess, 0),)
 
 
@@ -70,78 +75,88 @@ def temper(
     prior: Prior, particles: Particles, difference: np.ndarray, change: Change
 ) -> tuple[Particles, tuple[Stage, ...]]:
     """The particles under the new target. `difference` is the change in energy at their present points."""
-    law = conjugate_law(prior, change.at(1.0))
+    effort, count, rng = change.effort, len(difference), np.random.default_rng(particles.stream.ravel())
+    law = conjugate_law(prior, change.at(1.0)) if effort.method == "auto" else None
     if law is not None:
-        return _drawn_exactly(particles, law, change), (Stage(1.0, len(difference), 1),)
-    swarm = Swarm(particles.points, particles.energy, difference, particles.step)
-    log_weights = particles.log_weights.copy()
-    log_evidence, shape, stream = particles.log_evidence, particles.shape, particles.stream
-    met_forbidden, unmixed, rough = particles.met_forbidden, particles.unmixed, particles.rough
-    count = len(log_weights)
-    level = 0.0
-    stages: list[Stage] = []
+        return _drawn_exactly(particles, law, change, rng), (Stage(1.0, count, 1),)
+    level, base, stages = 0.0, particles.energy, list[Stage]()
     # Only moves can find mass where no particle is, so a whole new target must end with them.
-    wary = prior.hides_mass and (change.replaces or not change.old.terms) and change.effort.max_moves is None
-    halvings, longest = 0, math.inf
+    wary = prior.hides_mass and (change.replaces or not change.old.terms) and effort.max_moves is None
+    halvings, longest, was_rough = 0, math.inf, False
     while level < 1.0:
-        before = level, log_evidence, log_weights.copy()
-        met_forbidden = met_forbidden or bool(swarm.difference.max() == np.inf)
-        room = 1.0 - level
-        reach = min(room, safe_advance(swarm.difference)) if change.dropped > 0 and change.old.terms else room
-        advance, log_factor, ess = reweight(log_weights, swarm.difference, min(reach, longest), ESS_SHARE, LAST_SHARE)
-        level = 1.0 if advance == room else level + advance
-        log_evidence += log_factor
-        _check_progress(count, ess, level, len(stages))
+        room, log_weights = 1.0 - level, particles.log_weights.copy()
+        reach = min(room, safe_advance(difference)) if change.dropped > 0 and change.old.terms else room
+        advance, log_factor, ess = reweight(log_weights, difference, min(reach, longest), ESS_SHARE, LAST_SHARE)
+        reached = 1.0 if advance == room else level + advance
+        _check_progress(count, ess, reached, len(stages))
+        weighted = particles._replace(
+            log_weights=log_weights,
+            energy=tempered(base, difference, reached),
+            log_evidence=particles.log_evidence + log_factor,
+            met_forbidden=particles.met_forbidden or bool(difference.max() == np.inf),
+        )
         # A rough law's last step may open a region where no particle is, which only moves can find.
-        must_move = wary or change.must_move or (swarm.rough and change.replaces)
-        if level == 1.0 and ess >= ESS_SHARE * count and not must_move:
-            stages.append(Stage(level, ess, 0))
-            break
-        if change.effort.before_moving is not None:
-            change.effort.before_moving(level)
-        stream = stream.copy()
-        weights = np.exp(log_weights)
-        shape = fit_shape(prior, swarm.points, weights, ess, change.symmetric, shape, stream)
-        chosen = resample(weights, count, stream)
-        resampled = Swarm(swarm.points.take(chosen, axis=0), swarm.base[chosen], swarm.difference[chosen], swarm.step)
-        may_halve = wary and change.replaces and halvings < _HALVINGS
-        expected = tempered(resampled.base, resampled.difference, level).mean() if may_halve else math.nan
-        mutated = mutate(prior, shape, resampled, change, level, stream)
-        if may_halve and _has_shifted(expected, mutated, level):
-            (level, log_evidence, log_weights), halvings, longest = before, halvings + 1, advance / 2
+        must_move = wary or change.must_move or (was_rough and change.replaces) or effort.lenient
+        if reached == 1.0 and ess >= ESS_SHARE * count and not must_move:
+            return weighted, (*stages, Stage(1.0, ess, 0))
+        moved, mutation = _moved(prior, weighted, ess, change, reached, rng)
+        if wary and change.replaces and halvings < _HALVINGS and _has_shifted(weighted, moved):
+            halvings, longest = halvings + 1, advance / 2
             continue
-        swarm, halvings, longest = mutated, 0, math.inf
-        if change.symmetric:  # fair signs, so that the particles stay a sample of the whole symmetric law
-            swarm.points[:] *= np.copysign(1.0, normals(stream, (count, 1)))
-        met_forbidden = met_forbidden or swarm.met_forbidden
-        rough = rough or swarm.rough
-        unmixed += not swarm.mixed
-        log_weights[:] = -math.log(count)
-        stages.append(Stage(level, ess, swarm.moves))
-    energy = swarm.base + swarm.difference
+        particles, level, halvings, longest, was_rough = moved, reached, 0, math.inf, mutation.is_rough
+        base, difference = change.parts(particles.points, particles.energy, level)
+        stages.append(Stage(level, ess, mutation.moves))
+    return particles, tuple(stages)
+
+
+def _moved(
+    prior: Prior, particles: Particles, ess: float, change: Change, level: float, rng: np.random.Generator
+) -> tuple[Particles, Mutation]:
+    """Resample the particles, and move them under the target at this level."""
+    effort, count = change.effort, len(particles.points)
+    if effort.before_moving is not None:
+        effort.before_moving(level)
+    target = Target(prior, change.at(level), effort.threads, lenient=effort.lenient and level < 1)
+    chosen = resample(np.exp(particles.log_weights), count, rng)
+    sample = Sample(target, particles.points[chosen], particles.energy[chosen], ess, particles.preconditioner, rng)
+    target.walkers = sample.points, sample.energy
+    mutation = Mutation(sample, effort.max_moves, is_read=level == 1.0 and (change.replaces or not change.old.terms))
+    step, sample = mutation.run(effort.method, particles.step, rng), mutation.sample
+    # Fair signs keep the particles a sample of the whole of a symmetric law.
+    signs = rng.choice([-1.0, 1.0], (count, 1)) if change.symmetric else 1.0
     moved = Particles(
-        swarm.points, log_weights, energy, log_evidence, shape, swarm.step, stream, met_forbidden, unmixed, rough
+        points=sample.points * signs,
+        log_weights=np.full(count, -math.log(count)),
+        energy=sample.energy,
+        log_evidence=particles.log_evidence,
+        preconditioner=sample.preconditioner,
+        step=step,
+        stream=new_stream(rng),
+        met_forbidden=particles.met_forbidden or target.met_forbidden,
+        unmixed=particles.unmixed + (not mutation.mixed),
+        last_move=(mutation.move, mutation.reason),
     )
-    return moved, tuple(stages)
+    return moved, mutation
 
 
-def _drawn_exactly(particles: Particles, law: GaussianLaw, change: Change) -> Particles:
-    count, stream = len(particles.points), particles.stream.copy()
-    points = law.draws(count, stream)
+def _drawn_exactly(particles: Particles, law: GaussianLaw, change: Change, rng: np.random.Generator) -> Particles:
+    points = law.draws(len(particles.points), rng)
     return particles._replace(
         points=points,
-        log_weights=np.full(count, -math.log(count)),
+        log_weights=np.full(len(points), -math.log(len(points))),
         energy=change.at(1.0).evaluate_many(points),
         log_evidence=law.log_evidence,
-        stream=stream,
+        stream=new_stream(rng),
+        last_move=("exact", "the posterior is Gaussian"),
     )
 
 
-def _has_shifted(expected: float, swarm: Swarm, level: float) -> bool:
+def _has_shifted(weighted: Particles, moved: Particles) -> bool:
     """Moves leave the mean energy where the weights put it, unless those missed mass. The evidence then did too."""
-    energy = tempered(swarm.base, swarm.difference, level)
-    error = energy.std() * math.sqrt((1 + 1 / ESS_SHARE) / len(energy))
-    return bool(abs(energy.mean() - expected) > _MISSED * error + _NEGLIGIBLE)
+    weights = np.exp(weighted.log_weights)
+    expected = weights[weights > 0] @ weighted.energy[weights > 0]
+    error = moved.energy.std() * math.sqrt((1 + 1 / ESS_SHARE) / len(weights))
+    return bool(abs(moved.energy.mean() - expected) > _MISSED * error + _NEGLIGIBLE)
 
 
 def _check_progress(count: int, ess: float, level: float, stages: int) -> None:

@@ -125,15 +125,9 @@ def pick(log_weights: np.ndarray, stream: np.ndarray) -> int:
     return start
 
 
-def resample(weights: np.ndarray, count: int, stream: np.ndarray) -> np.ndarray:
-    """Systematic resampling: `count` positions, in order. A weight of 0 is never chosen."""
-    chosen = np.empty(count, np.int64)
-    fill_resampled(weights, stream, chosen)
-    return chosen
-
-
 @lean_kernel
 def fill_resampled(weights: np.ndarray, stream: np.ndarray, chosen: np.ndarray) -> None:
+    """Systematic resampling: positions in order. A weight of 0 is never chosen."""
     mass = 0.0
     last = 0
     for i in range(len(weights)):

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 from ewa import EWALL, Chebyshev, GaussianEWA
 from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior, L1Ball, L1Sphere
-from samplers.moves.student import StudentMetropolis
+from samplers.moves.free import FreeMove
 from tests import naive
 
 pytestmark = pytest.mark.slow
@@ -68,13 +68,8 @@ def test_chains(method):
 
 
 def test_a_biased_move_fails(monkeypatch):
-    target = StudentMetropolis.target
-
-    def with_a_false_prior(self, shape):  # it proposes, and accepts, as if the ball were a fifth smaller
-        geometry = self.prior.geometry
-        return target(self, shape)._replace(geometry=geometry._replace(wall=1.25 * geometry.wall))
-
-    monkeypatch.setattr(StudentMetropolis, "target", with_a_false_prior)
+    decide = FreeMove.decide
+    monkeypatch.setattr(FreeMove, "decide", lambda move, free, log_hastings, rng: decide(move, free, 0.0, rng))
     with pytest.raises(AssertionError, match="not calibrated"):
         assert_uniform(chain_ranks(logistic_problem, "metropolis"))
 

@@ -4,19 +4,24 @@ The reference is importance sampling from the prior, in NumPy. The tolerance is 
 sampler whose error is large fails too.
 """
 
+import re
 from functools import cache
 from itertools import islice, product
+from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
 
 from samplers import (
+    SMC,
+    Box,
     CustomPrior,
     EmpiricalRisk,
     Gaussian,
     GibbsPosterior,
     L1Sphere,
+    L2Ball,
     Loss,
     QuadraticLoss,
     Simplex,
@@ -42,6 +47,8 @@ def half_laplace_slope(x):
 
 PRIORS = {
     "ball": WeightedL1Ball([1.0, 2.0, 0.5], 1.5),
+    "box": Box([0.1, 0.02, 0.3], [0.5, 0.9, 2.0]),
+    "round": L2Ball(3, 0.8),
     "sphere": L1Sphere(3, 1.5),
     "gaussian": Gaussian([0.2, -0.1, 0.0], [0.3, 0.6, 1.0]),
     "sparse": SparseL1Sphere(3, 1.5, sparsity=0.4),
@@ -112,11 +119,13 @@ SLOW = ("python", "own-risk", "batch")  # the moves cannot tell these from the r
 def suits(method, prior, loss):
     if method == "sweep":
         return PRIORS[prior].has_sweep and loss in ("risk", "quadratic")
-    if prior in ("student", "simplex", "faces", "custom", "python") and loss != "risk":  # to keep the test short
+    if (
+        prior in ("round", "student", "simplex", "faces", "custom", "python") and loss != "risk"
+    ):  # to keep the test short
         return method in ("auto", "smc") and loss in ("numba", "quadratic") and prior != "python"
     if prior == "sparse" and method in ("mixture", "slice", "hmc", "emcee"):
         return False
-    if method == "surrogate" and prior not in ("ball", "gaussian"):
+    if method == "surrogate" and prior not in ("ball", "box", "gaussian"):
         return False
     if method == "mixture":  # its fits take a while, and it meets every loss as Metropolis does
         return loss in ("numba", "risk") or (prior, loss) == ("ball", "batch")
@@ -182,6 +191,50 @@ def test_particles(method, prior, loss):
     assert_law([cloud.weights @ statistics(cloud.values) for cloud in clouds], prior, loss)
     *_, log_evidence, error = reference(prior, LOSSES[loss][1])
     naive.assert_mean([np.exp(cloud.log_evidence - log_evidence) for cloud in clouds], 1, error, largest_error=0.05)
+
+
+class Lognormal:
+    """It stretches each coordinate by a random factor, and flips its sign at random."""
+
+    def __init__(self, with_ratio):
+        self.with_ratio = with_ratio
+
+    def propose(self, points, rng):
+        log_factors = 0.7 * rng.normal(size=points.shape)
+        signs = rng.choice([1, 1, 1, -1], points.shape)
+        return signs * points * np.exp(log_factors), self.with_ratio * log_factors.sum(axis=1)
+
+
+@pytest.mark.parametrize("prior", ["ball", "gaussian", "box"])
+def test_a_users_move_in_chains_and_in_particles(prior):
+    posterior = posterior_of(prior, "risk")
+    draws = posterior.sample(4096, method=Lognormal(True), rng=1)
+    assert draws.method == "own"
+    assert_law(naive.batch_means(statistics(draws.values)), prior, "risk")
+    clouds = []
+    for seed in range(16):
+        smc = SMC(posterior.prior, rng=seed, method=Lognormal(True))
+        smc.update(posterior.loss, RATE)
+        clouds.append(smc.cloud)
+    assert_law([cloud.weights @ statistics(cloud.values) for cloud in clouds], prior, "risk")
+
+
+def test_the_manuals_move_passes_and_fails_without_its_ratio():
+    manual = (Path(__file__).parents[2] / "docs" / "sampling.md").read_text()
+    code, names = re.search(r"^class Stretch:.*?(?=^\S)", manual, re.DOTALL | re.MULTILINE)[0], {"np": np}
+    exec(code, names)
+    assert len(code.splitlines()) < 20
+
+    class WithoutRatio(names["Stretch"]):
+        def propose(self, points, rng):
+            return super().propose(points, rng)[0], 0.0
+
+    posterior = posterior_of("box", "risk")
+    draws = posterior.sample(4096, method=names["Stretch"](), rng=1)
+    assert_law(naive.batch_means(statistics(draws.values)), "box", "risk")
+    with pytest.raises(AssertionError, match="biased"):
+        draws = posterior.sample(4096, method=WithoutRatio(), rng=1)
+        assert_law(naive.batch_means(statistics(draws.values)), "box", "risk")
 
 
 @pytest.mark.parametrize(("prior", "loss"), sorted(product(PRIORS.keys() - {"python"}, ["numba", "quadratic"])))

@@ -11,9 +11,6 @@ import numpy as np
 import pytest
 
 from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior, L1Ball, L1Sphere, Loss
-from samplers.mcmc import methods
-from samplers.moves.surrogate import Surrogate
-from samplers.smc import mutation
 from tests import naive
 
 pytestmark = pytest.mark.slow
@@ -106,10 +103,9 @@ def test_chains_of_sweeps(name):
 
 
 @pytest.mark.parametrize("name", [name for name in SWEPT if name.startswith("few rows")])
-def test_particles_are_swept_where_rows_are_few(name, monkeypatch):
-    monkeypatch.setattr(mutation._Stage, "by_one_bell", None)
+def test_particles_are_swept_where_rows_are_few(name):
     clouds = [posterior_of(name).sample_smc(rng=seed) for seed in range(24)]
-    assert clouds[0].stages[0].moves
+    assert clouds[0].plan.move == "sweep"
     assert_law([cloud.weights @ statistics(cloud.values) for cloud in clouds], name)
     *_, log_evidence, error = reference(name)
     naive.assert_mean([np.exp(cloud.log_evidence - log_evidence) for cloud in clouds], 1, error, largest_error=0.08)
@@ -129,17 +125,11 @@ def test_columns_too_correlated_for_sweeps():
     assert all(cloud._unmixed == 0 for cloud in clouds)
 
 
-def test_a_surrogate_with_short_runs_gives_way_to_the_gradient():
+def test_a_separable_problem_in_many_dimensions_gets_the_gradient():
     X, y = rows(80, 120, 0.0)
     posterior = GibbsPosterior(L1Ball(120, 250.0), EmpiricalRisk(X, y, "logistic"), rate=len(y))
     draws = posterior.sample(rng=0)
     assert draws.method == "hmc" and draws.diagnose().converged
-
-
-def test_it_does_so_in_the_warm_up_too(monkeypatch):
-    monkeypatch.setattr(methods, "gradient_is_quicker", lambda step, term: False)  # so that the surrogate starts
-    monkeypatch.setattr(Surrogate, "is_close", True)
-    test_a_surrogate_with_short_runs_gives_way_to_the_gradient()
 
 
 def test_earlier_draws_must_fit_the_prior():
@@ -174,7 +164,7 @@ def test_rounds(name, update):
         for row in zip(X, y, strict=True):
             update(smc, *row, loss)
         clouds.append(smc.cloud)
-    assert len(smc._population.energy.terms) == 1
+    assert len(smc._tracker().population.energy.terms) == 1
     assert_law([cloud.weights @ statistics(cloud.values) for cloud in clouds], name)
     *_, log_evidence, error = reference(name)
     naive.assert_mean([np.exp(cloud.log_evidence - log_evidence) for cloud in clouds], 1, error, largest_error=0.08)

@@ -8,7 +8,7 @@ from scipy import special, stats
 from benchmarks import laws
 from benchmarks.verdicts import WRONG, error_of_chains, sample, sample_smc
 from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior
-from samplers.moves.fitting import fit_components
+from samplers.moves.components import fit_components
 from tests import naive
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::samplers.MixingWarning")]
@@ -18,16 +18,14 @@ def test_the_mixtures_density_against_scipy():
     rng = np.random.default_rng(0)
     points = np.concatenate([rng.normal(size=(500, 3)), 4 + 0.1 * rng.normal(size=(500, 3))])
     fit = fit_components(points, np.zeros(1000), 1000, rng)
-    mixture = fit.in_lanes()
     terms = [
-        np.log(chance) + stats.multivariate_t(centre, columns.T @ columns, dof).logpdf(points)
-        for chance, centre, columns, dof in zip(
-            mixture.chances, mixture.centres, mixture.columns, mixture.dof, strict=True
-        )
-        if chance
+        np.log(mass) + stats.multivariate_t(mean, factor @ factor.T, dof).logpdf(points)
+        for mass, mean, factor, dof in zip(*fit[:4], strict=True)
     ]
-    assert len(terms) == len(fit.masses) > 2
-    np.testing.assert_allclose(fit.log_density(points) - 1.5 * np.log(np.pi), special.logsumexp(terms, axis=0))
+    log_density, shares = fit.log_density_and_shares(points)
+    assert len(terms) > 2
+    np.testing.assert_allclose(log_density - 1.5 * np.log(np.pi), special.logsumexp(terms, axis=0))
+    np.testing.assert_allclose(shares.T, special.softmax(terms, axis=0), atol=1e-12)
 
 
 def test_auto_changes_method_on_a_banana_and_gets_its_tail():

@@ -174,7 +174,6 @@ def _particles(old: Saved) -> Saved:
         "log_evidence": old["log_evidence"],
         "met_forbidden": old["met_forbidden"],
         "generator": old["stream"],
-        "tuning": {"step": old["step"], **old["shape"]},
     }
 
 

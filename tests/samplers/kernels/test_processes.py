@@ -32,7 +32,7 @@ print(round(mean, 1), sorted({{e.data["dispatcher"].py_func.__name__ for _, e in
 
 CLOSURES = """
 import numba, numpy as np
-from samplers.losses.function import FunctionLoss
+from samplers.calls.function import FunctionLoss
 
 def with_slope(slope):
     return numba.njit(cache=True)(lambda x: 1.0 + slope * x[0])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from samplers import EmpiricalRisk, Gaussian, GibbsPosterior, L1Ball, Loss, QuadraticLoss
+from samplers.toolkit import Energy, Term
 from tests import naive
 
 
@@ -14,7 +15,7 @@ def test_quadratic_loss_and_its_merging(dim):
     one, two = QuadraticLoss(A, a, 2.0), QuadraticLoss(B, b)
     assert one(x) == pytest.approx(x @ A @ x / 2 - a @ x + 2)
     assert one.merge(0.5, two, 3.0)(x) == pytest.approx(0.5 * one(x) + 3 * two(x))
-    np.testing.assert_allclose(one.function.gradient_at(x), (A + A.T) @ x / 2 - a)
+    np.testing.assert_allclose(one.gradient_many(x[None])[1][0], (A + A.T) @ x / 2 - a)
 
 
 @pytest.mark.parametrize("name", [*naive.LOSSES, "own"])
@@ -27,10 +28,11 @@ def test_risk_and_its_gradient(name, rows, dim):
     kernel, expected = risk.times(1.0), twin(points @ X.T, y).mean(axis=1)
     np.testing.assert_allclose([kernel.evaluate_many(points), [risk(x) for x in points]], [expected] * 2, rtol=1e-11)
     if name == "zero_one":  # a gradient of 0 would mislead HMC
-        assert kernel.function.gradient is None
+        assert not Energy(Term(kernel, 1.0, False)).differentiable
     else:
-        gradient = kernel.function.gradient_at(points[0])
-        np.testing.assert_allclose(gradient, naive.slope(twin, X @ points[0], y) @ X / rows, atol=1e-6)
+        losses, gradients = kernel.gradient_many(points)
+        np.testing.assert_allclose(losses, expected, rtol=1e-11)
+        np.testing.assert_allclose(gradients, naive.slope(twin, points @ X.T, y) @ X / rows, atol=1e-6)
 
 
 @pytest.mark.parametrize("method", ["auto", "metropolis", "hmc", "smc"])

@@ -9,7 +9,7 @@ import pytest
 
 from samplers import SMC, CustomPrior, EmpiricalRisk, Gaussian, GibbsPosterior, L1Ball, Loss
 from samplers._numba.vectorised import is_in_use
-from samplers.losses.function import FunctionLoss
+from samplers.calls.function import FunctionLoss
 from samplers.toolkit import Energy
 from tests.samplers.losses.users_losses import IN_LANES, POINT_BY_POINT, loops, random_loss
 

@@ -305,3 +305,33 @@ def test_a_risk_with_weights_is_one_with_repeated_rows():
     assert_follows(
         GibbsPosterior(BALL, weighted, 4.0).sample_smc(2048, rng=0), GRID, np.abs(GRID @ X[:4].T - Y[:4]) @ counts
     )
+
+
+@numba.njit
+def uniform_noise(prediction, y):
+    return 0.0 if abs(prediction - y) < 1 else np.inf
+
+
+@pytest.mark.slow
+def test_a_cloud_under_hard_constraints_can_be_diagnosed():
+    rng = np.random.default_rng(2)
+    X = np.column_stack([np.ones(100), rng.normal(size=100)])
+    y = X @ [1, 2] + rng.uniform(-1, 1, 100)
+    learner = OnlineEWA(Gaussian([0, 0], 2.0), uniform_noise, rng=0)
+    learner.run(X, y)
+    line, cell = np.linspace(-0.3, 0.3, 301, retstep=True)
+    grid = np.stack(np.meshgrid(1 + line, 2 + line), axis=-1).reshape(-1, 2)
+    allowed = grid[np.abs(grid @ X.T - y).max(axis=1) < 1]
+    exact = np.log(np.exp(-(allowed**2).sum(axis=1) / 8).sum() * cell**2 / (8 * np.pi))
+    assert learner.cloud.log_evidence_error < 0.5 and abs(learner.cloud.log_evidence - exact) < 0.6
+    assert abs(learner.posterior.sample_smc(rng=0).log_evidence - exact) < 0.6
+
+
+def test_load_refuses_parts_that_are_not_the_learners(tmp_path):
+    learner = OnlineEWA(Gaussian([0.0], 1.0), lambda prediction, y: abs(prediction - y), particles=64, rng=0)
+    learner.update([1.0], 3.0)
+    learner.save(path := tmp_path / "learner.ewa")
+    with pytest.raises(ValueError, match="holds its own rate"):
+        samplers.load(path, loss=lambda prediction, y: abs(prediction - y), rate=2.0)
+    with pytest.raises(ValueError, match="not the one"):
+        samplers.load(path, loss=lambda prediction, y: (prediction - y) ** 2)

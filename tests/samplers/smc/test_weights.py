@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from scipy import special
 
 from samplers.kernels.random import new_stream
-from samplers.smc.forgetting import correlation
-from samplers.smc.weights import resample, reweight
+from samplers.moves.base import mean_correlation as correlation
+from samplers.smc.weights import fill_resampled, reweight
+from samplers.starts.importance import resample
 from tests import naive
 
 
@@ -31,16 +32,23 @@ def test_an_infinite_change_removes_a_particle():
     assert reweight(log_weights, np.r_[0, np.full(19, np.inf)], 1.0, 0.5, 0.4)[2] == 0
 
 
+def compiled_resample(weights, count, rng):
+    fill_resampled(weights, new_stream(rng), chosen := np.empty(count, np.int64))
+    return chosen
+
+
+@pytest.mark.parametrize("resample", [resample, compiled_resample])
 @given(st.lists(st.integers(0, 50), min_size=1, max_size=40).filter(any), st.integers(1, 100), st.integers(0, 99))
-def test_resampling_rounds_each_share_up_or_down(weights, count, seed):
+def test_resampling_rounds_each_share_up_or_down(resample, weights, count, seed):
     weights = np.array(weights) / sum(weights)
-    copies = np.bincount(resample(weights, count, new_stream(np.random.default_rng(seed))), minlength=len(weights))
+    copies = np.bincount(resample(weights, count, np.random.default_rng(seed)), minlength=len(weights))
     assert copies.sum() == count and (abs(copies - count * weights) < 1).all()
 
 
-def test_resampling_is_unbiased():
-    weights, stream = np.array([0.05, 0.0, 0.6, 0.35]), new_stream(np.random.default_rng(0))
-    naive.assert_mean([np.bincount(resample(weights, 3, stream), minlength=4) for _ in range(5000)], 3 * weights)
+@pytest.mark.parametrize("resample", [resample, compiled_resample])
+def test_resampling_is_unbiased(resample):
+    weights, rng = np.array([0.05, 0.0, 0.6, 0.35]), np.random.default_rng(0)
+    naive.assert_mean([np.bincount(resample(weights, 3, rng), minlength=4) for _ in range(5000)], 3 * weights)
 
 
 def test_the_correlation_ignores_the_spreads():

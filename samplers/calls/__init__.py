@@ -1,0 +1,1 @@
+"""Calling a function of the user's on many points: in Python, compiled, or in the lanes."""

@@ -1,0 +1,166 @@
+"""Where chains start, as `plan.py` chooses it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samplers import plan
+from samplers.checks import as_array
+from samplers.moves.base import Sample
+from samplers.moves.fit import Preconditioner, StudentFit, fit_student
+from samplers.moves.target import Target
+from samplers.priors.base import Prior
+from samplers.results.cloud import Cloud
+from samplers.results.draws import Draws
+from samplers.smc.change import Effort
+from samplers.smc.population import Population
+from samplers.starts.importance import Trial, refitted, resample, try_fit
+from samplers.starts.modes import around, find_modes, laplace_fit, screened
+
+_POINTS = 1024  # of a start: enough to tune any move, and to evaluate again if they come from an earlier result
+_NEAR = 0.1  # the share of their ESS that earlier points must keep, to stand for the new posterior
+
+
+class Start(NamedTuple):
+    """Equally weighted points in random order, of which the walkers take the first."""
+
+    sample: Sample
+    description: str
+    on_target: bool  # whether the points follow the target already
+    trial: Trial | None = None  # of independence proposals
+    modes: int = 1
+
+
+class Init(NamedTuple):
+    """The user's `init`. The points of an earlier result come with their weights, and their energy under it."""
+
+    points: np.ndarray
+    weights: np.ndarray | None = None
+    energy: np.ndarray | None = None
+
+
+def checked_init(prior: Prior, init: Any, chains: int, rng: np.random.Generator) -> Init:
+    if not isinstance(init, Draws | Cloud):
+        shape = (prior.dim,) if np.ndim(init) == 1 else (chains, prior.dim)
+        points = np.array(np.broadcast_to(as_array("init", init, shape), (chains, prior.dim)), order="C")
+        if not (inside := prior.contains(points)).all():
+            raise ValueError(f"the init of chain {inside.argmin()} lies outside the prior, {prior!r}")
+        return Init(points)
+    if init.values.shape[-1] != prior.dim:
+        raise ValueError(f"init has {init.values.shape[-1]} coordinates, but the prior has {prior.dim}")
+    points, energy = init.values.reshape(-1, prior.dim), init.energy.ravel()
+    weights = init.weights if isinstance(init, Cloud) else np.ones(len(points))
+    kept = rng.permutation(len(points))[:_POINTS]
+    kept = kept[prior.contains(points[kept]) & (weights[kept] > 0)]
+    if not len(kept):
+        raise ValueError(f"the points of init lie outside the prior, {prior!r}")
+    return Init(points[kept], weights[kept], energy[kept])
+
+
+def find_start(target: Target, init: Init | None, rng: np.random.Generator) -> Start:
+    """A law with one mode is found as quickly without the user's points as with them."""
+    if init is not None:
+        given = _from_points(target, init, rng) if init.weights is None else _from_earlier(target, init, rng)
+        if given.on_target or not (target.log_concave and plan.newton_starts(target)):
+            return given
+    lenient = target.made_lenient()
+    if plan.must_temper(target):
+        return _tempered(target, rng)
+    if not plan.newton_starts(target):
+        points, energy, _ = screened(lenient, max(plan.screening(target), 4 * 64), rng)
+        best = np.argsort(energy - target.prior.log_density(points), kind="stable")[: max(len(points) // 4, 1)]
+        return unfitted(target, points[rng.permutation(best)], "the best of some random points", rng)
+
+    frame, modes = find_modes(lenient, plan.screening(target), plan.newton_starts(target), rng)
+    trial, count = _best_trial(lenient, laplace_fit(lenient, frame, modes, rng), rng), len(modes.free)
+    if count == 1 and plan.follows_target(trial):
+        return _from_trial(target, trial, "importance sampling around the one mode that Newton's method found", rng)
+    tempered = _tempered(target, rng) if plan.should_temper(target, count, trial) else None
+    if tempered is not None and count == 1:
+        return tempered
+    share = max(_POINTS // (count * (1 if tempered is None else 8)), 2 * target.prior.dim)
+    parts = [around(lenient, frame, modes.taken(np.array([k])), share, rng) for k in range(count)]
+    points = rng.permutation(np.vstack(parts + ([] if tempered is None else [tempered.sample.points])))
+    points = points[lenient.evaluate(points) < np.inf]
+    found = "the one mode" if count == 1 else f"each of the {count} modes"
+    description = f"points around {found} that Newton's method found" + " and particles tempered from the prior" * bool(
+        tempered
+    )
+    start = unfitted(target, points, description, rng)._replace(modes=count)
+    if count == 1:
+        start.sample.fit = trial.fit
+    return start
+
+
+def unfitted(target: Target, points: np.ndarray, description: str, rng: np.random.Generator) -> Start:
+    """From points that do not follow the target."""
+    sample = Sample(target, points, target.evaluate(points), len(points), Preconditioner.first(target.prior.dim), rng)
+    return Start(sample, description, on_target=False)
+
+
+def _best_trial(target: Target, fit: StudentFit, rng: np.random.Generator) -> Trial:
+    trials: list[Trial] = []
+    while (next_trial := plan.next_trial(target, trials))[0]:
+        size, refits = next_trial
+        trials.append(try_fit(target, refitted(target, trials[-1], rng) if refits else fit, size, rng))
+    if not plan.follows_target(trials[-1]):
+        return max(trials, key=lambda trial: trial.acceptance)
+    # The last trial may have ended the search by a lucky miss of the tails.
+    alike = [trial for trial in trials[-2:] if len(trial.weights) == len(trials[-1].weights)]
+    return trials[-1]._replace(thin=max(t.thin for t in alike), largest_weight=max(t.largest_weight for t in alike))
+
+
+def _from_trial(target: Target, trial: Trial, description: str, rng: np.random.Generator) -> Start:
+    effective = 1 / (trial.weights @ trial.weights)
+    sample = Sample(
+        target, *trial.resampled(min(_POINTS, len(trial.weights)), rng), effective, trial.fit.preconditioner, rng
+    )
+    sample.fit = trial.fit
+    return Start(sample, description, True, trial)
+
+
+def _tempered(target: Target, rng: np.random.Generator) -> Start:
+    population = Population.from_prior(target.prior, plan.tempered_particles(target), rng)
+    particles = population.tempered(target.energy, Effort(target.threads, lenient=True)).particles
+    weights = np.exp(particles.log_weights)
+    chosen = rng.permutation(resample(weights, len(weights), rng))
+    effective = 1 / (weights @ weights)
+    sample = Sample(
+        target, particles.points[chosen], particles.energy[chosen], effective, particles.preconditioner, rng
+    )
+    return Start(sample, f"{len(weights):,} particles tempered from the prior", on_target=True)
+
+
+def _from_points(target: Target, init: Init, rng: np.random.Generator) -> Start:
+    start = unfitted(target, init.points, "your init", rng)
+    if start.sample.energy.max() == np.inf:
+        raise ValueError(f"the loss is +inf at the init of chain {start.sample.energy.argmax()}")
+    if target.prior.connected:  # so few points tell nothing of the law's shape
+        tuning, factor = Preconditioner.first(target.prior.dim)
+        frame = start.sample.frame._replace(tuning=tuning)
+        start.sample.frame = frame
+        start.sample.fit = StudentFit(frame, frame.to_free(init.points, rng).mean(axis=0), factor)
+    return start
+
+
+def _from_earlier(target: Target, init: Init, rng: np.random.Generator) -> Start:
+    """Reweighted to the new posterior if that is near. Otherwise the points are a mere start, for a full warm-up."""
+    assert init.weights is not None
+    energy = target.evaluate(init.points)
+    if not (allowed := energy < np.inf).any():
+        raise ValueError("the loss is +inf at all the points of init")
+    log_weights = np.log(init.weights) + init.energy - energy
+    weights = np.exp(log_weights - log_weights.max())
+    weights /= weights.sum()
+    effective, description = 1 / (weights @ weights), "the points of your init"
+    if effective < max(_NEAR * len(weights), 64, 2 * target.prior.dim):
+        return unfitted(target, init.points[allowed], description, rng)
+    previous = Preconditioner.first(target.prior.dim)
+    if not plan.must_temper(target):
+        trial = _best_trial(
+            target.made_lenient(), fit_student(target, init.points, weights, effective, previous, rng), rng
+        )
+        if plan.follows_target(trial):
+            return _from_trial(target, trial, f"importance sampling around {description}", rng)
+    chosen = rng.permutation(resample(weights, len(weights), rng))
+    return Start(Sample(target, init.points[chosen], energy[chosen], effective, previous, rng), description, True)

@@ -1,0 +1,109 @@
+"""The law that a move leaves invariant: exp(-energy) * prior."""
+
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from samplers.losses.energy import Energy, bad_loss
+from samplers.priors.base import Prior
+
+_NEGLIGIBLE = 25.0  # nats above a walker, and beyond the usual range in so many dimensions: the posterior is not there
+_HALVINGS = 12
+
+
+class Target:
+    """A loss that is NaN, or fails in its arithmetic, is an error where the posterior lies. Far out it forbids the
+    point, as it does everywhere while the target is `lenient`, in the search for a start.
+    """
+
+    def __init__(self, prior: Prior, energy: Energy, threads: int = 1, *, lenient: bool = False) -> None:
+        self.prior = prior
+        self.energy = energy
+        self.threads = threads
+        self.lenient = lenient
+        self.met_forbidden = False
+        self.failed_at: np.ndarray | None = None  # a point at which the loss failed
+        self.walkers: tuple[np.ndarray, np.ndarray] | None = None  # the latest points and energies of a move
+
+    def made_lenient(self) -> "Target":
+        return Target(self.prior, self.energy, self.threads, lenient=True)
+
+    @property
+    def log_concave(self) -> bool:
+        """Whether it is known to be, and so to have one mode and light tails."""
+        return self.prior.log_concave and self.energy.convex
+
+    @property
+    def differentiable(self) -> bool:
+        return self.prior.connected and self.prior.differentiable and self.energy.differentiable
+
+    def evaluate(self, points: np.ndarray, inside: np.ndarray | None = None) -> np.ndarray:
+        """The energies. Where `inside` is False the loss is not asked, and the energy is +inf."""
+        if inside is not None and not inside.all():
+            energy = np.full(len(points), np.inf)
+            energy[inside] = self.evaluate(points[inside])
+            return energy
+        energy = self.energy.evaluate_many(points, self.threads, lenient=True)
+        if not np.isfinite(energy).all():
+            self.met_forbidden, failed = True, np.isnan(energy)
+            self.check_far_out(points[failed])
+            energy[failed] = np.inf
+        return energy
+
+    def check_far_out(self, failed: np.ndarray) -> None:
+        """Raise unless the density becomes negligible on the way from a walker to each of these points."""
+        if not len(failed):
+            return
+        self.failed_at = failed[0]
+        if self.lenient:
+            return
+        if self.walkers is None:
+            self.raise_failure(failed[0])
+        points, energy = self.walkers
+        heights = energy - self.prior.log_density(points)
+        highest = np.median(heights) + _NEGLIGIBLE + 5 * np.sqrt(self.prior.dim)
+        near, far, middle = np.tile(points[heights.argmin()], (len(failed), 1)), failed, failed
+        for _ in range(_HALVINGS):
+            if not self.prior.holds(middle).all():
+                break
+            heights = self.energy.evaluate_many(middle, lenient=True) - self.prior.log_density(middle)
+            fails, is_open = np.isnan(heights)[:, None], ~(heights > highest)
+            near, far, failed = (
+                np.where(fails, near, middle)[is_open],
+                np.where(fails, middle, far)[is_open],
+                failed[is_open],
+            )
+            if not len(failed):
+                return
+            middle = (near + far) / 2
+        self.raise_failure(failed[0])
+
+    def raise_failure(self, point: np.ndarray) -> NoReturn:
+        """Raise what the loss or its gradient does at a point where it fails."""
+        self.energy.evaluate_many(point[None].copy())
+        for loss, *_ in self.energy.terms if self.energy.differentiable else ():
+            loss.gradient_many(point[None].copy())
+        raise bad_loss(point)
+
+
+class Frame(NamedTuple):
+    """A prior's free coordinates under one tuning. A symmetric target is kept to the half x . axis >= 0."""
+
+    prior: Prior
+    tuning: np.ndarray
+    axis: np.ndarray | None = None
+
+    def to_free(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.prior.to_free(folded(points, self.axis), self.tuning, rng)
+
+    def to_points(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The points, and the prior's log density in free coordinates, which is -inf where there is no point."""
+        points, log_density = self.prior.to_points(free, self.tuning)
+        if self.axis is not None:
+            log_density[points @ self.axis < 0] = -np.inf
+        return points, log_density
+
+
+def folded(points: np.ndarray, axis: np.ndarray | None) -> np.ndarray:
+    """With each point on the axis's side."""
+    return points if axis is None else points * np.where(points @ axis < 0, -1.0, 1.0)[:, None]

@@ -1,0 +1,154 @@
+"""The uniform law on a box. A coordinate with two bounds is a logistic function of its free one, and one with a single
+bound a softplus.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from samplers._numba.jit import implements, inline, lean_kernel
+from samplers._numba.lanes import LANES, Lanes, full, store_first, view, where
+from samplers._numba.maths import exp, log, log1p, maximum, sigmoid
+from samplers.kernels.random import uniforms
+from samplers.missing import as_floats
+from samplers.priors.base import Prior, fill_draws
+from samplers.priors.free import FreeMap
+
+_LOGIT = 1.7  # times a normal score is nearly the logit of its probability
+_NEAREST = 1e-300  # to a bound, at which a point is taken to lie if it is on it
+
+
+class BoxGeometry(NamedTuple):
+    low: np.ndarray
+    high: np.ndarray
+
+
+@implements(fill_draws, BoxGeometry)
+def _fill_draws(box: BoxGeometry, stream: np.ndarray, rows: np.ndarray) -> None:
+    for start in range(0, rows.size, LANES):
+        store_first(view(rows, start), rows.size - start, uniforms(view(stream, 0)))
+    for i in range(len(rows)):
+        for j in range(rows.shape[1]):
+            rows[i, j] = min(box.low[j] + rows[i, j] * (box.high[j] - box.low[j]), box.high[j])
+
+
+@inline
+def _softplus(z: Lanes) -> Lanes:
+    return maximum(z, 0.0) + log1p(exp(-abs(z)))
+
+
+@lean_kernel
+def _to_points(
+    parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, out: np.ndarray
+) -> None:
+    for k in range(len(free)):
+        x, log_density = view(points[k], 0), full(out, 0.0)
+        for j in range(free.shape[1]):
+            z, low, high = view(free[k], 0)[j], parameters[0, j], parameters[1, j]
+            if high - low < math.inf:  # from the nearer bound, which keeps a small distance exact
+                small = exp(-_LOGIT * abs(z))
+                distance = (high - low) * small / (1.0 + small)
+                x[j] = where(z < 0.0, low + distance, high - distance)
+                log_density += math.log(_LOGIT) - _LOGIT * abs(z) - 2.0 * log(1.0 + small)
+            elif low > -math.inf or high < math.inf:
+                x[j] = low + _softplus(z) if low > -math.inf else high - _softplus(z)
+                log_density -= _softplus(-z)
+            else:
+                x[j] = z
+        view(out, 0)[k] = log_density
+
+
+@lean_kernel
+def _to_free(
+    parameters: np.ndarray, tuning: np.ndarray, retune: bool, points: np.ndarray, free: np.ndarray, stream: np.ndarray
+) -> None:
+    for k in range(len(free)):
+        for j in range(free.shape[1]):
+            x, low, high = view(points[k], 0)[j], parameters[0, j], parameters[1, j]
+            if high - low < math.inf:
+                x = (log(maximum(x - low, _NEAREST)) - log(maximum(high - x, _NEAREST))) * (1.0 / _LOGIT)
+            elif low > -math.inf or high < math.inf:
+                distance = maximum(x - low if low > -math.inf else high - x, _NEAREST)
+                x = distance + log(where(distance < 1e-5, distance * (1.0 - 0.5 * distance), 1.0 - exp(-distance)))
+            view(free[k], 0)[j] = x
+
+
+@lean_kernel
+def _pull_back(
+    parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, gradients: np.ndarray
+) -> None:
+    for k in range(len(free)):
+        gradient = view(gradients[k], 0)
+        for j in range(free.shape[1]):
+            z, low, high = view(free[k], 0)[j], parameters[0, j], parameters[1, j]
+            if high - low < math.inf:
+                above, below = sigmoid(_LOGIT * z), sigmoid(-_LOGIT * z)
+                gradient[j] = _LOGIT * ((high - low) * above * below * gradient[j] + above - below)
+            elif low > -math.inf or high < math.inf:
+                gradient[j] = (1.0 if low > -math.inf else -1.0) * sigmoid(z) * gradient[j] - sigmoid(-z)
+
+
+class Box(Prior):
+    """Uniform on {x : low <= x <= high}. One of `low` and `high` may be a single number.
+
+    A bound may be infinite, as for the orthant `Box(np.zeros(dim), np.inf)`. The prior is then improper, like `Flat`.
+
+    >>> Box([0.0, -1.0], 2.0).contains([1.0, -2.0])
+    False
+    """
+
+    uniform = log_concave = True
+
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        try:
+            self.bounds = np.array(np.broadcast_arrays(np.atleast_1d(as_floats(low)), as_floats(high)))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"low and high must be numbers, or lists of as many numbers: {error}") from None
+        if self.bounds.ndim != 2:
+            raise ValueError(f"low and high must have one axis, not the shape {self.bounds.shape[1:]}")
+        super().__init__(self.bounds.shape[1])
+        self.low, self.high = self.bounds
+        if not (is_ordered := self.low < self.high).all():
+            j = is_ordered.argmin()
+            raise ValueError(f"low[{j}] is {self.low[j]} and high[{j}] is {self.high[j]}; low must be below high")
+        if np.abs(self.bounds[np.isfinite(self.bounds)]).max(initial=0) > 1e150:
+            raise ValueError("a bound beyond 1e150 is lost to float64: give np.inf for none")
+        is_bounded = np.isfinite(self.bounds).all(axis=0)
+        self.proper = bool(is_bounded.all())
+        self.geometry = BoxGeometry(self.low, self.high)
+        self.free_map = FreeMap(self.bounds, _to_points, _to_free, _pull_back)
+        finite = np.where(is_bounded, self.bounds, 0.0)
+        self.centre = np.where(is_bounded, finite.mean(axis=0), np.clip(0.0, self.low + 1, self.high - 1))
+        self.spread = np.where(is_bounded, (finite[1] - finite[0]) / math.sqrt(12), 1.0)
+        self.reach = np.abs(self.bounds).max(axis=0) if self.proper else None
+
+    @property
+    def usual_reach(self) -> np.ndarray | None:  # type: ignore[override]
+        return None if self.reach is None else self.dim * self.reach
+
+    @property
+    def symmetric(self) -> bool:
+        return bool((self.low == -self.high).all())
+
+    def arguments(self) -> dict[str, Any]:
+        return {"low": self.low, "high": self.high}
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        return ((points >= self.low) & (points <= self.high) & np.isfinite(points)).all(axis=-1)
+
+    def extremes(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ends = X[:, None] * self.bounds
+        return ends.min(axis=1).sum(axis=1), ends.max(axis=1).sum(axis=1)
+
+    def pulled_inside(self, points: np.ndarray) -> np.ndarray:
+        """Around the point of the box that is nearest to 0, and reflected at the bounds."""
+        points = points + np.clip(0.0, self.low, self.high)
+        return np.where(
+            points < self.low, 2 * self.low - points, np.where(points > self.high, 2 * self.high - points, points)
+        )
+
+    def room(self, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.nanmin(np.minimum(centre - self.low, self.high - centre) / np.abs(steps), axis=1)

@@ -1,0 +1,139 @@
+"""The search for a posterior's modes: screen many points, descend from the best, and look for other basins."""
+
+import numpy as np
+
+from samplers.moves.fit import MAX_DENSE, Preconditioner, StudentFit, fit_student
+from samplers.moves.target import Frame, Target, folded
+from samplers.priors.free import first_tuning
+from samplers.starts.newton import Modes, descend, heights_at
+
+# Under a vague prior the parameters are of moderate size as a rule, and a loss often overflows at the prior's draws.
+_SCALES = np.array([0.3, 1.0, 1.0, 1.0, 3.0, 10.0, 30.0, 300.0])
+_FIRST_WIDTH = 0.1  # of a start's factor, relative to its distance from 0, up to the prior's own width
+_TOWARDS = 0.05  # of the way to the best mode, over which a point's height must fall if it lies in that basin
+_SAME_MODE = 3.0  # standard deviations
+_NEGLIGIBLE = 12.0  # nats of mass below the best mode
+_MOST_WIDER = 30.0  # in each direction
+_FAR = 1e6  # standard deviations, at which a density must have fallen by more than that factor
+
+
+def screened(target: Target, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Points at which the loss is finite, their energies, and the group of each: a prior's draws, or a scale."""
+    prior = target.prior
+    groups = rng.integers(len(_SCALES), size=count // 2 if prior.proper else count)
+    points = prior.pulled_inside(_SCALES[groups, None] * rng.standard_normal((len(groups), prior.dim)))
+    inside = prior.holds(points)
+    points, groups = points[inside], groups[inside]
+    if prior.proper:
+        draws = prior.sample(count - len(points) // 2, rng=rng)
+        points, groups = np.vstack([points, draws]), np.append(groups, -1 - np.arange(len(draws)) % 4)
+    energy = target.evaluate(points)
+    allowed = energy < np.inf
+    if not allowed.any():
+        if target.failed_at is not None:
+            target.raise_failure(target.failed_at)
+        raise ValueError(f"the loss is +inf at all {len(points)} points that were tried: give a start with init")
+    return points[allowed], energy[allowed], groups[allowed]
+
+
+def find_modes(target: Target, screening: int, starts: int, rng: np.random.Generator) -> tuple[Frame, Modes]:
+    """The distinct modes that hold any mass, the heaviest first. The target is lenient."""
+    frame = Frame(target.prior, first_tuning(target.prior.dim))
+    points, energy, groups = screened(target, screening, rng)
+    free = frame.to_free(points, rng)
+    heights = energy - frame.to_points(free)[1]
+    # The best of each group, then the second best of each, and so on.
+    order = np.lexsort((heights, groups))
+    ranks = np.arange(len(order)) - groups[order].searchsorted(groups[order])
+    first = order[np.lexsort((heights[order], ranks))[:starts]]
+    modes = _distinct(target, descend(target, frame, _starts_at(free[first], heights[first])))
+    if starts > 1:
+        is_elsewhere = np.ones(len(free), bool)
+        for mode in modes.free[:starts]:
+            for centre in (mode, -mode) if target.energy.symmetric else (mode,):
+                nearer = free[is_elsewhere] + _TOWARDS * (centre - free[is_elsewhere])
+                is_elsewhere[is_elsewhere] = heights_at(target, frame, nearer) > heights[is_elsewhere]
+        others = np.flatnonzero(is_elsewhere)[np.argsort(heights[is_elsewhere], kind="stable")[:starts]]
+        if len(others):
+            found = descend(target, frame, _starts_at(free[others], heights[others]))
+            modes = _distinct(target, Modes(*map(np.concatenate, zip(modes, found, strict=True))))
+    lowest = modes.heights.argmin()
+    check_integrable(target, frame, modes.free[lowest], modes.factors[lowest].T)
+    return frame, modes
+
+
+def _starts_at(free: np.ndarray, heights: np.ndarray) -> Modes:
+    widths = _FIRST_WIDTH * np.clip(np.sqrt((free**2).mean(axis=1)), 1e-100, 1.0)
+    return Modes(free, widths[:, None, None] * np.eye(free.shape[1]), heights)
+
+
+def _distinct(target: Target, modes: Modes) -> Modes:
+    """A start that ended unconverged can have any factor, so none counts as far wider than the lowest."""
+    modes, kept = modes.taken(np.argsort(modes.heights, kind="stable")), [0]
+    volumes = np.linalg.slogdet(modes.factors)[1]
+    masses = np.minimum(volumes, volumes[0] + target.prior.dim * np.log(_MOST_WIDER)) - modes.heights
+    for k in range(1, len(masses)):
+        if masses[k] < masses[kept].max() - _NEGLIGIBLE:
+            continue
+        images = [modes.free[k], -modes.free[k]] if target.energy.symmetric else [modes.free[k]]
+        if not any(
+            _is_one_basin(target, modes.taken(np.array([other])), image, modes.heights[k])
+            for other in kept
+            for image in images
+        ):
+            kept.append(k)
+    kept.sort(key=lambda k: -masses[k])
+    return modes.taken(np.array([k for k in kept if masses[k] >= masses[kept[0]] - _NEGLIGIBLE]))
+
+
+def _is_one_basin(target: Target, mode: Modes, free: np.ndarray, height: float) -> bool:
+    """Whether a higher point is near the mode, or no ridge lies on the line between them."""
+    offset = free - mode.free[0]
+    if np.linalg.norm(np.linalg.lstsq(mode.factors[0], offset)[0]) < _SAME_MODE:
+        return True
+    line = mode.free[0] + np.linspace(0, 1, 18)[1:-1, None] * offset
+    return bool(heights_at(target, Frame(target.prior, first_tuning(len(free))), line).max() < height + 1.0)
+
+
+def around(target: Target, frame: Frame, mode: Modes, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Points of the support from the first mode's Gaussian."""
+    points, log_density = frame.to_points(
+        mode.free[0] + rng.standard_normal((count, mode.free.shape[1])) @ mode.factors[0].T
+    )
+    return np.vstack([frame.to_points(mode.free[:1])[0], points[log_density > -np.inf]])
+
+
+def laplace_fit(target: Target, frame: Frame, mode: Modes, rng: np.random.Generator) -> StudentFit:
+    """The t at the first mode, found again in the coordinates that suit a law of its width."""
+    dim = target.prior.dim
+    points = around(target, frame, mode, 4 * dim + 64, rng)
+    rough = fit_student(target, points, None, len(points), Preconditioner(frame.tuning, mode.factors[0]), rng)
+    if np.array_equal(rough.frame.tuning, frame.tuning) and rough.frame.axis is None:
+        return StudentFit(frame, mode.free[0], mode.factors[0])
+    whole = rough.frame._replace(axis=None)
+    free = whole.to_free(folded(points[:1], rough.frame.axis), rng)
+    start = Modes(free, rough.factor[None], heights_at(target, whole, free))
+    found = (
+        descend(target, whole, start, iterations=4 if dim <= MAX_DENSE / 4 else 1)
+        if start.heights[0] < np.inf
+        else start
+    )
+    return StudentFit(rough.frame, found.free[0], found.factors[0])
+
+
+def check_integrable(target: Target, frame: Frame, centre: np.ndarray, axes: np.ndarray) -> None:
+    """Refuse a posterior under an improper prior whose density hardly falls along one of these axes, or outwards."""
+    if target.prior.proper:
+        return
+    directions, longest = np.vstack([axes, centre, np.eye(len(centre))[: len(axes)]]), np.abs(axes).max()
+    sizes = np.abs(directions).max(axis=1, keepdims=True)
+    directions = (directions / np.maximum(sizes, 1e-300))[sizes[:, 0] > 0]
+    directions, distance = np.vstack([directions, -directions]), _FAR * max(longest, np.abs(centre).max(), 1.0)
+    lenient = target.made_lenient()
+    heights = heights_at(lenient, frame._replace(axis=None), np.vstack([centre, centre + distance * directions]))
+    if longest > _FAR**3 or (heights[1:] - heights[0]).min() < np.log(_FAR):
+        shown = np.array2string(directions[heights[1:].argmin()], precision=3, suppress_small=True, threshold=12)
+        raise ValueError(
+            f"the posterior does not integrate: {target.prior!r} is improper, and the loss does not grow along the "
+            f"direction {shown}. Use a proper prior, such as Gaussian, or add a penalty to the loss"
+        )

@@ -1,0 +1,104 @@
+"""Newton's method from several starts at once, in a prior's free coordinates.
+
+Each start keeps a *factor*, a square root of the inverse of its last Hessian. Derivatives are differences along that
+factor's columns, so over about one standard deviation of the local law. That makes the method blind to the scales and
+the correlations of the coordinates, and it smooths the corners of a loss.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from samplers.moves.differences import differences
+from samplers.moves.target import Frame, Target
+
+_DIFFERENCE = 0.7  # in standard deviations
+_LENGTHS = np.array([16, 4, 2, 1, 0.5, 0.25, 0.1, 0.02, 0.002, 1e-4, 0])  # of a Newton step, all tried in one call
+_FLATTEST = 1 / 16  # a curvature. So a factor grows at most fourfold in an iteration
+_RETREAT = 0.2  # of a factor whose differences met a forbidden point
+_CONVERGED = 0.1  # nats that an iteration gains
+_SETTLED = 4.0  # the factor within which the curvatures are those of the last iteration
+_MOST_ITERATIONS = 60
+_MOST_IDLE = 4
+_PATIENCE = 64  # iterations. A start that at its present pace is further than so many from the best is given up
+_HOPELESS = 30.0  # nats above the best start, at least, for that
+
+
+class Modes(NamedTuple):
+    """Each has a first axis over the starts. A height is the energy less the prior's log density."""
+
+    free: np.ndarray
+    factors: np.ndarray
+    heights: np.ndarray
+
+    def taken(self, which: np.ndarray) -> "Modes":
+        return Modes(*(part[which] for part in self))
+
+
+def heights_at(target: Target, frame: Frame, free: np.ndarray) -> np.ndarray:
+    """For free coordinates with any axes in front."""
+    points, log_density = frame.to_points(free.reshape(-1, free.shape[-1]))
+    return (target.evaluate(points, log_density > -np.inf) - log_density).reshape(free.shape[:-1])
+
+
+def _by_gradients(
+    target: Target, frame: Frame, centres: np.ndarray, steps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `differences`, from the gradient at 2 d points."""
+    free = (centres[:, None] + np.concatenate([steps, -steps], axis=1)).reshape(-1, centres.shape[1])
+    points, log_density = frame.to_points(free)
+    inside, gradients = log_density > -np.inf, np.full(free.shape, np.nan)
+    with np.errstate(all="ignore"):
+        if inside.any():
+            energy, found = target.energy.gradient_many(points[inside], target.threads)
+            found[~np.isfinite(energy)] = np.nan
+            gradients[inside] = frame.prior.pull_back(free[inside], frame.tuning, points[inside], found)
+        ahead, behind = np.split(
+            gradients.reshape(len(centres), -1, centres.shape[1]) @ steps.swapaxes(1, 2), 2, axis=1
+        )
+        change = (ahead - behind) / 2
+        return (ahead + behind).mean(axis=1) / 2, (change + change.swapaxes(1, 2)) / 2
+
+
+def descend(target: Target, frame: Frame, starts: Modes, iterations: int = _MOST_ITERATIONS) -> Modes:
+    """Where each start ends. The target is lenient."""
+    modes, active = Modes(*(part.copy() for part in starts)), np.arange(len(starts.free))
+    idle = np.zeros(len(active), int)  # successive iterations without a gain
+    for _ in range(iterations):
+        before = modes.taken(active)
+        after, is_settled, is_widening = _iterate(target, frame, before)
+        modes.free[active], modes.factors[active], modes.heights[active] = after
+        gains, gaps = before.heights - after.heights, after.heights - modes.heights.min()
+        idle[active] = np.where(gains < _CONVERGED, idle[active] + 1, 0)
+        is_hopeless = (gaps > _HOPELESS) & (gaps > _PATIENCE * gains) & (is_settled | (gains > 0))
+        # The lowest starts go on while a direction seems flat, which is how an improper posterior shows.
+        is_stuck = (idle[active] >= _MOST_IDLE) & ~(is_widening & (gaps < 1.0))
+        active = active[~((is_settled & (gains < _CONVERGED)) | is_hopeless | is_stuck)]
+        if not len(active):
+            break
+    return modes
+
+
+def _iterate(target: Target, frame: Frame, modes: Modes) -> tuple[Modes, np.ndarray, np.ndarray]:
+    """One step of each start; whether its curvature has settled; and whether some direction seems flat.
+
+    A direction that curves down is taken to curve up.
+    """
+    steps = _DIFFERENCE * modes.factors.swapaxes(1, 2)
+    if target.differentiable:
+        slopes, hessians = _by_gradients(target, frame, modes.free, steps)
+    else:
+        slopes, hessians = differences(lambda free: heights_at(target, frame, free), modes.free, steps, modes.heights)
+    is_known = (np.abs(hessians) < 1e200).all(axis=(1, 2)) & (np.abs(slopes) < 1e200).all(axis=1)
+    slopes[~is_known], hessians[~is_known] = 0.0, np.eye(slopes.shape[1]) * (_DIFFERENCE / _RETREAT) ** 2
+    curvatures, axes = np.linalg.eigh(hessians / _DIFFERENCE**2)
+    # A curvature so large may come from one side alone, where a loss explodes. So a factor shrinks by degrees too.
+    curvatures = np.clip(np.abs(curvatures), _FLATTEST, None)
+    turns = axes / np.sqrt(curvatures)[:, None]
+    newton = -np.einsum("kij,kj->ki", modes.factors @ turns, np.einsum("ki,kij->kj", slopes / _DIFFERENCE, turns))
+    factors = modes.factors @ (axes / np.sqrt(np.minimum(curvatures, 1e8))[:, None])
+    line = modes.free[:, None] + _LENGTHS[:, None] * newton[:, None]
+    heights = heights_at(target, frame, line)
+    best = np.arange(len(line)), heights.argmin(axis=1)
+    is_settled = is_known & (np.abs(np.log(curvatures)).max(axis=1) < np.log(_SETTLED))
+    return Modes(line[best], factors, heights[best]), is_settled, curvatures.min(axis=1) == _FLATTEST
