@@ -10,7 +10,7 @@ from samplers.checks import as_choice
 from samplers.losses.conjugate import gram_form
 from samplers.losses.rows import RowLoss
 from samplers.moves import components
-from samplers.moves.approximation import can_approximate
+from samplers.moves.approximation import can_approximate, has_expansion
 from samplers.moves.base import Move, Sample
 from samplers.moves.ensemble import Ensemble
 from samplers.moves.fit import MAX_DENSE
@@ -46,7 +46,7 @@ _SCREENED = (
 )  # points: in few dimensions; in more, or for an expensive loss; and where none can be missed
 _EXPENSIVE = 2e-5  # seconds a point, as the loss declares. A timed cost must not steer the draws
 _MOST_STARTS = 12  # of Newton's method. They find a basin that holds a quarter of the screened points
-_HESSIAN_BUDGET = 4000  # evaluations for one iteration of all those starts
+_HESSIAN_BUDGET = 1200  # evaluations for one iteration of all those starts
 _MAX_NEWTON_DIM_WITH_GRADIENT = 200  # above it, HMC's own warm-up arrives sooner
 _MAX_TEMPERED_DIM = 64  # above it, tempering a population costs more than a long warm-up
 _TEMPERED_PARTICLES, _SWEPT_PARTICLES = 1024, 128  # sweeps need no fitted covariance, and so fewer
@@ -62,6 +62,7 @@ _HOPELESS = 0.03  # at which the resampled proposals no longer follow the target
 _OUTLYING = 20.0  # a weight this far above the median holds a walker so much longer, and marks tails that the t misses
 _STICKY = 100.0  # and one this far above it holds a few per cent of a whole trial, which no thinning makes good
 _NEARLY_EXACT = 1.0  # the variance of a surrogate's error, in nats, up to which most of its longest runs are accepted
+_NEAR_BOUNDARY = 6.0  # standard deviations of one coordinate, from the mean
 _FEW_ROWS = 4  # for each coordinate. With more, a sweep costs more than it gains on a gradient
 _QUARTILES_APART = 1.1  # standard deviations, under the exponential law, which has the heaviest log-concave tail
 _JUDGED_POINTS = 100  # fewer do not give the quartiles
@@ -101,6 +102,12 @@ def as_method(method: Any) -> Any:
 
 
 # Where chains start.
+
+
+def tries_variational(target: Target) -> bool:
+    """A convex risk in few dimensions is as a rule nearly Gaussian, unless a boundary binds."""
+    is_risk = has_expansion(target.energy) and target.log_concave and not target.energy.symmetric
+    return is_risk and target.prior.linear_map is not None and target.prior.dim <= _MAX_TEMPERED_DIM
 
 
 def newton_starts(target: Target) -> int:
@@ -149,7 +156,7 @@ def next_trial(target: Target, trials: list[Trial]) -> tuple[int, bool]:
     # A low rate is too noisy to show that the refits have stopped gaining.
     is_stuck = len(trials) > 2 and _ENOUGH / 2 < last.acceptance < 1.1 * trials[-2].acceptance
     can_improve = 0 < last.acceptance < _AMPLE and target.prior.dim <= _MAX_TEMPERED_DIM and not is_stuck
-    if can_improve and len(trials) <= _MOST_REFITS:
+    if can_improve and len(trials) <= (1 if target.log_concave and target.differentiable else _MOST_REFITS):
         return _LATER_TRIAL, True
     return _TRIAL_OF_TAILS * (not target.log_concave and last.acceptance >= _ENOUGH), len(trials) > 1
 
@@ -187,12 +194,12 @@ def for_chains(sample: Sample, trial: Trial | None, modes: int, rng: np.random.G
     if (choice := _for_prior(target)) is not None:
         return choice
     acceptance = 0.0 if trial is None or modes > 1 else trial.acceptance
-    largest_weight = trial.largest_weight if trial is not None and acceptance >= _ENOUGH else np.inf
+    needed = _AMPLE if target.prior.dim <= _FEW_DIMENSIONS / 2 else _ENOUGH  # in so few, less marks a curved ridge
+    largest_weight = trial.largest_weight if trial is not None and acceptance >= needed else np.inf
     is_covered = target.log_concave or largest_weight < (_STICKY if acceptance >= _AMPLE else _OUTLYING)
-    if is_covered and acceptance >= _AMPLE:
-        return Choice(Independence(target), f"{acceptance:.0%} of independence proposals are accepted")
     may_be_smooth = modes == 1 and (is_covered or not _can_mix(target) or _is_many(target))
-    if may_be_smooth and (surrogate := _close_surrogate(sample, rng)) is not None:
+    is_quick = is_covered and acceptance >= _AMPLE and trial is not None and (trial.thin <= 2 or not _binds(sample))
+    if may_be_smooth and not is_quick and (surrogate := _close_surrogate(sample, rng)) is not None:
         return surrogate
     if is_covered and acceptance >= _ENOUGH:
         return Choice(Independence(target), f"{acceptance:.0%} of independence proposals are accepted")
@@ -305,6 +312,13 @@ def _close_surrogate(sample: Sample, rng: np.random.Generator) -> Choice | None:
     if move.approximation.residual_variance < _NEARLY_EXACT or (move.approximation.is_close and not needs_exact):
         return Choice(move, "a quadratic explains the loss, and its slices know the boundary")
     return None
+
+
+def _binds(sample: Sample) -> bool:
+    prior, points = sample.target.prior, sample.points
+    return prior.uniform and bool(
+        prior.room(points.mean(axis=0), np.diag(points.std(axis=0) + 1e-300)).min() < _NEAR_BOUNDARY
+    )
 
 
 def _can_sweep(target: Target) -> bool:

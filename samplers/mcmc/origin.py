@@ -22,12 +22,11 @@ class ChainOrigin(NamedTuple):
     def draws(self, run: Run, axis: np.ndarray | None = None) -> Draws:
         """A symmetric law's values are folded in place: along `axis`, or else along their own."""
         chains, values, prior, energy = self.chains, run.values, self.chains.target.prior, self.chains.target.energy
-        log_prior = prior.log_density(values)
         if energy.symmetric and axis is None:
             fold(values)
         elif energy.symmetric and axis is not None:
             values[:] = folded(values.reshape(-1, len(axis)), axis).reshape(values.shape)
-        known = log_prior, prior.sparse, run.statistics, energy.convex
+        known = prior.sparse, run.statistics, energy.convex
         return Draws(values, run.energy, self.names, chains.move.name, chains.thin, chains.plan, *known, self)
 
     def extended(self, draws: Draws, count: int) -> Draws:
@@ -35,10 +34,10 @@ class ChainOrigin(NamedTuple):
         chains.target.energy.check_unchanged(draws.values[:, -1], draws.energy[:, -1], "extend")
         more = self._replace(chains=chains).draws(chains.run(np.empty((chains.count, count, prior.dim))), draws.mean())
         whole = _joined([Run(part.values, part.energy, part._statistics) for part in (draws, more)])  # noqa: SLF001
-        log_prior = prior.log_density(whole.values)
-        return replace(
-            more, values=whole.values, energy=whole.energy, _log_prior=log_prior, _statistics=whole.statistics
-        )
+        return replace(more, values=whole.values, energy=whole.energy, _statistics=whole.statistics)
+
+    def log_prior(self, values: np.ndarray) -> np.ndarray | float:
+        return self.chains.target.prior.log_density(values)
 
     def warm_up(self) -> Draws:
         count, dim = self.chains.count, self.chains.target.prior.dim

@@ -16,6 +16,7 @@ from samplers.smc.change import Effort
 from samplers.smc.population import Population
 from samplers.starts.importance import Trial, refitted, resample, try_fit
 from samplers.starts.modes import around, find_modes, laplace_fit, screened
+from samplers.starts.variational import variational_fit
 
 _POINTS = 1024  # of a start: enough to tune any move, and to evaluate again if they come from an earlier result
 _NEAR = 0.1  # the share of their ESS that earlier points must keep, to stand for the new posterior
@@ -66,6 +67,10 @@ def find_start(target: Target, init: Init | None, rng: np.random.Generator) -> S
     lenient = target.made_lenient()
     if plan.must_temper(target):
         return _tempered(target, rng)
+    if plan.tries_variational(target) and (fit := variational_fit(target)) is not None:
+        trial = try_fit(lenient, fit, plan.next_trial(target, [])[0], rng)
+        if plan.follows_target(trial):
+            return _from_trial(target, trial, "importance sampling from the variational Gaussian", rng)
     if not plan.newton_starts(target):
         points, energy, _ = screened(lenient, max(plan.screening(target), 4 * 64), rng)
         best = np.argsort(energy - target.prior.log_density(points), kind="stable")[: max(len(points) // 4, 1)]

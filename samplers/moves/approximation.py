@@ -10,6 +10,7 @@ from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.rows import RowLoss
 from samplers.moves.base import Sample
 from samplers.moves.differences import differences
+from samplers.moves.fit import squared_lengths
 from samplers.moves.quadratic import MOST_CANCELLED
 from samplers.moves.target import Target
 from samplers.priors.base import Prior
@@ -65,7 +66,7 @@ def approximate(sample: Sample) -> Approximation | None:
     offsets = points - centre
     if has_expansion(energy):
         with np.errstate(invalid="ignore", over="ignore"):  # a loss that overflows is caught below
-            slope, hessian = _by_expansion(energy, centre, offsets)
+            slope, hessian = mean_expansion(energy, centre, factor)
     else:
         slope, hessian = _by_differences(sample.target, centre, factor)
     if not (np.isfinite(hessian).all() and np.isfinite(slope).all() and np.isfinite(values).all()):
@@ -80,13 +81,13 @@ def approximate(sample: Sample) -> Approximation | None:
     return _calibrated(centre, slope, hessian, offsets, values, factor, convex)
 
 
-def _by_expansion(energy: Energy, centre: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    covariance = offsets.T @ offsets / len(offsets)
+def mean_expansion(energy: Energy, centre: np.ndarray, factor: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The mean gradient and Hessian under a Gaussian with this factor; or with none, if each prediction varied by 1."""
     slope, hessian = np.zeros(len(centre)), np.zeros((len(centre), len(centre)))
     for term in energy.terms:
         if isinstance(term.loss, RowLoss):
             X = term.loss.columns[0]
-            spreads = np.sqrt(np.abs(np.einsum("ij,ij->i", X @ covariance, X)))
+            spreads = np.ones(len(X)) if factor is None else np.sqrt(squared_lengths(X @ factor))
             own_slope, own_hessian = term.loss.expansion(X @ centre, spreads[:, None] * _NODES, _CHANCES)
         else:
             own_slope, own_hessian = term.loss.A @ centre - term.loss.b, term.loss.A

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samplers.kernels.random import new_stream, normals
 from samplers.moves.base import Trace
 from samplers.moves.fit import StudentFit, log_student, squared_lengths
 from samplers.moves.free import FreeMove
@@ -19,7 +20,7 @@ from samplers.moves.target import Target
 _WIDE_SHARE, _WIDE_DOF = 0.07, 3.0
 _CAUCHY_SHARE, _CAUCHY_SCALE = 0.15, 2.0  # its scale is in the coordinate's own
 _LARGEST_LOG = 600.0  # whose exponential is well within float64
-_NUMBERS_A_BATCH = 2**15  # in the proposals that are made at once: 256 kB, which stays in the cache
+_NUMBERS_A_BATCH = 2**16  # in the proposals that are made at once: 512 kB, which stays in the cache
 
 
 class Proposals(NamedTuple):
@@ -51,7 +52,8 @@ def propose_from(target: Target, fit: StudentFit, count: int, rng: np.random.Gen
     kinds = np.ones(count) if target.log_concave else rng.random(count)
     chi_squares, is_wide = rng.chisquare(fit.dof, count) / fit.dof, kinds < _WIDE_SHARE
     chi_squares[is_wide] = rng.chisquare(_WIDE_DOF, is_wide.sum()) / _WIDE_DOF
-    white = rng.standard_normal((count, len(fit.mean))) / np.sqrt(chi_squares)[:, None]
+    white = normals(new_stream(rng), (count, len(fit.mean)))
+    white *= (1 / np.sqrt(chi_squares))[:, None]
     free = fit.coloured(white)
     if len(rows := np.flatnonzero(~is_wide & (kinds < _WIDE_SHARE + _CAUCHY_SHARE))):
         j = rng.integers(len(fit.mean), size=len(rows))

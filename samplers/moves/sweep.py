@@ -276,8 +276,8 @@ def _partners(X: np.ndarray, curvatures: np.ndarray) -> tuple[np.ndarray, np.nda
         return np.full(dim, NO_PARTNER), np.ones(dim)
     scaled = X * np.sqrt(curvatures)[:, None]
     scaled /= np.sqrt((scaled**2).sum(axis=0)) + _FLAT
-    correlations = (scaled.T @ scaled).round(9)  # so that BLAS's last bits cannot pick the partner
+    correlations = scaled.T @ scaled
     np.fill_diagonal(correlations, 0.0)
-    nearest = np.abs(correlations).argmax(axis=1)
+    nearest = np.abs(correlations, dtype=np.float32).argmax(axis=1)  # so that BLAS's last bits cannot pick the partner
     found = correlations[np.arange(dim), nearest]
     return np.where(np.abs(found) > _ALIKE, nearest, NO_PARTNER), np.copysign(1.0, found)

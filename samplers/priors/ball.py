@@ -14,6 +14,7 @@ from samplers.kernels.random import uniform
 from samplers.priors.base import INSIDE, ROUNDING, Prior, fill_draws
 from samplers.priors.diamonds import norms, step_around, step_inside
 from samplers.priors.free import (
+    LAPLACE_SLOPE,
     FreeMap,
     furthest_gamma,
     gamma_quantile,
@@ -150,6 +151,10 @@ class _Ball:
         self.wall = weights / self.radius
         self.geometry = BallGeometry(self.reach, self.wall)
         self.free_map = FreeMap(self.wall[None], _to_points, _to_free, _pull_back)
+        self.linear_map: Any = (
+            np.full(1 + self.dim, _PLAIN),
+            self.reach * LAPLACE_SLOPE * math.exp(-math.lgamma(self.dim + 1) / self.dim),
+        )
         self.spread = self.reach * math.sqrt(2 / ((self.dim + 1) * (self.dim + 2)))  # |x_j|/reach_j is Beta(1, d)
 
     def holds(self, points: np.ndarray) -> np.ndarray:

@@ -90,6 +90,7 @@ class Prior:
 
     geometry: Any = ()
     free_map: Any = None
+    linear_map: tuple[np.ndarray, np.ndarray] | None = None  # a tuning and scales for which x = centre + scales * free
     spread: np.ndarray  # each coordinate's standard deviation, or another typical size
 
     proper = True  # whether it is a probability law, and so has exact draws

@@ -13,7 +13,7 @@ from samplers._numba.jit import inline, subroutine
 from samplers._numba.lanes import Lanes, any_lane, full, total, view, where
 from samplers._numba.maths import exp, log, maximum, minimum
 
-_SLOPE, _BEND = 0.8, 0.35  # z (0.8 + 0.35 |z|) is within 7% of the Laplace quantile of a normal score, up to |z| = 3
+LAPLACE_SLOPE, _BEND = 0.8, 0.35  # z (0.8 + 0.35 |z|) is within 7% of a normal score's Laplace quantile, for |z| < 3
 LOGIT_SLOPE, LOGIT_BEND = 1.6, 0.07  # and 1.6 z + 0.07 z^3 is as near its logit (Page 1977)
 _THINNEST = 1e-12  # a shell that float64 can still tell
 _FASTEST_THINNING = 0.01  # of the last thickness, so that copies of one point cannot flatten a shell
@@ -61,17 +61,17 @@ def laplace_bend(z: Lanes) -> Lanes:
 
 @inline
 def laplace_of(z: Lanes) -> Lanes:
-    return z * (_SLOPE + _BEND * abs(z))
+    return z * (LAPLACE_SLOPE + _BEND * abs(z))
 
 
 @inline
 def laplace_slope(z: Lanes) -> Lanes:
-    return _SLOPE + 2.0 * _BEND * abs(z)
+    return LAPLACE_SLOPE + 2.0 * _BEND * abs(z)
 
 
 @inline
 def score_of_laplace(g: Lanes) -> Lanes:
-    return 2.0 * g / (_SLOPE + math.sqrt(_SLOPE * _SLOPE + 4.0 * _BEND * abs(g)))
+    return 2.0 * g / (LAPLACE_SLOPE + math.sqrt(LAPLACE_SLOPE * LAPLACE_SLOPE + 4.0 * _BEND * abs(g)))
 
 
 @subroutine

@@ -12,7 +12,7 @@ from samplers._numba.maths import log
 from samplers.checks import as_array, as_positive_array
 from samplers.kernels.random import fill_normal, normal_lanes, uniforms
 from samplers.priors.base import Prior, fill_draws
-from samplers.priors.free import FreeMap
+from samplers.priors.free import FreeMap, first_tuning
 from samplers.priors.lines import sweep, try_step
 
 _STEP = 2.4  # in widths: the best for a Gaussian (Gelman, Roberts and Gilks 1996)
@@ -80,6 +80,7 @@ class Gaussian(Prior):
         self.centre = self.mean.copy()
         self.spread = self.scale.copy()
         self.free_map = FreeMap(np.array([self.centre, self.spread]), _to_points, _to_free)
+        self.linear_map = first_tuning(dim), self.spread
         self.geometry = GaussianGeometry(self.centre, self.spread)
 
     @property

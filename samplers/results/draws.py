@@ -1,6 +1,7 @@
 """MCMC draws, and their way into ArviZ."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -26,6 +27,8 @@ class Origin(Protocol):
 
     def warm_up(self) -> "Draws": ...
 
+    def log_prior(self, values: np.ndarray) -> np.ndarray | float: ...
+
     def log_likelihood(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's term at each draw, and the rows' y."""
 
@@ -43,7 +46,6 @@ class Draws:
     method: str
     thin: int
     plan: Plan | None = field(default=None, repr=False)
-    _log_prior: np.ndarray | float = field(default=0.0, repr=False)
     _sparse: bool = field(default=False, repr=False)
     _statistics: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
     _convex: bool = field(default=False, repr=False)
@@ -87,8 +89,13 @@ class Draws:
         """Each coordinate's probability of not being 0, which tells something under `SparseL1Sphere`."""
         return (self.values != 0).mean(axis=(0, 1))
 
+    @cached_property
+    def _log_prior(self) -> np.ndarray | float:
+        """Found when first needed, since under some priors it takes as long as the sampling."""
+        return 0.0 if self._origin is None else self._origin.log_prior(self.values)
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_origin": None}  # it holds the loss, which may not pickle
+        return vars(self) | {"_origin": None, "_log_prior": self._log_prior}  # it holds the loss, which may not pickle
 
     def _known_origin(self, call: str) -> Origin:
         if self._origin is None:

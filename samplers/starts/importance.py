@@ -52,7 +52,7 @@ def try_fit(target: Target, fit: StudentFit, count: int, rng: np.random.Generato
     while thin < _MAX_THIN and staying**thin @ shares > _CORRELATION:
         thin += 1
     largest = ranked[-1] / ranked[below.searchsorted(0.5)]
-    thin = min(max(thin, math.ceil(largest / _LONGEST_HOLD)), _MAX_THIN)
+    thin = min(max(thin, round(largest / _LONGEST_HOLD)), _MAX_THIN)
     return Trial(fit, proposals, weights, float(ranked @ leaving), thin, largest)
 
 

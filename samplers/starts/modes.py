@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from samplers.moves.fit import MAX_DENSE, Preconditioner, StudentFit, fit_student
+from samplers.moves.fit import MAX_DENSE, Preconditioner, StudentFit, fit_student, tuned_frame
 from samplers.moves.target import Frame, Target, folded
 from samplers.priors.free import first_tuning
-from samplers.starts.newton import Modes, descend, heights_at
+from samplers.starts.newton import Modes, descend, heights_at, towards_mean
 
 # Under a vague prior the parameters are of moderate size as a rule, and a loss often overflows at the prior's draws.
 _SCALES = np.array([0.3, 1.0, 1.0, 1.0, 3.0, 10.0, 30.0, 300.0])
@@ -104,21 +104,22 @@ def around(target: Target, frame: Frame, mode: Modes, count: int, rng: np.random
 
 
 def laplace_fit(target: Target, frame: Frame, mode: Modes, rng: np.random.Generator) -> StudentFit:
-    """The t at the first mode, found again in the coordinates that suit a law of its width."""
-    dim = target.prior.dim
+    """The t at the first mode, in the coordinates that suit a law of its width."""
+    dim, mode = target.prior.dim, mode.taken(np.arange(1))
     points = around(target, frame, mode, 4 * dim + 64, rng)
-    rough = fit_student(target, points, None, len(points), Preconditioner(frame.tuning, mode.factors[0]), rng)
-    if np.array_equal(rough.frame.tuning, frame.tuning) and rough.frame.axis is None:
-        return StudentFit(frame, mode.free[0], mode.factors[0])
-    whole = rough.frame._replace(axis=None)
-    free = whole.to_free(folded(points[:1], rough.frame.axis), rng)
-    start = Modes(free, rough.factor[None], heights_at(target, whole, free))
-    found = (
-        descend(target, whole, start, iterations=4 if dim <= MAX_DENSE / 4 else 1)
-        if start.heights[0] < np.inf
-        else start
-    )
-    return StudentFit(rough.frame, found.free[0], found.factors[0])
+    previous = Preconditioner(frame.tuning, mode.factors[0])
+    tuned = tuned_frame(target, points, np.ones(len(points)), previous, rng)[0]
+    has_mean_step = target.differentiable and target.log_concave
+    if tuned.axis is not None or not np.array_equal(tuned.tuning, frame.tuning):
+        rough = fit_student(target, points, None, len(points), previous, rng)
+        tuned, whole = rough.frame, rough.frame._replace(axis=None)
+        free = whole.to_free(folded(points[:1], tuned.axis), rng)
+        mode = Modes(free, rough.factor[None], heights_at(target, whole, free))
+        if mode.heights[0] < np.inf:
+            mode = descend(target, whole, mode, iterations=1 if has_mean_step or dim > MAX_DENSE / 4 else 4)
+    if has_mean_step:
+        mode = towards_mean(target, tuned._replace(axis=None), mode)
+    return StudentFit(tuned, mode.free[0], mode.factors[0])
 
 
 def check_integrable(target: Target, frame: Frame, centre: np.ndarray, axes: np.ndarray) -> None:

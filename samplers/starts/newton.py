@@ -60,6 +60,21 @@ def _by_gradients(
         return (ahead + behind).mean(axis=1) / 2, (change + change.swapaxes(1, 2)) / 2
 
 
+def towards_mean(target: Target, frame: Frame, mode: Modes) -> Modes:
+    """One step to the Gaussian under which the mean gradient is 0, which is nearer than the mode's to a skewed law.
+
+    The mean is over 2 d points at the typical distance, a rule that is exact for cubics. The height is not updated.
+    """
+    radius = np.sqrt(mode.free.shape[1])
+    (slope,), (hessian,) = _by_gradients(target, frame, mode.free, radius * mode.factors.swapaxes(1, 2))
+    if not np.isfinite(hessian).all():
+        return mode
+    curvatures, axes = np.linalg.eigh(hessian / radius**2)
+    turn = axes / np.sqrt(np.maximum(curvatures, 1 / _SETTLED))
+    shift, factor = slope / radius @ turn, mode.factors[0] @ turn
+    return Modes(mode.free - factor @ shift, factor[None], mode.heights) if np.abs(shift).max() < _SETTLED else mode
+
+
 def descend(target: Target, frame: Frame, starts: Modes, iterations: int = _MOST_ITERATIONS) -> Modes:
     """Where each start ends. The target is lenient."""
     modes, active = Modes(*(part.copy() for part in starts)), np.arange(len(starts.free))

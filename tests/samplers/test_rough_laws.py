@@ -28,7 +28,7 @@ def test_the_mixtures_density_against_scipy():
     np.testing.assert_allclose(shares.T, special.softmax(terms, axis=0), atol=1e-12)
 
 
-def test_auto_changes_method_on_a_banana_and_gets_its_tail():
+def test_auto_takes_the_mixture_on_a_banana_and_gets_its_tail():
     law = laws.banana(0.03, 2)
     draws = law.posterior().sample(20_000, rng=0)
     assert draws.method == "mixture" and draws.diagnose().converged
