@@ -68,7 +68,7 @@ USES = {
 CAP = 8.0  # seconds
 _ROWS, _ROUNDS = 200, 1000
 _AGREES = 0.35  # posterior standard deviations: five standard errors of a mean with an ESS of 200
-_BRIEF = 0.5  # seconds, under which loading kernels from disk would show, so the cell is run again
+_BRIEF = 0.3  # seconds, under which loading kernels from disk would show, so the cell is run again
 
 
 class Cell(NamedTuple):

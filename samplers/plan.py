@@ -96,6 +96,8 @@ def as_method(method: Any) -> Any:
     """A name, or a user's own move."""
     if isinstance(method, str):
         return as_choice("method", method, ("auto", *MOVES))
+    if isinstance(method, type):
+        raise TypeError(f"method must be an instance, such as {method.__name__}(), and not the class itself")
     if not callable(getattr(method, "propose", None)):
         raise TypeError(f"method must be a name, or an object with propose(points, rng), not {method!r}")
     return method

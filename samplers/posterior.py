@@ -117,7 +117,7 @@ class GibbsPosterior:
             backend.warm_up(warmup)
         with progress_bar(progress, "Sampling", chains * draws) as report:
             run = backend.run(np.empty(shape) if out is None else out, report, client)
-        self._warn(backend.correlation)
+        self._warn(backend.correlation, stacklevel=4)  # past the decorator
         self._check_symmetry(run.values[:, -1])
         return ChainOrigin(backend, self.names, self.loss, self.rate).draws(run)
 
@@ -126,7 +126,7 @@ class GibbsPosterior:
         self._check_past()
         backend = Chains(self._target(None), "auto", _STREAM_CHAINS, None, as_generator(rng))
         backend.warm_up(None)
-        self._warn(backend.correlation)
+        self._warn(backend.correlation, stacklevel=3)
 
         def batches() -> Iterator[np.ndarray]:
             size, axis = _FIRST_BATCH, None
@@ -181,10 +181,10 @@ class GibbsPosterior:
         return Target(self.prior, Energy(self.term), usable_threads(self.term.loss, threads, as_threads(threads)))
 
     @staticmethod
-    def _warn(correlation: float) -> None:
+    def _warn(correlation: float, stacklevel: int) -> None:
         if correlation > _MIXES_BADLY:
             advice = "Check diagnose() before you trust these draws"
-            warnings.warn(f"the chains mix badly even after thinning. {advice}", MixingWarning, stacklevel=3)
+            warnings.warn(f"the chains mix badly even after thinning. {advice}", MixingWarning, stacklevel=stacklevel)
 
 
 def posterior_of(population: Population) -> GibbsPosterior:

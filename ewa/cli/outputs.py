@@ -9,7 +9,6 @@ from itertools import count
 from pathlib import Path
 
 from ewa.cli.shell import say
-from samplers.storage.locks import locked
 
 _LOCK = ".ewa.lock"
 
@@ -42,6 +41,8 @@ def claimed(folder: Path | None) -> Iterator[None]:
     if folder is None:
         yield
         return
+    from samplers.storage.locks import locked  # it loads Numba, which --help must not wait for
+
     is_new = not folder.exists()
     make_folder(folder)
     with ExitStack() as stack:

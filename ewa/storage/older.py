@@ -7,6 +7,7 @@ import numpy as np
 
 from ewa.storage import format_1
 from samplers.storage.archive import State, decode
+from samplers.storage.arrays import Sizes
 from samplers.toolkit import Preconditioner
 
 
@@ -20,7 +21,11 @@ def _ewall_of_format_2(state: State) -> State:
 
     Its particles' tuning was in other coordinates, and is fitted anew.
     """
-    first = Preconditioner.first(state["particles"]["points"].shape[1])
+    dim, tuning, sizes = state["particles"]["points"].shape[1], state["particles"]["tuning"], Sizes()
+    sizes.floats(tuning["mean"], dim)
+    sizes.floats(tuning["axis"], dim)
+    sizes.floats(tuning["factor"], 1 if len(tuning["factor"]) == 1 else dim, dim)
+    first = Preconditioner.first(dim)
     state = state | {
         "particles": state["particles"] | {"tuning": {"step": 1.0, "map": first.tuning, "factor": first.factor}}
     }

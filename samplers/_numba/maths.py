@@ -57,19 +57,6 @@ def interpolating_series(function: Any, degree: int, low: float, high: float) ->
     return tuple(round(float(c), 9) for c in fit.convert(kind=np.polynomial.Polynomial).coef)
 
 
-_POWER_SERIES = interpolating_series(np.exp2, 4, -0.5, 0.5)
-
-
-@inline
-def rough_exp2(x: Lanes) -> Lanes:
-    """2^x in float32 lanes, to a relative 1e-5, for -100 <= x <= 100 and clamped below: enough for a weight."""
-    x = maximum(x, -100.0)
-    shifted = x + 12582912.0  # 1.5 * 2^23 leaves the nearest integer in the low bits
-    return reinterpret(
-        reinterpret(polynomial(x - (shifted - 12582912.0), _POWER_SERIES)) + (reinterpret(shifted) << 23)
-    )
-
-
 def log(x: Lanes) -> Lanes:
     """The natural logarithm of positive, normal, finite numbers."""
     raise TypeError("log runs in kernels only")

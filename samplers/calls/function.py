@@ -38,7 +38,7 @@ ARITHMETIC = (
     ArithmeticError,
     ValueError,
 )  # what a loss raises far out: `math.log(-1)` and a singular matrix raise the second
-IN_LANES = "compiled, in the lanes"
+IN_LANES = "compiled, and vectorised: 16 points at once, in the lanes"
 _FEWEST_TO_VECTORISE = 4  # points. Its call costs about as much as so many of the function's own, at worst
 
 
@@ -195,7 +195,7 @@ class FunctionLoss:
             return "in Python, point by point. numba.njit would make it far faster"
         if is_in_use(self._handles.get(self.native.address, NOT_VECTORISED)):
             return IN_LANES
-        return "compiled, point by point, since it uses something that is not known to be safe in the lanes"
+        return "compiled, point by point, since it uses something that is not known to be safe to vectorise"
 
     def vectorised(self, point: np.ndarray) -> int:
         """The handle of the function compiled for the lanes, if it has one. `point` is any point of the support."""

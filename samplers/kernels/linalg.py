@@ -22,22 +22,6 @@ def dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @inline
-def weighted_l1(x: np.ndarray, weights: np.ndarray) -> float:
-    sums = full(x, 0.0)
-    for start in range(0, len(x), LANES):
-        sums += abs(load_first(view(x, start), len(x) - start)) * load_first(view(weights, start), len(x) - start)
-    return total(sums)
-
-
-@inline
-def l1_norm(x: np.ndarray) -> float:
-    sums = full(x, 0.0)
-    for start in range(0, len(x), LANES):
-        sums += abs(load_first(view(x, start), len(x) - start))
-    return total(sums)
-
-
-@inline
 def add_scaled(target: np.ndarray, factor: float, source: np.ndarray) -> None:
     """target += factor * source, over the length of `target`."""
     whole = len(target) // LANES
@@ -46,30 +30,6 @@ def add_scaled(target: np.ndarray, factor: float, source: np.ndarray) -> None:
         into[k] = into[k] + factor * other[k]
     for j in range(whole * LANES, len(target)):
         target[j] += factor * source[j]
-
-
-@inline
-def blend(target: np.ndarray, own: float, factor: float, source: np.ndarray) -> None:
-    """target = own * target + factor * source."""
-    for start in range(0, len(target), LANES):
-        left = len(target) - start
-        mixed = own * load_first(view(target, start), left) + factor * load_first(view(source, start), left)
-        store_first(view(target, start), left, mixed)
-
-
-@inline
-def shifted_product(shift: np.ndarray, columns: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
-    """out = shift + L @ x for a lower triangular L, given by its columns (d, d), or a diagonal one (1, d)."""
-    dim = len(out)
-    for start in range(0, dim, LANES):
-        left = dim - start
-        sums = load_first(view(shift, start), left)
-        if len(columns) == dim:
-            for j in range(min(start + LANES, dim)):
-                sums += x[j] * load_first(view(columns, j * dim + start), left)
-        else:
-            sums += load_first(view(x, start), left) * load_first(view(columns, start), left)
-        store_first(view(out, start), left, sums)
 
 
 @inline

@@ -73,11 +73,6 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def stopping() -> bool:
-    """Whether a sibling of the running job has failed or been interrupted. A long job asks often, and returns."""
-    return bool(_errors.get())
-
-
 def run_jobs(jobs: Sequence[Callable[[], Any]], threads: int) -> list[Any]:
     """The jobs' results, in order. The first exception reaches the caller; jobs started by a job run in its thread."""
     helpers = min(threads, len(jobs)) - 1

@@ -39,6 +39,7 @@ _GAIN = 3.0  # of the log step. A whole population's acceptance rate is nearly e
 _DECORRELATED = 0.1  # the correlation with their starts at which particles have moved enough
 _ENERGY_DECORRELATED = 0.25  # the same for the energy, whose one correlation is noisier than the mean of many
 _UNMIXED = 0.3  # a correlation at which particles that ran out of moves go to the general loop
+_SPREADING = 0.3  # by which moves raise the variance in one dimension, if the fit was made to a part of the law
 _MOST_MOVES = 60  # by when the general loop's other moves would have been quicker
 _MOVES_BETWEEN_SIGNALS = 8
 _VARIANCE_FLOOR = 1e-4  # of the last fit's, so that copies of one particle cannot flatten the t
@@ -267,6 +268,14 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> float:
     return (n * total(ab) - total(a) * total(b)) / math.sqrt(spreads) if spreads > 0.0 else 0.0
 
 
+@subroutine
+def _mean_square(blocks: np.ndarray) -> float:
+    squares = full(blocks, 0.0)
+    for k in range(blocks.size // LANES):
+        squares += view(blocks, 0)[k] * view(blocks, 0)[k]
+    return total(squares) / blocks.size
+
+
 @allocating
 def _move(model: Model, stage: _Stage, cloud: _Cloud, trial: _Cloud, numbers: np.ndarray, stream: np.ndarray) -> int:
     """Move equally weighted particles until they are decorrelated. Returns the moves, or 0 if they fail."""
@@ -348,8 +357,8 @@ def temper(learners: Learners, model: Model, room: Room, k: int, added: int, kep
     table, stages = table_at(own.table, own.capacity, model.width), np.zeros((MOST_STAGES, 3))
     past_rows, new_rows = table[: own.rows], table[own.rows : own.rows + added]
 
-    level, done = 0.0, 0
-    while level < 1.0:
+    level, done, is_spreading = 0.0, 0, False
+    while level < 1.0 or is_spreading:
         if done == MOST_STAGES:
             return 0
         for i in range(count):
@@ -367,10 +376,11 @@ def temper(learners: Learners, model: Model, room: Room, k: int, added: int, kep
         stages[done, 0], stages[done, 1] = level, ess
         done += 1
         own.freshness = freshness if done == 1 else 1.0
-        if level == 1.0 and ess >= LEAST_ESS * count and own.freshness >= STALE:
+        # A row that took several stages may have flattened a tail in which no particle lies. Only moves find that.
+        if done == 1 and level == 1.0 and ess >= LEAST_ESS * count and own.freshness >= STALE:
             break
 
-        own.freshness = 1.0
+        own.freshness, is_spreading = 1.0, False
         _normalise(log_weights, weights)
         call_at(
             model.to_free, (model.prior_parameters, tuning, np.bool_(True), cloud.points.blocks, cloud.free, stream)
@@ -395,6 +405,7 @@ def temper(learners: Learners, model: Model, room: Room, k: int, added: int, kep
         stages[done - 1, 2] = _move(model, stage, cloud, trial, numbers, stream)
         if stages[done - 1, 2] == 0:
             return 0
+        is_spreading = _mean_square(cloud.white) > 1.0 + _SPREADING / math.sqrt(dim)
         for i in range(size):
             log_weights[i] = -math.log(count) if i < count else -math.inf
 

@@ -17,7 +17,7 @@ from samplers.priors.base import Prior, fill_draws
 from samplers.priors.free import FreeMap
 
 _LOGIT = 1.7  # times a normal score is nearly the logit of its probability
-_NEAREST = 1e-300  # to a bound, at which a point is taken to lie if it is on it
+_NEAREST = 1e-300  # to a bound of 0
 
 
 class BoxGeometry(NamedTuple):
@@ -32,6 +32,12 @@ def _fill_draws(box: BoxGeometry, stream: np.ndarray, rows: np.ndarray) -> None:
     for i in range(len(rows)):
         for j in range(rows.shape[1]):
             rows[i, j] = min(box.low[j] + rows[i, j] * (box.high[j] - box.low[j]), box.high[j])
+
+
+@inline
+def _nearest(bound: float) -> float:
+    """The distance at which a start that is on the bound is taken to lie: a few roundings."""
+    return 1e-15 * abs(bound) + 10 * _NEAREST
 
 
 @inline
@@ -57,6 +63,8 @@ def _to_points(
                 log_density -= _softplus(-z)
             else:
                 x[j] = z
+            # A point that rounds onto a bound is left out, since a density that integrates may be infinite there.
+            log_density = where((x[j] - low > _NEAREST) & (high - x[j] > _NEAREST), log_density, -math.inf)
         view(out, 0)[k] = log_density
 
 
@@ -68,9 +76,9 @@ def _to_free(
         for j in range(free.shape[1]):
             x, low, high = view(points[k], 0)[j], parameters[0, j], parameters[1, j]
             if high - low < math.inf:
-                x = (log(maximum(x - low, _NEAREST)) - log(maximum(high - x, _NEAREST))) * (1.0 / _LOGIT)
+                x = (log(maximum(x - low, _nearest(low))) - log(maximum(high - x, _nearest(high)))) * (1.0 / _LOGIT)
             elif low > -math.inf or high < math.inf:
-                distance = maximum(x - low if low > -math.inf else high - x, _NEAREST)
+                distance = maximum(x - low, _nearest(low)) if low > -math.inf else maximum(high - x, _nearest(high))
                 x = distance + log(where(distance < 1e-5, distance * (1.0 - 0.5 * distance), 1.0 - exp(-distance)))
             view(free[k], 0)[j] = x
 

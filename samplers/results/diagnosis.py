@@ -17,6 +17,7 @@ RARELY_USED = 0.05  # a coordinate that is 0 in all but this share of the draws 
 LOG_DENSITY = "the log density"  # which is judged like a coordinate
 _MIN_DRAWS = 8  # a chain, whose halves ArviZ needs to hold four each
 _APART = 1.25  # an R-hat that more draws alone rarely mend
+_FAR_APART = 300.0  # times the summed ranges of two modes, each of which is some five standard deviations
 _MIN_BFMI = 0.3  # Betancourt (2016)
 _DENSEST = 0.01  # the share of the draws whose log density is set against the mean
 _MOST_RISE, _RISE_ALLOWANCE = 1.2, 0.3  # a factor and nats, which leave room for noise and for tails like a t(3)'s
@@ -86,7 +87,7 @@ def diagnose(
     room = MAX_NUMBERS // (chains * dim) - length  # for more draws
     labels = np.array([*names, LOG_DENSITY])[judged]
     if judged.any():
-        findings += _disagreement(rhat[judged], labels, length, room)
+        findings += _disagreement(rhat[judged], labels, length, room) or ([] if sparse else _needles(values, names))
     if judged.any() and not frozen.size:
         findings += _scarcity(ess[judged], tail[judged], labels, length, room, other)
     if "diverging" in statistics:
@@ -151,6 +152,20 @@ def _disagreement(rhat: np.ndarray, labels: np.ndarray, length: int, room: int) 
         more = _more_draws(length, room, (worst - 1) / (MAX_RHAT - 1))  # R-hat - 1 falls as 1/draws
         return [Finding("high_rhat", f"R-hat is {worst:.3f} for {label}, above {MAX_RHAT}.", more)]
     return []
+
+
+def _needles(values: np.ndarray, names: tuple[str, ...]) -> list[Finding]:
+    """Chains may jump freely between the modes that were found. Modes so narrow are found only by luck, though."""
+    quantiles = np.quantile(values, np.linspace(0.01, 0.99, 50), axis=(0, 1))
+    gaps = np.diff(quantiles, axis=0)
+    widths = np.sort(gaps, axis=0)[:-2].sum(axis=0)  # a quantile may fall within the gap, and so split it
+    if not (is_split := (gaps.max(axis=0) > _FAR_APART * widths) & (widths > 0)).any():
+        return []
+    observation = (
+        f"The draws of {names[is_split.argmax()]} lie in separate modes, thousands of their own widths apart, so others "
+        "as narrow may have been missed."
+    )
+    return [Finding("separate_modes", observation, method="smc")]
 
 
 def _scarcity(

@@ -9,6 +9,7 @@ from samplers.starts.newton import Modes, descend, heights_at, towards_mean
 
 # Under a vague prior the parameters are of moderate size as a rule, and a loss often overflows at the prior's draws.
 _SCALES = np.array([0.3, 1.0, 1.0, 1.0, 3.0, 10.0, 30.0, 300.0])
+_WIDTHS_AWAY = np.array([10.0, 30.0, 100.0, 300.0, 1000.0])
 _FIRST_WIDTH = 0.1  # of a start's factor, relative to its distance from 0, up to the prior's own width
 _TOWARDS = 0.05  # of the way to the best mode, over which a point's height must fall if it lies in that basin
 _SAME_MODE = 3.0  # standard deviations
@@ -48,7 +49,9 @@ def find_modes(target: Target, screening: int, starts: int, rng: np.random.Gener
     first = order[np.lexsort((heights[order], ranks))[:starts]]
     modes = _distinct(target, descend(target, frame, _starts_at(free[first], heights[first])))
     if starts > 1:
-        is_elsewhere = np.ones(len(free), bool)
+        nearby = _neighbourhood(frame, modes, screening // 4, rng)
+        free, heights = np.vstack([free, nearby]), np.append(heights, heights_at(target, frame, nearby))
+        is_elsewhere = heights < np.inf
         for mode in modes.free[:starts]:
             for centre in (mode, -mode) if target.energy.symmetric else (mode,):
                 nearer = free[is_elsewhere] + _TOWARDS * (centre - free[is_elsewhere])
@@ -60,6 +63,22 @@ def find_modes(target: Target, screening: int, starts: int, rng: np.random.Gener
     lowest = modes.heights.argmin()
     check_integrable(target, frame, modes.free[lowest], modes.factors[lowest].T)
     return frame, modes
+
+
+def _neighbourhood(frame: Frame, modes: Modes, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Where a vague prior's draws do not come: some widths from the first mode, and at it with two coordinates swapped.
+
+    A mixture model has its other modes at such swaps.
+    """
+    mode, dim = modes.free[0], modes.free.shape[1]
+    offsets = rng.standard_normal((count, dim)) @ modes.factors[0].T * rng.choice(_WIDTHS_AWAY, (count, 1))
+    first, second = np.tril_indices(dim, -1)
+    point, pairs = frame.to_points(mode[None])[0][0], rng.permutation(len(first))[:count]
+    swapped = np.tile(point, (len(pairs), 1))
+    swapped[np.arange(len(pairs)), first[pairs]] = point[second[pairs]]
+    swapped[np.arange(len(pairs)), second[pairs]] = point[first[pairs]]
+    swapped = np.vstack([point, swapped[frame.prior.holds(swapped)]])
+    return np.vstack([mode + offsets / np.sqrt(dim), frame.to_free(swapped, rng)])
 
 
 def _starts_at(free: np.ndarray, heights: np.ndarray) -> Modes:

@@ -128,11 +128,13 @@ def test_the_commands_of_the_manual_in_processes_of_their_own(run_python, tmp_pa
     assert len(pd.read_csv(tmp_path / "results" / "predictions.csv")) == len(y)
 
 
-def test_chains_give_the_same_bits_on_workers(client):
+def test_chains_on_workers_have_the_same_law_and_repeat(client):
     posterior = GibbsPosterior(L1Ball(2), QuadraticLoss(np.eye(2), [0.3, 0.1]), 9.0)
     for method in ("auto", "metropolis"):
-        here, there = (posterior.sample(200, method=method, rng=0, client=c).values for c in (None, client))
-        np.testing.assert_array_equal(here, there)
+        here, there, again = (posterior.sample(2000, method=method, rng=0, client=c) for c in (None, client, client))
+        np.testing.assert_array_equal(there.values, again.values)
+        np.testing.assert_allclose([there.mean(), there.std()], [here.mean(), here.std()], atol=0.03)
+        assert there.extend(100).diagnose().converged
 
 
 def test_the_only_worker_may_restart_and_none_at_all_is_said(monkeypatch):

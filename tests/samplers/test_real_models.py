@@ -15,12 +15,14 @@ from samplers import (
     Flat,
     Gaussian,
     GibbsPosterior,
+    L2Ball,
     OnlineEWA,
     QuadraticLoss,
     certify,
     from_jax,
     from_torch,
 )
+from tests import naive
 
 
 def assert_moments(draws, mean, sd):
@@ -155,3 +157,31 @@ def test_a_gradient_of_the_wrong_shape_is_named():
 
     with pytest.raises(TypeError, match="gradient_many must return the shapes"):
         GibbsPosterior(Flat(150), Wrong()).sample(rng=0)
+
+
+@numba.njit
+def two_groups(x, y):
+    total = 0.0
+    for value in y:
+        total -= np.logaddexp(
+            math.log(0.52) - 0.005 * (value - x[0]) ** 2, math.log(0.48) - 0.005 * (value - x[1]) ** 2
+        )
+    return total
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prior", [Box([0, 0], 1e4), Gaussian([0, 0], 1e4), L2Ball(2, 1e4)], ids=repr)
+def test_both_labellings_of_a_mixture_far_from_zero_are_weighed(prior):
+    rng = np.random.default_rng(2)
+    y = np.append(rng.normal(1000, 10, 60), rng.normal(1060, 10, 40))
+    grid = np.stack(np.meshgrid(*[np.arange(985.0, 1075, 0.5)] * 2), axis=-1).reshape(-1, 2)
+    exact = naive.gibbs(np.array([two_groups(x, y) for x in grid]))[0] @ (grid[:, 0] < grid[:, 1])
+    for seed in range(4):
+        values = GibbsPosterior(prior, two_groups, data=y).sample(rng=seed).values
+        assert abs((values[..., 0] < values[..., 1]).mean() - exact) < 0.04
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_density_that_is_infinite_on_a_bound(seed):
+    draws = GibbsPosterior(Box([0], 1), lambda x: 0.5 * np.log(x[0]) - 9.5 * np.log1p(-x[0])).sample(rng=seed)
+    assert stats.kstest(draws.values.ravel()[::4], stats.beta(0.5, 10.5).cdf).pvalue > 1e-3

@@ -174,6 +174,7 @@ def _particles(old: Saved) -> Saved:
         "log_evidence": old["log_evidence"],
         "met_forbidden": old["met_forbidden"],
         "generator": old["stream"],
+        "tuning": old["shape"],
     }
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ewa import limits
 from samplers.storage.archive import read_model, write_model
 from samplers.storage.errors import ModelFileError
 from samplers.storage.members import MODEL_ALLOWANCE
@@ -77,7 +76,7 @@ def test_a_fraction_with_an_exponent(tmp_path):
 
 
 def test_what_was_saved_opens_at_any_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MODEL_ALLOWANCE", 0)
+    monkeypatch.setattr("samplers.storage.members.MODEL_ALLOWANCE", 0)
     for state in ({"labels": [0] * 20_000}, {"X": np.zeros(MIB)}):
         write_model(tmp_path / "m", "State", state)
         np.testing.assert_equal(state_of(tmp_path / "m"), state)

@@ -33,16 +33,10 @@ def elementary(x, out):
 
 
 @lean_kernel
-def rough_powers(x, out):
-    for k in range(len(x) // LANES):
-        view(out, 0)[k] = maths.rough_exp2(view(x, 0)[k])
-
-
-@lean_kernel
 def vector_operations(a, b, added, copied):
     linalg.add_scaled(added, 3.0, a)
     linalg.copy_into(copied, b)
-    return linalg.dot(a, b), linalg.weighted_l1(a, b)
+    return linalg.dot(a, b)
 
 
 def apply(name, x, dtype):
@@ -90,19 +84,13 @@ def test_logistic_functions_do_not_overflow(name, twin, dtype):
     np.testing.assert_allclose(found, twin(x), rtol=4 * np.finfo(dtype).eps, atol=2 * np.finfo(dtype).eps)
 
 
-def test_rough_powers_of_two():
-    x, out = np.linspace(-150, 100, 4096, dtype=np.float32), np.empty(4096, np.float32)
-    rough_powers(x, out)
-    np.testing.assert_allclose(out, np.exp2(np.maximum(x, -100.0)), rtol=1e-5)
-
-
 @pytest.mark.parametrize("length", [0, 1, 15, 16, 17, 50])
 def test_vector_operations_stop_at_the_end_of_an_array(length):
     a, b = np.random.default_rng(0).normal(size=(2, 80))
     a[length:] = b[length:] = np.nan
     room = np.ones((2, 80))
     a, b = a[:length], b[:length]
-    assert vector_operations(a, b, room[0, :length], room[1, :length]) == pytest.approx((a @ b, abs(a) @ b))
+    assert vector_operations(a, b, room[0, :length], room[1, :length]) == pytest.approx(a @ b)
     np.testing.assert_allclose(room[:, :length], [1 + 3 * a, b])
     assert (room[:, length:] == 1).all()
 

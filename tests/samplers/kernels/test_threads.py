@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from samplers.kernels.threads import run_jobs, stopping
+from samplers.kernels.threads import run_jobs
 
 
 @pytest.mark.parametrize("threads", [1, 2, 8])
@@ -14,15 +14,13 @@ def test_nested_jobs_return_in_order(threads):
     assert run_jobs(jobs, threads) == [[k, -k] for k in range(20)]
 
 
-def test_a_failure_stops_its_siblings_and_reaches_the_caller():
-    both, told = threading.Barrier(2, timeout=30), []
+def test_a_failure_reaches_the_caller_once_its_siblings_are_done():
+    both, done = threading.Barrier(2, timeout=30), []
 
     def waits():
         both.wait()
-        deadline = time.monotonic() + 30
-        while not stopping() and time.monotonic() < deadline:
-            time.sleep(0.001)
-        told.append(stopping())
+        time.sleep(0.05)
+        done.append(True)
 
     def fails():
         both.wait()
@@ -30,4 +28,4 @@ def test_a_failure_stops_its_siblings_and_reaches_the_caller():
 
     with pytest.raises(KeyError, match="mine"):
         run_jobs([waits, fails], 2)
-    assert told == [True] and not stopping()
+    assert done
