@@ -160,7 +160,9 @@ def next_trial(target: Target, trials: list[Trial]) -> tuple[int, bool]:
     can_improve = 0 < last.acceptance < _AMPLE and target.prior.dim <= _MAX_TEMPERED_DIM and not is_stuck
     if can_improve and len(trials) <= (1 if target.log_concave and target.differentiable else _MOST_REFITS):
         return _LATER_TRIAL, True
-    return _TRIAL_OF_TAILS * (not target.log_concave and last.acceptance >= _ENOUGH), len(trials) > 1
+    return _TRIAL_OF_TAILS * (not last.fit.frame.keeps_light_tails(target) and last.acceptance >= _ENOUGH), len(
+        trials
+    ) > 1
 
 
 def follows_target(trial: Trial) -> bool:

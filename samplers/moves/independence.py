@@ -35,7 +35,7 @@ def _log_proposal(target: Target, fit: StudentFit, free: np.ndarray, white: np.n
     """The density is that of the white coordinates."""
     squares, dim = squared_lengths(white), white.shape[1]
     usual = log_student(squares, fit.dof, dim)
-    if target.log_concave:
+    if fit.frame.keeps_light_tails(target):
         return usual
     wide = log_student(squares, _WIDE_DOF, dim)
     # Each coordinate's Cauchy density, over the t's for that coordinate given the others.
@@ -49,7 +49,7 @@ def _log_proposal(target: Target, fit: StudentFit, free: np.ndarray, white: np.n
 
 def propose_from(target: Target, fit: StudentFit, count: int, rng: np.random.Generator) -> Proposals:
     """The weights leave out the fit's `log_volume`."""
-    kinds = np.ones(count) if target.log_concave else rng.random(count)
+    kinds = np.ones(count) if fit.frame.keeps_light_tails(target) else rng.random(count)
     chi_squares, is_wide = rng.chisquare(fit.dof, count) / fit.dof, kinds < _WIDE_SHARE
     chi_squares[is_wide] = rng.chisquare(_WIDE_DOF, is_wide.sum()) / _WIDE_DOF
     white = normals(new_stream(rng), (count, len(fit.mean)))

@@ -93,6 +93,11 @@ class Frame(NamedTuple):
     tuning: np.ndarray
     axis: np.ndarray | None = None
 
+    def keeps_light_tails(self, target: Target) -> bool:
+        """Whether the law is known to be log-concave in these coordinates. A curved map does not keep that."""
+        linear = self.prior.linear_map
+        return target.log_concave and linear is not None and self.tuning[0] == linear[0][0]
+
     def to_free(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self.prior.to_free(folded(points, self.axis), self.tuning, rng)
 

@@ -162,8 +162,8 @@ def _needles(values: np.ndarray, names: tuple[str, ...]) -> list[Finding]:
     if not (is_split := (gaps.max(axis=0) > _FAR_APART * widths) & (widths > 0)).any():
         return []
     observation = (
-        f"The draws of {names[is_split.argmax()]} lie in separate modes, thousands of their own widths apart, so others "
-        "as narrow may have been missed."
+        f"The draws of {names[is_split.argmax()]} lie in separate modes, thousands of their own widths apart, so "
+        "others as narrow may have been missed."
     )
     return [Finding("separate_modes", observation, method="smc")]
 
