@@ -18,7 +18,10 @@ from samplers.toolkit import import_arviz
 
 RESULTS = Path(__file__).with_name("verdicts.json")
 WRONG = 4.0  # standard errors
-_NEVER_PASS, _FEW_SEEDS = ("Borderline", "Funnel 3", "Eight schools"), 8  # they would take most of the time
+_NEVER_PASS, _FEWER = (
+    ("Borderline", "Funnel 3", "Eight schools"),
+    5,
+)  # times as few seeds, since they take most of the time
 
 
 class Outcome(NamedTuple):
@@ -97,7 +100,7 @@ def main() -> None:
     for sampler in options.samplers or SAMPLERS:
         found = {}
         for name, law in (laws() | (laws_under_other_priors() if sampler == "sample" else {})).items():
-            seeds = min(options.seeds, _FEW_SEEDS) if name.startswith(_NEVER_PASS) else options.seeds
+            seeds = -(-options.seeds // _FEWER) if name.startswith(_NEVER_PASS) else options.seeds
             found[name] = tally(law, sampler, range(seeds))
             print(sampler, name, found[name], flush=True)
         saved = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}

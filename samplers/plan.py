@@ -12,6 +12,7 @@ from samplers.losses.rows import RowLoss
 from samplers.moves import components
 from samplers.moves.approximation import can_approximate, has_expansion
 from samplers.moves.base import Move, Sample
+from samplers.moves.cross_fitted import CrossFitted
 from samplers.moves.ensemble import Ensemble
 from samplers.moves.fit import MAX_DENSE
 from samplers.moves.hmc import HMC
@@ -63,6 +64,7 @@ _OUTLYING = 20.0  # a weight this far above the median holds a walker so much lo
 _STICKY = 100.0  # and one this far above it holds a few per cent of a whole trial, which no thinning makes good
 _NEARLY_EXACT = 1.0  # the variance of a surrogate's error, in nats, up to which most of its longest runs are accepted
 _NEAR_BOUNDARY = 6.0  # standard deviations of one coordinate, from the mean
+_OVERFITTING = 0.15  # d^2 over the particles, from which moves fitted to them narrow a cloud by half a per cent
 _FEW_ROWS = 4  # for each coordinate. With more, a sweep costs more than it gains on a gradient
 _QUARTILES_APART = 1.1  # standard deviations, under the exponential law, which has the heaviest log-concave tail
 _JUDGED_POINTS = 100  # fewer do not give the quartiles
@@ -260,9 +262,11 @@ def for_particles(stage: Stage, method: Any, step_size: float, rng: np.random.Ge
         if stage.mixed or not target.prior.connected or (by_prior and not _can_mix(target)):
             return
 
-    walk, has_rival = PCN(target), not stage.is_capped and (target.differentiable or can_approximate(target))
+    overfits = target.prior.dim**2 > _OVERFITTING * len(stage.sample.points) and not stage.is_capped
+    walk = CrossFitted(target) if overfits else PCN(target)
+    has_rival = not stage.is_capped and (target.differentiable or can_approximate(target))
     walk.step_size = 1.0 if has_rival else step_size
-    yield Choice(walk, "one Student-t fits the particles", needed=_ENOUGH * has_rival)
+    yield Choice(walk, "one Student-t fits the particles", needed=(_AMPLE if overfits else _ENOUGH) * has_rival)
     if has_rival and not stage.mixed:
         rival = _close_surrogate(stage.sample, rng)
         if rival is None and target.differentiable and (target.log_concave or not _can_mix(target)):
@@ -274,7 +278,7 @@ def for_particles(stage: Stage, method: Any, step_size: float, rng: np.random.Ge
     if not _can_mix(target):
         # No move here reaches a mode that lies far out in one coordinate.
         stage.mixed &= not (target.prior.hides_mass and _has_heavy_tails(stage.sample.points))
-    elif target.prior.far_modes or not (stage.mixed and _covers(walk, stage.sample, rng)):
+    elif target.prior.far_modes or not (stage.mixed and _covers(stage.sample, rng)):
         mixture, settled, stage.is_rough = Mixture(target), False, True
         for _ in range(_MIXTURE_FITS):
             yield Choice(
@@ -345,11 +349,13 @@ def _can_mix(target: Target) -> bool:
     return target.prior.dim <= components.MAX_DIM
 
 
-def _covers(walk: PCN, sample: Sample, rng: np.random.Generator) -> bool:
+def _covers(sample: Sample, rng: np.random.Generator) -> bool:
     """False if the tails are heavy, or if the t is far too thin at some particle.
 
     In more dimensions the weights vary more widely even under a Gaussian, which the lower half of them shows.
     """
+    walk = PCN(sample.target)
+    walk.tune(sample, rng)
     walk.start(sample.points, sample.energy, rng)
     log_weights = walk.log_weights()
     low, median = np.quantile(log_weights, [0.16, 0.5])

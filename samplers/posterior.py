@@ -166,7 +166,7 @@ class GibbsPosterior:
             self._population.check_unchanged("a posterior to replay them")
 
     def _check_symmetry(self, points: np.ndarray) -> None:
-        """A loss that declares its own symmetry is believed, since it may be dear or have seeded noise."""
+        """A loss that declares its own symmetry is believed, since it may be expensive or have seeded noise."""
         if not self.symmetric or getattr(self._loss, "symmetric", False):
             return
         here, mirrored = Energy(self.term).evaluate_many(np.concatenate([points, -points])).reshape(2, -1)

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from benchmarks import laws
 from benchmarks.verdicts import WRONG, error_of_chains, sample, sample_smc
-from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior
+from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior, L2Ball
 from samplers.moves.components import fit_components
 from tests import naive
 
@@ -110,3 +110,10 @@ def test_the_evidences_error_covers_an_online_cloud_after_a_shift():
         cloud = smc.cloud
         scores.append(abs(cloud.log_evidence - exact) / cloud.log_evidence_error)
     assert np.mean(np.array(scores) < 2) >= 0.9 and np.median(scores) > 0.3
+
+
+@pytest.mark.parametrize("prior", [Gaussian(np.zeros(50), 3.0), L2Ball(50, 30.0)], ids=["Gaussian", "L2Ball"])
+def test_moves_fitted_to_the_particles_do_not_narrow_them(prior):
+    law = laws.gaussian(50)
+    law = law if isinstance(prior, Gaussian) else law._replace(prior=prior, energy=law.own_energy)
+    assert abs(np.mean([law.posterior().sample_smc(rng=seed).std().mean() for seed in range(2)]) - 1) < 0.02
