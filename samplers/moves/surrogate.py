@@ -20,6 +20,7 @@ from samplers.moves.target import Target
 _LONGEST_RUN = 3  # sweeps, after which a walker has mostly forgotten its start, even on the boundary
 _SHORTEST_SHARE = 0.3  # a run's length is random down to this share, since a short one frees a walker in the tails
 _ACCEPTANCE = 0.5  # what the length is tuned to: a rejection wastes the whole run as well as the evaluation
+_WIDER = 10.0  # than the points, so that the limit does not bind
 _GAIN = 1.0  # of the log length
 
 
@@ -61,7 +62,9 @@ class Surrogate(ProposingMove):
             self.run_share = 1 / max(found.residual_variance, 1.0)
         self.approximation = found or self.approximation or Approximation.flat(prior)
         centre, slope, A, *_ = self.approximation
-        b, axes = A @ centre - slope, gaussian_axes(A, prior.spread)
+        # An unbounded box has no spread of its own to limit the axes by.
+        spread = prior.spread if prior.proper else np.maximum(prior.spread, _WIDER * sample.points.std(axis=0))
+        b, axes = A @ centre - slope, gaussian_axes(A, spread)
         if prior.precision is not None:
             A, b = A + np.diag(prior.precision), b + prior.precision * prior.centre
         self._law = truncated_gaussian(prior, A, b, axes)

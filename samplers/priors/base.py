@@ -141,7 +141,7 @@ class Prior:
     @property
     def sweepable(self) -> bool:
         """Whether its product with a Gaussian is a Gaussian, within its boundary if it has one."""
-        return self.proper and (self.uniform or self.precision is not None)
+        return self.uniform or (self.proper and self.precision is not None)
 
     def log_density(self, points: np.ndarray) -> np.ndarray | float:
         """At points of the support, up to a constant."""
