@@ -10,6 +10,7 @@ from samplers.starts.newton import Modes, descend, heights_at, towards_mean
 # Under a vague prior the parameters are of moderate size as a rule, and a loss often overflows at the prior's draws.
 _SCALES = np.array([0.3, 1.0, 1.0, 1.0, 3.0, 10.0, 30.0, 300.0])
 _WIDTHS_AWAY = np.array([10.0, 30.0, 100.0, 300.0, 1000.0])
+_MOST_SEARCHES = 3  # for other basins. The first descent may have ended on a plateau
 _FIRST_WIDTH = 0.1  # of a start's factor, relative to its distance from 0, up to the prior's own width
 _TOWARDS = 0.05  # of the way to the best mode, over which a point's height must fall if it lies in that basin
 _SAME_MODE = 3.0  # standard deviations
@@ -48,8 +49,8 @@ def find_modes(target: Target, screening: int, starts: int, rng: np.random.Gener
     ranks = np.arange(len(order)) - groups[order].searchsorted(groups[order])
     first = order[np.lexsort((heights[order], ranks))[:starts]]
     modes = _distinct(target, descend(target, frame, _starts_at(free[first], heights[first])))
-    if starts > 1:
-        nearby = _neighbourhood(frame, modes, screening // 4, rng)
+    for _ in range(_MOST_SEARCHES if starts > 1 else 0):
+        nearby, best = _neighbourhood(frame, modes, screening // 4, rng), _log_mass(modes)
         free, heights = np.vstack([free, nearby]), np.append(heights, heights_at(target, frame, nearby))
         is_elsewhere = heights < np.inf
         for mode in modes.free[:starts]:
@@ -60,9 +61,16 @@ def find_modes(target: Target, screening: int, starts: int, rng: np.random.Gener
         if len(others):
             found = descend(target, frame, _starts_at(free[others], heights[others]))
             modes = _distinct(target, Modes(*map(np.concatenate, zip(modes, found, strict=True))))
+        if _log_mass(modes) < best + 1.0:  # no new leader, whose neighbourhood would be unknown
+            break
     lowest = modes.heights.argmin()
     check_integrable(target, frame, modes.free[lowest], modes.factors[lowest].T)
     return frame, modes
+
+
+def _log_mass(modes: Modes) -> float:
+    """Of the first mode's Gaussian, up to a constant."""
+    return float(np.linalg.slogdet(modes.factors[0])[1] - modes.heights[0])
 
 
 def _neighbourhood(frame: Frame, modes: Modes, count: int, rng: np.random.Generator) -> np.ndarray:

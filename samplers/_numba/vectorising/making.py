@@ -28,7 +28,9 @@ class _UsersCache(DiskCache):
         return self._function.__code__.co_firstlineno, self._numbas._index_key(None, codegen)
 
     def _own_stamp(self) -> str:
-        _, _, body = _llvm_text(self._code).partition("\n")  # the first line says where the code was loaded from
+        # Comments and inferred attributes differ between code that was just compiled and the same code from the disk.
+        lines = _llvm_text(self._code).splitlines()
+        body = "\n".join(line for line in lines if not line.startswith((";", "attributes #")))
         return hashlib.sha256(body.encode()).hexdigest() + source_stamp(__name__)
 
 
