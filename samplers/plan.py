@@ -40,11 +40,9 @@ MOVES: dict[str, Callable[[Target], Move]] = {
 
 # Starts.
 _FEW_DIMENSIONS = 10  # in which random points can still find a basin that holds a thousandth of the prior
-_SCREENED = (
-    8192,
-    1024,
-    128,
-)  # points: in few dimensions; in more, or for an expensive loss; and where none can be missed
+_MANY_SCREENED = 8192  # points, in so few dimensions
+_SOME_SCREENED = 1024  # in more, or for an expensive loss
+_FEW_SCREENED = 128  # where no mode can be missed
 _EXPENSIVE = 2e-5  # seconds a point, as the loss declares. A timed cost must not steer the draws
 _MOST_STARTS = 12  # of Newton's method. They find a basin that holds a quarter of the screened points
 _HESSIAN_BUDGET = 1200  # evaluations for one iteration of all those starts
@@ -116,21 +114,20 @@ def tries_variational(target: Target) -> bool:
 
 def newton_starts(target: Target) -> int:
     """How many starts Newton's method gets. With none, the chains start by tempering or from screened points."""
-    prior, dim = target.prior, target.prior.dim
+    dim = target.prior.dim
     if must_temper(target) or dim > (_MAX_NEWTON_DIM_WITH_GRADIENT if target.differentiable else MAX_DENSE):
         return 0
-    evaluations = 6 * dim if target.differentiable else dim * dim // 2
-    return (
-        1
-        if target.log_concave and prior.connected
-        else min(max(_HESSIAN_BUDGET // max(evaluations, 1), 1), _MOST_STARTS)
-    )
+    if target.log_concave:
+        return 1
+    evaluations = 6 * dim if target.differentiable else dim * dim // 2  # 2 d gradients, each as costly as three losses
+    return min(max(_HESSIAN_BUDGET // max(evaluations, 1), 1), _MOST_STARTS)
 
 
 def screening(target: Target) -> int:
     if target.log_concave:
-        return _SCREENED[2]
-    return _SCREENED[0 if target.prior.dim <= _FEW_DIMENSIONS and target.energy.declared_cost < _EXPENSIVE else 1]
+        return _FEW_SCREENED
+    is_worth_many = target.prior.dim <= _FEW_DIMENSIONS and target.energy.declared_cost < _EXPENSIVE
+    return _MANY_SCREENED if is_worth_many else _SOME_SCREENED
 
 
 def must_temper(target: Target) -> bool:
@@ -156,15 +153,15 @@ def next_trial(target: Target, trials: list[Trial]) -> tuple[int, bool]:
         return _FIRST_TRIAL, False
     last, full_trials = trials[-1], sum(len(trial.weights) == _TRIAL_OF_TAILS for trial in trials)
     if full_trials:
-        return _TRIAL_OF_TAILS * (full_trials < _MOST_FULL_TRIALS and last.largest_weight > _OUTLYING), True
+        tries_again = full_trials < _MOST_FULL_TRIALS and last.largest_weight > _OUTLYING
+        return (_TRIAL_OF_TAILS if tries_again else 0), True
     # A low rate is too noisy to show that the refits have stopped gaining.
     is_stuck = len(trials) > 2 and _ENOUGH / 2 < last.acceptance < 1.1 * trials[-2].acceptance
     can_improve = 0 < last.acceptance < _AMPLE and target.prior.dim <= _MAX_TEMPERED_DIM and not is_stuck
     if can_improve and len(trials) <= (1 if target.log_concave and target.differentiable else _MOST_REFITS):
         return _LATER_TRIAL, True
-    return _TRIAL_OF_TAILS * (not last.fit.frame.keeps_light_tails(target) and last.acceptance >= _ENOUGH), len(
-        trials
-    ) > 1
+    needs_tails = not last.fit.frame.keeps_light_tails(target) and last.acceptance >= _ENOUGH
+    return (_TRIAL_OF_TAILS if needs_tails else 0), len(trials) > 1
 
 
 def follows_target(trial: Trial) -> bool:

@@ -19,6 +19,8 @@ from samplers.starts.modes import around, find_modes, laplace_fit, screened
 from samplers.starts.variational import variational_fit
 
 _POINTS = 1024  # of a start: enough to tune any move, and to evaluate again if they come from an earlier result
+_WALKERS = 64  # of the default four chains, each of which should get a start of its own
+_FEWEST_SCREENED = 4 * _WALKERS  # since the best quarter is kept
 _NEAR = 0.1  # the share of their ESS that earlier points must keep, to stand for the new posterior
 
 
@@ -72,7 +74,7 @@ def find_start(target: Target, init: Init | None, rng: np.random.Generator) -> S
         if plan.follows_target(trial):
             return _from_trial(target, trial, "importance sampling from the variational Gaussian", rng)
     if not plan.newton_starts(target):
-        points, energy, _ = screened(lenient, max(plan.screening(target), 4 * 64), rng)
+        points, energy, _ = screened(lenient, max(plan.screening(target), _FEWEST_SCREENED), rng)
         best = np.argsort(energy - target.prior.log_density(points), kind="stable")[: max(len(points) // 4, 1)]
         return unfitted(target, points[rng.permutation(best)], "the best of some random points", rng)
 
@@ -88,9 +90,9 @@ def find_start(target: Target, init: Init | None, rng: np.random.Generator) -> S
     points = rng.permutation(np.vstack(parts + ([] if tempered is None else [tempered.sample.points])))
     points = points[lenient.evaluate(points) < np.inf]
     found = "the one mode" if count == 1 else f"each of the {count} modes"
-    description = f"points around {found} that Newton's method found" + " and particles tempered from the prior" * bool(
-        tempered
-    )
+    description = f"points around {found} that Newton's method found"
+    if tempered is not None:
+        description += " and particles tempered from the prior"
     start = unfitted(target, points, description, rng)._replace(modes=count)
     if count == 1:
         start.sample.fit = trial.fit
@@ -158,7 +160,7 @@ def _from_earlier(target: Target, init: Init, rng: np.random.Generator) -> Start
     weights = np.exp(log_weights - log_weights.max())
     weights /= weights.sum()
     effective, description = 1 / (weights @ weights), "the points of your init"
-    if effective < max(_NEAR * len(weights), 64, 2 * target.prior.dim):
+    if effective < max(_NEAR * len(weights), _WALKERS, 2 * target.prior.dim):
         return unfitted(target, init.points[allowed], description, rng)
     previous = Preconditioner.first(target.prior.dim)
     if not plan.must_temper(target):

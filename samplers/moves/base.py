@@ -124,6 +124,11 @@ class ProposingMove(Move):
         self.acceptance = np.count_nonzero(accepted) / len(accepted)
 
 
+def most_walk_steps(dim: int) -> int:
+    """Between two draws: five times the d/0.3 steps that a random walk needs, within what a run can afford."""
+    return min(60 + 15 * dim, 2000)
+
+
 def accepts(log_ratio: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return log_ratio > -rng.standard_exponential(len(log_ratio))
 

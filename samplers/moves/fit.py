@@ -68,10 +68,6 @@ class StudentFit:
         directions, lengths, _ = np.linalg.svd(self.factor)
         return (directions * lengths).T[:count]
 
-    def log_volume(self) -> float:
-        """Of the factor's unit cube."""
-        return np.linalg.slogdet(self.factor)[1] if len(self.factor) > 1 else np.log(np.abs(self.factor)).sum()
-
 
 def lightest_dof(dim: int) -> float:
     """Tails stay this heavy at least: a Gaussian's squared distance then varies only a little less than the t's."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from samplers.moves.base import Move, Sample, accepts, check_connected, chosen
+from samplers.moves.base import Move, Sample, accepts, check_connected, chosen, most_walk_steps
 from samplers.moves.fit import StudentFit
 from samplers.moves.target import Frame, Target, folded
 
@@ -16,7 +16,7 @@ class FreeMove(Move):
     def __init__(self, target: Target) -> None:
         check_connected(self.name, target)
         super().__init__(target)
-        self.max_thin = min(60 + 15 * target.prior.dim, 2000)  # five times what a random walk needs, d/0.3 steps
+        self.max_thin = most_walk_steps(target.prior.dim)
 
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
         self.fit, self.frame = sample.fit, sample.fit.frame

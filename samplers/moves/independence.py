@@ -48,7 +48,7 @@ def _log_proposal(target: Target, fit: StudentFit, free: np.ndarray, white: np.n
 
 
 def propose_from(target: Target, fit: StudentFit, count: int, rng: np.random.Generator) -> Proposals:
-    """The weights leave out the fit's `log_volume`."""
+    """The log weights are known up to a constant."""
     kinds = np.ones(count) if fit.frame.keeps_light_tails(target) else rng.random(count)
     chi_squares, is_wide = rng.chisquare(fit.dof, count) / fit.dof, kinds < _WIDE_SHARE
     chi_squares[is_wide] = rng.chisquare(_WIDE_DOF, is_wide.sum()) / _WIDE_DOF

@@ -4,7 +4,7 @@ import numpy as np
 
 from samplers._numba.jit import lean_kernel
 from samplers._numba.lanes import LANES, full, get_lane, scratch, view
-from samplers.kernels.blocks import aligned_empty, fill_block
+from samplers.kernels.blocks import aligned_empty, copy_lane, fill_block
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.moves.base import Sample
 from samplers.moves.compiled import CompiledMove
@@ -42,8 +42,7 @@ def _run(
             energies[0] = 0.5 * twice
             for lane in range(min(LANES, len(points) - start)):
                 energy[start + lane, column] = get_lane(energies, lane)
-                for j in range(len(block)):
-                    values[start + lane, column, j] = block[j, lane]
+                copy_lane(block, lane, values[start + lane, column])
 
 
 class TruncatedSlice(CompiledMove):

@@ -23,14 +23,6 @@ class Trial(NamedTuple):
     thin: int  # and the steps between its draws
     largest_weight: float  # over that of the median draw from the target
 
-    @property
-    def log_evidence(self) -> float:
-        top = self.proposals.log_weights.argmax()
-        log_sum = self.proposals.log_weights[top] - math.log(self.weights[top])
-        return float(log_sum - math.log(len(self.weights)) + self.fit.log_volume()) + math.log(2) * (
-            self.fit.frame.axis is not None
-        )
-
     def resampled(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Equally weighted points in random order, and their energies."""
         chosen = rng.permutation(resample(self.weights, count, rng))
