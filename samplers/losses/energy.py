@@ -183,9 +183,8 @@ class Energy:
         both = np.zeros((len(points), 1 + points.shape[1]))
         with np.errstate(all="ignore"):
             for loss, rate, *_ in self.terms:
-                own = _in_pieces(
-                    loss, partial(_leniently, partial(_with_gradients, loss), both.shape[1:]), points, threads
-                )
+                evaluate = partial(_leniently, partial(_with_gradients, loss), both.shape[1:])
+                own = _in_pieces(loss, evaluate, points, threads)
                 both += own if rate == 1 else np.where(own == np.inf, own, rate * own)
         return both[:, 0].copy(), both[:, 1:]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,20 +15,23 @@ _LONGEST_CALL = 0.1  # seconds, since Ctrl-C waits for it
 _WORTH_A_THREAD = 1e-3  # seconds
 
 
+class Stretch(NamedTuple):
+    """One call of a kernel: from `points`, write every `thin`-th state as the draws first .. end - 1."""
+
+    points: np.ndarray  # (walkers, dim)
+    streams: np.ndarray  # a random stream for each block of walkers
+    thin: int
+    first: int
+    end: int
+    values: np.ndarray  # (walkers, draws, dim)
+    energy: np.ndarray  # (walkers, draws)
+
+
 class CompiledMove(Move):
     cost: float  # rough seconds for one step of a block
 
-    def advance(
-        self,
-        points: np.ndarray,
-        streams: np.ndarray,
-        thin: int,
-        first: int,
-        end: int,
-        values: np.ndarray,
-        energy: np.ndarray,
-    ) -> None:
-        """From these points, write every `thin`-th state as the draws first .. end - 1. Threads call it at once."""
+    def advance(self, stretch: Stretch) -> None:
+        """Several threads call it at once, each for its own walkers."""
         raise NotImplementedError
 
     def step(self, rng: np.random.Generator) -> None:
@@ -43,9 +47,11 @@ class CompiledMove(Move):
         threads = min(self.target.threads, len(streams), 1 + int(seconds / _WORTH_A_THREAD))
         edges = (LANES * (np.arange(threads + 1) * len(streams) // threads)).tolist()
 
-        def job(k: int, *stretch: int) -> None:
-            own = slice(edges[k], edges[k + 1])
-            self.advance(self.points[own], streams[edges[k] // LANES :], *stretch, trace.values[own], trace.energy[own])  # type: ignore[call-arg, arg-type]
+        def job(k: int, steps: int, first: int, end: int) -> None:
+            own, own_streams = slice(edges[k], edges[k + 1]), streams[edges[k] // LANES :]
+            self.advance(
+                Stretch(self.points[own], own_streams, steps, first, end, trace.values[own], trace.energy[own])
+            )
 
         for first in range(0, draws, draws_a_call):
             end = min(first + draws_a_call, draws)

@@ -14,7 +14,7 @@ from samplers.losses.pointwise import as_loss, call_on_lanes
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.rows import RowLoss
 from samplers.moves.base import Sample
-from samplers.moves.compiled import CompiledMove
+from samplers.moves.compiled import CompiledMove, Stretch
 from samplers.moves.target import Target
 from samplers.priors.base import Prior
 from samplers.priors.lines import NO_PARTNER, advance, open_line, rise, sweep, try_offers, try_step
@@ -158,18 +158,8 @@ def _predict(model: LinearModel, block: np.ndarray) -> None:
 
 
 @lean_kernel
-def _run(
-    geometry: Any,
-    model: LinearModel,
-    points: np.ndarray,
-    block: np.ndarray,
-    streams: np.ndarray,
-    thin: int,
-    first: int,
-    end: int,
-    values: np.ndarray,
-    energy: np.ndarray,
-) -> None:
+def _run(geometry: Any, model: LinearModel, stretch: Stretch, block: np.ndarray) -> None:
+    points, streams, thin, first, end, values, energy = stretch
     for start in range(0, len(points), LANES):
         fill_block(points, start, block)
         for column in range(first, end):
@@ -203,18 +193,9 @@ class Sweep(CompiledMove):
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
         self._model = linear_model(self._rows, sample.points)
 
-    def advance(
-        self,
-        points: np.ndarray,
-        streams: np.ndarray,
-        thin: int,
-        first: int,
-        end: int,
-        values: np.ndarray,
-        energy: np.ndarray,
-    ) -> None:
-        model, block = self._model.with_own_room(), aligned_empty((points.shape[1], LANES))
-        _run(self.target.prior.geometry, model, points, block, streams, thin, first, end, values, energy)
+    def advance(self, stretch: Stretch) -> None:
+        block = aligned_empty((stretch.points.shape[1], LANES))
+        _run(self.target.prior.geometry, self._model.with_own_room(), stretch, block)
 
     def memory(self, before: np.ndarray, now: np.ndarray) -> float:
         """Each coordinate counts by its variance, so that a few large ones are not hidden among a thousand near 0."""

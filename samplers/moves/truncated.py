@@ -7,7 +7,7 @@ from samplers._numba.lanes import LANES, full, get_lane, scratch, view
 from samplers.kernels.blocks import aligned_empty, copy_lane, fill_block
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.moves.base import Sample
-from samplers.moves.compiled import CompiledMove
+from samplers.moves.compiled import CompiledMove, Stretch
 from samplers.moves.quadratic import TruncatedGaussian, gaussian_axes, run_updates, set_gradient, truncated_gaussian
 from samplers.moves.target import Target
 
@@ -18,18 +18,9 @@ _LARGEST = 1e150  # whose square is still a float64
 
 
 @lean_kernel
-def _run(
-    law: TruncatedGaussian,
-    points: np.ndarray,
-    room: np.ndarray,
-    streams: np.ndarray,
-    thin: int,
-    first: int,
-    end: int,
-    values: np.ndarray,
-    energy: np.ndarray,
-) -> None:
+def _run(law: TruncatedGaussian, stretch: Stretch, room: np.ndarray) -> None:
     """Write the draws first .. end - 1 of these walkers, a block of them at a time, each with its own stream."""
+    points, streams, thin, first, end, values, energy = stretch
     block, gradient, energies = room[0], room[1], scratch(room, 1, 1)
     for start in range(0, len(points), LANES):
         fill_block(points, start, block)
@@ -67,18 +58,9 @@ class TruncatedSlice(CompiledMove):
                 prior, self._law.A, self._law.b, directions.T * lengths[:, None] * prior.spread
             )
 
-    def advance(
-        self,
-        points: np.ndarray,
-        streams: np.ndarray,
-        thin: int,
-        first: int,
-        end: int,
-        values: np.ndarray,
-        energy: np.ndarray,
-    ) -> None:
-        _run(self._law, points, aligned_empty((2, points.shape[1], LANES)), streams, thin, first, end, values, energy)
-        energy[:, first:end] += self._constant
+    def advance(self, stretch: Stretch) -> None:
+        _run(self._law, stretch, aligned_empty((2, stretch.points.shape[1], LANES)))
+        stretch.energy[:, stretch.first : stretch.end] += self._constant
 
     def step(self, rng: np.random.Generator) -> None:
         super().step(rng)

@@ -28,7 +28,8 @@ _MOST_DOF = 1e8  # beyond it, rounding spoils the draws
 _LARGE_EFFECT = 1e3  # up to which a loss that is a function is searched, however small the scale
 _NARROW = 0.2  # a scale, over the loss's own width, at which most draws from the prior are accepted
 _FEWEST_REDRAWS = 0.04  # of a coefficient in a sweep. They then take a fifth of its time
-_MOST_REDRAWS = 3.0  # several, since only half of them come from the side that suits the coefficient
+_USUAL_REDRAWS = 3.0  # several, since only half of them come from the side that suits the coefficient
+_MOST_REDRAWS = 8.0  # of the few large coefficients among many narrow ones, which then cost little and mix slowest
 _STRETCHING_SHARE = 0.3  # of the updates, under a loss that is not squared
 _SHORTEST_STRETCH = 0.01  # in the logarithm of a coordinate; the longest is 1
 
@@ -84,7 +85,7 @@ def _redraw(student: StudentGeometry, model: Any, j: int, x: LaneArray, generato
 def _redraws(student: StudentGeometry, model: Any, j: int) -> float:
     """How many x_j gets in a sweep, on average. Draws from the prior nearly serve one that the loss hardly sees."""
     if student.scale[j] > _NARROW * model.widths[j]:
-        return _MOST_REDRAWS
+        return _USUAL_REDRAWS
     return min(_FEWEST_REDRAWS * math.exp(0.5 * model.pulls[j] ** 2), _MOST_REDRAWS)  # by its likelihood ratio
 
 

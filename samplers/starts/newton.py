@@ -87,7 +87,9 @@ def descend(target: Target, frame: Frame, starts: Modes, iterations: int = _MOST
         idle[active] = np.where(gains < _CONVERGED, idle[active] + 1, 0)
         is_hopeless = (gaps > _HOPELESS) & (gaps > _PATIENCE * gains) & (is_settled | (gains > 0))
         # The lowest starts go on while a direction seems flat, which is how an improper posterior shows.
-        is_stuck = (idle[active] >= _MOST_IDLE) & ~(is_widening & (gaps < 1.0))
+        # At a corner some direction always seems flat, but the factor's volume does not keep growing.
+        growth = np.linalg.slogdet(after.factors)[1] - np.linalg.slogdet(before.factors)[1]
+        is_stuck = (idle[active] >= _MOST_IDLE) & ~(is_widening & (growth > 0) & (gaps < 1.0))
         active = active[~((is_settled & (gains < _CONVERGED)) | is_hopeless | is_stuck)]
         if not len(active):
             break
