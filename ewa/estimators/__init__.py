@@ -1,6 +1,1 @@
-"""The untuned model, and its scikit-learn face. Several structures learn the same rows, and EWA weighs their forecasts.
-
-Given its indices, each structure is a Gaussian linear model with common coefficients and a deviation for each task.
-A row updates it exactly. At row counts that grow geometrically, a *refresh* fits the scaling, indices and variances
-again, so that the work stays in proportion to the rows.
-"""
+"""The scikit-learn face of the model: frames, labels, times and checks."""

@@ -14,18 +14,18 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from ewa.estimators import states
-from ewa.estimators.batch import predict_and_learn, wild_rows
-from ewa.estimators.inputs import warn
-from ewa.estimators.intervals import NO_LEVELS
+from ewa.estimators.checks import warn
 from ewa.estimators.labels import as_label
-from ewa.estimators.likelihoods import Likelihood
-from ewa.estimators.model import Forecasts, Model
+from ewa.estimators.learning import predict_and_learn, wild_rows
 from ewa.estimators.reader import OneTask, Reader, Rows, is_named
-from ewa.estimators.search import Resources
-from ewa.estimators.snapshot import Snapshot
-from ewa.estimators.widening import widened, widened_means
 from ewa.limits import MAX_FEATURES
+from ewa.model import saving
+from ewa.model.fitting.index_search import Resources
+from ewa.model.intervals import NO_LEVELS
+from ewa.model.likelihoods import Likelihood
+from ewa.model.model import Forecasts, Model
+from ewa.model.new_features import widened, widened_means
+from ewa.model.undo import Snapshot
 from ewa.results import TaskResult
 from ewa.tables import Schema
 from ewa.tables.filling import RunningMeans
@@ -158,14 +158,14 @@ class ContinualEstimator(BaseEstimator):
             "classes": self._classes_state(),
             "format_1_labels": self._format_1_labels,
             "metadata": self.metadata_,
-            "model": states.model_state(model),
+            "model": saving.model_state(model),
         }
 
     @classmethod
     def from_state(cls, state: State, client: Any) -> Self:
         """For `ewa.load`."""
         estimator = cls(**state["settings"], client=client)
-        model = states.model_from(state["model"])
+        model = saving.model_from(state["model"])
         features, names = model.history.X.shape[1], state["feature_names"]
         if names is not None and len(names) != features:
             raise ValueError("the features' names do not match the rows")

@@ -12,10 +12,10 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 
 from ewa.estimators.base import whole
-from ewa.estimators.inputs import with_gaps
+from ewa.estimators.checks import with_gaps
+from ewa.estimators.interpretation import SingleIndexModel
 from ewa.estimators.labels import plain, plain_values
-from ewa.estimators.likelihoods import LIKELIHOODS
-from ewa.estimators.single_index import SingleIndexModel
+from ewa.model.likelihoods import LIKELIHOODS
 from ewa.results import TaskResult
 from samplers.storage.archive import State
 from samplers.toolkit import unmasked

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ewa.estimators.inputs import warn
+from ewa.estimators.checks import warn
 from ewa.tables import Schema, Table, TableError, encode
 from ewa.tables.inference import infer_features
 from ewa.tables.messages import listed

@@ -11,9 +11,9 @@ from sklearn.base import clone
 from sklearn.utils.validation import validate_data
 
 from ewa.estimators import frames
-from ewa.estimators.inputs import checked_numbers, checked_target, for_scikit_learn, named_row, warn, with_gaps
+from ewa.estimators.checks import checked_numbers, checked_target, for_scikit_learn, named_row, warn, with_gaps
 from ewa.estimators.labels import as_label, as_labels, format_1_task
-from ewa.estimators.model import Model
+from ewa.model.model import Model
 from ewa.tables import Dataset, Schema
 from ewa.tables.matching import as_known
 from ewa.tables.messages import listed

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from ewa.estimators.inputs import checked_numbers
-from ewa.estimators.likelihoods import LIKELIHOODS
-from ewa.estimators.single_index import SingleIndexModel
+from ewa.estimators.checks import checked_numbers
+from ewa.estimators.interpretation import SingleIndexModel
+from ewa.model.likelihoods import LIKELIHOODS
 from ewa.results import TaskResult
 from samplers.toolkit import as_array, as_floats, as_positive
 

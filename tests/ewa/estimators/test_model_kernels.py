@@ -9,13 +9,13 @@ from scipy import optimize, special, stats
 from scipy.linalg import block_diag
 
 from ewa import SingleIndexClassifier, SingleIndexRegressor
-from ewa.estimators.design import Drift
-from ewa.estimators.drift import Residuals, fill_errors, likeliest_drift
-from ewa.estimators.history import History
-from ewa.estimators.index_loss import IndexLoss
-from ewa.estimators.state import JUMP, SIZE, SQUARES, WEIGHT
-from ewa.estimators.state import ROWS as ROW_COUNT
-from ewa.estimators.variances import best_dof
+from ewa.model.features import Drift
+from ewa.model.fitting.drift import Residuals, fill_errors, likeliest_drift
+from ewa.model.fitting.index_loss import IndexLoss
+from ewa.model.history import History
+from ewa.model.kalman import JUMP, SIZE, SQUARES, WEIGHT
+from ewa.model.kalman import ROWS as ROW_COUNT
+from ewa.model.variances import best_dof
 from samplers import L1Sphere
 from tests import naive
 

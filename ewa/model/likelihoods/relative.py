@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ewa.estimators.likelihoods.base import Units
-from ewa.estimators.likelihoods.gaussian import Gaussian
-from ewa.estimators.likelihoods.lognormal import small_value
+from ewa.model.likelihoods.base import Units
+from ewa.model.likelihoods.gaussian import Gaussian
+from ewa.model.likelihoods.lognormal import small_value
 
 _SIZED_ROWS = 8  # from which a task's size is known well enough to compare
 _LEAST_SPREAD = 0.5  # of the log sizes. Below it, noise by task copes

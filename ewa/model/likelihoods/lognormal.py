@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ewa.estimators.likelihoods.base import Units
-from ewa.estimators.likelihoods.gaussian import Gaussian
+from ewa.model.likelihoods.base import Units
+from ewa.model.likelihoods.gaussian import Gaussian
 
 _MOST_NEGATIVE = 0.01  # the share of the rows that may lie below 0, as refunds and mistakes do. They count as 0
 _LEAST_RANGE = 2.0  # between y's deciles, as a ratio. Over less, a log is nearly a straight line

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ewa.estimators.history import History
-from ewa.estimators.model import Model
-from ewa.estimators.variances import Variances
+from ewa.model.history import History
+from ewa.model.model import Model
+from ewa.model.variances import Variances
 from ewa.tables import Schema
 from ewa.tables.filling import RunningMeans
 

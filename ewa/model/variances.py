@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from ewa.estimators.design import DEGREE
+from ewa.model.features import DEGREE
 from samplers.toolkit import inline, lean_kernel
 
 # 2/variance of each hyperprior on a log variance: a whole group may stray far, one member less far from its group.

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ewa.estimators.design import Drift
-from ewa.estimators.history import NONE, Lists
-from ewa.estimators.state import JUMP, WEIGHT
+from ewa.model.features import Drift
+from ewa.model.history import NONE, Lists
+from ewa.model.kalman import JUMP, WEIGHT
 from samplers.toolkit import LANES, full, inline, lean_kernel, log, view
 
 # A drift is searched for by its log memory, which is 1/(1 - persistence) rows, and its log shock, the variance that one

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from ewa.estimators.inputs import warn
-from ewa.estimators.intervals import ENDS
-from ewa.estimators.model import Forecasts, Model
-from ewa.estimators.search import Resources
+from ewa.estimators.checks import warn
+from ewa.model.fitting.index_search import Resources
+from ewa.model.intervals import ENDS
+from ewa.model.model import Forecasts, Model
 
 _NAMED_ROWS = 10  # in a warning
 WILD_ROWS = "a y far from its forecast was set aside"

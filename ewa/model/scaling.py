@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa.estimators.wild import tamed
+from ewa.model.outliers import tamed
 
 _SAMPLE = 20_000  # rows from which quantiles are taken
 _TAIL = 0.01  # the share of the values, at either end, that lies outside a column's *bulk*

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa.estimators import schedule
-from ewa.estimators.adaptation import Fit, adapt, restate
-from ewa.estimators.design import Drift
-from ewa.estimators.forms import FORMS, SEARCHED, parent_of
-from ewa.estimators.likelihoods import LIKELIHOODS, Units
-from ewa.estimators.modes import curved_directions, feature_cost, improve, index_penalty, pruned
-from ewa.estimators.search import Resources, search
-from ewa.estimators.state import TRUST
-from ewa.estimators.structure import Past, Structure, no_states
-from ewa.estimators.wild import tamed
+from ewa.model import schedule
+from ewa.model.features import Drift
+from ewa.model.fitting.empirical_bayes import Fit, adapt, restate
+from ewa.model.fitting.gauss_newton import curved_directions, feature_cost, improve, index_penalty, pruned
+from ewa.model.fitting.index_search import Resources, search
+from ewa.model.forms import FORMS, SEARCHED, parent_of
+from ewa.model.kalman import TRUST
+from ewa.model.likelihoods import LIKELIHOODS, Units
+from ewa.model.outliers import tamed
+from ewa.model.structure import Past, Structure, no_states
 from samplers.toolkit import Growing
 
 _SAME_INDEX = 0.95  # a correlation between two indices from which Gauss-Newton steps lead to one mode

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa.estimators.design import Design, feature_count, fill_features, fill_tangents
-from ewa.estimators.history import KEPT, NONE, Lists
-from ewa.estimators.state import (
+from ewa.model.features import Design, feature_count, fill_features, fill_tangents
+from ewa.model.history import KEPT, NONE, Lists
+from ewa.model.kalman import (
     RESPONSE,
     WEIGHT,
     Filter,

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa.estimators.design import Design, fill_features
-from ewa.estimators.history import NONE, Lists
+from ewa.model.features import Design, fill_features
+from ewa.model.history import NONE, Lists
 from samplers.toolkit import LANES, add_scaled, dot, full, inline, lean_kernel, subroutine, view
 
 RESPONSE, WEIGHT, JUMP, TRUST = range(SITE_COLUMNS := 4)

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from ewa.blas import one_blas_thread
-from ewa.estimators.clouds import as_refreshed, index_cloud, is_sampled
-from ewa.estimators.forms import FORMS
-from ewa.estimators.history import History
-from ewa.estimators.index_loss import IndexLoss
-from ewa.estimators.likelihoods import LIKELIHOODS, Units
-from ewa.estimators.model import Model
-from ewa.estimators.scaling import Clipping
-from ewa.estimators.search import Resources, index_prior
-from ewa.estimators.state import TALLY_COLUMNS
-from ewa.estimators.structure import Structure
+from ewa.model.fitting.index_loss import IndexLoss
+from ewa.model.fitting.index_search import Resources, index_prior
+from ewa.model.forms import FORMS
+from ewa.model.history import History
+from ewa.model.index_particles import as_refreshed, index_cloud, is_sampled
+from ewa.model.kalman import TALLY_COLUMNS
+from ewa.model.likelihoods import LIKELIHOODS, Units
+from ewa.model.model import Model
+from ewa.model.scaling import Clipping
+from ewa.model.structure import Structure
 from samplers import GibbsPosterior
 from samplers.toolkit import Growing
 

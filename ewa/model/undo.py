@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ewa.estimators.history import NONE, History
-from ewa.estimators.model import Model
-from ewa.estimators.structure import Structure, no_states
+from ewa.model.history import NONE, History
+from ewa.model.model import Model
+from ewa.model.structure import Structure, no_states
 from samplers.toolkit import Growing
 
 

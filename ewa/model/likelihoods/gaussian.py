@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ewa.aggregation.hedge import SQUARED
-from ewa.estimators.likelihoods.base import Likelihood, Units, forecast, site
-from ewa.estimators.scaling import centre_columns, varies
-from ewa.estimators.wild import tamed
+from ewa.model.likelihoods.base import Likelihood, Units, forecast, site
+from ewa.model.outliers import tamed
+from ewa.model.scaling import centre_columns, varies
 from ewa.results import row_losses
 from samplers.toolkit import implements
 

@@ -5,19 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 from ewa.aggregation.hedge import RECENT_ROWS, VARIANTS, new_hedges
-from ewa.estimators.clouds import IndexCloud
-from ewa.estimators.design import DEGREE, Design, Drift
-from ewa.estimators.forms import FORMS
-from ewa.estimators.history import History
-from ewa.estimators.intervals import KNOTS, RECORD_COLUMNS, Intervals
 from ewa.estimators.labels import plain
-from ewa.estimators.likelihoods import LIKELIHOODS, Units
-from ewa.estimators.model import Model
-from ewa.estimators.scaling import Clipping, Scaling
-from ewa.estimators.schedule import RowCounts
-from ewa.estimators.state import SITE_COLUMNS, TALLY_COLUMNS
-from ewa.estimators.structure import MAX_TASK_SLOPES, Structure
-from ewa.estimators.variances import Variances
+from ewa.model.features import DEGREE, Design, Drift
+from ewa.model.forms import FORMS
+from ewa.model.history import History
+from ewa.model.index_particles import IndexCloud
+from ewa.model.intervals import KNOTS, RECORD_COLUMNS, Intervals
+from ewa.model.kalman import SITE_COLUMNS, TALLY_COLUMNS
+from ewa.model.likelihoods import LIKELIHOODS, Units
+from ewa.model.model import Model
+from ewa.model.scaling import Clipping, Scaling
+from ewa.model.schedule import RowCounts
+from ewa.model.structure import MAX_TASK_SLOPES, Structure
+from ewa.model.variances import Variances
 from samplers.storage.archive import State
 from samplers.storage.arrays import Sizes
 from samplers.toolkit import Growing

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ewa.estimators import schedule
-from ewa.estimators.index_loss import IndexLoss
-from ewa.estimators.scaling import most_related
-from ewa.estimators.state import RESPONSE, WEIGHT
-from ewa.estimators.structure import Past, Structure
+from ewa.model import schedule
+from ewa.model.fitting.index_loss import IndexLoss
+from ewa.model.kalman import RESPONSE, WEIGHT
+from ewa.model.scaling import most_related
+from ewa.model.structure import Past, Structure
 from samplers import L1Sphere, SparseL1Sphere
 from samplers.toolkit import Cloud, Effort, Population, Prior, Term
 

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ewa.estimators.design import Design, doubt_beyond, extend, fill_clipped
-from ewa.estimators.history import KEPT, NONE, Lists
-from ewa.estimators.likelihoods.base import forecast, site
-from ewa.estimators.state import (
+from ewa.model.features import Design, doubt_beyond, extend, fill_clipped
+from ewa.model.history import KEPT, NONE, Lists
+from ewa.model.kalman import (
     FALL,
     JUMP,
     LAST_SCORE,
@@ -28,7 +27,8 @@ from ewa.estimators.state import (
     rebuild,
     task_size,
 )
-from ewa.estimators.wild import COUNTS_AS
+from ewa.model.likelihoods.base import forecast, site
+from ewa.model.outliers import COUNTS_AS
 from samplers.toolkit import add_scaled, dot, inline, lean_kernel, subroutine
 
 # A step is found by Page's CUSUM of the errors, in standard deviations. Each adds what it has above the allowance, and

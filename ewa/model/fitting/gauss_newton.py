@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from ewa.estimators.passes import common_system, deviations
-from ewa.estimators.structure import Past, Structure, factor, invert
+from ewa.model.full_passes import common_system, deviations
+from ewa.model.structure import Past, Structure, factor, invert
 
 _SAMPLE = 50_000  # rows from which starting directions are taken
 _STEP_LENGTHS = (1.0, 0.3, 0.0)  # tried in turn; each costs a pass over the rows

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ewa.estimators.likelihoods import Likelihood
+from ewa.model.likelihoods import Likelihood
 
 
 class Form(NamedTuple):

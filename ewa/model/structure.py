@@ -10,16 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from ewa.estimators import schedule
-from ewa.estimators.design import Design, Drift, common_trend
-from ewa.estimators.filter import learn_rows, predict_rows
-from ewa.estimators.forms import FORMS
-from ewa.estimators.history import History
-from ewa.estimators.likelihoods import LIKELIHOODS, Likelihood, Units
-from ewa.estimators.passes import common_system
-from ewa.estimators.scaling import Scaling
-from ewa.estimators.state import ROWS, SITE_COLUMNS, SQUARES, TALLY_COLUMNS, Filter, new_room, state_shape
-from ewa.estimators.variances import COMMON_DEFAULTS, TASK_DEFAULTS, Variances
+from ewa.model import schedule
+from ewa.model.features import Design, Drift, common_trend
+from ewa.model.forecasting import learn_rows, predict_rows
+from ewa.model.forms import FORMS
+from ewa.model.full_passes import common_system
+from ewa.model.history import History
+from ewa.model.kalman import ROWS, SITE_COLUMNS, SQUARES, TALLY_COLUMNS, Filter, new_room, state_shape
+from ewa.model.likelihoods import LIKELIHOODS, Likelihood, Units
+from ewa.model.scaling import Scaling
+from ewa.model.variances import COMMON_DEFAULTS, TASK_DEFAULTS, Variances
 from samplers.toolkit import Growing
 
 MAX_TASK_SLOPES = 32  # further columns, the least correlated with y, have only a common slope: a state costs its square

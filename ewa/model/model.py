@@ -9,16 +9,16 @@ import numpy as np
 
 from ewa.aggregation.hedge import VARIANTS, Hedges, combine_forecasts, new_hedges
 from ewa.blas import one_blas_thread
-from ewa.estimators import schedule
-from ewa.estimators.forms import names_for
-from ewa.estimators.history import History
-from ewa.estimators.intervals import ENDS, Intervals, Spreads
-from ewa.estimators.likelihoods import Likelihood, Units
-from ewa.estimators.refresh import Refresh
-from ewa.estimators.scaling import Scaling, fit_scaling
-from ewa.estimators.search import Resources
-from ewa.estimators.state import TRUST
-from ewa.estimators.structure import Past, Structure
+from ewa.model import schedule
+from ewa.model.fitting.index_search import Resources
+from ewa.model.fitting.refresh import Refresh
+from ewa.model.forms import names_for
+from ewa.model.history import History
+from ewa.model.intervals import ENDS, Intervals, Spreads
+from ewa.model.kalman import TRUST
+from ewa.model.likelihoods import Likelihood, Units
+from ewa.model.scaling import Scaling, fit_scaling
+from ewa.model.structure import Past, Structure
 from samplers.toolkit import Growing, lean_kernel
 
 _VAGUE = 2.0  # times the typical spread, which structures that are all about right stay within

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa.estimators.drift import Residuals, error_variance, fill_errors, likeliest_drift
-from ewa.estimators.forms import FORMS
-from ewa.estimators.likelihoods import Units
-from ewa.estimators.likelihoods.relative import summed_sizes
-from ewa.estimators.passes import Deviations, deviations
-from ewa.estimators.state import RESPONSE, ROWS, SIZE, SQUARES, TALLY_COLUMNS, TRUST, WEIGHT
-from ewa.estimators.structure import MAX_TASK_SLOPES, Past, Structure
-from ewa.estimators.variances import NOISE_PULL, best_dof, log_step
-from ewa.estimators.wild import COUNTS_AS, find_fence, tamed
+from ewa.model.fitting.drift import Residuals, error_variance, fill_errors, likeliest_drift
+from ewa.model.forms import FORMS
+from ewa.model.full_passes import Deviations, deviations
+from ewa.model.kalman import RESPONSE, ROWS, SIZE, SQUARES, TALLY_COLUMNS, TRUST, WEIGHT
+from ewa.model.likelihoods import Units
+from ewa.model.likelihoods.relative import summed_sizes
+from ewa.model.outliers import COUNTS_AS, find_fence, tamed
+from ewa.model.structure import MAX_TASK_SLOPES, Past, Structure
+from ewa.model.variances import NOISE_PULL, best_dof, log_step
 from samplers.toolkit import Growing
 
 _LEAST_NOISE, _MOST_NOISE = 1e-8, 2.0  # as shares of y's variance; with less, the filter loses its precision

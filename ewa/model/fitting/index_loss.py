@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ewa.cluster import Spread
-from ewa.estimators import schedule
-from ewa.estimators.design import DEGREE
-from ewa.estimators.state import JUMP, RESPONSE, WEIGHT
-from ewa.estimators.structure import Past, Structure
-from ewa.estimators.variances import LINK_DECAY
 from ewa.kernels.chebyshev import FLOAT32_ROUNDING, RUN, chebyshev_system
 from ewa.kernels.factorisation import eliminate
+from ewa.model import schedule
+from ewa.model.features import DEGREE
+from ewa.model.kalman import JUMP, RESPONSE, WEIGHT
+from ewa.model.structure import Past, Structure
+from ewa.model.variances import LINK_DECAY
 from samplers.toolkit import LANES, LaneArray, dot, full, in_blocks, inline, lean_kernel, scratch, view
 
 # While the index is still wrong the links look flat, and flat links would never find it. So in a search their

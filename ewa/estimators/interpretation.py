@@ -8,11 +8,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
 
-from ewa.estimators import readout
 from ewa.estimators.base import ContinualEstimator, whole
-from ewa.estimators.effects import shapley_effects
-from ewa.estimators.intervals import NO_LEVELS
 from ewa.estimators.labels import as_label
+from ewa.estimators.shapley import shapley_effects
+from ewa.model import description
+from ewa.model.intervals import NO_LEVELS
 from ewa.tables import Dataset, Schema
 from ewa.tables.messages import printable
 from samplers import GibbsPosterior
@@ -97,19 +97,19 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
     @whole
     def index_(self) -> np.ndarray:
         """The single index's posterior mean on standardised features: l1 norm 1, with its largest weight positive."""
-        return readout.read_index(self._fitted(), self._resources()).weight
+        return description.read_index(self._fitted(), self._resources()).weight
 
     @property
     @whole
     def index_std_(self) -> np.ndarray:
         """The posterior standard deviations of `index_`."""
-        return readout.read_index(self._fitted(), self._resources()).std
+        return description.read_index(self._fitted(), self._resources()).std
 
     @property
     @whole
     def inclusion_(self) -> np.ndarray:
         """Each feature's probability of being in the sparse structure's index."""
-        return readout.read_inclusion(self._fitted(), self._resources())
+        return description.read_inclusion(self._fitted(), self._resources())
 
     @property
     @whole
@@ -120,22 +120,22 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
     @whole
     def index_posterior(self) -> GibbsPosterior:
         """The law that `index_` is the mean of: given the rows up to the last refresh, over independent features."""
-        return readout.index_posterior(self._fitted(), self._names())
+        return description.index_posterior(self._fitted(), self._names())
 
     @whole
-    def describe(self) -> readout.Description:
+    def describe(self) -> description.Description:
         """The `features`, `structures`, `task_rows`, `particles` and the rows `set_aside`, as tables."""
-        return readout.describe(self._fitted(), self._names(), self._resources())
+        return description.describe(self._fitted(), self._names(), self._resources())
 
     @whole
-    def links(self, tasks: Any, points: int = 60) -> list[readout.Link]:
+    def links(self, tasks: Any, points: int = 60) -> list[description.Link]:
         """Each task's link: its `mean`, `lower` and `upper` on a `grid`, and its rows' `indices` and `y`.
 
         A single label that is no tuple stands for one task.
         """
         several = tasks if pd.api.types.is_list_like(tasks) else [tasks]
         labels = self._reader().own_tasks([as_label(task) for task in several])
-        found = readout.read_links(self._fitted(), labels, as_count("points", points, 2), self._resources())
+        found = description.read_links(self._fitted(), labels, as_count("points", points, 2), self._resources())
         links = []
         for link in found:
             mean, *ends, y = (

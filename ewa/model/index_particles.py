@@ -11,13 +11,13 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from ewa.blas import one_blas_thread
-from ewa.estimators import schedule
-from ewa.estimators.history import History
-from ewa.estimators.index_loss import IndexLoss
-from ewa.estimators.model import Model
-from ewa.estimators.modes import precision_root
-from ewa.estimators.search import Resources, candidates, index_prior, index_term, tempered
-from ewa.estimators.structure import Past, Structure, no_states
+from ewa.model import schedule
+from ewa.model.fitting.gauss_newton import precision_root
+from ewa.model.fitting.index_loss import IndexLoss
+from ewa.model.fitting.index_search import Resources, candidates, index_prior, index_term, tempered
+from ewa.model.history import History
+from ewa.model.model import Model
+from ewa.model.structure import Past, Structure, no_states
 from samplers.toolkit import Effort, Growing, Population
 
 _MOVES = 30  # in a stage from the Gaussian, after which few particles are still copies

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from ewa.estimators.history import NONE
+from ewa.model.history import NONE
 from samplers.toolkit import Growing, inline, lean_kernel
 
 ENDS = np.array([0.05, 0.95])  # of the intervals that come with learning

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from ewa.aggregation.hedge import LOG
-from ewa.estimators.likelihoods.base import Likelihood, forecast, site
+from ewa.model.likelihoods.base import Likelihood, forecast, site
 from ewa.results import row_losses
 from samplers.toolkit import implements, inline, lean_kernel
 

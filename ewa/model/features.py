@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 
-from ewa.estimators.scaling import Clipping
 from ewa.kernels.chebyshev import SQUASH, squash
+from ewa.model.scaling import Clipping
 from samplers.toolkit import dot, inline
 
 DEGREE = 7  # with the constant, the paper's dictionary of 8
