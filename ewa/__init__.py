@@ -9,6 +9,7 @@ from ewa.lazy import lazy_names
 
 if TYPE_CHECKING:
     from ewa.aggregation.aggregator import Aggregator
+    from ewa.estimators.backtesting import backtest
     from ewa.estimators.classifier import SingleIndexClassifier
     from ewa.estimators.regressor import SingleIndexRegressor
     from ewa.loading import load
@@ -29,6 +30,7 @@ __all__ = [
     "OnlineGradient",
     "SingleIndexClassifier",
     "SingleIndexRegressor",
+    "backtest",
     "load",
     "simulate",
 ]
@@ -43,6 +45,7 @@ _HOMES = {
     "OnlineGradient": "paper.gradient",
     "SingleIndexClassifier": "estimators.classifier",
     "SingleIndexRegressor": "estimators.regressor",
+    "backtest": "estimators.backtesting",
     "load": "loading",
     "simulate": "simulation",
 }

@@ -1,4 +1,4 @@
-"""Simple forecasts to measure a model against. Each row's is made from earlier rows alone."""
+"""Simple forecasts to measure a model against. Each row's is made from the rows of earlier dates alone."""
 
 import numpy as np
 import pandas as pd
@@ -7,41 +7,43 @@ TASK_MEAN, OVERALL_MEAN = "running task mean", "running overall mean"
 _RECENT_ROWS = 5  # the half-life of the recent mean: between the last value and the mean of all
 _WEEK = np.timedelta64(7, "D")
 
+Starts = tuple[np.ndarray, np.ndarray]  # for each row, the first of its date, and the first of its task on that date
 
-def for_numbers(y: np.ndarray, codes: np.ndarray, dates: np.ndarray | None) -> dict[str, np.ndarray]:
+
+def for_numbers(y: np.ndarray, codes: np.ndarray, dates: np.ndarray | None, starts: Starts) -> dict[str, np.ndarray]:
     """`codes` number the tasks from 0."""
-    means = running_means(y, codes, None)
-    last = _before(pd.Series(y), codes, means)
+    means = running_means(y, codes, None, starts[0])
+    last = _before(pd.Series(y), codes, means)[starts[1]]
     found = {
-        TASK_MEAN: means,
-        OVERALL_MEAN: running_means(y, np.zeros_like(codes), None),
+        TASK_MEAN: means[starts[1]],
+        OVERALL_MEAN: running_means(y, np.zeros_like(codes), None, starts[0])[starts[0]],
         "task's last value": last,
-        "task's recent mean": _recent_means(y, codes, means),
+        "task's recent mean": _recent_means(y, codes, means)[starts[1]],
     }
     if dates is not None and (weekly := _a_week_before(y, codes, dates)) is not None:
         found["task's value a week before"] = np.where(np.isnan(weekly), last, weekly)
     return found
 
 
-def for_a_class(y: np.ndarray, codes: np.ndarray, classes: int) -> dict[str, np.ndarray]:
+def for_a_class(y: np.ndarray, codes: np.ndarray, classes: int, starts: Starts) -> dict[str, np.ndarray]:
     """Probabilities of a 0/1 y. None may be 0 or 1, so the recent share is drawn half-way to the task's."""
-    means = running_means(y, codes, 1 / classes)
+    means = running_means(y, codes, 1 / classes, starts[0])
     return {
-        TASK_MEAN: means,
-        OVERALL_MEAN: running_means(y, np.zeros_like(codes), 1 / classes),
-        "task's recent mean": (_recent_means(y, codes, means) + means) / 2,
+        TASK_MEAN: means[starts[1]],
+        OVERALL_MEAN: running_means(y, np.zeros_like(codes), 1 / classes, starts[0])[starts[0]],
+        "task's recent mean": (_recent_means(y, codes, means) + means)[starts[1]] / 2,
     }
 
 
-def running_means(y: np.ndarray, codes: np.ndarray, prior: float | None) -> np.ndarray:
-    """The mean of a task's earlier y, in which the mean of all rows before the task counts as one.
+def running_means(y: np.ndarray, codes: np.ndarray, prior: float | None, date_starts: np.ndarray) -> np.ndarray:
+    """The mean of a task's earlier y, in which the mean of all rows before its first date counts as one.
 
     In that mean a `prior` counts as one row.
     """
     centre = y[0] if prior is None else prior
     centred, groups = y - centre, pd.Series(y - centre).groupby(codes)
     pooled = (np.cumsum(centred) - centred) / np.maximum(np.arange(len(y)) + (prior is not None), 1)
-    before = pooled[np.unique(codes, return_index=True)[1]][codes]
+    before = pooled[date_starts][np.unique(codes, return_index=True)[1]][codes]
     return centre + (before + groups.cumsum().to_numpy() - centred) / (groups.cumcount().to_numpy() + 1)
 
 

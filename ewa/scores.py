@@ -11,12 +11,22 @@ from ewa import baselines
 from ewa.results import row_losses
 
 MODEL = "model"
+_FIRST_ROWS = 3  # of a task, from which the model learns its size
+_UNITS = (
+    ("year", 31_556_952),
+    ("month", 2_629_746),
+    ("week", 604_800),
+    ("day", 86_400),
+    ("hour", 3600),
+    ("minute", 60),
+    ("second", 1),
+)
 _FIGURES = ("loss", "baseline_loss", "score", "baseline_score", "coverage", "best_baseline", "best_baseline_loss")
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """Rows in the order of learning, each with what was predicted before its y, or NaN if that is not known.
+    """Rows, each with what was predicted before its y, or NaN if that is not known.
 
     A classifier has no intervals. Its y is the class's position, and beyond two classes it predicts (n, classes).
     """
@@ -26,20 +36,51 @@ class Record:
     tasks: np.ndarray | None = None
     intervals: np.ndarray | None = None
     log_loss: bool = False
-    dates: np.ndarray | None = None
-    since: int = 1  # earlier rows only inform the baselines. The very first has nothing to be predicted from
+    times: np.ndarray | None = None
+    dates: np.ndarray | None = None  # the same on the local clock, if they are dates
+    counts: np.ndarray | None = None  # whether each row is to be scored. The others only inform the baselines
 
     def only(self, rows: np.ndarray) -> "Record":
-        parts = {name: getattr(self, name) for name in ("y", "predictions", "tasks", "intervals", "dates")}
-        return replace(self, **{name: part[rows] for name, part in parts.items() if part is not None})
+        names = ("y", "predictions", "tasks", "intervals", "times", "dates", "counts")
+        return replace(self, **{name: part[rows] for name in names if (part := getattr(self, name)) is not None})
 
     def learned(self) -> "Record":
-        """Without the rows that have no y."""
-        return self.only(~np.isnan(self.y))
+        """The rows that have a y, in time order. The figures are for such a record."""
+        record = self.only(~np.isnan(self.y))
+        return record if record.times is None else record.only(np.argsort(record.times, kind="stable"))
 
-    def from_the_last(self, rows: int) -> "Record":
-        """In which only the last rows are scored."""
-        return replace(self, since=max(len(self.y) - rows, 1))
+    def scoring(self, rows: np.ndarray) -> "Record":
+        """In which only these rows are scored."""
+        return replace(self, counts=np.isin(np.arange(len(self.y)), rows))
+
+    def past_the_start(self) -> "Record":
+        """In which a task's first few rows are not scored. A few forecasts made blind would outweigh all the others."""
+        positions = pd.Series(self.codes).groupby(self.codes).cumcount().to_numpy()[self.date_starts[1]]
+        first_judged = np.minimum(_FIRST_ROWS, np.bincount(self.codes) // 2)
+        rows = self.scored[(positions >= first_judged[self.codes])[self.scored]]
+        return self.scoring(rows) if len(rows) else self
+
+    @cached_property
+    def date_starts(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the first row of its date; and the first of its task on that date."""
+        rows = pd.Series(np.arange(len(self.y)))
+        if self.times is None:
+            return rows.to_numpy(), rows.to_numpy()
+        dates = np.cumsum(np.diff(self.times, prepend=np.nan) != 0)
+        return rows.groupby(dates).transform("min").to_numpy(), rows.groupby([dates, self.codes]).transform(
+            "min"
+        ).to_numpy()
+
+    @property
+    def distance(self) -> str:
+        """How far ahead the predictions were made, in words."""
+        if self.dates is None:
+            return "one row ahead" if self.times is None else "one step ahead"
+        gaps = pd.Series(self.dates).groupby(self.codes).diff().dt.total_seconds()
+        seconds = gaps[gaps > 0].median()
+        name, length = next((unit for unit in _UNITS if seconds >= 0.9 * unit[1]), _UNITS[-1])
+        count = max(round(seconds / length), 1) if seconds > 0 else 0
+        return {0: "one step ahead", 1: f"one {name} ahead"}.get(count, f"{count} {name}s ahead")
 
     @cached_property
     def codes(self) -> np.ndarray:
@@ -50,18 +91,22 @@ class Record:
     @cached_property
     def scored(self) -> np.ndarray:
         known = ~np.isnan(self.predictions.reshape(len(self.y), -1)[:, 0])
-        return np.flatnonzero(known & (np.arange(len(self.y)) >= self.since))
+        has_past = self.date_starts[0] > 0  # the first date has nothing to be predicted from
+        return np.flatnonzero(known & has_past & (True if self.counts is None else self.counts))
 
     @cached_property
     def forecasts(self) -> dict[str, np.ndarray]:
         """Of the scored rows: the model's, then the baselines'."""
         if not self.log_loss:
-            simple = baselines.for_numbers(self.y, self.codes, self.dates)
+            simple = baselines.for_numbers(self.y, self.codes, self.dates, self.date_starts)
         elif self.predictions.ndim == 1:
-            simple = baselines.for_a_class(self.y, self.codes, 2)
+            simple = baselines.for_a_class(self.y, self.codes, 2, self.date_starts)
         else:
             classes = self.predictions.shape[1]
-            each = [baselines.for_a_class(1.0 * (self.y == k), self.codes, classes) for k in range(classes)]
+            each = [
+                baselines.for_a_class(1.0 * (self.y == k), self.codes, classes, self.date_starts)
+                for k in range(classes)
+            ]
             simple = {name: np.column_stack([one[name] for one in each]) for name in each[0]}
         return {name: values[self.scored] for name, values in {MODEL: self.predictions, **simple}.items()}
 

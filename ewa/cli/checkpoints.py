@@ -15,15 +15,17 @@ _KEY = "ewa run"
 class Checkpoint(NamedTuple):
     learner: Learner
     forecasts: np.ndarray  # of the rows done, as the learner makes them
+    numbers: Any  # of those rows among all learned, or -1. None if they are in order
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint, options: dict[str, Any], stream: Dataset) -> None:
-    learner, forecasts = checkpoint
+    learner, forecasts, numbers = checkpoint
     learner.first.metadata_[_KEY] = {
         "options": options,
         "digest": _digest(stream[: len(forecasts)]),
         "rows_learned": learner.first.n_samples_seen_,
         "forecasts": forecasts,
+        "numbers": numbers,
     }
     learner.model.save(path)
 
@@ -41,10 +43,10 @@ def open_checkpoint(path: Path, options: dict[str, Any], client: Any) -> Checkpo
                 f"{path} was run with --{name.replace('_', '-')} {then!r}, not {options[name]!r}. "
                 "Give the same options, or leave out --resume to start again."
             )
-    return Checkpoint(learner, run["forecasts"])
+    return Checkpoint(learner, run["forecasts"], run["numbers"])
 
 
-def check_continues(checkpoint: Checkpoint, stream: Dataset) -> None:
+def continued(checkpoint: Checkpoint, stream: Dataset) -> Checkpoint:
     """The table may have more rows and more categories, but must start with the same rows."""
     assert stream.schema is not None
     model, done = checkpoint.learner.first, len(checkpoint.forecasts)
@@ -57,6 +59,9 @@ def check_continues(checkpoint: Checkpoint, stream: Dataset) -> None:
         if run["options"]["order"] == "tasks":
             message += " With --order tasks, rows may only be added to the last task or to new ones."
         raise ValueError(message)
+    has_y = ~np.isnan(stream.y[:done])
+    in_order = np.where(has_y, has_y.cumsum() - 1, -1)
+    return checkpoint._replace(numbers=in_order) if checkpoint.numbers is None else checkpoint
 
 
 def _digest(rows: Dataset, columns: Any = slice(None)) -> str:

@@ -27,13 +27,14 @@ def demo(out: o.Out = Path("ewa-demo"), seed: o.Seed = 0) -> None:
 def run(
     table: o.Table,
     target: o.Target,
-    task: Annotated[str | None, Option(help="The column that names each row's task.", metavar="COL")] = None,
+    task: o.Task = None,
+    time: o.Time = "auto",
     features: o.Features = None,
     drop: o.Drop = None,
     kind: o.Kind = "auto",
-    order: Annotated[str, Option(help="Learn in file order, or task after task.", metavar="file|tasks")] = "file",
-    structure: Annotated[str, Option(help="single pins the single-index model.", metavar="auto|single")] = "auto",
-    half_life: Annotated[float | None, Option(help="Forget rows at this pace.", metavar="ROWS")] = None,
+    order: Annotated[str, Option(help="tasks learns task after task, with no time.", metavar="file|tasks")] = "file",
+    structure: o.Structure = "auto",
+    half_life: o.HalfLife = None,
     out: Annotated[Path | None, Option(help="For predictions.csv, model.ewa and report.html.", metavar="DIR")] = None,
     seed: o.Seed = 0,
     resume: Annotated[bool, Option("--resume", help="Go on from the model in --out.")] = False,
@@ -53,7 +54,7 @@ def run(
         from ewa.cli.run import FILES, Options, run_table
 
         refuse_to_replace(table, out, FILES)
-        request = Options(target, task, features, drop, kind, order, structure, half_life, seed)
+        request = Options(target, task, features, drop, kind, order, structure, half_life, seed, time)
         with connected(scheduler) as client:
             run_table(cells, request, out, resume=resume, as_json=as_json, client=client)
 
@@ -67,7 +68,7 @@ def update(
     ] = None,
     task: o.SavedTask = None,
     target: Annotated[str | None, Option(help="The target column; by default the model's.", metavar="COL")] = None,
-    again: Annotated[bool, Option("--again", help="Also learn rows that the model has learned before.")] = False,
+    again: Annotated[bool, Option("--again", help="Learn every row as a new one, even if it was sent before.")] = False,
     as_json: o.Json = False,
     missing: o.Missing = None,
     decimal: o.Decimal = None,
@@ -75,7 +76,7 @@ def update(
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
 ) -> None:
-    """Learn a table's new rows, and replace the model's file."""
+    """Learn a table's new and corrected rows, and replace the model's file."""
     with working():
         from ewa.cli.results import PREDICTIONS, REPORT
         from ewa.cli.update import update_model
@@ -90,7 +91,8 @@ def update(
 @app.command()
 def predict(
     model: Model,
-    table: o.Table,
+    table: Annotated[str | None, Argument(help="The rows to predict. --horizon may stand in for it.")] = None,
+    horizon: Annotated[int | None, Option(help="Forecast every task so many steps ahead.", min=1, metavar="H")] = None,
     task: o.SavedTask = None,
     level: Annotated[float, Option(help="The share of y that the intervals should hold.")] = 0.9,
     out: o.ForecastFile = None,
@@ -100,13 +102,50 @@ def predict(
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
 ) -> None:
-    """Predict a table's rows with a saved model, without learning them."""
+    """Predict a table's rows, or the coming steps, with a saved model. Nothing is learned."""
     with working():
-        from ewa.cli.predict import output_file, predict_table
+        from ewa.cli.predict import output_file, predict
+        from ewa.tables import read_table
+
+        reading = {"decimal": decimal, "dates": dates, "encoding": encoding, "sheet": sheet}
+        cells = None if table is None else read_table(table, missing=missing or (), **reading)
+        sources: list[str | Path] = [model] if table is None else [table, model]
+        predict(model, cells, horizon, task, level, None if out is None else output_file(out, sources))
+
+
+@app.command()
+def backtest(
+    table: o.Table,
+    target: o.Target,
+    horizon: Annotated[int, Option(help="The steps to forecast from each origin.", min=1, metavar="H")],
+    task: o.Task = None,
+    time: o.Time = "auto",
+    origins: Annotated[int, Option(help="How many times to forecast.", min=1, metavar="N")] = 10,
+    features: o.Features = None,
+    drop: o.Drop = None,
+    kind: o.Kind = "auto",
+    structure: o.Structure = "auto",
+    half_life: o.HalfLife = None,
+    out: Annotated[Path | None, Option(help="For backtest.csv and report.html.", metavar="DIR")] = None,
+    seed: o.Seed = 0,
+    as_json: o.Json = False,
+    missing: o.Missing = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Forecast a table's last part from several origins, and measure the error at each distance."""
+    with working(), compiling_ahead():
         from ewa.tables import read_table
 
         cells = read_table(table, missing=missing or (), decimal=decimal, dates=dates, encoding=encoding, sheet=sheet)
-        predict_table(model, cells, task, level, None if out is None else output_file(out, [table, model]))
+        from ewa.cli.backtest import FILES, backtest_table
+        from ewa.cli.run import Options
+
+        refuse_to_replace(table, out, FILES)
+        request = Options(target, task, features, drop, kind, "file", structure, half_life, seed, time)
+        backtest_table(cells, request, horizon, origins, out, as_json)
 
 
 @app.command()

@@ -8,6 +8,7 @@ from ewa.cli.shell import warn
 from ewa.limits import LARGEST_VALUE
 from ewa.tables import Dataset, Schema, Table, encode, infer_schema
 from ewa.tables.messages import listed, quoted
+from ewa.tables.times import placed_times
 
 
 def column_names(table: Table, given: list[str] | None) -> list[str]:
@@ -21,6 +22,13 @@ def new_schema(table: Table, features: list[str] | None, drop: list[str] | None,
     )
     warn(*schema.warnings)
     return schema
+
+
+def time_order(dataset: Dataset) -> np.ndarray:
+    """The rows by their times, and otherwise as they are."""
+    if dataset.times is None:
+        return np.arange(len(dataset))
+    return np.argsort(placed_times(dataset.times, 0.0), kind="stable")
 
 
 def encoded(table: Table, schema: Schema, *, need_target: bool = True) -> Dataset:

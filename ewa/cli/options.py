@@ -26,3 +26,7 @@ Encoding = Annotated[str | None, Option(help="The encoding of a text file.", ric
 Sheet = Annotated[str | None, Option(help="The sheet of a workbook.", rich_help_panel=_READING)]
 SavedTask = Annotated[str | None, Option(help="The task column; by default the model's.", metavar="COL")]
 ForecastFile = Annotated[Path | None, Option(help="A .csv file, or a folder; by default, standard output.")]
+Task = Annotated[str | None, Option(help="The column that names each row's task, or several.", metavar="COL")]
+Time = Annotated[str, Option(help="The column of dates or numbers that orders the rows.", metavar="COL|auto|none")]
+Structure = Annotated[str, Option(help="single pins the single-index model.", metavar="auto|single")]
+HalfLife = Annotated[float | None, Option(help="Forget rows at this pace.", metavar="ROWS")]

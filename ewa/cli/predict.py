@@ -3,12 +3,16 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ewa.cli.inputs import encoded, warn_of_gaps, warn_of_unknown_columns
 from ewa.cli.learner import Learner
 from ewa.cli.outputs import make_folder, refuse_to_replace
-from ewa.cli.results import PREDICTIONS, prediction_columns
+from ewa.cli.results import PREDICTIONS, forecast_columns, prediction_columns, time_text
 from ewa.tables import Table, write_csv
+from ewa.tables.future import future_rows
 
 
 def output_file(out: Path, sources: list[str | Path]) -> Path:
@@ -22,15 +26,55 @@ def output_file(out: Path, sources: list[str | Path]) -> Path:
     return file
 
 
-def predict_table(path: Path, table: Table, task: str | None, level: float, file: Path | None) -> None:
+def predict(
+    path: Path, table: Table | None, horizon: int | None, task: str | None, level: float, file: Path | None
+) -> None:
     if not 0 < level < 1:
         raise ValueError(f"--level must lie between 0 and 1, not {level}.")
+    if table is None and horizon is None:
+        raise ValueError("give a table of the rows to predict, or --horizon with the number of steps.")
     learner = Learner.open(path)
+    if horizon is not None and not (learner.first.schema_ and learner.first.schema_.time):
+        raise ValueError(f"--horizon needs a model that knows the time, and {path} does not. Train it with --time.")
+    if table is None:
+        assert horizon is not None
+        columns = _of_coming_steps(learner, horizon, level)
+    else:
+        columns = _of_table(learner, table, horizon, task, level)
+    write_csv(file or sys.stdout, columns)
+
+
+def _of_table(learner: Learner, table: Table, horizon: int | None, task: str | None, level: float) -> dict[str, Any]:
+    """With a horizon, of the table's first so many times after those that were learned."""
     schema = learner.schema_for(table, task)
-    if task is None and schema.task is not None and table.find(schema.task) is None:
+    if task is None and not any(map(table.find, schema.task_columns)):
         schema = replace(schema, task=None)
     dataset = encoded(table, schema, need_target=False)
     warn_of_unknown_columns(table, schema)
     warn_of_gaps(dataset)
     learner.warn_of_unknown_tasks(dataset, "such rows get what all tasks have in common")
-    write_csv(file or sys.stdout, prediction_columns(table, dataset, learner.predict(dataset, level)))
+    rows = np.arange(len(dataset))
+    if horizon is not None:
+        assert dataset.times is not None
+        coming = np.unique(dataset.times[dataset.times > learner.latest_time])
+        if len(coming) < horizon:
+            raise ValueError(
+                f"--horizon is {horizon}, but {table.name} has {len(coming):,} times after the model's last."
+            )
+        rows = np.flatnonzero(np.isin(dataset.times, coming[:horizon]))
+    return prediction_columns(table, dataset, learner.predict(dataset[rows], level), rows)
+
+
+def _of_coming_steps(learner: Learner, horizon: int, level: float) -> dict[str, Any]:
+    learned = learner.first.remembered(filled=False)
+    schema = learner.with_classes(learned.schema)
+    rows = replace(future_rows(learned, horizon), schema=schema)
+    assert rows.times is not None
+    columns = forecast_columns(rows, learner.predict(rows, level), rows.lines)
+    name = schema.time[0].name.strip("()")
+    when = {"step": 1 + rows.lines // (len(rows) // horizon)}
+    return (
+        columns
+        | when
+        | {f"input:{name}" if name in columns | when else name: time_text(schema.shown_times(rows.times))}
+    )

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ewa import scores
 from ewa.cli.learner import Learner
@@ -11,6 +12,8 @@ from ewa.scores import Record
 from ewa.tables import Dataset, Schema, Table
 from ewa.tables.identity import identifying_columns
 from ewa.tables.labels import cell_labels
+from ewa.tables.matching import spelling
+from ewa.tables.messages import listed
 
 PREDICTIONS, MODEL, REPORT = "predictions.csv", "model.ewa", "report.html"
 _NAMED_ROWS = 10  # in a warning
@@ -20,9 +23,20 @@ def prediction_columns(table: Table, dataset: Dataset, forecasts: np.ndarray, ro
     """For the forecasts of these rows of a table, by default all."""
     assert dataset.schema is not None
     rows = np.arange(len(dataset)) if rows is None else rows
+    columns = forecast_columns(dataset, forecasts, rows)
+    for column in identifying_columns(table, dataset.schema):
+        codes, labels = cell_labels(column)
+        name = f"input:{column.name}" if column.name in columns else column.name
+        columns[name] = np.array(labels, dtype=object)[codes[rows]]
+    return columns
+
+
+def forecast_columns(dataset: Dataset, forecasts: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
+    assert dataset.schema is not None
+    tasks = [None] * len(rows) if dataset.tasks is None else dataset.tasks[rows]
     columns = {
         "row": rows,
-        "task": [None] * len(rows) if dataset.tasks is None else dataset.tasks[rows],
+        "task": list(map(spelling, tasks)) if len(dataset.schema.task_columns) > 1 else tasks,
         "y": dataset.y[rows],
         "prediction": forecasts[:, 0],
         "lower": forecasts[:, 1],
@@ -30,11 +44,12 @@ def prediction_columns(table: Table, dataset: Dataset, forecasts: np.ndarray, ro
     }
     if dataset.schema.classes:
         columns |= _class_columns(dataset.schema.classes, dataset.y[rows], forecasts)
-    for column in identifying_columns(table, dataset.schema):
-        codes, labels = cell_labels(column)
-        name = f"input:{column.name}" if column.name in columns else column.name
-        columns[name] = np.array(labels, dtype=object)[codes[rows]]
     return columns
+
+
+def time_text(times: pd.Index) -> np.ndarray:
+    """Dates in ISO form, with no time of day if all are at midnight. Numbers stay numbers."""
+    return times.astype(str).to_numpy(object) if times.dtype.kind == "M" else times.to_numpy()
 
 
 def _class_columns(classes: tuple[str, ...], y: np.ndarray, forecasts: np.ndarray) -> dict[str, Any]:
@@ -51,7 +66,7 @@ def _class_columns(classes: tuple[str, ...], y: np.ndarray, forecasts: np.ndarra
     return columns | {f"p({name})": column for name, column in zip(classes, probabilities.T, strict=True)}
 
 
-def warn_of_wild_rows(name: str, lines: np.ndarray, y: np.ndarray) -> None:
+def warn_of_outliers(name: str, lines: np.ndarray, y: np.ndarray) -> None:
     if len(lines):
         named = ", ".join(f"{line} (y = {value:g})" for line, value in zip(lines[:_NAMED_ROWS], y, strict=False))
         more = f" and {len(lines) - _NAMED_ROWS:,} more" if len(lines) > _NAMED_ROWS else ""
@@ -60,32 +75,41 @@ def warn_of_wild_rows(name: str, lines: np.ndarray, y: np.ndarray) -> None:
 
 def print_result(learner: Learner, schema: Schema, record: Record, wild: np.ndarray, as_json: bool) -> None:
     """`wild` has the record's rows that were set aside."""
+    rest, record = record.only(np.delete(np.arange(len(record.y)), wild)).learned(), record.learned()
     rows, tasks = len(record.y), int(record.codes.max()) + 1
     several = len(learner.estimators) > 1
     if as_json:
         facts = {"rows": rows, "tasks": tasks, "kind": schema.kind, "classes": schema.classes}
+        facts["time"] = schema.time[0].name if schema.time else None
         columns = {feature.name: feature.type for feature in schema.features}
         models = [_model_facts(one) for one in learner.estimators]
         described = {"by_class": dict(zip(schema.classes or (), models, strict=True))} if several else models[0]
         print_json(facts | {"columns": columns, **record.figures(), **described})
         return
     print(f"{counted(rows, 'row')} in {counted(tasks, 'task')}: {schema.describe()}")
+    if schema.time:
+        print(f"Learned in the order of {listed([one.name for one in schema.time])}.")
     _print_figures(record)
-    if len(wild):
-        rest = record.only(np.delete(np.arange(rows), wild))
+    if len(wild) and len(rest.scored):
         print(f"Mean squared error without {counted(len(wild), 'row')} set aside: {_loss_beside_baseline(rest)}")
     if not several:
         print(learner.model.summary())
 
 
-def print_update(record: Record, learned: int, repeated: int, unlabelled: int, as_json: bool) -> None:
-    total = len(record.y)
-    recent = record.learned().from_the_last(learned)
+def print_update(record: Record, learned: np.ndarray, status: np.ndarray, as_json: bool) -> None:
+    """`learned` has the record's rows that the table brought or replaced, and `status` is that of the table's."""
+    total, recent = len(record.y), record.scoring(learned).learned()
+    new, replaced, unchanged, unlabelled = (
+        int((status == one).sum()) for one in ("new", "replaced", "unchanged", "no y")
+    )
     if as_json:
-        counts = {"learned": learned, "repeated": repeated, "without_target": unlabelled, "rows": total}
-        print_json(counts | recent.figures())
+        counts = {"new": new, "replaced": replaced, "unchanged": unchanged, "without_target": unlabelled}
+        print_json(counts | {"learned": new + replaced, "repeated": unchanged, "rows": total} | recent.figures())
         return
-    print(f"Learned {counted(learned, 'new row')}; the model has now learned {total:,}.")
+    print(
+        f"Learned {counted(new, 'new row')}, {replaced:,} replaced, {unchanged:,} unchanged; "
+        f"the model has now learned {total:,}."
+    )
     if unlabelled:
         print(f"{counted(unlabelled, 'row')} had no target, and can be sent again with one.")
     _print_figures(recent)
@@ -102,7 +126,9 @@ def _print_figures(record: Record) -> None:
     if figures["loss"] is None:
         return
     measure = "log loss" if record.log_loss else "squared error"
-    print(f"Mean {measure}: {_loss_beside_baseline(record)}")
+    print(f"Mean {measure}, {record.distance}: {_loss_beside_baseline(record)}")
+    if len((settled := record.past_the_start()).scored) < len(record.scored):
+        print(f"Without each task's first rows: {_loss_beside_baseline(settled)}")
     if figures["score"] is not None:
         label = "Mean over tasks" if record.log_loss else "Mean over tasks, as a share of y's variance"
         print(f"{label}: {figures['score']:.4g} (running task mean: {figures['baseline_score']:.4g})")

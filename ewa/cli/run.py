@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ewa.cli.checkpoints import Checkpoint, check_continues, open_checkpoint, save_checkpoint
-from ewa.cli.inputs import encoded, new_schema, warn_of_gaps
+from ewa.cli.checkpoints import Checkpoint, continued, open_checkpoint, save_checkpoint
+from ewa.cli.inputs import column_names, encoded, new_schema, time_order, warn_of_gaps
 from ewa.cli.journal import Journal, table_entries
 from ewa.cli.learner import Learner
 from ewa.cli.outputs import claimed, keep_aside
-from ewa.cli.results import MODEL, PREDICTIONS, REPORT, prediction_columns, print_result, warn_of_wild_rows
+from ewa.cli.results import MODEL, PREDICTIONS, REPORT, prediction_columns, print_result, warn_of_outliers
 from ewa.cli.shell import say, warn
-from ewa.tables import Dataset, Table, write_csv
+from ewa.tables import Dataset, Schema, Table, with_time, write_csv
 from ewa.tables.identity import identifying_columns
+from ewa.tables.inference import holds_row_labels
 from samplers.toolkit import as_choice
 
 FILES = (PREDICTIONS, MODEL, REPORT)
@@ -40,6 +41,7 @@ class Options(NamedTuple):
     structure: str = "auto"
     half_life: float | None = None
     seed: int = 0
+    time: str = "auto"
 
 
 def run_table(
@@ -50,9 +52,9 @@ def run_table(
     with claimed(out):
         resumed = _resumed(out, options, client) if resume and out is not None else None
         if resumed is None:
-            roles = {"target": options.target, "task": options.task, "kind": options.kind}
-            schema = new_schema(table, options.features, options.drop, **roles)
+            schema = first_schema(table, options)
             settings = {"structure": options.structure, "half_life": options.half_life, "random_state": options.seed}
+            settings["time_column"] = _time_column(options)
             learner = Learner.new(schema, n_jobs=-1, client=client, **settings)
         else:
             learner = resumed.learner
@@ -61,19 +63,22 @@ def run_table(
         order = _learning_order(dataset, options.order)
         stream = dataset[order]
         if resumed is not None:
-            check_continues(resumed, stream)
+            resumed = continued(resumed, stream)
         keep = _keeper(out, options, stream, resumed=resumed is not None)
-        forecasts = np.empty((len(dataset), learner.width))
-        forecasts[order] = _learn(resumed or Checkpoint(learner, forecasts[:0]), stream, keep)
+        forecasts, numbers = np.empty((len(dataset), learner.width)), np.empty(len(dataset), int)
+        done = _learn(resumed or Checkpoint(learner, forecasts[:0], numbers[:0]), stream, keep)
+        forecasts[order], numbers[order] = done.forecasts, done.numbers
 
-        learned = np.arange(len(dataset))[order][~np.isnan(stream.y)]
-        identifying = [column.name for column in identifying_columns(table, schema)]
-        entries = replace(table_entries(table, dataset, identifying, learner.width), forecasts=forecasts)[learned]
-        Journal(entries, [len(entries)], identifying).keep_in(learner)
-        keep(Checkpoint(learner, forecasts[order]))
+        learned = np.flatnonzero(numbers >= 0)
+        learned = learned[np.argsort(numbers[learned], kind="stable")]
+        ids = [one.name for one in identifying_columns(table, schema) if not holds_row_labels(table, one)]
+        entries = replace(table_entries(table, dataset, ids, learner.width), forecasts=forecasts)[learned]
+        journal = Journal.empty(learner.width, ids).plus(entries, numbers[learned], learner.first.n_samples_seen_)
+        journal.keep_in(learner)
+        keep(done)
         wild = learner.first.describe().set_aside.index.to_numpy() if not schema.classes else learned[:0]
-        warn_of_wild_rows(table.name, dataset.lines[learned[wild]], dataset.y[learned[wild]])
-        record = entries.record(len(learner.classes))
+        warn_of_outliers(table.name, dataset.lines[learned[wild]], dataset.y[learned[wild]])
+        record = journal.entries.record(schema)
         if out is not None:
             from ewa.report.page import write_report
 
@@ -81,6 +86,18 @@ def run_table(
             write_report(out / REPORT, Path(table.name).name, learner.estimators, schema, record)
             say(f"Wrote predictions.csv, model.ewa and report.html in {out}")
     print_result(learner, schema, record, wild, as_json)
+
+
+def first_schema(table: Table, options: Options) -> Schema:
+    roles = {"target": options.target, "task": column_names(table, [options.task or ""]), "kind": options.kind}
+    return with_time(table, new_schema(table, options.features, options.drop, **roles), _time_column(options))
+
+
+def _time_column(options: Options) -> str | None:
+    """Task after task, the rows have no common time."""
+    if options.order == "tasks" and options.time not in ("auto", "none"):
+        raise ValueError("--time learns the rows in time order, so it cannot go with --order tasks.")
+    return None if options.order == "tasks" or options.time == "none" else options.time
 
 
 def _keeper(out: Path | None, options: Options, stream: Dataset, *, resumed: bool) -> Callable[[Checkpoint], None]:
@@ -110,24 +127,25 @@ def _resumed(out: Path, options: Options, client: Any) -> Checkpoint | None:
 def _learning_order(dataset: Dataset, order: str) -> Any:
     if as_choice("--order", order, ("file", "tasks")) == "tasks" and dataset.tasks is not None:
         return np.argsort(pd.factorize(dataset.tasks)[0], kind="stable")
-    return slice(None)
+    return time_order(dataset)
 
 
-def _learn(start: Checkpoint, stream: Dataset, keep: Callable[[Checkpoint], None]) -> np.ndarray:
-    """Every row's forecast. `keep` is given those so far, now and then."""
-    learner, before = start
+def _learn(start: Checkpoint, stream: Dataset, keep: Callable[[Checkpoint], None]) -> Checkpoint:
+    """`keep` is given the rows so far, now and then."""
+    learner, before, numbered = start
     warn_of_gaps(stream)
     if unlabelled := int(np.isnan(stream.y).sum()):
         warn(f"{unlabelled:,} rows have no target. They are predicted, but not learned.")
     forecasts = np.full((len(stream), learner.width), np.nan)
-    forecasts[: len(before)] = before
+    numbers = np.full(len(stream), -1)
+    forecasts[: len(before)], numbers[: len(before)] = before, numbered
     due = time.monotonic() + CHECKPOINT_SECONDS
     for block in learner.learn(stream, len(before)):
-        forecasts[block.rows] = block.forecasts
+        forecasts[block.rows], numbers[block.rows] = block.forecasts, block.numbers
         now, done = time.monotonic(), block.rows.stop
         if now > due and done < len(stream):
-            keep(Checkpoint(learner, forecasts[:done]))
+            keep(Checkpoint(learner, forecasts[:done], numbers[:done]))
             due = time.monotonic() + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / _SAVING_SHARE)
             if not sys.stderr.isatty():
                 say(f"{done:,} of {len(stream):,} rows")
-    return forecasts
+    return Checkpoint(learner, forecasts, numbers)

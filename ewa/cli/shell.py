@@ -44,6 +44,8 @@ def print_json(result: dict[str, Any]) -> None:
     def plain(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [plain(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
     print(json.dumps(plain(result), indent=2, allow_nan=False))

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ewa.cli.inputs import encoded, warn_of_gaps, warn_of_unknown_columns
-from ewa.cli.journal import Journal, table_entries
+from ewa.cli.inputs import encoded, time_order, warn_of_gaps, warn_of_unknown_columns
+from ewa.cli.journal import Entries, Journal, table_entries
 from ewa.cli.learner import Learner
 from ewa.cli.outputs import claimed, keep_aside
 from ewa.cli.repeats import repeated_rows
-from ewa.cli.results import PREDICTIONS, REPORT, counted, prediction_columns, print_update, warn_of_wild_rows
+from ewa.cli.results import PREDICTIONS, REPORT, counted, prediction_columns, print_update, warn_of_outliers
 from ewa.cli.shell import say, warn
 from ewa.tables import Dataset, Schema, Table, write_csv
 from ewa.tables.messages import listed, quoted
@@ -26,35 +26,47 @@ def update_model(
     with claimed(path.parent), nullcontext() if out is None or out.resolve() == path.parent else claimed(out):
         learner = Learner.open(path)
         journal = Journal.of(learner)
-        dataset = _dataset(learner, table, task, target)
+        dataset = replace(_dataset(learner, table, task, target), may_replace=not again)
+        assert dataset.schema is not None
         entries = table_entries(table, dataset, journal.identifying, learner.width)
-        labelled = ~np.isnan(dataset.y)
-        repeated = np.zeros(len(dataset), bool)
+        order = time_order(dataset)
         if not again:
-            repeated[labelled] = repeated_rows(journal, entries[labelled], dataset[labelled])
-        if repeated.any():
-            warn(
-                f"{table.name}: the model has already learned {counted(int(repeated.sum()), 'row')} of {len(table):,}, "
-                f"the first in line {dataset.lines[repeated][0]}. They are passed over; --again learns them anyway."
-            )
-        rows = np.flatnonzero(~repeated)
-        new = dataset[rows]
-        forecasts = _learn(learner, new, table.name)
-        learned = replace(entries[rows], forecasts=forecasts)[labelled[rows]]
-        if len(learned):
-            journal = journal.plus(learned)
-            journal.keep_in(learner)
-        record = journal.entries.record(len(learner.classes))
-        if out is not None and len(new):
+            order = _without_repeats(order, learner, journal, entries, dataset, table.name)
+        status, numbers = np.full(len(dataset), "unchanged"), np.full(len(dataset), -1)
+        entries.forecasts[order], status[order], numbers[order] = _learn(learner, dataset[order], table.name)
+        learned = np.flatnonzero(numbers >= 0)
+        journal = journal.plus(entries[learned], numbers[learned], learner.first.n_samples_seen_)
+        record, shown = journal.entries.record(dataset.schema), np.flatnonzero(status != "unchanged")
+        if out is not None and len(shown):
             from ewa.report.page import write_report
 
             keep_aside(out, [PREDICTIONS])
-            write_csv(out / PREDICTIONS, prediction_columns(table, dataset, forecasts, rows))
+            write_csv(out / PREDICTIONS, prediction_columns(table, dataset, entries.forecasts[shown], shown))
             write_report(out / REPORT, path.name, learner.estimators, dataset.schema, record)
             say(f"Wrote {PREDICTIONS} and {REPORT} in {out}")
         if len(learned):
+            journal.keep_in(learner)
             learner.model.save(path)
-    print_update(record, len(learned), int(repeated.sum()), len(new) - len(learned), as_json)
+    print_update(record, numbers[learned], status, as_json)
+
+
+def _without_repeats(
+    order: np.ndarray, learner: Learner, journal: Journal, entries: Entries, dataset: Dataset, name: str
+) -> np.ndarray:
+    """Less the rows that were sent before, among those that the model cannot know by their task and time."""
+    is_judged = ~np.isnan(dataset.y)
+    if learner.first.knows_rows_by_time():
+        is_judged &= np.isnan(entries.times)
+    rows = order[is_judged[order]]
+    if not np.isin(entries.fingerprints[rows], journal.entries.fingerprints).any():
+        return order
+    repeated = rows[repeated_rows(journal, entries[rows], learner.first.remembered())]
+    if len(repeated):
+        warn(
+            f"{name}: the model has already learned {counted(len(repeated), 'row')} of {len(dataset):,}, the first in "
+            f"line {dataset.lines[repeated].min()}. They are passed over; --again learns them anyway."
+        )
+    return order[~np.isin(order, repeated)]
 
 
 def _dataset(learner: Learner, table: Table, task: str | None, target: str | None) -> Dataset:
@@ -79,9 +91,17 @@ def _warn_of_new_levels(schema: Schema, wider: Schema) -> None:
             warn(f"Column {quoted(new.name)} has the new category {listed(levels)}, which is added to the model.")
 
 
-def _learn(learner: Learner, dataset: Dataset, name: str) -> np.ndarray:
+def _learn(learner: Learner, dataset: Dataset, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows' forecasts, statuses and numbers."""
     warn_of_gaps(dataset)
-    blocks = list(learner.learn(dataset))
-    wild = [row for block in blocks for row in block.set_aside]
-    warn_of_wild_rows(name, dataset.lines[wild], dataset.y[wild])
-    return np.vstack([np.empty((0, learner.width)), *(block.forecasts for block in blocks)])
+    forecasts, status, numbers = (
+        np.empty((len(dataset), learner.width)),
+        np.empty(len(dataset), "U9"),
+        np.empty(len(dataset), int),
+    )
+    outliers: list[int] = []
+    for block in learner.learn(dataset):
+        forecasts[block.rows], status[block.rows], numbers[block.rows] = block.forecasts, block.status, block.numbers
+        outliers += block.set_aside.tolist()
+    warn_of_outliers(name, dataset.lines[outliers], dataset.y[outliers])
+    return forecasts, status, numbers

@@ -4,7 +4,8 @@ import copy
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from functools import wraps
+from dataclasses import replace
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -14,13 +15,16 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from ewa.estimators.checks import warn
+from ewa.estimators.checks import checked_weights, warn, warn_of_far_values, warn_of_outliers
 from ewa.estimators.labels import as_label
-from ewa.estimators.learning import predict_and_learn, wild_rows
+from ewa.estimators.learning import Learned, appended, changes_the_past, relearned
+from ewa.estimators.placing import Placement, has_keys, place, time_order
 from ewa.estimators.reader import OneTask, Reader, Rows, is_named
 from ewa.limits import MAX_FEATURES
-from ewa.model import saving
+from ewa.model import distances, saving, schedule
+from ewa.model.clock import Clock
 from ewa.model.fitting.index_search import Resources
+from ewa.model.history import NONE
 from ewa.model.intervals import NO_LEVELS
 from ewa.model.likelihoods import Likelihood
 from ewa.model.model import Forecasts, Model
@@ -35,7 +39,9 @@ from samplers.toolkit import as_choice, as_count, as_generator, as_positive, as_
 
 _FEWEST_PARTICLES, _MOST_PARTICLES = 16, 65_536
 _MOST_JOBS = 256
-_LEARNED = ("_model", "_unfinished", "_schema", "_means", "_seen_classes", "_format_1_labels")
+_LEARNED = ("_model", "_unfinished", "_schema", "_means", "_seen_classes", "_feature_names")
+_STATUSES = np.array(["new", "replaced", "unchanged", "no y"])
+REPLACED_ROWS = "rows replaced those that had the same task and time"
 _MEANS = ("first", "total", "rows")  # as a file names them
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -56,7 +62,7 @@ def whole(method: Method) -> Method:
 
 
 class ContinualEstimator(BaseEstimator):
-    """The state depends on the rows so far, in their order, and never on how they were cut into calls.
+    """The state depends on the rows so far, in their order, and never on how they were cut into calls between dates.
 
     Rows with no task label all belong to one task. A call that fails, or that Ctrl-C stops, learns nothing.
     """
@@ -66,10 +72,10 @@ class ContinualEstimator(BaseEstimator):
     _first_prediction: ClassVar[float]
     _model: Model
     _unfinished: Snapshot | None  # the model before a call that has not ended
-    _format_1_labels = False  # whether it began in format 1, which holds some of NumPy's times as dates or integers
+    _feature_names: np.ndarray | None = None  # after encoding
     _schema: Schema | None = None  # once it has been given a table
     _means: RunningMeans | None = None  # of the features, from then on
-    task_column: str | int | None = None
+    task_column: Any = None
     metadata_: dict[str, Any]
 
     def __init__(
@@ -81,7 +87,8 @@ class ContinualEstimator(BaseEstimator):
         n_jobs: int | None = None,
         random_state: Any = None,
         client: Any = None,
-        task_column: str | int | None = None,
+        task_column: str | int | list[str | int] | None = None,
+        time_column: str | None = "auto",
     ) -> None:
         self.structure = structure
         self.half_life = half_life
@@ -90,14 +97,17 @@ class ContinualEstimator(BaseEstimator):
         self.random_state = random_state
         self.client = client
         self.task_column = task_column
+        self.time_column = time_column
 
-    def fit(self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, tasks: ArrayLike | None = None
+    ) -> Self:
         """Learn the rows in order from scratch, with fewer refreshes than a stream has, and one after the last row."""
         fresh = clone(self)
         if not self.__sklearn_is_fitted__():  # else it describes the model that is being replaced
             fresh.metadata_ = getattr(self, "metadata_", {})
         fresh._check_fit_target(y)
-        fresh._learn_table(X, y, tasks, as_fit=True)
+        fresh._learn_table(X, y, tasks, sample_weight, as_fit=True)
         self._take_over(fresh)
         return self
 
@@ -138,6 +148,16 @@ class ContinualEstimator(BaseEstimator):
         return self._reader().known_schema()
 
     @whole
+    def latest_time(self) -> float:
+        """Of the rows learned, as `Dataset.times` counts it."""
+        return self._fitted().history.latest_time
+
+    @whole
+    def knows_rows_by_time(self) -> bool:
+        """Whether no task has had two rows at one time, so that a row with a known task and time replaces that one."""
+        return bool(self._schema and self._schema.time) and has_keys(self._fitted())
+
+    @whole
     def save(self, path: str | Path) -> None:
         """Write the model, with the training rows that it remembers and its `metadata_`, for `ewa.load`."""
         write_model(path, self._kind, self.to_state())
@@ -148,15 +168,15 @@ class ContinualEstimator(BaseEstimator):
         model = self._fitted()
         check_metadata(self.metadata_)
         settings = {name: getattr(self, name) for name in ("structure", "half_life", "particles", "n_jobs")}
-        settings["task_column"] = self.task_column
+        settings |= {"task_column": self.task_column, "time_column": self.time_column}
         settings["random_state"] = self.random_state if isinstance(self.random_state, int | np.integer) else None
         return {
             "settings": settings,
-            "feature_names": getattr(self, "feature_names_in_", None),
+            "feature_names": self._feature_names,
+            "columns": list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else self.n_features_in_,
             "schema": None if self._schema is None else self._schema.to_dict(),
             "means": None if self._means is None else self._means._asdict(),
             "classes": self._classes_state(),
-            "format_1_labels": self._format_1_labels,
             "metadata": self.metadata_,
             "model": saving.model_state(model),
         }
@@ -169,14 +189,15 @@ class ContinualEstimator(BaseEstimator):
         features, names = model.history.X.shape[1], state["feature_names"]
         if names is not None and len(names) != features:
             raise ValueError("the features' names do not match the rows")
-        estimator.__dict__.update(_first_attributes(model, names), **cls._classes_from(state["classes"]))
+        estimator.__dict__.update(
+            _attributes(model, names) | _input_attributes(state["columns"]), **cls._classes_from(state["classes"])
+        )
         if state["schema"] is not None:
             estimator._schema = Schema.from_dict(state["schema"])
             if len(estimator._schema.feature_names) != features:
                 raise ValueError("the columns do not match the rows")
         if state["means"] is not None:
             estimator._means = RunningMeans(*(Sizes().floats(state["means"][key], features) for key in _MEANS))
-        estimator._format_1_labels = bool(state.get("format_1_labels"))
         estimator.metadata_ = dict(state["metadata"])
         return estimator
 
@@ -237,7 +258,9 @@ class ContinualEstimator(BaseEstimator):
         return self.__sklearn_is_fitted__() and None in self._model.history.codes
 
     def _names(self) -> list[str]:
-        return list(getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)]))
+        if self._feature_names is None:
+            return [f"x{j}" for j in range(self._model.history.X.shape[1])]
+        return list(self._feature_names)
 
     def _resources(self) -> Resources:
         jobs = 1 if self.n_jobs is None else as_count("n_jobs", self.n_jobs, -_MOST_JOBS, _MOST_JOBS)
@@ -247,7 +270,7 @@ class ContinualEstimator(BaseEstimator):
         )
 
     def _reader(self) -> Reader:
-        return Reader(self, self.__dict__.get("_model"), self._schema, self._format_1_labels)
+        return Reader(self, self.__dict__.get("_model"), self._schema, self._feature_names)
 
     def _present_means(self) -> RunningMeans:
         """A model that was given only arrays has kept none, and takes them from its rows."""
@@ -258,7 +281,7 @@ class ContinualEstimator(BaseEstimator):
 
     def _rows_to_predict(self, X: Any, tasks: Any, *, need_tasks: bool = True) -> Rows:
         self._fitted()
-        return self._filled(self._reader().table(X, tasks, learning=False, need_tasks=need_tasks))
+        return self._filled(self._reader().table(X, tasks, need_tasks=need_tasks))
 
     def _filled(self, rows: Rows) -> Rows:
         if rows.schema is not None and np.isnan(rows.X).any():
@@ -268,7 +291,10 @@ class ContinualEstimator(BaseEstimator):
     @whole
     def _forecast(self, X: ArrayLike, tasks: Any, levels: np.ndarray = NO_LEVELS) -> Forecasts:
         rows = self._rows_to_predict(X, tasks)
-        predictions, quantiles = self._model.predict(rows.X, rows.labels, levels)
+        model, seen = self._model, self._model.scaling.x
+        if self._likelihood.extrapolates and model.structures["single"].design.reach == schedule.FURTHEST_REACH:
+            warn_of_far_values(rows.X, self._names(), seen, schedule.FURTHEST_REACH)
+        predictions, quantiles = distances.forecast(model, rows.as_batch(), levels, self._resources())
         return Forecasts(self._oriented(predictions, self.__dict__), quantiles)
 
     @whole
@@ -278,51 +304,109 @@ class ContinualEstimator(BaseEstimator):
                 self._reader().row(x, task, learning=False)
             return self._first_prediction
         rows = self._filled(self._reader().row(x, task, learning=False))
-        predictions = self._model.predict(rows.X, rows.labels, NO_LEVELS).predictions
+        predictions = self._model.predict(rows.as_batch(), NO_LEVELS).predictions
         return float(self._oriented(predictions, self.__dict__)[0])
 
     @whole
-    def _learn_table(self, X: Any, y: Any, tasks: Any, **options: Any) -> TaskResult:
-        return self._learn(*self._reader().table_and_target(X, y, tasks), **options)
+    def _learn_table(self, X: Any, y: Any, tasks: Any, sample_weight: Any = None, **options: Any) -> TaskResult:
+        rows, target = self._reader().table_and_target(X, y, tasks)
+        weights = None if sample_weight is None else checked_weights(sample_weight, len(target))
+        return self._learn(rows, target, weights, **options)
 
     def _learn(
-        self, rows: Rows, y: np.ndarray, *, classes: Any = None, gaps: bool = False, as_fit: bool = False
+        self,
+        rows: Rows,
+        y: np.ndarray,
+        weights: np.ndarray | None = None,
+        *,
+        classes: Any = None,
+        gaps: bool = False,
+        as_fit: bool = False,
     ) -> TaskResult:
         """Only the last step changes what the estimator is seen to have learned. `gaps` allows rows without a y."""
         coded, attributes = self._coded(y, classes)
-        known = ~np.isnan(coded)
-        if not gaps and not known.all():
-            raise ValueError(f"y is NaN or missing in row {known.argmin()}. Fill or drop it")
-        resources = self._resources()
+        if not gaps and np.isnan(coded).any():
+            raise ValueError(f"y is NaN or missing in row {np.isnan(coded).argmax()}. Fill or drop it")
+        resources, is_fitted = self._resources(), self.__sklearn_is_fitted__()
         self._warn_of_unsavable_labels(rows.labels, attributes.get("classes_", ()))
-        if self.__sklearn_is_fitted__():
+        if is_fitted:
             self._warn_of_changed_settings()
         model, means = self._model_for(rows)
-        if not self.__sklearn_is_fitted__() or model is not self._model or rows.schema is not None:
-            attributes |= _first_attributes(model, rows.names) | {"metadata_": getattr(self, "metadata_", {})}
-        if means is not None:
-            attributes |= {"_means": means.fill(rows.X, known), "_schema": rows.schema or self._schema}
-        if self.__sklearn_is_fitted__():
-            self._unfinished = Snapshot(self._model, rows.labels)
-        predictions, intervals = predict_and_learn(model, rows.X, coded, rows.labels, resources, as_fit)
-        wild = wild_rows(model, np.flatnonzero(known), coded)
-        losses = self._likelihood.losses(predictions[known], coded[known])
-        predictions = self._oriented(predictions, self.__dict__ | attributes)
-        predictions[np.isnan(predictions)] = self._first_prediction
-        loss = float(losses.sum()) / len(losses) if len(losses) else np.nan
-        result = TaskResult(predictions, loss, *((intervals, wild) if self._likelihood.has_noise else ()))
-        if model.rows_at.now:
-            self.__dict__.update(attributes, _unfinished=None)
+        batch = rows.as_batch(
+            coded, 1.0 if weights is None else weights, model.history.latest_time if is_fitted else 0.0
+        )
+
+        # The rows that count, in the order of learning. A classifier's 0 is the first label in that order.
+        order = np.arange(len(y))
+        if rows.times is not None:
+            order = time_order(batch, self._oriented(coded, self.__dict__ | attributes))
+        if weights is not None:
+            order = order[weights[order] > 0]
+        if rows.times is not None or weights is not None:
+            batch = batch[order]
+            batch.y[:], attributes = self._coded(y[order], classes)
+        oriented = partial(self._oriented, attributes=self.__dict__ | attributes)
+
+        placement = place(model, batch)
+        if changes_the_past(model, batch, placement):
+            learned = relearned(model, batch, placement, oriented, resources)
+        else:
+            if is_fitted:
+                self._unfinished = Snapshot(self._model, batch.labels)
+            elif as_fit:
+                model.fit_rows = len(batch)
+            learned = appended(model, means, batch, placement, resources)
+        result = self._result(learned, placement, batch.y, oriented, order, len(y))
+        warn_of_outliers(result.set_aside if result.set_aside is not None else order[:0], coded)
+        if replaced := np.count_nonzero(placement.replaced != NONE):
+            warn(
+                f"{REPLACED_ROWS}: {replaced:,} of {len(y):,}. If rows with one task and time are separate events, "
+                "give them finer times, or set time_column=None"
+            )
+        if not is_fitted:
+            attributes |= _input_attributes(rows.columns) | {"metadata_": getattr(self, "metadata_", {})}
+        attributes |= _attributes(learned.model, rows.names if rows.schema or not is_fitted else self._feature_names)
+        if learned.model.rows_at.now:
+            self.__dict__.update(attributes, _means=learned.means, _schema=rows.schema or self._schema)
         return result
+
+    def _result(
+        self, learned: Learned, placement: Placement, y: np.ndarray, oriented: Any, order: np.ndarray, rows: int
+    ) -> TaskResult:
+        """From arrays in the order of learning to arrays over the rows as they were given."""
+
+        def as_given(values: np.ndarray, otherwise: Any) -> np.ndarray:
+            given = np.full((rows, *values.shape[1:]), otherwise, values.dtype)
+            given[order] = values
+            return given
+
+        (predictions, intervals), is_learned = learned.forecasts, learned.numbers != NONE
+        losses = self._likelihood.losses(predictions[is_learned], y[is_learned])
+        loss = float(losses.sum()) / len(losses) if len(losses) else np.nan
+        predictions = oriented(predictions)
+        if not self.__sklearn_is_fitted__():
+            predictions[np.isnan(predictions)] = self._first_prediction
+        codes = (placement.replaced != NONE) + 2 * placement.is_unchanged + 3 * np.isnan(y)
+        status, numbers = _STATUSES[as_given(codes, 3)], as_given(learned.numbers, NONE)
+        result = TaskResult(as_given(predictions, np.nan), loss, status=status, rows=numbers)
+        if not self._likelihood.has_noise:
+            return result
+        model = learned.model
+        first = max(len(model.history) - len(losses), 0) if model is self.__dict__.get("_model") else 0
+        outliers = model.history.details["number"][model.set_aside(first)]
+        set_aside = np.flatnonzero(np.isin(numbers, outliers)) if len(outliers) else outliers
+        return replace(result, intervals=as_given(intervals, np.nan), set_aside=set_aside)
 
     def _model_for(self, rows: Rows) -> tuple[Model, RunningMeans | None]:
         """The model that is to learn these rows, which is wider if they bring new levels; and its features' means."""
         features = rows.X.shape[1]
         if not self.__sklearn_is_fitted__():
-            return self._new_model(features), None if rows.schema is None else RunningMeans.of_nothing(features)
+            return self._new_model(features, rows.schema), None if rows.schema is None else RunningMeans.of_nothing(
+                features
+            )
         if rows.schema is None:
             return self._model, self._means
-        if features == self.n_features_in_:
+        if features == self._model.history.X.shape[1]:
             return self._model, self._present_means()
         assert self._schema is not None
         places = rows.schema.places_of(self._schema)
@@ -346,14 +430,18 @@ class ContinualEstimator(BaseEstimator):
         if unsavable := [label for label in new if not can_save(label)]:
             warn(f"a model with the label {unsavable[0]!r} cannot be saved. To save it, use text, numbers or dates")
 
-    def _new_model(self, features: int) -> Model:
+    def _new_model(self, features: int, schema: Schema | None) -> Model:
         single = as_choice("structure", self.structure, ("auto", "single")) == "single"
         half_life = None if self.half_life is None else as_positive("half_life", self.half_life)
         as_count("the number of features", features, 1, MAX_FEATURES)
         state = self.random_state
         if state is None or isinstance(state, np.random.RandomState):
             state = check_random_state(state).randint(2**31)
-        return Model.start(features, self._likelihood, single, half_life, int(as_generator(state).integers(2**62)))
+        clock = Clock()
+        if schema is not None and schema.time:
+            clock = Clock(schema.has_calendar, schema.spans.get(schema.time[0].name, slice(-1, 0)).start)
+        seed = int(as_generator(state).integers(2**62))
+        return Model.start(features, self._likelihood, single, half_life, seed, clock)
 
     @whole
     def _take_over(self, fitted: Self) -> None:
@@ -361,9 +449,19 @@ class ContinualEstimator(BaseEstimator):
         self.__dict__ = kept | {name: value for name, value in vars(fitted).items() if _is_learned(name)}
 
 
-def _first_attributes(model: Model, names: Any) -> dict[str, Any]:
-    attributes = {"_model": model, "_unfinished": None, "n_features_in_": model.history.X.shape[1]}
-    return attributes if names is None else attributes | {"feature_names_in_": np.array(names, dtype=object)}
+def _attributes(model: Model, names: Any) -> dict[str, Any]:
+    return {
+        "_model": model,
+        "_unfinished": None,
+        "_feature_names": None if names is None else np.asarray(names, object),
+    }
+
+
+def _input_attributes(columns: Any) -> dict[str, Any]:
+    """As scikit-learn defines them, from the names or the number of X's own columns."""
+    if isinstance(columns, int):
+        return {"n_features_in_": columns}
+    return {"n_features_in_": len(columns), "feature_names_in_": np.array(columns, dtype=object)}
 
 
 def _is_learned(name: str) -> bool:

@@ -9,7 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ewa.limits import LARGEST_VALUE
+from ewa.model.scaling import Clipping
 from samplers.toolkit import as_floats, unmasked
+
+_NAMED_ROWS = 10  # in a warning
 
 
 def for_scikit_learn(X: Any, names: np.ndarray | None) -> Any:
@@ -70,6 +73,43 @@ def checked_target(y: Any, rows: int) -> np.ndarray:
     if target.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"y must hold one value for each of X's {rows:,} rows, but has the shape {target.shape}")
     return target.ravel()
+
+
+def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
+    given = unmasked(sample_weight)
+    weights = checked_numbers("sample_weight", np.atleast_1d(given))
+    if weights.shape != (rows,) and given.ndim:
+        raise ValueError(
+            f"sample_weight must hold one value for each of X's {rows:,} rows, not the shape {weights.shape}"
+        )
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight is {weights.min():g} in row {weights.argmin()}, but cannot be negative")
+    if not weights.any():
+        raise ValueError("sample_weight is zero in every row, so there is nothing to learn")
+    return np.broadcast_to(weights, rows)
+
+
+def warn_of_outliers(rows: np.ndarray, y: np.ndarray) -> None:
+    if len(rows):
+        named = ", ".join(f"{row} (y = {y[row]:g})" for row in rows[:_NAMED_ROWS])
+        more = f" and {len(rows) - _NAMED_ROWS:,} more" if len(rows) > _NAMED_ROWS else ""
+        warn(
+            f"a y far from its forecast was set aside: row{'s' * (len(rows) > 1)} {named}{more}. A change that lasts "
+            "is still followed. describe().set_aside lists all such rows"
+        )
+
+
+def warn_of_far_values(X: np.ndarray, names: list[str], seen: Clipping, reach: float) -> None:
+    """Of values so far beyond the range seen that the forecast no longer follows them."""
+    X, low, high = X[:, seen.columns], seen.low, seen.high
+    is_far = np.maximum(X - high, low - X) > reach * (high - low)
+    if is_far.any():
+        row, column = np.argwhere(is_far)[0]
+        warn(
+            f"X is {X[row, column]:g} in row {row}, column {names[seen.columns[column]]!r}, where the model has seen "
+            f"{low[column]:g} to {high[column]:g}. The forecast does not follow it so far:"
+            " check its unit"
+        )
 
 
 def warn(message: str) -> None:

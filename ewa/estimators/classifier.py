@@ -40,10 +40,16 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
     _seen_classes: list[Any]  # in order of first appearance. The model's 0 is the first, however the rows were cut
 
     def partial_fit(
-        self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None, classes: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        tasks: ArrayLike | None = None,
+        classes: ArrayLike | None = None,
     ) -> Self:
         """Learn more rows, in order. `classes` names both labels before both have appeared."""
-        self._learn_table(X, y, tasks, classes=classes)
+        self._learn_table(X, y, tasks, sample_weight, classes=classes)
         return self
 
     def learn_rows(
@@ -94,10 +100,9 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
                 check_classification_targets(y)
 
     def _own_classes(self, labels: Any) -> Any:
-        """The labels as the model holds its classes. In format 1, NumPy's times are what `tolist` makes of them."""
-        if not self._format_1_labels or np.asarray(labels).dtype.kind not in "mM":
-            return labels
-        if isinstance(self._seen_classes[0], datetime.datetime):  # which equals the same moment in any unit
+        """NumPy's times as the dates or whole numbers that `tolist` makes of them, if the model holds them so."""
+        first = getattr(self, "_seen_classes", [None])[0]
+        if type(first) not in (int, datetime.date) or np.asarray(labels).dtype.kind not in "mM":
             return labels
         return np.array(np.asanyarray(labels).tolist())
 

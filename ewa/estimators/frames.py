@@ -1,32 +1,64 @@
-"""A DataFrame as features, through the encoder of the command."""
+"""A DataFrame as features and times, through the encoder of the command."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ewa.estimators.checks import warn
-from ewa.tables import Schema, Table, TableError, encode
+from ewa.tables import Schema, Table, TableError, encode, with_time
 from ewa.tables.inference import infer_features
 from ewa.tables.messages import listed
 
+_INDEX = "(index)"  # the name of an index that has none
 
-def without_tasks(X: Any, task_column: Any) -> tuple[Any, pd.Series | None]:
-    """X without its task column, and that column if X has it. A whole number that is no column's name is a position."""
-    if isinstance(X, pd.DataFrame) and task_column in X.columns:
-        return X.drop(columns=[task_column]), X[task_column]
-    if not isinstance(task_column, str | int | np.integer) or isinstance(task_column, bool):
-        raise TypeError(f"task_column must be a column's name or position, not {task_column!r}")
-    if isinstance(task_column, str):
-        return X, None
-    frame = pd.DataFrame(X).infer_objects()
-    if not -frame.shape[1] <= task_column < frame.shape[1]:
-        raise ValueError(f"task_column is {task_column}, but X has {frame.shape[1]} columns")
-    return without_tasks(frame, frame.columns[task_column])
+
+class Encoded(NamedTuple):
+    X: np.ndarray  # NaN where a value is missing
+    schema: Schema
+    times: np.ndarray | None
+
+
+def as_pandas(X: Any) -> Any:
+    """A polars frame or an Arrow table as a DataFrame. Anything else stays as it is."""
+    return X.to_pandas() if hasattr(X, "to_pandas") and hasattr(X, "columns") else X
+
+
+def without_tasks(X: Any, task_column: Any) -> tuple[Any, pd.Series | None, tuple[Hashable, ...]]:
+    """X without its task columns; and, if X has them, the rows' labels and those columns' names.
+
+    Several columns give tuples. A whole number that is no column's name is a position.
+    """
+    wanted = task_column if isinstance(task_column, list | tuple) else [task_column]
+    if not wanted or not all(isinstance(one, str | int | np.integer) and not isinstance(one, bool) for one in wanted):
+        raise TypeError(f"task_column must be a column's name or position, or a list of them, not {task_column!r}")
+    if not isinstance(X, pd.DataFrame) and any(isinstance(one, str) for one in wanted):
+        return X, None, ()
+    frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X).infer_objects()
+    names = tuple(_column_name(frame, one) for one in wanted)
+    absent = [name for name in names if name not in frame.columns]
+    if len(absent) == len(names):
+        return X, None, ()
+    if absent:
+        raise ValueError(f"X lacks the column {listed(absent)}, which is a part of the task_column")
+    if len(names) == 1:
+        return frame.drop(columns=list(names)), frame[names[0]], names
+    for name in names:
+        if frame[name].isna().any():
+            raise ValueError(f"the task's column {name!r} is missing in row {frame[name].isna().argmax()}")
+    return frame.drop(columns=list(names)), pd.Series(zip(*(frame[name] for name in names), strict=True)), names
+
+
+def _column_name(frame: pd.DataFrame, wanted: Any) -> Any:
+    if isinstance(wanted, str) or wanted in frame.columns:
+        return wanted
+    if not -frame.shape[1] <= wanted < frame.shape[1]:
+        raise ValueError(f"task_column is {wanted}, but X has {frame.shape[1]} columns")
+    return frame.columns[wanted]
 
 
 def holds_numbers(frame: pd.DataFrame) -> bool:
@@ -37,32 +69,41 @@ def has_names(frame: pd.DataFrame) -> bool:
     return frame.columns.is_unique and all(isinstance(name, str) for name in frame.columns)
 
 
-def first_schema(frame: pd.DataFrame) -> Schema:
-    """The columns' types, which are read ahead from the first rows that a model is given."""
-    if holds_numbers(frame):
+def first_schema(frame: pd.DataFrame, time_column: Any, labels: list[Hashable]) -> Schema:
+    """The columns' types and the time, which are read ahead from the first rows that a model is given."""
+    if not (time_column is None or isinstance(time_column, str)):
+        raise TypeError(f"time_column must be 'auto', a column's name or None, not {time_column!r}")
+    levels = [name for name, level in _index_levels(frame).items() if name == time_column or _holds_dates(level)]
+    if holds_numbers(frame) and time_column in ("auto", None) and not levels:
         return Schema.of_numbers(frame.columns)
-    table = _as_table(frame)
+    table = _as_table(frame, levels)
+    own = [column for name, column in table.data.items() if name not in levels]
     with _in_pythons_words():
-        features, notes = infer_features(table, list(table.data.values()))
-    if not features:
-        raise ValueError(" ".join(["X has no column to predict from.", *notes]))
-    for note in notes:
+        schema, notes = Schema.of_numbers(frame.columns), list[str]()
+        if not holds_numbers(frame):
+            features, notes = infer_features(table, own)
+            used = {feature.name for feature in features}
+            schema = replace(schema, features=features, unused=tuple(one.name for one in own if one.name not in used))
+        if not schema.features:
+            raise ValueError(" ".join(["X has no column to predict from.", *notes]))
+        known = len(table.warnings)
+        schema = with_time(table, schema, time_column, np.fromiter(labels, object))
+    for note in notes + table.warnings[known:]:
         warn(note)
-    used = {feature.name for feature in features}
-    unused = tuple(name for name in table.columns if name not in used)
-    return Schema("", None, "regression", None, features, unused=unused)
+    return schema
 
 
-def encoded(frame: pd.DataFrame, schema: Schema, *, learning: bool) -> tuple[np.ndarray, Schema]:
-    """The features, with NaN where one is missing; and the schema, with any new levels if the rows are learned."""
+def encoded(frame: pd.DataFrame, schema: Schema, *, learning: bool) -> Encoded:
+    """The schema gains any new levels, if the rows are learned."""
     if not len(frame):
         raise ValueError("X has no rows")
-    names = schema.feature_names
-    if holds_numbers(frame) and len(names) == frame.shape[1] and set(names) == set(frame.columns):
+    names, time_names = schema.feature_names, [feature.name for feature in schema.time]
+    is_plain = schema.keeps_numbers or names != list(schema.spans)  # the second are features that were encoded before
+    if holds_numbers(frame) and len(names) == frame.shape[1] and set(names) == set(frame.columns) and is_plain:
         values = (frame if names == list(frame.columns) else frame[names]).to_numpy(float, na_value=np.nan)
-        if not schema.missing or names != list(schema.spans):  # else markers may be among the numbers
-            return values, schema
-    table = _as_table(frame)
+        if not schema.time or names != list(schema.spans):
+            return Encoded(values, schema, schema.times_in(values))
+    table = _as_table(frame, time_names)
     _check_columns(table, schema)
     features_only = replace(schema, target="", task=None)
     with _in_pythons_words():
@@ -71,11 +112,24 @@ def encoded(frame: pd.DataFrame, schema: Schema, *, learning: bool) -> tuple[np.
         dataset = encode(table, features_only, need_target=False)
     for warning in dataset.warnings:
         warn(warning)
-    return dataset.X, replace(schema, features=features_only.features)
+    return Encoded(dataset.X, replace(schema, features=features_only.features, time=features_only.time), dataset.times)
 
 
-def _as_table(frame: pd.DataFrame) -> Table:
-    return Table("X", frame.reset_index(drop=True), np.arange(len(frame)))
+def _index_levels(frame: pd.DataFrame) -> dict[str, pd.Index]:
+    """Those whose names no column has."""
+    levels = {str(name or _INDEX): frame.index.get_level_values(k) for k, name in enumerate(frame.index.names)}
+    return {name: level for name, level in levels.items() if name not in frame.columns}
+
+
+def _holds_dates(level: pd.Index) -> bool:
+    return level.inferred_type in ("datetime64", "datetime", "date", "period")
+
+
+def _as_table(frame: pd.DataFrame, wanted_levels: list[str]) -> Table:
+    """With these levels of the index as columns, where it has them."""
+    levels = {name: level for name, level in _index_levels(frame).items() if name in wanted_levels}
+    levels = {name: level for name, level in levels.items() if name != _INDEX or _holds_dates(level)}
+    return Table("X", frame.reset_index(drop=True).assign(**levels), np.arange(len(frame)))
 
 
 def _check_columns(table: Table, schema: Schema) -> None:

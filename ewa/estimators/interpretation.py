@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
 
 from ewa.estimators.base import ContinualEstimator, whole
+from ewa.estimators.frames import as_pandas
 from ewa.estimators.labels import as_label
+from ewa.estimators.reader import Rows
 from ewa.estimators.shapley import shapley_effects
 from ewa.model import description
 from ewa.model.intervals import NO_LEVELS
@@ -42,23 +44,32 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
         [{'base': 48.0, 'price': 3.0, 'sky': -4.0}]
         """
 
-        def forecast(rows: np.ndarray, labels: list[Hashable]) -> np.ndarray:
-            return self._oriented(self._model.predict(rows, labels, NO_LEVELS).predictions, self.__dict__)
+        def forecast(features: np.ndarray, labels: list[Hashable], times: Any = None) -> np.ndarray:
+            batch = Rows(features, labels, times=times).as_batch()
+            return self._oriented(self._model.predict(batch, NO_LEVELS).predictions, self.__dict__)
 
+        def forecast_for(features: np.ndarray, which: np.ndarray) -> np.ndarray:
+            labels = [rows.labels[row] for row in which.tolist()]
+            times, trend = None if rows.times is None else rows.times[which], self._model.clock.feature
+            if trend >= 0 and times is not None:  # the season and the distance belong to the time's column
+                times = np.where(features[:, trend] == rows.X[which, trend], times, np.nan)
+            return forecast(features, labels, times)
+
+        X = as_pandas(X)
         rows, average = self._rows_to_predict(X, tasks), self._present_means().values
         given = list(X.columns) if isinstance(X, pd.DataFrame) and rows.schema is not None else []
         spans = {name: slice(j, j + 1) for j, name in enumerate(self._names())}
         if self._schema is not None and not (rows.schema is None or set(spans) <= set(given)):
             spans = self._schema.spans
-        effects = shapley_effects(forecast, rows.X, rows.labels, average, list(spans.values()))
+        effects = shapley_effects(forecast_for, rows.X, average, list(spans.values()))
         columns = dict(zip(spans, effects.T, strict=True))
-        base = forecast(np.tile(average, (len(rows.X), 1)), rows.labels)
-        task = self._schema and self._schema.task
-        if task and (task in given or isinstance(X, Dataset)):
+        base = forecast_for(np.tile(average, (len(rows.X), 1)), np.arange(len(rows.X)))
+        task_columns = self._schema.task_columns if self._schema else ()
+        if task_columns and (task_columns[0] in given or isinstance(X, Dataset)):
             history = self._model.history
             by_task = forecast(np.tile(average, (len(history.codes), 1)), list(history.codes))
             common = np.average(by_task, weights=history.counts)
-            columns[task] = base - common
+            columns |= {name: (base - common) / len(task_columns) for name in task_columns}
             base = np.repeat(common, len(base))
         unused = self._schema.unused if self._schema else ()
         columns = {name: 0.0 for name in given if name in columns or name in unused} | columns
@@ -66,13 +77,14 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
         return pd.DataFrame({"(base)" if "base" in columns else "base": base, **columns}, index=index)
 
     @whole
-    def remembered(self) -> Dataset:
-        """The rows that the model holds, with missing features filled. `lines` counts among all rows learned."""
+    def remembered(self, *, filled: bool = True) -> Dataset:
+        """The rows that the model holds, in the order of learning. `lines` has their numbers among all rows learned."""
         history, labels = self._fitted().history, np.fromiter(self.tasks_, object)
+        X = history.X.copy() if filled else np.where(history.missing, np.nan, history.X)
         y = self._oriented(history.y.copy(), self.__dict__)
-        numbers = np.arange(self.n_samples_seen_ - len(y), self.n_samples_seen_)
         schema = self.schema_ or Schema.of_numbers(self._names())
-        return Dataset(history.X.copy(), y, labels[history.tasks], numbers, [], schema)
+        times = np.where(history.details["is_dated"], history.details["time"], np.nan) if schema.time else None
+        return Dataset(X, y, labels[history.tasks], history.details["number"].copy(), [], schema, times)
 
     @whole
     def transform(self, X: ArrayLike) -> np.ndarray:
@@ -84,7 +96,7 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
         """The name of `transform`'s one column. `input_features`, if given, must be those that were learned."""
         self._fitted()
         if input_features is not None:
-            if hasattr(self, "feature_names_in_") and list(input_features) != self._names():
+            if hasattr(self, "feature_names_in_") and list(input_features) != list(self.feature_names_in_):
                 raise ValueError("input_features is not equal to feature_names_in_")
             if len(input_features) != self.n_features_in_:
                 raise ValueError(

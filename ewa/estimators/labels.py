@@ -19,11 +19,11 @@ def plain(value: Any) -> Any:
     return tuple(map(plain, value)) if type(value) is tuple else value
 
 
-def format_1_task(label: Hashable) -> Hashable:
-    """A task's label as format 1 holds it, where a NumPy duration is its count of nanoseconds."""
+def as_whole_numbers(label: Hashable) -> Hashable:
+    """A label as NumPy's `tolist` gives it, where a duration in nanoseconds is their count."""
     if isinstance(label, pd.Timedelta) and label.unit == "ns":
         return label.value
-    return tuple(map(format_1_task, label)) if type(label) is tuple else label
+    return tuple(map(as_whole_numbers, label)) if type(label) is tuple else label
 
 
 def plain_values(column: Any) -> list[Any]:

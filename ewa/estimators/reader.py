@@ -1,4 +1,4 @@
-"""From whatever an estimator is given to checked features and task labels. Reading changes nothing."""
+"""From whatever an estimator is given to checked features, task labels and times. Reading changes nothing."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
@@ -12,11 +12,14 @@ from sklearn.utils.validation import validate_data
 
 from ewa.estimators import frames
 from ewa.estimators.checks import checked_numbers, checked_target, for_scikit_learn, named_row, warn, with_gaps
-from ewa.estimators.labels import as_label, as_labels, format_1_task
+from ewa.estimators.labels import as_label, as_labels, as_whole_numbers
+from ewa.model.history import Batch
 from ewa.model.model import Model
 from ewa.tables import Dataset, Schema
 from ewa.tables.matching import as_known
 from ewa.tables.messages import listed
+from ewa.tables.schema import as_task
+from ewa.tables.times import placed_times
 from samplers.toolkit import as_array
 
 
@@ -25,6 +28,19 @@ class Rows(NamedTuple):
     labels: list[Hashable]
     names: Any = None  # of the features
     schema: Schema | None = None  # of rows that came as a table
+    times: np.ndarray | None = None  # if the model has a time; NaN where it is missing
+    may_replace: bool = True
+    columns: Any = None  # the input's own: their names, or their number if they have none
+
+    def as_batch(self, y: np.ndarray | None = None, weights: Any = 1.0, latest_time: float = 0.0) -> Batch:
+        """It shares X. If no row has a time, all are placed at the latest."""
+        batch = Batch.undated(self.X, np.full(len(self.X), np.nan) if y is None else y, self.labels)
+        batch.details["weight"] = weights
+        if self.times is not None:
+            batch.details["time"] = placed_times(self.times, latest_time)
+            batch.details["is_dated"] = ~np.isnan(self.times)
+            batch.details["has_key"] = batch.details["is_dated"] & self.may_replace
+        return batch
 
 
 class OneTask(NamedTuple):
@@ -40,102 +56,117 @@ def is_named(x: Any) -> bool:
 @dataclass(frozen=True)
 class Reader:
     estimator: Any
-    model: Model | None  # None before the first row is learned
-    schema: Schema | None
-    format_1_labels: bool
-
-    @property
-    def names(self) -> np.ndarray | None:
-        return getattr(self.estimator, "feature_names_in_", None)
+    model: Model | None = None  # None before the first row is learned
+    schema: Schema | None = None
+    names: np.ndarray | None = None  # of the features
 
     def known_schema(self) -> Schema | None:
         return self.schema or (None if self.names is None else Schema.of_numbers(self.names))
 
-    def table(self, X: Any, tasks: Any, *, learning: bool, need_tasks: bool = True) -> Rows:
-        X, tasks = self._split(X, tasks, need_tasks)
-        rows = self._features(X, learning)
+    def table(self, X: Any, tasks: Any, *, need_tasks: bool = True) -> Rows:
+        """Rows to predict."""
+        X, tasks, _ = self._split(frames.as_pandas(X), tasks, need_tasks)
+        rows = self._features(X, tasks, learning=False)
         if not need_tasks:
-            return rows
+            return rows._replace(labels=[None] * len(rows.X))
         labels = self._labels(tasks, len(rows.X), from_a_table=isinstance(X, Dataset))
-        if not (learning or isinstance(X, Dataset)):  # whose maker has its own words for it
+        if not isinstance(X, Dataset):  # whose maker has its own words for it
             self._warn_of_unknown_tasks(labels)
         return rows._replace(labels=labels)
 
-    def table_and_target(self, X: Any, y: Any, tasks: Any) -> tuple[Rows, np.ndarray]:
-        X, tasks = self._split(X, tasks, need_tasks=True)
-        rows = self._features(X, learning=True, y=y)
+    def table_and_target(self, given: Any, y: Any, tasks: Any) -> tuple[Rows, np.ndarray]:
+        """Rows to learn."""
+        given = frames.as_pandas(given)
+        X, tasks, task_names = self._split(given, tasks, need_tasks=True)
+        rows = self._features(X, tasks, learning=True, y=y)
         if rows.schema is not None and self.schema is None and not isinstance(X, Dataset):
-            in_a_column = self.estimator.task_column is not None
-            roles = {"target": getattr(y, "name", None), "task": getattr(tasks, "name", None) if in_a_column else None}
-            taken = rows.schema.spans  # a y that was computed from a column keeps that column's name
-            named: Any = {role: name for role, name in roles.items() if isinstance(name, str) and name not in taken}
-            rows = rows._replace(schema=replace(rows.schema, **named))
+            target = getattr(y, "name", None)  # a y that was computed from a column keeps that column's name
+            target = target if isinstance(target, str) and target not in rows.schema.spans else ""
+            task = as_task(task_names) if all(isinstance(name, str) for name in task_names) else None  # type: ignore[arg-type]
+            rows = rows._replace(schema=replace(rows.schema, target=target, task=task))
         labels = self._labels(tasks, len(rows.X), from_a_table=isinstance(X, Dataset))
-        return rows._replace(labels=labels), checked_target(y, len(rows.X))
+        columns = _columns_of(given, rows, len(task_names))
+        return rows._replace(labels=labels, columns=columns), checked_target(y, len(rows.X))
 
     def row(self, x: Any, task: Hashable, *, learning: bool) -> Rows:
         label = as_label(task)
         if not self._is_plain(x):
             one = pd.DataFrame([dict(x) if is_named(x) else x])
-            X, tasks = self._split(one, None if label is None else OneTask(label), need_tasks=True)
-            return self._features(X, learning)._replace(labels=self._labels(tasks, 1))
+            tasks = None if label is None else OneTask(label)
+            if learning:
+                return self.table_and_target(one, np.zeros(1), tasks)[0]
+            X, tasks, _ = self._split(one, tasks, need_tasks=True)
+            return self._features(X, tasks, learning=False)._replace(labels=self._labels(tasks, 1))
         values, names = named_row(x, self.names)
-        X = checked_numbers("x", as_array("x", values, (getattr(self.estimator, "n_features_in_", None),))[None])
+        width = None if self.model is None else self.model.history.X.shape[1]
+        X = checked_numbers("x", as_array("x", values, (width,))[None])
         if label is None and not learning and self.model is not None:
             self._warn_of_unknown_tasks([None])
-        return Rows(X, self.own_tasks([label]), names)
+        columns = X.shape[1] if names is None else names
+        return Rows(X, self.own_tasks([label]), names, times=self._times_in(X), columns=columns)
 
     def own_tasks(self, labels: list[Hashable], *, from_a_table: bool = False) -> list[Hashable]:
         """The labels under which the model knows these tasks."""
         if self.model is None:
             return labels
         known = self.model.history.codes
-        if self.format_1_labels:
-            labels = [format_1_task(one) if one not in known and format_1_task(one) in known else one for one in labels]
+        if numbered := {one: as_whole_numbers(one) for one in set(labels) - known.keys()}:
+            labels = [numbered[one] if one in numbered and numbered[one] in known else one for one in labels]
         return as_known(labels, known) if from_a_table or self.estimator.task_column is not None else labels
 
     def _is_plain(self, x: Any) -> bool:
         """Whether one row is its features as they stand, and so needs no table."""
+        task_column = self.estimator.task_column
+        task_columns = task_column if isinstance(task_column, list | tuple) else [task_column]
         if not is_named(x):
-            return not isinstance(self.estimator.task_column, int | np.integer)
+            return not any(isinstance(one, int | np.integer) for one in task_columns)
         row = dict(x)
-        if self.estimator.task_column in row or not all(
-            isinstance(v, Real | np.bool_) and v == v for v in row.values()
+        if any(one in row for one in task_columns) or not all(
+            isinstance(value, Real | np.bool_) and value == value for value in row.values()
         ):
             return False
-        return self.schema is None or (set(row) == set(self.schema.feature_names) and not self.schema.missing)
+        if self.schema is None:
+            return self.model is not None or self.estimator.time_column in ("auto", None)
+        return set(row) == set(self.schema.feature_names) and self.schema.keeps_numbers
 
-    def _split(self, X: Any, tasks: Any, need_tasks: bool) -> tuple[Any, Any]:
-        """X without the task column, and the tasks. Those that are given count before the column's."""
+    def _split(self, X: Any, tasks: Any, need_tasks: bool) -> tuple[Any, Any, tuple[Hashable, ...]]:
+        """X without the task columns, the tasks, and those columns' names. Given tasks count before the columns'."""
         if isinstance(X, Dataset):
-            return X, X.tasks if tasks is None else tasks
+            return X, X.tasks if tasks is None else tasks, ()
         name = self.estimator.task_column
         is_new = isinstance(tasks, str) and (self.model is None or tasks not in self.model.history.codes)
         if is_new and isinstance(X, pd.DataFrame) and len(X) > 1:
             warn(f"tasks={tasks!r} is one label for all rows. If it is a column's name, use task_column={tasks!r}")
         if name is None:
-            return X, tasks
-        X, column = frames.without_tasks(X, name)
+            return X, tasks, ()
+        X, column, names = frames.without_tasks(X, name)
         if tasks is None and column is None and need_tasks:
             if self.model is None:
                 raise ValueError(f"X must be a DataFrame with the column {name!r}, which is the task_column")
             warn(f"X has no column {name!r}, which is the task_column, so all rows count as one unnamed task")
-        return X, column if tasks is None else tasks
+        return X, column if tasks is None else tasks, names
 
     def _labels(self, tasks: Any, rows: int, *, from_a_table: bool = False) -> list[Hashable]:
         labels = [tasks.label] * rows if isinstance(tasks, OneTask) else as_labels(tasks, rows)
         return self.own_tasks(labels, from_a_table=from_a_table)
 
-    def _features(self, X: Any, learning: bool, **target: Any) -> Rows:
+    def _features(self, X: Any, tasks: Any, learning: bool, **target: Any) -> Rows:
+        """The rows without their labels."""
         if isinstance(X, Dataset) and X.schema is not None:
             self._check_schema(X.schema, learning)
-            values, schema = X.X, X.schema
+            values, schema, times = X.X, X.schema, X.times
         elif isinstance(X, pd.DataFrame) and self._is_table(X):
-            values, schema = frames.encoded(X, self.known_schema() or frames.first_schema(X), learning=learning)
+            known = self.known_schema() or frames.first_schema(
+                X, self.estimator.time_column, self._labels(tasks, len(X))
+            )
+            values, schema, times = frames.encoded(X, known, learning=learning)
         else:
             return self._numbers(X, **target)
         names = schema.feature_names
-        return Rows(checked_numbers("X", values, names, gaps=True), [], names, schema)
+        values = checked_numbers("X", values, names, gaps=True)
+        return Rows(
+            values, [], names, schema, times, getattr(X, "may_replace", True) if isinstance(X, Dataset) else True
+        )
 
     def _is_table(self, frame: pd.DataFrame) -> bool:
         """Columns of numbers without names are an array, and so is any frame for a model that knows no names."""
@@ -157,15 +188,31 @@ class Reader:
             raise ValueError("the dataset was not encoded by the model's schema_")
 
     def _numbers(self, X: Any, **target: Any) -> Rows:
-        """By scikit-learn's checks. At first they record the columns, and on a clone, since a later check may fail."""
-        probe = self.estimator if self.model is not None else clone(self.estimator)
-        X = for_scikit_learn(X, self.names)
+        """An array of the features themselves, by scikit-learn's checks."""
+        if self.model is None and self.estimator.time_column not in ("auto", None):
+            raise ValueError(f"X must be a DataFrame with the column {self.estimator.time_column!r}, the time_column")
+        X, probe = for_scikit_learn(X, self.names), self._probe()
         y = None if target.get("y") is None else with_gaps(target["y"])
         if y is not None and y.ndim and pd.isna(y).any():
             target["y"] = np.zeros(y.shape)  # only its shape is checked here
         checked = validate_data(probe, X, **target, reset=self.model is None, ensure_all_finite=False)
         names = getattr(probe, "feature_names_in_", None)
-        return Rows(checked_numbers("X", checked[0] if target else checked, names), [], names)
+        values = checked_numbers("X", checked[0] if target else checked, names)
+        return Rows(values, [], names, times=self._times_in(values))
+
+    def _probe(self) -> Any:
+        """An estimator whose input is the features. At first the checks write on it, though a later one may fail."""
+        if self.model is not None and self.schema is None and self.estimator.task_column is None:
+            return self.estimator
+        probe = clone(self.estimator)
+        if self.model is not None:
+            probe.n_features_in_ = self.model.history.X.shape[1]
+        if self.names is not None:
+            probe.feature_names_in_ = self.names
+        return probe
+
+    def _times_in(self, X: np.ndarray) -> np.ndarray | None:
+        return None if self.schema is None else self.schema.times_in(X)
 
     def _warn_of_unknown_tasks(self, labels: list[Hashable]) -> None:
         assert self.model is not None
@@ -178,3 +225,11 @@ class Reader:
         elif unknown and unknown != [None]:
             names = listed([str(label) for label in unknown])
             warn(f"the model has not seen the task {names}; such rows get what all tasks have in common")
+
+
+def _columns_of(given: Any, rows: Rows, task_columns: int) -> Any:
+    if isinstance(given, Dataset) and given.schema is not None:
+        return given.schema.input_columns
+    if isinstance(given, pd.DataFrame):
+        return list(given.columns) if all(isinstance(name, str) for name in given.columns) else given.shape[1]
+    return rows.X.shape[1] + task_columns

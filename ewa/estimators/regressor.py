@@ -36,9 +36,11 @@ class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
     _likelihood = LIKELIHOODS["gaussian"]
     _first_prediction = 0.0
 
-    def partial_fit(self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None) -> Self:
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, tasks: ArrayLike | None = None
+    ) -> Self:
         """Learn more rows, in order."""
-        self._learn_table(X, y, tasks)
+        self._learn_table(X, y, tasks, sample_weight)
         return self
 
     def learn_rows(self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None) -> TaskResult:

@@ -5,19 +5,19 @@ that its step makes. Any path's credits sum to the whole change. A path and its 
 exactly unless three columns interact, and a few such pairs come close in any case.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 import numpy as np
 
 _PAIRS = 4  # of paths
 _CELLS = 2_000_000  # of features that are forecast at once
 
-Forecast = Callable[[np.ndarray, list[Hashable]], np.ndarray]
+Forecast = Callable[
+    [np.ndarray, np.ndarray], np.ndarray
+]  # of features, for the task and time of the rows of X so named
 
 
-def shapley_effects(
-    forecast: Forecast, X: np.ndarray, labels: list[Hashable], average: np.ndarray, spans: list[slice]
-) -> np.ndarray:
+def shapley_effects(forecast: Forecast, X: np.ndarray, average: np.ndarray, spans: list[slice]) -> np.ndarray:
     """(rows, columns), where each column's features are a span of X. A row's effects depend on that row alone."""
     steps = len(spans) + 1
     rng = np.random.default_rng(0)
@@ -32,6 +32,6 @@ def shapley_effects(
         for first in range(0, len(X), block):
             rows = slice(first, first + block)
             paths = np.where(taken, X[rows, None, :], average).reshape(-1, X.shape[1])
-            along = forecast(paths, [label for label in labels[rows] for _ in range(steps)])
+            along = forecast(paths, np.arange(len(X))[rows].repeat(steps))
             effects[rows, order] += np.diff(along.reshape(-1, steps), axis=1) / len(orders)
     return effects

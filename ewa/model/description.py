@@ -10,8 +10,9 @@ import pandas as pd
 from ewa.blas import one_blas_thread
 from ewa.model.fitting.index_loss import IndexLoss
 from ewa.model.fitting.index_search import Resources, index_prior
+from ewa.model.forecasting import Queries
 from ewa.model.forms import FORMS
-from ewa.model.history import History
+from ewa.model.history import Batch, History
 from ewa.model.index_particles import as_refreshed, index_cloud, is_sampled
 from ewa.model.kalman import TALLY_COLUMNS
 from ewa.model.likelihoods import LIKELIHOODS, Units
@@ -114,7 +115,7 @@ def describe(model: Model, names: list[str], resources: Resources) -> Descriptio
     wild, labels = model.set_aside(), list(history.codes)
     set_aside = pd.DataFrame(
         {"task": pd.Series([labels[code] for code in history.tasks[wild]], dtype=object), "y": history.y[wild]}
-    ).set_axis(pd.Index(wild + model.rows_at.now - len(history), name="row"))
+    ).set_axis(pd.Index(history.details["number"][wild], name="row"))
     shown = shown_structure(model)
     cloud = index_cloud(model, shown, resources)
     if cloud is None:
@@ -158,7 +159,7 @@ def _signal_along(
     """One task's signal and its standard deviation, from a structure that has the index as its only feature."""
     one = np.ones(1)
     unchanged = Clipping(columns=np.zeros(1, np.int64), low=-np.inf * one, high=np.inf * one, centre=0 * one, scale=one)
-    history = History(indices[:, None], np.zeros(len(indices)), np.zeros(len(indices), np.int64), [0])
+    history = History.of(Batch.undated(indices[:, None], np.zeros(len(indices)), [0] * len(indices)))
     alone = replace(
         structure,
         likelihood=LIKELIHOODS["gaussian"],  # whose forecast is the signal itself
@@ -168,5 +169,7 @@ def _signal_along(
         tallies=Growing(np.zeros((1, TALLY_COLUMNS))),
     )
     alone.rebuild_states(history)
-    mean, deviation = alone.predict(history, grid[:, None], np.zeros(len(grid), np.int64), np.inf * one).T
+    tasks, unknown = np.zeros(len(grid), np.int64), np.full(len(grid), np.nan)
+    queries = Queries(grid[:, None], unknown, tasks, tasks + len(indices), unknown)
+    mean, deviation = alone.predict(history, queries, np.inf * one).T
     return mean, np.sqrt(np.maximum(deviation**2 - structure.noise, 0))

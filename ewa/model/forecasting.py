@@ -1,12 +1,12 @@
 """Forecasting and learning row by row, between two refreshes."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ewa.model.features import Design, doubt_beyond, extend, fill_clipped
-from ewa.model.history import KEPT, NONE, Lists
+from ewa.model.history import KEPT, Lists
 from ewa.model.kalman import (
     FALL,
     JUMP,
@@ -21,7 +21,9 @@ from ewa.model.kalman import (
     WEIGHT,
     Filter,
     Room,
+    advance,
     condition,
+    drift_kept,
     noise_scale,
     read,
     rebuild,
@@ -32,36 +34,42 @@ from ewa.model.outliers import COUNTS_AS
 from samplers.toolkit import add_scaled, dot, inline, lean_kernel, subroutine
 
 # A step is found by Page's CUSUM of the errors, in standard deviations. Each adds what it has above the allowance, and
-# 3.5 at most: so a large step takes three rows, and two wild rows in a row are no step.
+# 3.5 at most: so a large step takes three rows, and two outliers in a row are no step.
 _ALLOWANCE, _MOST_ADDED, _ALARM = 1.5, 3.5, 8.0
 _LONGEST_JUMP = 1e10  # a variance in units of the noise. With more, the state loses its precision
 _LOUDNESS_ROWS = 20  # that a task's recent noise is averaged over. Noise that grows tenfold is ordinary within as many
 _SIZED_ROWS = 2  # before which a structure that needs a task's size gives no forecast
 
 
+class Queries(NamedTuple):
+    """Rows to forecast."""
+
+    X: np.ndarray
+    times: np.ndarray  # NaN if unknown
+    tasks: np.ndarray
+    counts: np.ndarray  # of the rows that each one's task has had
+    elapsed: np.ndarray  # since the last of those
+
+
+class Arrivals(NamedTuple):
+    """The history's last rows, which are about to be learned."""
+
+    queries: Queries  # each as it stands before any row of its date is learned
+    date_ends: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    is_rare: np.ndarray  # whether a rare value of a feature explains a y that would else be an outlier
+
+
 @subroutine
-def _signal(model: Filter, state: np.ndarray, room: Room) -> tuple[float, float, float, float]:
+def _signal(model: Filter, state: np.ndarray, room: Room, kept: float) -> tuple[float, float, float, float]:
     """The means and then the variances of the signal's two parts: the task's own, and m's. Writes the gain for m."""
     gain = room.gain
-    own = read(state, room.features, room.line)
+    own = read(state, room.features, kept, room.line)
     row = room.line[len(state) : len(state) + len(gain)]
     for j in range(len(gain)):
         gain[j] = dot(row, model.covariance[j])
     return room.line[len(state) + len(gain)], dot(row, model.mean), own, max(dot(row, gain), 0.0)
-
-
-@inline
-def _signal_and_doubt(
-    design: Design, model: Filter, state: np.ndarray, room: Room, row: np.ndarray, size: float
-) -> tuple[tuple[float, float, float, float], float]:
-    beyond = fill_clipped(design, row, room.x, room.features)
-    signal = clipped = _signal(model, state, room)
-    doubt = 0.0
-    if beyond:
-        extend(design, row, room.features)
-        signal = _signal(model, state, room)
-        doubt = doubt_beyond(design, row, (signal[0] - clipped[0]) / size + signal[1] - clipped[1])
-    return signal, doubt
 
 
 @inline
@@ -74,6 +82,42 @@ def _write_forecast(
     out[0], out[1] = forecast(rule, own_mean + size * common_mean, own + common, size * size * noisy)
     if model.least_size and rows < _SIZED_ROWS:
         out[0] = out[1] = math.nan
+
+
+@subroutine
+def _forecast_rows(
+    rule: Any,
+    design: Design,
+    model: Filter,
+    lists: Lists,
+    room: Room,
+    queries: Queries,
+    rows: tuple[int, int],
+    out: np.ndarray,
+) -> None:
+    for k in range(rows[0], rows[1]):
+        task, count = queries.tasks[k], queries.counts[k]
+        state = model.states[lists.tasks[task].slot] if count >= KEPT else room.state
+        if count < KEPT and (k == rows[0] or task != queries.tasks[k - 1]):
+            rebuild(design, lists, model.sites, task, count, room, state)
+        kept, doubt = drift_kept(design, queries.elapsed[k]), 0.0
+        is_beyond = fill_clipped(design, queries.X[k], queries.times[k], room.x, room.features)
+        signal = clipped = _signal(model, state, room, kept)
+        if is_beyond:
+            extend(design, queries.X[k], room.features, np.bool_(True))
+            signal = _signal(model, state, room, kept)
+            effect = (signal[0] - clipped[0]) / task_size(model, task, count) + signal[1] - clipped[1]
+            doubt = doubt_beyond(design, queries.X[k], effect)
+        own = signal[2] + (1.0 - kept * kept) * design.drift.variance
+        _write_forecast(rule, model, task, count, (signal[0], signal[1], own, signal[3]), doubt, out[k])
+
+
+@lean_kernel
+def predict_rows(
+    rule: Any, design: Design, model: Filter, lists: Lists, room: Room, queries: Queries, out: np.ndarray
+) -> None:
+    """Write the means and variances of rows that are not learned."""
+    _forecast_rows(rule, design, model, lists, room, queries, (np.int64(0), len(out)), out)
 
 
 @inline
@@ -104,70 +148,60 @@ def _judge(model: Filter, task: int, error: float, variance: float, grain: float
     score = error / max(math.sqrt(variance), grain)
     if _watch(tally, score):
         return 1.0, min(error * error / noise, _LONGEST_JUMP)
-    if score * score > model.fence**2 * loudness:
+    if score * score > model.threshold**2 * loudness:
         return COUNTS_AS**2 * loudness * noise / (error * error), 0.0
     return 1.0, 0.0
 
 
 @lean_kernel
 def learn_rows(
-    rule: Any, design: Design, model: Filter, lists: Lists, room: Room, y: np.ndarray, out: np.ndarray
+    rule: Any, design: Design, model: Filter, lists: Lists, room: Room, new: Arrivals, out: np.ndarray
 ) -> None:
-    """Forecast and then learn the last len(y) rows of the history. `out` receives their means and variances."""
-    gain = room.gain
-    for k in range(len(y)):
-        i = len(lists.X) - len(y) + k
+    """Forecast the rows of each date, and then learn them. `out` receives their means and variances."""
+    gain, forecast_until = room.gain, 0
+    for k in range(len(new.y)):
+        i = len(lists.X) - len(new.y) + k
         task, rank = lists.rows[i].task, lists.rows[i].rank
+        is_beyond = fill_clipped(design, lists.X[i], lists.rows[i].time, room.x, room.features)
+        # A row that is alone in its date, and within the range, gets its forecast from the work of learning it.
+        uses_room = k >= forecast_until and (is_beyond or new.date_ends[k] > k + 1)
+        if uses_room:
+            forecast_until = new.date_ends[k]
+            _forecast_rows(rule, design, model, lists, room, new.queries, (k, forecast_until), out)
         state = model.states[lists.tasks[task].slot] if rank >= KEPT - 1 else room.state
         if rank < KEPT:
             rebuild(design, lists, model.sites, task, rank, room, state)
-        scale, size = noise_scale(model, task), task_size(model, task, rank)
-        signal, doubt = _signal_and_doubt(design, model, state, room, lists.X[i], size)
-        _write_forecast(rule, model, task, rank, signal, doubt, out[k])
+        if uses_room or rank < KEPT:
+            fill_clipped(design, lists.X[i], lists.rows[i].time, room.x, room.features)
+        if is_beyond:
+            extend(design, lists.X[i], room.features, np.bool_(False))
+        advance(design, state, lists.rows[i].elapsed)
+        signal = own_mean, common_mean, own, common = _signal(model, state, room, 1.0)
+        if k >= forecast_until:
+            _write_forecast(rule, model, task, rank, signal, 0.0, out[k])
 
-        own_mean, common_mean, own, common = signal
-        response, weight = site(rule, own_mean + common_mean, own + common, y[k])
+        scale, size = noise_scale(model, task), task_size(model, task, rank)
+        response, weight = site(rule, own_mean + common_mean, (own + common) * new.weights[k], new.y[k])
         trust, jump = 1.0, 0.0
-        if model.fence < math.inf and not math.isnan(out[k, 0]):
-            variance = model.noise * (scale * (1.0 + own) + common)
-            trust, jump = _judge(model, task, (response - out[k, 0]) / size, variance, model.grain / size)
+        if model.threshold < math.inf and not (new.is_rare[k] or (model.least_size and rank < _SIZED_ROWS)):
+            variance = model.noise * (scale * (1.0 / min(new.weights[k], 1.0) + own) + common)
+            error = (response - own_mean) / size - common_mean
+            trust, jump = _judge(model, task, error, variance, model.grain / size)
         if jump:
             state[0, 0] += jump
-            own_mean, common_mean, own, common = _signal(model, state, room)
+            own_mean, common_mean, own, common = _signal(model, state, room, 1.0)
         model.tallies[task, SIZE] += (abs(response) if trust == 1.0 else size) + (0.0 if rank else model.least_size)
-        weight *= trust
+        weight *= trust * new.weights[k]
         model.sites[i, RESPONSE] = response
         model.sites[i, WEIGHT] = weight
         model.sites[i, JUMP] = jump
         model.sites[i, TRUST] = trust
 
-        condition(design, state, room, response, own + 1.0 / weight)
+        condition(state, room, response, own + 1.0 / weight)
         error = (response - own_mean) / task_size(model, task, rank + 1) - common_mean
         variance = scale * (own + 1.0 / weight) + common
         add_scaled(model.mean, error / variance, gain)
         for j in range(len(gain)):
             add_scaled(model.covariance[j], -gain[j] / variance, gain)
         model.tallies[task, SQUARES] += scale * (error * error) / (variance * model.noise)
-        model.tallies[task, ROWS] += 1.0
-
-
-@lean_kernel
-def predict_rows(
-    rule: Any,
-    design: Design,
-    model: Filter,
-    lists: Lists,
-    room: Room,
-    X: np.ndarray,
-    tasks: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """The means and variances of new rows, each as the next of its task."""
-    for k in range(len(X)):
-        task = tasks[k]
-        count = 0 if task == NONE else lists.tasks[task]["count"]
-        state = model.states[lists.tasks[task].slot] if count >= KEPT else room.state
-        if count < KEPT and (k == 0 or task != tasks[k - 1]):
-            rebuild(design, lists, model.sites, task, count, room, state)
-        signal, doubt = _signal_and_doubt(design, model, state, room, X[k], task_size(model, task, count))
-        _write_forecast(rule, model, task, count, signal, doubt, out[k])
+        model.tallies[task, ROWS] += new.weights[k]

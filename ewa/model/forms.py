@@ -11,6 +11,7 @@ class Form(NamedTuple):
     slopes: bool = True
     drifts: bool = True
     task_noise: bool = False
+    seasonal: bool = False  # whether it has the harmonics of the time
     likelihood: str | None = None  # by default the model's own
 
 
@@ -24,17 +25,26 @@ FORMS = {
     "level": Form("each task's own level, and no feature", (0,), slopes=False, task_noise=True),
     "log": Form("indices plus slopes, whose effects multiply", (0, 1, 3), task_noise=True, likelihood="lognormal"),
     "relative": Form("indices plus slopes, times each task's size", (0, 1, 3), task_noise=True, likelihood="relative"),
+    "seasonal": Form("slopes, and each task's own weekly or yearly pattern", (0,), task_noise=True, seasonal=True),
+    "log_seasonal": Form(
+        "slopes and each task's pattern, whose effects multiply",
+        (0,),
+        task_noise=True,
+        seasonal=True,
+        likelihood="lognormal",
+    ),
 }
 SEARCHED = ("single", "sparse")  # whose index is searched for by particles
-_NEED_NOISE = ("multi_noise", "level", "log", "relative")
+_NEED_NOISE = ("multi_noise", "level", "log", "relative", "log_seasonal")
 
 
-def names_for(likelihood: Likelihood) -> list[str]:
-    return [name for name in FORMS if likelihood.has_noise or name not in _NEED_NOISE]
+def names_for(likelihood: Likelihood, has_calendar: bool) -> list[str]:
+    suitable = [name for name in FORMS if likelihood.has_noise or name not in _NEED_NOISE]
+    return [name for name in suitable if has_calendar or not FORMS[name].seasonal]
 
 
 def parent_of(name: str, indices: int) -> str:
     """The structure whose indices and wild rows this one starts from."""
     if FORMS[name].likelihood is not None:
         return {0: "linear", 1: "slopes", 3: "multi_noise"}[indices]
-    return {"multi": "slopes", "multi_noise": "multi", "level": "linear"}.get(name, "single")
+    return {"multi": "slopes", "multi_noise": "multi", "level": "linear", "seasonal": "linear"}.get(name, "single")

@@ -68,10 +68,10 @@ def _add_rows(
         scale, size = noise_scale(model, task), task_size(model, task, lists.tasks[task]["count"])
         i = lists.tasks[task].first
         while i != NONE:
-            fill_features(design, lists.X[i], room.x, room.features)
+            fill_features(design, lists.X[i], lists.rows[i].time, room.x, room.features)
             if len(coefficients):
                 fill_tangents(design, room.x, coefficients[task], room.features)
-            variance = pass_row(design, model.sites, i, room, room.state)
+            variance = pass_row(design, lists, model.sites, i, room, room.state)
             log_det += math.log(variance * model.sites[i, WEIGHT])
             root = 1.0 / math.sqrt(scale * variance)
             for j in range(width):
@@ -136,7 +136,7 @@ def _fill_deviations(
         deviation[0] = 0.0
         i = lists.tasks[task].first
         while i != NONE:
-            fill_features(design, lists.X[i], room.x, room.features)
+            fill_features(design, lists.X[i], lists.rows[i].time, room.x, room.features)
             signal = dot(model.mean, room.features) + dot(deviation, room.features)
             found.residuals[i] = model.sites[i, RESPONSE] / size - signal
             i = lists.rows[i].next

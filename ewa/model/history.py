@@ -1,7 +1,9 @@
-"""The rows that a model remembers, with each task's rows as a linked list."""
+"""The rows that a model remembers, in the order of learning, with each task's rows as a linked list."""
 
+import math
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,10 +12,60 @@ from samplers.toolkit import Growing, lean_kernel
 KEPT = 8  # rows from which a task's filter state is kept; a smaller task's is rebuilt from its rows when needed
 NONE = -1  # no next row, no slot, or a task never seen
 
-# A row's task, its place in that task, and that task's next row.
-_ROW = np.dtype([("task", np.int64), ("rank", np.int64), ("next", np.int64)], align=True)
+# What comes with a row, beside its features, its y and its task.
+DETAILS = np.dtype(
+    [
+        ("time", np.float64),  # a row that came without one has a neighbour's, which only places it
+        ("weight", np.float64),
+        ("number", np.int64),  # among all rows learned, in order of arrival
+        ("is_dated", np.bool_),  # whether the time is its own
+        ("has_key", np.bool_),  # whether a later row with its task and time may replace it
+    ],
+    align=True,
+)
+# A row's task, its place in that task, that task's next row, its own time, and the time since that task's last row.
+# The last two are NaN if they are unknown.
+_ROW = np.dtype(
+    [("task", np.int64), ("rank", np.int64), ("next", np.int64), ("time", np.float64), ("elapsed", np.float64)],
+    align=True,
+)
 # A task's first and last row, the number of its rows, and where its filter state is kept.
 _TASK = np.dtype([("first", np.int64), ("last", np.int64), ("count", np.int64), ("slot", np.int64)], align=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Rows on their way into a model."""
+
+    X: np.ndarray
+    y: np.ndarray
+    labels: list[Hashable]
+    details: np.ndarray
+    missing: np.ndarray  # like X: where a value was missing
+
+    @classmethod
+    def undated(cls, X: np.ndarray, y: np.ndarray, labels: Sequence[Hashable]) -> "Batch":
+        details = np.zeros(len(y), DETAILS)
+        details["weight"], details["number"] = 1.0, np.arange(len(y))
+        return cls(X, y, list(labels), details, np.isnan(X))
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, rows: Any) -> "Batch":
+        """A slice shares the arrays, and positions copy them."""
+        labels = self.labels[rows] if isinstance(rows, slice) else [self.labels[row] for row in rows.tolist()]
+        return Batch(self.X[rows], self.y[rows], labels, self.details[rows], self.missing[rows])
+
+    def __add__(self, later: "Batch") -> "Batch":
+        pairs = [(getattr(self, name), getattr(later, name)) for name in ("X", "y", "details", "missing")]
+        X, y, details, missing = (np.concatenate(pair, dtype=pair[0].dtype) for pair in pairs)
+        return Batch(X, y, self.labels + later.labels, details, missing)
+
+    @property
+    def times(self) -> np.ndarray:
+        """NaN for a row without its own."""
+        return np.where(self.details["is_dated"], self.details["time"], np.nan)
 
 
 class Lists(NamedTuple):
@@ -25,15 +77,18 @@ class Lists(NamedTuple):
 
 
 @lean_kernel
-def _link(rows: np.ndarray, tasks: np.ndarray, start: int, slots: int) -> int:
+def _link(rows: np.ndarray, details: np.ndarray, tasks: np.ndarray, start: int, slots: int) -> int:
     """Add the rows from `start` on to their tasks' lists. Returns the number of slots in use."""
     for i in range(start, len(rows)):
         row = rows[i]
         task = tasks[row.task]
         row.rank = task["count"]
         row.next = NONE
+        row.time = details[i].time if details[i].is_dated else math.nan
+        row.elapsed = math.nan
         if task["count"]:
             rows[task.last].next = i
+            row.elapsed = abs(row.time - details[task.last].time)
         else:
             task.first = i
             task.slot = NONE
@@ -46,19 +101,32 @@ def _link(rows: np.ndarray, tasks: np.ndarray, start: int, slots: int) -> int:
 
 
 class History:
-    def __init__(self, X: np.ndarray, y: np.ndarray, tasks: np.ndarray, labels: Sequence[Hashable]) -> None:
+    def __init__(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        tasks: np.ndarray,
+        details: np.ndarray,
+        missing: np.ndarray,
+        labels: Sequence[Hashable],
+    ) -> None:
         """`tasks` gives each row's position in `labels`, which are in order of first appearance."""
         self._X = Growing(X)
         self._y = Growing(y)
+        self._details = Growing(details)
+        self._missing = Growing(missing)
         self._rows = Growing(np.zeros(len(y), _ROW))
         self._rows.values["task"] = tasks
         self._tasks = Growing(np.zeros(len(labels), _TASK))
         self.codes = {label: code for code, label in enumerate(labels)}
-        self.slots = _link(self._rows.values, self._tasks.values, 0, 0)
+        self.slots = _link(self._rows.values, details, self._tasks.values, 0, 0)
 
     @classmethod
-    def empty(cls, features: int) -> "History":
-        return cls(np.empty((0, features)), np.empty(0), np.empty(0, np.int64), [])
+    def of(cls, batch: Batch) -> "History":
+        nothing = batch[np.empty(0, np.int64)]
+        history = cls(nothing.X, nothing.y, np.empty(0, np.int64), nothing.details, nothing.missing, [])
+        history.append(batch)
+        return history
 
     def __len__(self) -> int:
         return len(self.y)
@@ -72,9 +140,23 @@ class History:
         return self._y.values
 
     @property
+    def details(self) -> np.ndarray:
+        return self._details.values
+
+    @property
+    def missing(self) -> np.ndarray:
+        """Where X was filled."""
+        return self._missing.values
+
+    @property
     def tasks(self) -> np.ndarray:
         """Each row's task, as its code."""
         return self._rows.values["task"]
+
+    @property
+    def elapsed(self) -> np.ndarray:
+        """The time since the last row of each row's task. NaN for a task's first row, and for one without a time."""
+        return self._rows.values["elapsed"]
 
     @property
     def counts(self) -> np.ndarray:
@@ -82,27 +164,41 @@ class History:
         return self._tasks.values["count"]
 
     @property
+    def latest_time(self) -> float:
+        return float(self.details["time"][-1]) if len(self) else -math.inf
+
+    @property
     def lists(self) -> Lists:
         return Lists(self._X.values, self._rows.values, self._tasks.values)
+
+    @property
+    def columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The constructor's arrays. They only ever grow, so these stay as they are."""
+        return self.X, self.y, self.tasks, self.details, self.missing
 
     def codes_of(self, labels: Sequence[Hashable]) -> np.ndarray:
         return np.array([self.codes.get(label, NONE) for label in labels], dtype=np.int64)
 
-    def append(self, X: np.ndarray, y: np.ndarray, labels: Sequence[Hashable]) -> None:
-        """X, y and `tasks` only ever grow, so what they held before is still there."""
+    def time_since_last_row(self, codes: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """For new rows of these tasks. It is negative for a row of the past, and NaN for a task never seen."""
+        if not len(self):
+            return np.full(len(codes), np.nan)
+        return np.where(codes == NONE, np.nan, times - self.details["time"][self._tasks.values["last"][codes]])
+
+    def batch(self, rows: Any = slice(None)) -> Batch:
+        labels = list(self.codes)
+        own = [labels[code] for code in self.tasks[rows].tolist()]
+        return Batch(self.X[rows], self.y[rows], own, self.details[rows], self.missing[rows])
+
+    def append(self, batch: Batch) -> None:
         start = len(self)
-        rows = np.zeros(len(y), _ROW)
-        rows["task"] = [self.codes.setdefault(label, len(self.codes)) for label in labels]
-        self._X = self._X.plus(X)
-        self._y = self._y.plus(y)
+        rows = np.zeros(len(batch), _ROW)
+        rows["task"] = [self.codes.setdefault(label, len(self.codes)) for label in batch.labels]
+        self._X = self._X.plus(batch.X)
+        self._y = self._y.plus(batch.y)
+        self._details = self._details.plus(batch.details)
+        self._missing = self._missing.plus(batch.missing)
         self._rows = self._rows.plus(rows)
         if new := len(self.codes) - len(self._tasks.values):
             self._tasks = self._tasks.plus(np.zeros(new, _TASK))
-        self.slots = _link(self._rows.values, self._tasks.values, start, self.slots)
-
-    def latest(self, count: int) -> tuple["History", np.ndarray]:
-        """The last rows as a history of their own, and the codes here of its tasks."""
-        labels = list(self.codes)
-        recent = History.empty(self.X.shape[1])
-        recent.append(self.X[-count:], self.y[-count:], [labels[code] for code in self.tasks[-count:].tolist()])
-        return recent, self.codes_of(list(recent.codes))
+        self.slots = _link(self._rows.values, self.details, self._tasks.values, start, self.slots)

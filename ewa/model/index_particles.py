@@ -4,7 +4,6 @@ They describe the rows up to the last refresh, and so do not depend on when that
 """
 
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +35,7 @@ def is_sampled(model: Model, name: str) -> bool:
         return True
     if name not in model.structures or dim < 2:
         return False
-    return name == "single" or not schedule.support_has_settled(model.row_count(_refreshed_rows(model)), dim)
+    return name == "single" or not schedule.support_has_settled(model.row_count(model.refreshed_rows), dim)
 
 
 def index_cloud(model: Model, name: str, resources: Resources) -> IndexCloud | None:
@@ -48,15 +47,10 @@ def index_cloud(model: Model, name: str, resources: Resources) -> IndexCloud | N
     return model.clouds.get(name)
 
 
-def _refreshed_rows(model: Model) -> int:
-    return len(model.history) - (model.rows_at.now - model.rows_at.refresh)
-
-
 def as_refreshed(model: Model, name: str) -> tuple[Structure, Past]:
-    history, structure, rows = model.history, model.structures[name], _refreshed_rows(model)
-    tasks = int(history.tasks[:rows].max()) + 1
-    earlier = History(history.X[:rows], history.y[:rows], history.tasks[:rows], list(islice(history.codes, tasks)))
-    sites, tallies = Growing(structure.sites.values[:rows]), Growing(structure.tallies.values[:tasks])
+    history, structure, rows = model.history, model.structures[name], model.refreshed_rows
+    earlier = History.of(history.batch(slice(rows)))
+    sites, tallies = Growing(structure.sites.values[:rows]), Growing(structure.tallies.values[: len(earlier.codes)])
     return replace(structure, sites=sites, tallies=tallies, states=no_states()), model.past(earlier)
 
 

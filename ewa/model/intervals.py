@@ -1,8 +1,9 @@
 """The law of y around a prediction: y = prediction + spread * score.
 
 The spread is that of the structures whose variances have fitted best. The scores' law is the recent scores' own, so it
-may be skewed. Each task corrects the spread by its own errors, and each side by its own misses. Every such correction
-is shrunk to nothing unless it is clearly more than chance, so that Gaussian rows get Gaussian intervals.
+may be skewed. Each task corrects the spread by its own errors, and each side by its own misses. So does each season,
+which is a weekday or a month. Every such correction is shrunk to nothing unless it is clearly more than chance, so
+that Gaussian rows get Gaussian intervals.
 """
 
 import math
@@ -12,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from ewa.model.clock import NO_SEASON, SEASONS
 from ewa.model.history import NONE
-from samplers.toolkit import Growing, inline, lean_kernel
+from samplers.toolkit import Growing, inline, lean_kernel, subroutine
 
 ENDS = np.array([0.05, 0.95])  # of the intervals that come with learning
 NO_LEVELS = np.empty(0)  # for a forecast without quantiles
@@ -33,6 +35,7 @@ _LARGEST_SIZE = 5.0  # times the usual, that one error counts for
 _CHANCE = 2.5  # standard errors, within which a correction is taken for chance
 _SIDE_GAIN = 15.0  # log width for a share of misses. The Gaussian's own slope is 6; more leaves less of the surplus
 _WIDEST_SIDE = 1.5  # in log width
+_ROWS_A_DATE = 5  # that one date's rows count for at most in a record that they share, since they share their shocks
 _DOF = 4.0  # of the Student-t law by which the structures' spreads are scored
 
 
@@ -44,6 +47,15 @@ class Spreads(NamedTuple):
     upper_side: np.ndarray
 
 
+class Rows(NamedTuple):
+    deviations: np.ndarray  # (n, structures): the standard deviations that they forecast
+    tasks: np.ndarray
+    seasons: np.ndarray
+    date_ends: np.ndarray
+    errors: np.ndarray  # NaN for a row that is not to be learned
+    least_errors: np.ndarray  # under which an error cannot be
+
+
 @dataclass(frozen=True)
 class Intervals:
     """Learning writes into `records`, and replaces the rest."""
@@ -51,29 +63,30 @@ class Intervals:
     shape: np.ndarray  # the scores' quantiles at the knots
     fits: np.ndarray  # of each structure's spread: its log score, with old rows fading
     pooled: np.ndarray  # a record of all rows
+    seasons: np.ndarray  # (SEASONS, RECORD_COLUMNS)
     records: Growing  # (tasks, RECORD_COLUMNS)
     recent: Growing  # the scores, of which a refresh keeps the last
 
     @classmethod
     def start(cls, structures: int) -> "Intervals":
         records = Growing(np.empty((0, RECORD_COLUMNS)))
-        return cls(KNOTS, np.zeros(structures), np.zeros(RECORD_COLUMNS), records, Growing(np.empty(0)))
+        pooled, seasons = np.zeros(RECORD_COLUMNS), np.zeros((SEASONS, RECORD_COLUMNS))
+        return cls(KNOTS, np.zeros(structures), pooled, seasons, records, Growing(np.empty(0)))
 
-    def spreads(self, deviations: np.ndarray, tasks: np.ndarray) -> Spreads:
-        """From the structures' standard deviations (n, structures)."""
+    def spreads(self, deviations: np.ndarray, tasks: np.ndarray, seasons: np.ndarray) -> Spreads:
+        """Of rows that are not learned."""
         out, unknown = np.empty((4, len(tasks))), np.full(len(tasks), np.nan)
-        _track(self.shape, self.fits, self.pooled, self.records.values, _Rows(deviations, tasks, unknown, unknown), out)
+        rows = Rows(deviations, tasks, seasons, np.full(len(tasks), len(tasks)), unknown, unknown)
+        _track(_Records(self.shape, self.fits, self.pooled, self.seasons, self.records.values), rows, out)
         return Spreads(*out[:3])
 
-    def learned(
-        self, deviations: np.ndarray, tasks: np.ndarray, errors: np.ndarray, least_errors: np.ndarray
-    ) -> tuple["Intervals", Spreads]:
-        """After these rows; and their spreads from before. No error can be under its `least_errors`."""
-        new = int(tasks.max()) + 1 - len(self.records.values)
+    def learned(self, rows: Rows) -> tuple["Intervals", Spreads]:
+        """After these rows; and their spreads from before their dates."""
+        new = int(rows.tasks.max()) + 1 - len(self.records.values)
         records = self.records.plus(np.zeros((new, RECORD_COLUMNS))) if new > 0 else self.records
-        fits, pooled, out = self.fits.copy(), self.pooled.copy(), np.empty((4, len(tasks)))
-        _track(self.shape, fits, pooled, records.values, _Rows(deviations, tasks, errors, least_errors), out)
-        return Intervals(self.shape, fits, pooled, records, self.recent.plus(out[3])), Spreads(*out[:3])
+        changing, out = (self.fits.copy(), self.pooled.copy(), self.seasons.copy()), np.empty((4, len(rows.tasks)))
+        _track(_Records(self.shape, *changing, records.values), rows, out)
+        return Intervals(self.shape, *changing, records, self.recent.plus(out[3])), Spreads(*out[:3])
 
     def refreshed(self) -> "Intervals":
         """With the shape of the later half of the scores. The earlier ones come from a poorer model."""
@@ -109,11 +122,14 @@ def _shape_of(scores: np.ndarray) -> np.ndarray:
     return KNOTS + kept * (shape - KNOTS)
 
 
-class _Rows(NamedTuple):
-    deviations: np.ndarray
+class _Records(NamedTuple):
+    """`Intervals` as kernels see them."""
+
+    shape: np.ndarray
+    fits: np.ndarray
+    pooled: np.ndarray
+    seasons: np.ndarray
     tasks: np.ndarray
-    errors: np.ndarray  # NaN for a row that is not to be learned
-    least_errors: np.ndarray
 
 
 @inline
@@ -139,10 +155,19 @@ def _side(record: np.ndarray, column: int) -> float:
 
 
 @inline
-def _note_size(record: np.ndarray, score: float) -> None:
-    record[SIZE_ROWS] += 1.0 - record[SIZE_ROWS] / _SIZE_WINDOW
+def _note_size(record: np.ndarray, score: float, share: float) -> None:
+    """`share` is what the row counts for."""
+    record[SIZE_ROWS] += share * (1.0 - record[SIZE_ROWS] / _SIZE_WINDOW)
     size = min(abs(score) / _GAUSSIAN_SIZE, _LARGEST_SIZE * max(1.0 + record[SIZE], 1.0))
-    record[SIZE] += (size - 1.0 - record[SIZE]) / (record[SIZE_ROWS] + _PRIOR_ROWS)
+    record[SIZE] += share * (size - 1.0 - record[SIZE]) / (record[SIZE_ROWS] + _PRIOR_ROWS)
+
+
+@inline
+def _note_misses(record: np.ndarray, below: float, above: float, share: float) -> None:
+    """Of a row's misses on the two sides, less those that were to be expected."""
+    record[SIDE_ROWS] += share * (1.0 - record[SIDE_ROWS] / _SIDE_WINDOW)
+    record[BELOW] += share * (below - record[BELOW] / _SIDE_WINDOW)
+    record[ABOVE] += share * (above - record[ABOVE] / _SIDE_WINDOW)
 
 
 @inline
@@ -167,33 +192,48 @@ def _log_score(error: float, deviation: float) -> float:
     return -math.log(deviation) - (_DOF + 1) / 2 * math.log1p(score * score / (_DOF - 1))
 
 
+@subroutine
+def _spread_of(records: _Records, rows: Rows, i: int) -> tuple[float, float, float, float, float, float]:
+    """The structures' spread; that after the pooled, the season's and the task's correction; and the two sides."""
+    deviation = _best_deviation(records.fits, rows.deviations[i])
+    pooled = seasonal = deviation * _size(records.pooled)
+    lower_side = upper_side = 1.0
+    if rows.seasons[i] != NO_SEASON:
+        record = records.seasons[rows.seasons[i]]
+        seasonal, lower_side, upper_side = pooled * _size(record), _side(record, BELOW), _side(record, ABOVE)
+    if rows.tasks[i] == NONE:
+        return deviation, pooled, seasonal, seasonal, lower_side, upper_side
+    record = records.tasks[rows.tasks[i]]
+    lower_side, upper_side = lower_side * _side(record, BELOW), upper_side * _side(record, ABOVE)
+    return deviation, pooled, seasonal, seasonal * _size(record), lower_side, upper_side
+
+
 @lean_kernel
-def _track(
-    shape: np.ndarray, fits: np.ndarray, pooled: np.ndarray, records: np.ndarray, rows: _Rows, out: np.ndarray
-) -> None:
-    """Write each row's spread, its two sides and its score, then learn from its error."""
+def _track(records: _Records, rows: Rows, out: np.ndarray) -> None:
+    """Write the spread, the two sides and the score of each row of a date, and then learn from their errors."""
+    shape, fits, share = records.shape, records.fits, 1.0
     for i in range(len(rows.tasks)):
-        task, error = rows.tasks[i], rows.errors[i]
-        deviation = _best_deviation(fits, rows.deviations[i])
-        common = spread = deviation * _size(pooled)
-        lower_side = upper_side = 1.0
-        if task != NONE:
-            spread *= _size(records[task])
-            lower_side, upper_side = _side(records[task], BELOW), _side(records[task], ABOVE)
-        score = min(max(error / spread, -1e100), 1e100)
-        out[0, i], out[1, i], out[2, i], out[3, i] = spread, lower_side, upper_side, score
+        if i == 0 or rows.date_ends[i - 1] == i:
+            share = min(_ROWS_A_DATE / (rows.date_ends[i] - i), 1.0)
+            for k in range(i, rows.date_ends[i]):
+                _, _, _, out[0, k], out[1, k], out[2, k] = _spread_of(records, rows, k)
+        error = rows.errors[i]
         if math.isnan(error):
             out[3, i] = math.nan
             continue
+        out[3, i] = min(max(error / out[0, i], -1e100), 1e100)
+        deviation, pooled, seasonal, spread, lower_side, upper_side = _spread_of(records, rows, i)
         for k in range(len(fits)):
             own = rows.deviations[i, k]
             gain = _log_score(error, own) - _log_score(error, deviation) if own > 0 else 0.0
-            fits[k] += min(max(gain, -3.0), 3.0) - fits[k] / _FIT_WINDOW
-        record, median = records[task], shape[_MEDIAN]
-        _note_size(pooled, error / deviation)
-        _note_size(record, error / common)
+            fits[k] += share * (min(max(gain, -3.0), 3.0) - fits[k] / _FIT_WINDOW)
+        median, record = shape[_MEDIAN], records.tasks[rows.tasks[i]]
         lower, upper = median + lower_side * (shape[_LOWER] - median), median + upper_side * (shape[_UPPER] - median)
-        can_miss_below = lower * spread > rows.least_errors[i]
-        record[SIDE_ROWS] += 1.0 - record[SIDE_ROWS] / _SIDE_WINDOW
-        record[BELOW] += can_miss_below * ((score < lower) - _MISS) - record[BELOW] / _SIDE_WINDOW
-        record[ABOVE] += (score > upper) - _MISS - record[ABOVE] / _SIDE_WINDOW
+        below = (lower * spread > rows.least_errors[i]) * ((error < lower * spread) - _MISS)
+        above = (error > upper * spread) - _MISS
+        _note_size(records.pooled, error / deviation, share)
+        _note_size(record, error / seasonal, 1.0)
+        _note_misses(record, below, above, 1.0)
+        if rows.seasons[i] != NO_SEASON:
+            _note_size(records.seasons[rows.seasons[i]], error / pooled, share)
+            _note_misses(records.seasons[rows.seasons[i]], below, above, share)

@@ -2,6 +2,7 @@
 
 Given the common coefficients m, a task's deviation u and its drift are Gaussian with a mean a + B m and a covariance P,
 and these depend on that task's rows alone. Its *state* is the matrix [P | B | a], whose last row is the drift's.
+The drift advances by the time that has elapsed before each row.
 Passing a row through the state leaves an ordinary regression row for m, so tasks may interleave freely. Variances are
 in units of the noise.
 
@@ -16,6 +17,7 @@ import numpy as np
 
 from ewa.model.features import Design, fill_features
 from ewa.model.history import NONE, Lists
+from ewa.model.seasons import HARMONICS
 from samplers.toolkit import LANES, add_scaled, dot, full, inline, lean_kernel, subroutine, view
 
 RESPONSE, WEIGHT, JUMP, TRUST = range(SITE_COLUMNS := 4)
@@ -31,7 +33,7 @@ class Filter(NamedTuple):
     tallies: np.ndarray  # (tasks, TALLY_COLUMNS)
     noise_dof: float  # of the prior on a task's own noise scale; inf for one noise level
     noise: float
-    fence: float  # standard deviations, beyond which a new row is wild; inf where none can be
+    threshold: float  # standard deviations, beyond which a new row is wild; inf where none can be
     grain: float  # of the responses
     least_size: float  # of a new task; 0 where tasks have no size
 
@@ -39,7 +41,7 @@ class Filter(NamedTuple):
 class Room(NamedTuple):
     """A kernel's working arrays."""
 
-    x: np.ndarray
+    x: np.ndarray  # the standardised row. A seasonal structure, which has no index, first writes its harmonics there
     features: np.ndarray
     gain: np.ndarray  # for m
     line: np.ndarray
@@ -53,7 +55,7 @@ def state_shape(deviations: int, features: int) -> tuple[int, int]:
 def new_room(design: Design, features: int) -> Room:
     shape = state_shape(len(design.deviation_variances), features)
     return Room(
-        np.zeros(len(design.clipping.columns)),
+        np.zeros(max(len(design.clipping.columns), HARMONICS if len(design.harmonics) else 0)),
         np.zeros(features),
         np.zeros(features),
         np.zeros(shape[1]),
@@ -85,12 +87,15 @@ def reset(design: Design, state: np.ndarray) -> None:
 
 
 @lean_kernel
-def read(state: np.ndarray, features: np.ndarray, line: np.ndarray) -> float:
-    """line = [P g | f + B'g | a'g]: the gain, the row for m, and the task's own part of the forecast. Returns g'P g."""
+def read(state: np.ndarray, features: np.ndarray, kept: float, line: np.ndarray) -> float:
+    """line = [P g | f + B'g | a'g]: the gain, the row for m, and the task's own part of the forecast. Returns g'P g.
+
+    The drift's feature is `kept`, the share of it that lasts until the row.
+    """
     height, width = state.shape
     deviations = height - 1
     for k in range(width // LANES):
-        even = view(state, deviations * width)[k]  # the drift's feature is 1
+        even = kept * view(state, deviations * width)[k]
         odd = full(state, 0.0)
         for j in range(0, deviations - 1, 2):
             even += features[j] * view(state, j * width)[k]
@@ -99,34 +104,45 @@ def read(state: np.ndarray, features: np.ndarray, line: np.ndarray) -> float:
             even += features[deviations - 1] * view(state, (deviations - 1) * width)[k]
         view(line, 0)[k] = even + odd
     add_scaled(line[height : height + len(features)], 1.0, features)
-    return max(dot(features[:deviations], line) + line[deviations], 0.0)
-
-
-@subroutine
-def condition(design: Design, state: np.ndarray, room: Room, response: float, variance: float) -> None:
-    """On the row that `read` left in the line, whose last entry becomes minus the task's own residual.
-
-    The drift then takes its step to the task's next row.
-    """
-    line, last, inverse = room.line, len(state) - 1, 1.0 / variance
-    line[len(state) + len(room.features)] -= response
-    for j in range(len(state)):
-        add_scaled(state[j], -line[j] * inverse, line)
-    persistence, stationary = design.drift
-    if stationary:
-        for k in range(state.shape[1] // LANES):
-            view(state[last], 0)[k] = persistence * view(state[last], 0)[k]
-        for j in range(len(state)):
-            state[j, last] *= persistence
-        state[last, last] += (1.0 - persistence * persistence) * stationary
+    return max(dot(features[:deviations], line) + kept * line[deviations], 0.0)
 
 
 @inline
-def pass_row(design: Design, sites: np.ndarray, i: int, room: Room, state: np.ndarray) -> float:
+def drift_kept(design: Design, elapsed: float) -> float:
+    """The share of the drift that lasts so long. Without a clock or a time, a row is one step after the last."""
+    if not (design.drift.variance and design.step) or math.isnan(elapsed):
+        return design.drift.persistence
+    return design.drift.persistence ** (abs(elapsed) / design.step)
+
+
+@subroutine
+def advance(design: Design, state: np.ndarray, elapsed: float) -> None:
+    """Let the drift run for this time."""
+    if design.drift.variance:
+        kept, last = drift_kept(design, elapsed), len(state) - 1
+        for k in range(state.shape[1] // LANES):
+            view(state[last], 0)[k] = kept * view(state[last], 0)[k]
+        for j in range(len(state)):
+            state[j, last] *= kept
+        state[last, last] += (1.0 - kept * kept) * design.drift.variance
+
+
+@subroutine
+def condition(state: np.ndarray, room: Room, response: float, variance: float) -> None:
+    """On the row that `read` left in the line, whose last entry becomes minus the task's own residual."""
+    line, inverse = room.line, 1.0 / variance
+    line[len(state) + len(room.features)] -= response
+    for j in range(len(state)):
+        add_scaled(state[j], -line[j] * inverse, line)
+
+
+@inline
+def pass_row(design: Design, lists: Lists, sites: np.ndarray, i: int, room: Room, state: np.ndarray) -> float:
     """Condition on row i, whose features are in the room. Returns its variance."""
+    advance(design, state, lists.rows[i].elapsed)
     state[0, 0] += sites[i, JUMP]
-    variance = read(state, room.features, room.line) + 1.0 / sites[i, WEIGHT]
-    condition(design, state, room, sites[i, RESPONSE], variance)
+    variance = read(state, room.features, 1.0, room.line) + 1.0 / sites[i, WEIGHT]
+    condition(state, room, sites[i, RESPONSE], variance)
     return variance
 
 
@@ -138,6 +154,6 @@ def rebuild(
     reset(design, state)
     i = lists.tasks[task].first if count else NONE
     for _ in range(count):
-        fill_features(design, lists.X[i], room.x, room.features)
-        pass_row(design, sites, i, room, state)
+        fill_features(design, lists.X[i], lists.rows[i].time, room.x, room.features)
+        pass_row(design, lists, sites, i, room, state)
         i = lists.rows[i].next

@@ -1,7 +1,6 @@
 """The whole model, as a function of the rows so far and of nothing else."""
 
 import math
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,18 +9,23 @@ import numpy as np
 from ewa.aggregation.hedge import VARIANTS, Hedges, combine_forecasts, new_hedges
 from ewa.blas import one_blas_thread
 from ewa.model import schedule
+from ewa.model.clock import Clock, Dates
 from ewa.model.fitting.index_search import Resources
 from ewa.model.fitting.refresh import Refresh
-from ewa.model.forms import names_for
-from ewa.model.history import History
-from ewa.model.intervals import ENDS, Intervals, Spreads
-from ewa.model.kalman import TRUST
+from ewa.model.forecasting import Arrivals, Queries
+from ewa.model.forms import FORMS, names_for
+from ewa.model.history import NONE, Batch, History
+from ewa.model.intervals import ENDS, Intervals, Rows, Spreads
+from ewa.model.kalman import JUMP, TRUST
 from ewa.model.likelihoods import Likelihood, Units
+from ewa.model.rare_effects import RareValues
 from ewa.model.scaling import Scaling, fit_scaling
 from ewa.model.structure import Past, Structure
 from samplers.toolkit import Growing, lean_kernel
 
 _VAGUE = 2.0  # times the typical spread, which structures that are all about right stay within
+_WEIGHT_RANGE = 1e9  # of a row's weight, to either side of the mean, within which the filter keeps its precision
+_NEGLIGIBLE_WEIGHT = 0.01  # of the mean, under which a row's error does not count towards the intervals
 _SET_ASIDE = 0.5  # a row's trust, averaged over the structures by their weights, under which it is named
 
 
@@ -44,56 +48,100 @@ class Model:
     intervals: Intervals
     least_y: float = np.inf
     largest_y: float = -np.inf
-    discounts_vague: bool = False  # set by a regressor's first refresh
+    clock: Clock = Clock()  # noqa: RUF009
+    in_time_order: bool = True  # or else its dated rows were learned as they came, and the next call learns them again
+    has_events: bool = False  # whether a task has had two rows at one time, so that a time does not identify a row
+    fit_rows: int = 0  # the first rows, which came in a `fit` and so have fewer refreshes
+    mean_weight: float = 0.0  # of the rows, at the last refresh
+    rare_values: RareValues = field(default_factory=RareValues.none)
     structures: dict[str, Structure] = field(default_factory=dict)
     found: frozenset[str] = frozenset()  # the structures whose index a search has confirmed
     rows_at: schedule.RowCounts = field(default_factory=schedule.RowCounts)
     clouds: dict[str, Any] = field(default_factory=dict)  # of the last refresh's indices, drawn when first asked for
+    far_widths: Any = None  # of the intervals beyond the next row, likewise
 
     @classmethod
-    def start(cls, features: int, likelihood: Likelihood, single: bool, half_life: float | None, seed: int) -> "Model":
-        names = ["single"] if single else names_for(likelihood)
+    def start(
+        cls, features: int, likelihood: Likelihood, single: bool, half_life: float | None, seed: int, clock: Clock
+    ) -> "Model":
+        names = ["single"] if single else names_for(likelihood, clock.is_calendar)
         scaling = fit_scaling(np.zeros((1, features)), np.zeros(1), np.ones(1))
         hedges, intervals = new_hedges(len(names), likelihood.loss, VARIANTS), Intervals.start(len(names))
-        model = cls(likelihood, half_life, seed, names, History.empty(features), scaling, hedges, intervals)
+        history = History.of(Batch.undated(np.empty((0, features)), np.empty(0), []))
+        model = cls(likelihood, half_life, seed, names, history, scaling, hedges, intervals, clock=clock)
         model.structures["single"] = Structure.start("single", likelihood, features, indices=1)
         model.structures["single"].solve(model.past())
         return model
+
+    def restarted(self, fit_rows: int) -> "Model":
+        """A model with the same settings and seed, and no rows."""
+        clock = self.clock._replace(step=0.0, next_row=0.0)
+        blank = Model.start(
+            self.history.X.shape[1], self.likelihood, len(self.names) == 1, self.half_life, self.seed, clock
+        )
+        return replace(blank, fit_rows=fit_rows)
 
     @property
     def units(self) -> Units:
         return self.structures["single"].units
 
-    def learn(
-        self, X: np.ndarray, y: np.ndarray, labels: Sequence[Hashable], resources: Resources, *, as_fit: bool = False
-    ) -> Forecasts:
-        """Forecast each row, then learn it. `as_fit` refreshes less often, and last after all rows."""
-        out = Forecasts(np.empty(len(y)), np.empty((len(y), len(ENDS))))
-        done = 0
-        while done < len(y):
-            refresh_at = schedule.next_refresh(self.rows_at, self.half_life, len(y) if as_fit else None)
-            end = min(done + max(min(refresh_at - self.rows_at.now, schedule.BLOCK), 1), len(y))
-            if not self.units.scale:  # once y varies for the first time, it needs a scale at once
-                differing = np.flatnonzero(y[done:end] != self.units.centre)
-                if len(differing):
-                    end = done + int(differing[0]) + 1
-                    refresh_at = self.rows_at.now + end - done
-            block = slice(done, end)
-            out.predictions[block], out.quantiles[block] = self._learn_block(X[block], y[block], labels[block])
-            if self.rows_at.now >= refresh_at or (as_fit and end == len(y)):
-                self.refresh(resources, final=as_fit and end == len(y))
+    @property
+    def floor(self) -> float:
+        """Under which no forecast lies."""
+        return float(_floors(np.array(self.least_y)))
+
+    @property
+    def refreshed_rows(self) -> int:
+        """How many of the remembered rows the last refresh saw."""
+        return len(self.history) - (self.rows_at.now - self.rows_at.refresh)
+
+    def learn(self, rows: Batch, resources: Resources) -> Forecasts:
+        """Forecast the rows of each date, then learn them. They are in time order, and none precedes a learned row."""
+        out = Forecasts(np.empty(len(rows)), np.empty((len(rows), len(ENDS))))
+        dates, done, forecast_until = Dates.of(rows.times), 0, 0
+        self.mean_weight = self.mean_weight or float(rows.details["weight"][0])
+        while done < len(rows):
+            end, refreshes = self._next_stop(rows.y, done)
+            if done < forecast_until:
+                refreshes, end = refreshes and end <= forecast_until, min(end, forecast_until)
+            elif dates.firsts[end - 1] > done and dates.ends[end - 1] > end:  # stop before the date that would be cut
+                refreshes, end = False, int(dates.firsts[end - 1])
+            elif dates.ends[end - 1] > end:  # a date that is learned in pieces is still forecast whole
+                forecast_until = int(dates.ends[done])
+                date = slice(done, forecast_until)
+                out.predictions[date], out.quantiles[date] = self.predict(rows[date])
+            found = self._learn_block(rows[done:end])
+            if done >= forecast_until:
+                out.predictions[done:end], out.quantiles[done:end] = found
+            if refreshes:
+                self.refresh(resources, final=self.rows_at.now == self.fit_rows)
             done = end
         return out
 
-    def predict(self, X: np.ndarray, labels: Sequence[Hashable], levels: np.ndarray = ENDS) -> Forecasts:
-        codes, largest = self.history.codes_of(labels), np.array([self.largest_y])
-        moments = {name: one.predict(self.history, X, codes, largest) for name, one in self.structures.items()}
-        means, deviations = self._as_table(moments)
-        floors = _floors(np.array([self.least_y]))
+    def _next_stop(self, y: np.ndarray, done: int) -> tuple[int, bool]:
+        """The end of the rows that can be learned in one go after the first `done`, and whether a refresh follows."""
+        now = self.rows_at.now
+        until_refresh = max(schedule.next_refresh(self.rows_at, self.half_life, self.fit_rows) - now, 1)
+        end = min(done + min(until_refresh, schedule.BLOCK), len(y))
+        if not self.units.scale:  # once y varies for the first time, it needs a scale at once
+            differing = np.flatnonzero(y[done:end] != self.units.centre)
+            if len(differing):
+                return done + int(differing[0]) + 1, True
+        return end, end - done == until_refresh
+
+    def predict(self, rows: Batch, levels: np.ndarray = ENDS) -> Forecasts:
+        """Each row as the next of its task, at its own time."""
+        history, times, largest = self.history, rows.times, np.array([self.largest_y])
+        codes = history.codes_of(rows.labels)
+        counts = np.where(codes == NONE, 0, history.counts[codes]) if len(history) else np.zeros_like(codes)
+        queries = Queries(rows.X, times, codes, counts, history.time_since_last_row(codes, times))
+        moments = {name: one.predict(history, queries, largest) for name, one in self.structures.items()}
+        means, deviations = self._as_table(moments, self.rare_values.found_in(rows.X))
+        floors = np.array([self.floor])
         predictions = self._combined(means, deviations, floors)
         spreads = None
         if self.likelihood.has_noise and len(levels):
-            spreads = self.intervals.spreads(_around(predictions, means, deviations), codes)
+            spreads = self.intervals.spreads(_around(predictions, means, deviations), codes, self.clock.seasons(times))
         return Forecasts(predictions, self._quantiles(predictions, spreads, levels, floors))
 
     def weights(self) -> dict[str, float]:
@@ -107,33 +155,50 @@ class Model:
         if not self.likelihood.has_noise or all(trust.min(initial=1.0) == 1 for trust in trusts.values()):
             return np.empty(0, np.int64)
         weights = self.weights()
-        return first + np.flatnonzero(sum(weights[name] * trust for name, trust in trusts.items()) < _SET_ASIDE)
+        is_doubted = sum(weights[name] * trust for name, trust in trusts.items()) < _SET_ASIDE
+        return first + np.flatnonzero(is_doubted & ~self.rare_values.found_in(self.history.X[first:]))
 
     def past(self, history: History | None = None) -> Past:
         history = self.history if history is None else history
-        weights = self._row_weights(len(history))
-        return Past(history, self.scaling, weights, float(weights.sum()))
+        sample_weights = self._sample_weights(history.details)
+        weights = sample_weights * self._fading(len(history))
+        return Past(
+            history=history,
+            scaling=self.scaling,
+            sample_weights=sample_weights,
+            weights=weights,
+            rows=float(weights.sum()),
+            clock=self.clock,
+            harmonics=self.clock.harmonics(history),
+            steps=self.clock.steps(history.elapsed),
+            rare_rows=np.flatnonzero(self.rare_values.found_in(history.X)),
+            rare_learners=self._rare_learners(),
+        )
 
     def row_count(self, rows: int) -> float:
         """What so many rows count for, once the older ones have faded."""
-        return float(self._row_weights(rows).sum())
+        return float(self._fading(rows).sum())
 
     def refresh(self, resources: Resources, *, final: bool = False) -> None:
         counts, weights = self.rows_at, self.weights()
         restart = schedule.restart_is_due(counts, self.half_life)
         with one_blas_thread():
             self._forget()
-            row_weights = self._row_weights(len(self.history))
+            fading = self._fading(len(self.history))
+            self.mean_weight = float(np.average(self.history.details["weight"], weights=fading))
+            row_weights = fading * self._sample_weights(self.history.details)
+            self.clock = self.clock.refitted(self.history)
+            if self.likelihood.has_noise:
+                self.rare_values = self.rare_values.extended(self.history, self._surprising_rows())
             self.scaling = fit_scaling(self.history.X, self.history.y, row_weights / row_weights.sum())
             self.structures = dict(self.structures)
             restart |= final and not schedule.support_has_settled(row_weights.sum(), len(self.scaling.indexed))
             found = set() if self.half_life else set(self.found)  # what forgets may move anywhere
             rng = np.random.default_rng([self.seed, counts.now])
             Refresh(self.past(), self.structures, found, weights, resources, rng, restart).run(self.names)
-        self.found, self.clouds = frozenset(found), {}
+        self.found, self.clouds, self.far_widths = frozenset(found), {}, None
         self.intervals = self.intervals.refreshed()
         self.least_y = float(self.history.y.min())
-        self.discounts_vague = self.likelihood.has_noise
         self.rows_at = counts._replace(refresh=counts.now, restart=counts.now if restart else counts.restart)
 
     def rebuild_states(self) -> None:
@@ -142,44 +207,77 @@ class Model:
             for structure in self.structures.values():
                 structure.rebuild_states(self.history)
 
-    def _learn_block(self, X: np.ndarray, y: np.ndarray, labels: Sequence[Hashable]) -> Forecasts:
-        self.history.append(X, y, labels)
+    def _learn_block(self, rows: Batch) -> Forecasts:
+        self.history.append(rows)
+        y, times = rows.y, rows.times
+        dates = Dates.of(times)
+        new = self._arrivals(rows, dates)
+        self.has_events |= bool((rows.details["has_key"] & (self.history.elapsed[-len(y) :] == 0)).any())
         least = np.minimum.accumulate(np.append(self.least_y, y))
         largest = np.maximum.accumulate(np.append(self.largest_y, y))
-        floors = _floors(least[:-1])
-        moments = {name: one.learn(self.history, y, largest[:-1]) for name, one in self.structures.items()}
-        means, deviations = self._as_table(moments)
+        floors, ceilings = _floors(least[dates.firsts]), largest[dates.firsts]
+        learners, as_ordinary = self._rare_learners(), new._replace(is_rare=np.zeros(len(y), bool))
+        moments = {
+            name: one.learn(self.history, new if name in learners else as_ordinary, ceilings)
+            for name, one in self.structures.items()
+        }
+        means, deviations = self._as_table(moments, new.is_rare)
         self.hedges = self.hedges.copy()
-        predictions = self._combined(means, deviations, floors, y)
+        predictions = self._combined(means, deviations, floors, new)
         spreads = None
         if self.likelihood.has_noise:
-            errors = y - predictions if self.units.scale else np.full(len(y), np.nan)
-            tasks = np.ascontiguousarray(self.history.tasks[-len(y) :])
-            deviations = _around(predictions, means, deviations)
-            self.intervals, spreads = self.intervals.learned(deviations, tasks, errors, floors - predictions)
+            errors = np.where(bool(self.units.scale) & (new.weights > _NEGLIGIBLE_WEIGHT), y - predictions, np.nan)
+            deviations, seasons = _around(predictions, means, deviations), self.clock.seasons(times)
+            judged = Rows(deviations, new.queries.tasks, seasons, dates.ends, errors, floors - predictions)
+            self.intervals, spreads = self.intervals.learned(judged)
         self.least_y, self.largest_y = float(least[-1]), float(largest[-1])
         self.rows_at = self.rows_at._replace(now=self.rows_at.now + len(y))
         return Forecasts(predictions, self._quantiles(predictions, spreads, ENDS, floors))
 
+    def _arrivals(self, rows: Batch, dates: Dates) -> Arrivals:
+        """For the rows that the history has just taken in. Each stands where its task's first row of its date does."""
+        links = self.history.lists.rows[-len(rows) :]
+        if (dates.ends - dates.firsts).max() > 1:
+            keys = dates.firsts * len(self.history.codes) + links["task"]
+            _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+            links = links[firsts[groups]]
+        queries = Queries(rows.X, *(links[name].copy() for name in ("time", "task", "rank", "elapsed")))
+        weights = self._sample_weights(rows.details)
+        return Arrivals(queries, dates.ends, rows.y, weights, self.rare_values.found_in(rows.X))
+
     def _combined(
-        self, means: np.ndarray, deviations: np.ndarray, floors: np.ndarray, y: np.ndarray | None = None
+        self, means: np.ndarray, deviations: np.ndarray, floors: np.ndarray, new: Arrivals | None = None
     ) -> np.ndarray:
-        """The structures' forecasts as one. With y, the hedges learn."""
+        """The structures' forecasts as one. With rows that arrive, the hedges learn."""
         means = np.maximum(means, floors[:, None])
-        # Errors count in units of the least spread that is forecast for their row, so that a small task counts too.
-        units = np.fmin.reduce(deviations, axis=1) if self.likelihood.has_noise else None
-        predictions, weights = combine_forecasts(self.hedges, means, y, units)
-        if self.discounts_vague:
+        if new is None:
+            predictions, weights = combine_forecasts(self.hedges, means)
+        else:
+            # Errors count in units of the least spread that is forecast for their row, so that a small task counts too.
+            units = (np.fmin.reduce(deviations, axis=1) if self.likelihood.has_noise else 1.0) / np.sqrt(new.weights)
+            predictions, weights = combine_forecasts(self.hedges, means, new.y, units, new.date_ends)
+        if self.likelihood.has_noise:
             _discount_vague(means, deviations, weights, predictions)
         return np.maximum(predictions, floors)
 
-    def _as_table(self, moments: dict[str, np.ndarray]) -> np.ndarray:
-        """The means and the standard deviations, (2, rows, structures), with NaN for a structure that is not there."""
-        table = np.full((2, len(moments["single"]), len(self.names)), np.nan)
+    def _as_table(self, moments: dict[str, np.ndarray], is_rare: np.ndarray) -> np.ndarray:
+        """The means and the standard deviations, (2, rows, structures), with NaN where a structure has no forecast."""
+        table = np.full((2, len(is_rare), len(self.names)), np.nan)
         for k, name in enumerate(self.names):
             if name in moments:
                 table[:, :, k] = moments[name].T
+        if is_rare.any() and "linear" in moments:
+            table[:, is_rare[:, None] & ~np.isin(self.names, self._rare_learners())] = np.nan
         return table
+
+    def _rare_learners(self) -> tuple[str, ...]:
+        """The structures that can give a rare value its own slope; or the single index, if it is pinned."""
+        return tuple(name for name in self.names if FORMS[name].slopes or len(self.names) == 1)
+
+    def _surprising_rows(self) -> np.ndarray:
+        """Which rows the plainest structure with slopes has taken for an outlier or a step."""
+        sites = self.structures.get("linear", self.structures["single"]).sites.values
+        return (sites[:, TRUST] < 1) | (sites[:, JUMP] > 0)
 
     def _quantiles(
         self, predictions: np.ndarray, spreads: Spreads | None, levels: np.ndarray, floors: np.ndarray
@@ -188,7 +286,11 @@ class Model:
             return np.full((len(predictions), len(levels)), np.nan)
         return np.maximum(predictions[:, None] + self.intervals.offsets(spreads, levels), floors[:, None])
 
-    def _row_weights(self, rows: int) -> np.ndarray:
+    def _sample_weights(self, details: np.ndarray) -> np.ndarray:
+        weights = details["weight"] / (self.mean_weight or 1.0)
+        return np.minimum(np.maximum(weights, 1 / _WEIGHT_RANGE), _WEIGHT_RANGE)
+
+    def _fading(self, rows: int) -> np.ndarray:
         if self.half_life is None:
             return np.ones(rows)
         return 0.5 ** np.minimum(np.arange(rows)[::-1] / self.half_life, schedule.OLDEST_HALF_LIVES)
@@ -199,7 +301,8 @@ class Model:
             return
         count = max(int(schedule.HALF_LIVES_KEPT * self.half_life), 2)
         if len(self.history) > count:
-            self.history, codes = self.history.latest(count)
+            recent = History.of(self.history.batch(slice(-count, None)))
+            self.history, codes = recent, self.history.codes_of(list(recent.codes))
             for structure in self.structures.values():
                 structure.sites = Growing(structure.sites.values[-count:].copy())
                 structure.tallies = Growing(structure.tallies.values[codes])

@@ -35,6 +35,9 @@ def widened(model: Model, places: np.ndarray, features: int) -> Model:
         return variances._replace(members=spread(variances.members))
 
     history = model.history
+    X, y, tasks, details, narrow_missing = history.columns
+    missing = np.zeros((len(y), features), bool)
+    missing[:, places] = narrow_missing
     clipping = model.scaling.x._replace(columns=places[model.scaling.x.columns])
     structures = {
         name: replace(
@@ -48,7 +51,9 @@ def widened(model: Model, places: np.ndarray, features: int) -> Model:
     }
     return replace(
         model,
-        history=History(spread(history.X), history.y, history.tasks, list(history.codes)),
+        history=History(spread(X), y, tasks, details, missing, list(history.codes)),
+        clock=model.clock._replace(feature=-1 if model.clock.feature < 0 else int(places[model.clock.feature])),
+        rare_values=model.rare_values._replace(features=places[model.rare_values.features]),
         scaling=model.scaling._replace(x=clipping),
         structures=structures,
         clouds={name: cloud._replace(features=places[cloud.features]) for name, cloud in model.clouds.items()},

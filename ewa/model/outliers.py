@@ -8,34 +8,34 @@ import math
 
 import numpy as np
 
-NEAREST_FENCE = 6.0  # standard deviations. Gaussian noise passes it once in 500 million rows
+NEAREST_THRESHOLD = 6.0  # standard deviations. Gaussian noise passes it once in 500 million rows
 COUNTS_AS = 3.0  # a wild row gets the weight at which it lies this far out, so several that agree can still be learned
 _MOST_WILD = 0.1  # of the values. More are a part of the law, and would break down a scale to which each adds 3^2
 _GAP = 2.0  # a ratio of sizes between which no value lies
-_RUNG = math.sqrt(2)  # between the fences that are tried
+_RUNG = math.sqrt(2)  # between the thresholds that are tried
 _FEWEST_A_SIDE = 3  # of values that show a tail on both sides, of which each must also hold a quarter
 _MARGIN = 1.5  # beyond the largest value that is not wild, within which a new record is not wild either
 
 
-def find_fence(scores: np.ndarray) -> float:
+def find_threshold(scores: np.ndarray) -> float:
     """The size beyond which these values, which are in standard deviations, are wild."""
-    far = scores[np.abs(scores) > NEAREST_FENCE / _MARGIN]
-    sizes, fence = np.abs(far), NEAREST_FENCE
+    far = scores[np.abs(scores) > NEAREST_THRESHOLD / _MARGIN]
+    sizes, threshold = np.abs(far), NEAREST_THRESHOLD
     while True:
-        beyond = sizes > fence
+        beyond = sizes > threshold
         count, above = int(beyond.sum()), int((far[beyond] > 0).sum())
         if count <= max(_MOST_WILD * len(scores), 1):
-            if not (sizes[beyond] <= _GAP * fence).any():
-                return max(fence, _MARGIN * sizes[~beyond].max(initial=0.0))
+            if not (sizes[beyond] <= _GAP * threshold).any():
+                return max(threshold, _MARGIN * sizes[~beyond].max(initial=0.0))
             if min(above, count - above) >= max(_FEWEST_A_SIDE, count / 4):
-                return fence
-        fence *= _RUNG
+                return threshold
+        threshold *= _RUNG
 
 
-def trust(scores: np.ndarray, fence: float) -> np.ndarray:
-    """Each value's weight: 1 within the fence."""
+def trust(scores: np.ndarray, threshold: float) -> np.ndarray:
+    """Each value's weight: 1 within the threshold."""
     sizes = np.abs(scores)
-    return np.where(sizes > fence, (COUNTS_AS / np.maximum(sizes, fence)) ** 2, 1.0)
+    return np.where(sizes > threshold, (COUNTS_AS / np.maximum(sizes, threshold)) ** 2, 1.0)
 
 
 def tamed(y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
@@ -54,6 +54,6 @@ def tamed(y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     deviation = np.partition(distances, rank)[rank] / 1.645  # as of a Gaussian
     with np.errstate(over="ignore"):
         scores = np.clip(offsets / deviation, -1e100, 1e100)
-    weights = trust(scores, find_fence(scores))
+    weights = trust(scores, find_threshold(scores))
     drawn_in = np.where(weights < 1, median + np.copysign(COUNTS_AS * deviation, offsets), y)
     return drawn_in, weights, float(distances.min())

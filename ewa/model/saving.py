@@ -5,23 +5,26 @@ from dataclasses import replace
 import numpy as np
 
 from ewa.aggregation.hedge import RECENT_ROWS, VARIANTS, new_hedges
-from ewa.estimators.labels import plain
+from ewa.model.clock import SEASONS, Clock
 from ewa.model.features import DEGREE, Design, Drift
 from ewa.model.forms import FORMS
-from ewa.model.history import History
+from ewa.model.history import DETAILS, History
 from ewa.model.index_particles import IndexCloud
 from ewa.model.intervals import KNOTS, RECORD_COLUMNS, Intervals
 from ewa.model.kalman import SITE_COLUMNS, TALLY_COLUMNS
 from ewa.model.likelihoods import LIKELIHOODS, Units
 from ewa.model.model import Model
+from ewa.model.rare_effects import RareValues
 from ewa.model.scaling import Clipping, Scaling
 from ewa.model.schedule import RowCounts
+from ewa.model.seasons import HARMONICS
 from ewa.model.structure import MAX_TASK_SLOPES, Structure
 from ewa.model.variances import Variances
 from samplers.storage.archive import State
 from samplers.storage.arrays import Sizes
 from samplers.toolkit import Growing
 
+_DETAILS = ("time", "weight", "number", "is_dated", "has_key")
 _UNITS = ("centre", "scale", "grain", "floor")
 
 
@@ -31,24 +34,32 @@ def model_state(model: Model) -> State:
         "likelihood": model.likelihood.name,
         "seed": model.seed,
         "half_life": model.half_life,
-        "rows": {"X": history.X, "y": history.y, "task": history.tasks},
+        "rows": {"X": history.X, "y": history.y, "task": history.tasks, "missing": np.flatnonzero(history.missing)}
+        | {name: np.ascontiguousarray(history.details[name]) for name in _DETAILS},
         "tasks": list(history.codes),
         "rows_at": {"now": counts.now, "refresh": counts.refresh, "restart": counts.restart},
         "least_y": model.least_y,
         "largest_y": model.largest_y,
-        "discounts_vague": model.discounts_vague,
+        "clock": model.clock._asdict(),
+        "in_time_order": model.in_time_order,
+        "has_events": model.has_events,
+        "fit_rows": model.fit_rows,
+        "mean_weight": model.mean_weight,
+        "rare_values": model.rare_values._asdict(),
         "scaling": _scaling_state(model.scaling),
         "weights": {
             "structures": model.names,
             "regrets": hedges.regrets,
             "gaps": hedges.gaps,
-            "rows": hedges.rows[0],
+            "rounds": hedges.counts[0],
+            "rows": hedges.counts[1],
             "recent": hedges.recent,
         },
         "intervals": {
             "shape": intervals.shape,
             "fits": intervals.fits,
             "pooled": intervals.pooled,
+            "seasons": intervals.seasons,
             "tasks": intervals.records.values,
             "recent": intervals.recent.values,
         },
@@ -64,7 +75,7 @@ def model_state(model: Model) -> State:
 def model_from(state: State) -> Model:
     sizes = Sizes(tasks=len(state["tasks"]))
     likelihood = LIKELIHOODS[state["likelihood"]]
-    weights, counts = state["weights"], state["rows_at"]
+    weights, counts, clock, rare = (state[key] for key in ("weights", "rows_at", "clock", "rare_values"))
     names = list(weights["structures"])
     hedges = new_hedges(len(names), likelihood.loss, VARIANTS)
     model = Model(
@@ -77,13 +88,14 @@ def model_from(state: State) -> Model:
         hedges=hedges._replace(
             regrets=sizes.floats(weights["regrets"], *hedges.regrets.shape),
             gaps=sizes.floats(weights["gaps"], len(hedges.gaps)),
-            rows=np.array([float(weights["rows"])]),
+            counts=np.array([float(weights["rounds"]), float(weights["rows"])]),
             recent=sizes.floats(weights["recent"], RECENT_ROWS),
         ),
         intervals=Intervals(
             shape=sizes.floats(state["intervals"]["shape"], len(KNOTS)),
             fits=sizes.floats(state["intervals"]["fits"], len(names)),
             pooled=sizes.floats(state["intervals"]["pooled"], RECORD_COLUMNS),
+            seasons=sizes.floats(state["intervals"]["seasons"], SEASONS, RECORD_COLUMNS),
             records=Growing(
                 sizes.floats(state["intervals"]["tasks"], "tasks" if likelihood.has_noise else 0, RECORD_COLUMNS)
             ),
@@ -91,7 +103,16 @@ def model_from(state: State) -> Model:
         ),
         least_y=float(state["least_y"]),
         largest_y=float(state["largest_y"]),
-        discounts_vague=bool(state["discounts_vague"]),
+        clock=Clock(bool(clock["is_calendar"]), int(clock["feature"]), float(clock["step"]), float(clock["next_row"])),
+        in_time_order=bool(state["in_time_order"]),
+        has_events=bool(state["has_events"]),
+        fit_rows=int(state["fit_rows"]),
+        mean_weight=float(state["mean_weight"]),
+        rare_values=RareValues(
+            features=sizes.positions(rare["features"], "rare values", below=sizes.lengths["features"]),
+            signs=sizes.floats(rare["signs"], "rare values"),
+            thresholds=sizes.floats(rare["thresholds"], "rare values"),
+        ),
         found=frozenset(state["found"]),
         rows_at=RowCounts(counts["now"], counts["refresh"], counts["restart"]),
         clouds={name: _cloud_from(one, sizes.lengths["features"]) for name, one in state["clouds"].items()},
@@ -108,10 +129,11 @@ def model_from(state: State) -> Model:
 def _history_from(rows: State, labels: list, sizes: Sizes) -> History:
     X = sizes.floats(rows["X"], "rows", "features")
     y = sizes.floats(rows["y"], "rows")
-    as_given = list(map(plain, labels))  # format 1's tuples hold NumPy's dates, which may hash unlike pandas'
-    if len(set(as_given)) == len(labels):
-        labels = as_given
-    history = History(X, y, sizes.positions(rows["task"], "rows", below=len(labels)), labels)
+    details, missing = np.zeros(len(y), DETAILS), np.zeros(X.shape, bool)
+    for name in _DETAILS:
+        details[name] = sizes.checked(rows[name], DETAILS[name], "rows")
+    missing.flat[sizes.positions(rows["missing"], "missing cells", below=X.size)] = True
+    history = History(X, y, sizes.positions(rows["task"], "rows", below=len(labels)), details, missing, labels)
     if len(history.codes) != len(labels) or not history.counts.all():
         raise ValueError("a task is named twice, or has no rows")
     return history
@@ -152,11 +174,12 @@ def _structure_state(structure: Structure) -> State:
         "noise_dof": structure.noise_dof,
         "units": {key: getattr(structure.units, key) for key in _UNITS},
         "drift": {"persistence": structure.drift.persistence, "variance": structure.drift.variance},
-        "fence": structure.fence,
+        "fence": structure.threshold,
         "correction": structure.correction,
         "tallies": structure.tallies.values,
         "sites": structure.sites.values,
         "indices": structure.design.thetas,
+        "harmonics": structure.design.harmonics,
         "slopes": structure.design.slopes,
         "deviation_variances": structure.design.deviation_variances,
         "reach": structure.design.reach,
@@ -178,12 +201,17 @@ def _structure_from(name: str, state: State, model: Model, sizes: Sizes) -> Stru
     curves = 1 + DEGREE * indices
     drift = Drift(float(state["drift"]["persistence"]), float(state["drift"]["variance"]))
     slopes = columns if form.slopes else 0
+    harmonics = Sizes().positions(state["harmonics"], "harmonics" if form.seasonal else 0, below=HARMONICS)
+    size = curves + len(harmonics) + slopes
     design = Design(
         clipping=model.scaling.x,
         thetas=sizes.floats(state["indices"], indices, columns),
+        harmonics=harmonics,
         slopes=sizes.positions(state["slopes"], slopes, below=columns),
-        deviation_variances=sizes.floats(state["deviation_variances"], curves + min(slopes, MAX_TASK_SLOPES)),
+        deviation_variances=sizes.floats(state["deviation_variances"], min(size, curves + MAX_TASK_SLOPES)),
         drift=drift,
+        step=model.clock.step,
+        time_position=model.clock.position_among(model.scaling.x.columns),
         reach=float(state["reach"]),
         trend=sizes.floats(state["trend"], columns),
     )
@@ -197,13 +225,13 @@ def _structure_from(name: str, state: State, model: Model, sizes: Sizes) -> Stru
         noise_dof=float(state["noise_dof"]),
         units=Units(**{key: float(state["units"][key]) for key in _UNITS}),
         drift=drift,
-        fence=float(state["fence"]),
+        threshold=float(state["fence"]),
         correction=float(state["correction"]),
         tallies=Growing(sizes.floats(state["tallies"], "tasks", TALLY_COLUMNS)),
         sites=Growing(sizes.floats(state["sites"], "rows", SITE_COLUMNS)),
         design=design,
-        mean=sizes.floats(state["mean"], curves + slopes),
-        covariance=sizes.floats(state["covariance"], curves + slopes, curves + slopes),
+        mean=sizes.floats(state["mean"], size),
+        covariance=sizes.floats(state["covariance"], size, size),
     )
 
 

@@ -33,7 +33,7 @@ _FEWEST_MOVES = 6
 _FEWEST_SPARSE_MOVES = 20  # each changes one coordinate only
 
 ROWS_FOR_A_SCALE = 16  # fewer do not show whether effects multiply
-_ROWS_A_RANGE, _FURTHEST_REACH = 20, 10.0
+_ROWS_A_RANGE, FURTHEST_REACH = 20, 10.0
 
 
 class RowCounts(NamedTuple):
@@ -44,11 +44,11 @@ class RowCounts(NamedTuple):
     restart: int = 0
 
 
-def next_refresh(counts: RowCounts, half_life: float | None, total: int | None = None) -> int:
-    """`total` is the number of rows of a `fit`."""
+def next_refresh(counts: RowCounts, half_life: float | None, fit_rows: int) -> int:
+    """`fit_rows` is the number of rows of a `fit`, after the last of which there is always a refresh."""
     gap = counts.refresh // _GROWTH
-    if total is not None:
-        gap = _next_fit_refresh(counts.refresh, total) - counts.refresh
+    if counts.now < fit_rows:
+        gap = _next_fit_refresh(counts.refresh, fit_rows) - counts.refresh
     if half_life is not None:
         gap = min(gap, max(int(half_life / 2), _SHORTEST_FORGETFUL_GAP))
     return counts.refresh + max(gap, 1)
@@ -84,7 +84,7 @@ def max_moves(rows: int, dim: int, sparse: bool) -> int:
 
 def reach(rows: float) -> float:
     """How many ranges beyond a column's range its slope is followed. A few rows show neither range nor slope."""
-    return min(rows / _ROWS_A_RANGE, _FURTHEST_REACH)
+    return min(rows / _ROWS_A_RANGE, FURTHEST_REACH)
 
 
 def supports_sparse_index(rows: float, dim: int) -> bool:

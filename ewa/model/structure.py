@@ -11,14 +11,16 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ewa.model import schedule
+from ewa.model.clock import Clock
 from ewa.model.features import Design, Drift, common_trend
-from ewa.model.forecasting import learn_rows, predict_rows
+from ewa.model.forecasting import Arrivals, Queries, learn_rows, predict_rows
 from ewa.model.forms import FORMS
 from ewa.model.full_passes import common_system
 from ewa.model.history import History
 from ewa.model.kalman import ROWS, SITE_COLUMNS, SQUARES, TALLY_COLUMNS, Filter, new_room, state_shape
 from ewa.model.likelihoods import LIKELIHOODS, Likelihood, Units
 from ewa.model.scaling import Scaling
+from ewa.model.seasons import HARMONICS
 from ewa.model.variances import COMMON_DEFAULTS, TASK_DEFAULTS, Variances
 from samplers.toolkit import Growing
 
@@ -31,8 +33,18 @@ class Past(NamedTuple):
 
     history: History
     scaling: Scaling
-    weights: np.ndarray  # below 1 where rows are being forgotten
+    sample_weights: np.ndarray  # the user's, over their mean
+    weights: np.ndarray  # those, and less where rows are being forgotten
     rows: float  # their sum
+    clock: Clock
+    harmonics: np.ndarray  # that the rows can show
+    steps: np.ndarray  # of the clock, since the last row of each row's task
+    rare_rows: np.ndarray  # in which a rare value of a feature explains y
+    rare_learners: tuple[str, ...]  # the structures that can learn such an effect
+
+    def trusted_by(self, name: str) -> np.ndarray:
+        """The rows that this structure never takes for outliers."""
+        return self.rare_rows if name in self.rare_learners else self.rare_rows[:0]
 
 
 def no_states() -> Growing:
@@ -50,7 +62,7 @@ class Structure:
     units: Units
     noise_dof: float = math.inf
     drift: Drift = Drift()  # noqa: RUF009
-    fence: float = math.inf  # standard deviations, beyond which a new row is wild
+    threshold: float = math.inf  # standard deviations, beyond which a new row is wild
     correction: float = 1.0  # of the likelihood's means
     sites: Growing = field(default_factory=lambda: Growing(np.empty((0, SITE_COLUMNS))))
     tallies: Growing = field(default_factory=lambda: Growing(np.empty((0, TALLY_COLUMNS))))
@@ -64,12 +76,13 @@ class Structure:
     def start(cls, name: str, likelihood: Likelihood, features: int, indices: int) -> "Structure":
         """A structure that has seen no row, in a model with this likelihood."""
         likelihood = LIKELIHOODS[FORMS[name].likelihood or likelihood.name]
+        members = features + HARMONICS * FORMS[name].seasonal
         return cls(
             name=name,
             likelihood=likelihood,
             directions=np.zeros((indices, features)),
-            common_variances=Variances.start(COMMON_DEFAULTS, likelihood.signal_variance, indices, features),
-            task_variances=Variances.start(TASK_DEFAULTS, likelihood.signal_variance, indices, features),
+            common_variances=Variances.start(COMMON_DEFAULTS, likelihood.signal_variance, indices, members),
+            task_variances=Variances.start(TASK_DEFAULTS, likelihood.signal_variance, indices, members),
             noise=likelihood.first_noise,
             units=Units(scale=0.0 if likelihood.has_noise else 1.0),
         )
@@ -84,25 +97,26 @@ class Structure:
             tallies=self.tallies.values,
             noise_dof=self.noise_dof,
             noise=self.noise,
-            fence=self.fence,
+            threshold=self.threshold,
             grain=self.units.grain,
             least_size=self.units.floor / self.units.scale if self.likelihood.by_size else 0.0,
         )
 
-    def learn(self, history: History, y: np.ndarray, largest: np.ndarray) -> np.ndarray:
+    def learn(self, history: History, new: Arrivals, largest: np.ndarray) -> np.ndarray:
         """Forecast and learn the history's last rows. Returns their means and standard deviations, (n, 2)."""
-        self.sites = self.sites.plus(np.empty((len(y), SITE_COLUMNS)))
+        self.sites = self.sites.plus(np.empty((len(new.y), SITE_COLUMNS)))
         self.mean = self.mean.copy()
         self.covariance = self.covariance.copy()
         self._make_room(history)
-        out, room = np.empty((len(y), 2)), new_room(self.design, len(self.mean))
-        responses = self.likelihood.standardised(y, self.units)
-        learn_rows(self.likelihood.rule, self.design, self.filter, history.lists, room, responses, out)
+        out, room = np.empty((len(new.y), 2)), new_room(self.design, len(self.mean))
+        responses = self.likelihood.standardised(new.y, self.units)
+        new = Arrivals(new.queries, new.date_ends, responses, new.weights, new.is_rare)
+        learn_rows(self.likelihood.rule, self.design, self.filter, history.lists, room, new, out)
         return self.likelihood.restored(out, self.units, self.correction, largest)
 
-    def predict(self, history: History, X: np.ndarray, codes: np.ndarray, largest: np.ndarray) -> np.ndarray:
-        out, room = np.empty((len(X), 2)), new_room(self.design, len(self.mean))
-        predict_rows(self.likelihood.rule, self.design, self.filter, history.lists, room, X, codes, out)
+    def predict(self, history: History, queries: Queries, largest: np.ndarray) -> np.ndarray:
+        out, room = np.empty((len(queries.X), 2)), new_room(self.design, len(self.mean))
+        predict_rows(self.likelihood.rule, self.design, self.filter, history.lists, room, queries, out)
         return self.likelihood.restored(out, self.units, self.correction, largest)
 
     def thetas(self, scaling: Scaling) -> np.ndarray:
@@ -140,22 +154,34 @@ class Structure:
     def lay_out(self, past: Past) -> None:
         scaling = past.scaling
         slopes = scaling.relevance if FORMS[self.name].slopes else scaling.relevance[:0]
-        sloped = scaling.x.columns[slopes]
+        harmonics = past.harmonics if FORMS[self.name].seasonal else past.harmonics[:0]
+        sloped = self._members(harmonics, scaling.x.columns[slopes])
         self.design = Design(
             clipping=scaling.x,
             thetas=self.thetas(scaling),
+            harmonics=harmonics,
             slopes=slopes,
             deviation_variances=self.deviation_variances(past, sloped[:MAX_TASK_SLOPES]),
             drift=self.drift,
+            step=past.clock.step,
+            time_position=past.clock.position_among(scaling.x.columns),
             reach=schedule.reach(past.rows) if self.likelihood.extrapolates else 0.0,
             trend=scaling.x.scale[:0],
         )
         self._make_room(past.history)
 
     @property
+    def sloped(self) -> np.ndarray:
+        """The places among the variances' members of the features after the links."""
+        return self._members(self.design.harmonics, self.design.clipping.columns[self.design.slopes])
+
+    def _members(self, harmonics: np.ndarray, features: np.ndarray) -> np.ndarray:
+        return np.concatenate([harmonics, HARMONICS + features]) if FORMS[self.name].seasonal else features
+
+    @property
     def ridge(self) -> np.ndarray:
         """Of the common coefficients."""
-        return self.noise / self.common_variances.values(self.design.clipping.columns[self.design.slopes])
+        return self.noise / self.common_variances.values(self.sloped)
 
     def deviation_variances(self, past: Past, sloped: np.ndarray) -> np.ndarray:
         """In units of the noise."""
@@ -178,7 +204,9 @@ class Structure:
 
     def _make_room(self, history: History) -> None:
         deviations = len(self.design.deviation_variances)
-        shape = state_shape(deviations, deviations + max(len(self.design.slopes) - MAX_TASK_SLOPES, 0))
+        shape = state_shape(
+            deviations, deviations + max(len(self.design.harmonics) + len(self.design.slopes) - MAX_TASK_SLOPES, 0)
+        )
         if self.states.values.shape[1:] != shape:
             self.states = Growing(np.empty((history.slots, *shape)))
         elif new := history.slots - len(self.states.values):

@@ -22,7 +22,7 @@ class Snapshot:
         """Before rows with these labels are learned."""
         history = model.history
         self._model = dict(vars(model))
-        self._rows = history.X, history.y, history.tasks
+        self._rows = history.columns
         self._labels = history.codes
         self._tasks = len(history.codes)
         codes = history.codes_of(list(set(labels)))
@@ -36,8 +36,7 @@ class Snapshot:
 
     def restored(self) -> Model:
         """A new model. The snapshot stays as it is, so this may itself be interrupted."""
-        X, y, tasks = self._rows
-        history = History(X, y, tasks, list(islice(self._labels, self._tasks)))
+        history = History(*self._rows, list(islice(self._labels, self._tasks)))
         structures = {
             name: replace(Structure(**fields), tallies=self._undone(fields["tallies"], self._tallies[name]))
             for name, fields in self._structures.items()

@@ -195,7 +195,7 @@ class EWALL:
             for loss, run in zip(losses, state["past"], strict=True)
         ]
         energy = Energy(*terms)
-        if state.get("stale_energy"):
+        if particles["energy"] is None:
             particles = particles | {"energy": energy.evaluate_many(particles["points"])}
         pi = Population.from_state(prior, energy, particles, state["tasks_seen"])
         scouts = checked_scouts(state["scouts"], *particles["points"].shape)

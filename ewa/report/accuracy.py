@@ -11,7 +11,6 @@ from ewa.plots import COLOURS, short_label
 from ewa.scores import MODEL, Record
 
 _POINTS = 120  # of a line over time, beyond which its swings hide each other
-_FIRST_ROWS = 3  # of a task, from which the model learns its size
 _FEWEST_ROWS = 10  # of a task that is ranked among the worst, since with fewer the worst are merely the unluckiest
 
 
@@ -34,9 +33,8 @@ def overall(record: Record) -> pd.DataFrame:
 
 def by_task(record: Record) -> pd.DataFrame:
     """Each task beside its own best baseline, the worst first."""
-    judged = past_the_start(record)
-    codes = record.codes[record.scored][judged]
-    groups = record.losses[judged].groupby(codes)
+    codes = record.codes[record.scored]
+    groups = record.losses.groupby(codes)
     errors = _errors(record, groups.mean())
     simple = errors.drop(columns=MODEL)
     table = pd.DataFrame(
@@ -44,18 +42,11 @@ def by_task(record: Record) -> pd.DataFrame:
     )
     table["gain"] = gain(table.error, table.best)
     covered = record.covered()
-    table["coverage"] = np.nan if covered is None else pd.Series(covered[judged]).groupby(codes).mean()
+    table["coverage"] = np.nan if covered is None else pd.Series(covered).groupby(codes).mean()
     firsts = np.unique(record.codes, return_index=True)[1]
     table["name"] = "all rows" if record.tasks is None else record.tasks[firsts][table.index]
     table["few"] = table.rows < min(_FEWEST_ROWS, table.rows.max())
     return table.sort_values(["few", "gain"], kind="stable")
-
-
-def past_the_start(record: Record) -> np.ndarray:
-    """Which scored rows follow their task's first few. A small task's first forecasts would outweigh all its others."""
-    positions = pd.Series(record.codes).groupby(record.codes).cumcount().to_numpy()
-    first_judged = np.minimum(_FIRST_ROWS, np.bincount(record.codes) // 2)
-    return (positions >= first_judged[record.codes])[record.scored]
 
 
 def gain(error: Any, baseline: Any) -> Any:
@@ -68,14 +59,18 @@ def over_time(record: Record, target: str, task: int | None = None, of_class: in
     """The means of y and of its forecast in runs of neighbouring rows, of all tasks or of one."""
     rows = record.scored
     if task is not None:
-        rows = rows[(record.codes[rows] == task) & past_the_start(record)]
+        rows = rows[record.codes[rows] == task]
     columns = {"y": record.y[rows], "forecast": record.predictions[rows]}
     if record.predictions.ndim == 2:
         columns = {"y": 1.0 * (record.y[rows] == of_class), "forecast": record.predictions[rows, of_class]}
+    if task is not None and record.intervals is not None:
+        columns |= dict(zip(("lower", "upper"), record.intervals[rows].T, strict=True))
     dated = record.dates is not None and not np.isnat(record.dates[rows]).all()
     if dated:
         assert record.dates is not None
         times = pd.Series(record.dates[rows])
+    elif record.times is not None:
+        times = pd.Series(record.times[rows])
     else:
         times = pd.Series(record.codes).groupby(record.codes).cumcount()[rows].reset_index(drop=True) + 1
     ranks = times.rank(method="dense") - 1
@@ -86,12 +81,18 @@ def over_time(record: Record, target: str, task: int | None = None, of_class: in
     marker = "o" if len(means) < _FEWEST_ROWS else None
     ax.plot(means.time, means.y, color="#333333", linewidth=1, marker=marker, label="what happened")
     ax.plot(means.time, means.forecast, color=COLOURS[0], linewidth=1.6, marker=marker, label="forecast")
+    if "lower" in means:
+        ax.fill_between(means.time, means.lower, means.upper, color=COLOURS[0], alpha=0.2, label="a row's 90% band")
     if dated:
-        ax.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=8))
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    ax.set_xlabel("date" if dated else "row within its task" if record.tasks is not None else "row")
+        label_dates(ax)
+    ax.set_xlabel("time" if record.times is not None else "row within its task" if record.tasks is not None else "row")
     ax.set_ylabel(short_label(target), parse_math=False)
-    ax.legend(frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
+    ax.legend(frameon=False, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
+
+
+def label_dates(ax: Axes) -> None:
+    ax.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=8))
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
 
 def _errors(record: Record, mean_losses: Any) -> Any:

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ewa.plots import COLOURS, short_label
+from ewa.tables.matching import spelling
 from ewa.tables.schema import Feature
 
 _CELLS = 6000  # rows times columns that are explained: each costs eight forecasts
@@ -73,8 +74,9 @@ def drivers(model: Any, sign: float = 1.0) -> list[Driver]:
         Driver(one.name, one.type, _values(one, rows.X[:, spans[one.name]]), effects[one.name].to_numpy())
         for one in schema.features
     ]
-    if schema.task is not None and len(model.tasks_) > 1:
-        found.append(Driver(schema.task, "task", rows.tasks.astype(str), effects[schema.task].to_numpy()))
+    if schema.task_columns and len(model.tasks_) > 1:
+        names, of_tasks = np.array(list(map(spelling, rows.tasks))), effects[list(schema.task_columns)].sum(axis=1)
+        found.append(Driver(spelling(schema.task), "task", names, of_tasks.to_numpy()))
     return sorted(found, key=lambda driver: -driver.size)
 
 

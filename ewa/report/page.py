@@ -1,32 +1,23 @@
-"""report.html: one file that fetches nothing. What a manager needs comes first, and the model's insides last."""
+"""The report of a run. What a manager needs comes first, and the model's insides last."""
 
-import base64
-import io
-import warnings
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
 
 from ewa import plots
 from ewa.report import accuracy, links
 from ewa.report.drivers import drivers
+from ewa.report.rendering import FULL, HALF, picture, write_page
 from ewa.scores import Record
-from ewa.tables.messages import printable
-from samplers.storage.atomic import atomic_file
 
 # How many of each a reader takes in.
 _WORST_TASKS, _DRAWN_TASKS = 10, 2
 _LISTED_DRIVERS, _DRAWN_DRIVERS = 15, 4
 _WRONG_ROWS = 50
 _CLASSES = 6  # of more than two, the commonest get their own parts
-_HALF, _FULL = 5.4, 11.0  # a picture's width in inches
 
 
 class Subject(NamedTuple):
@@ -44,9 +35,9 @@ def write_report(path: Path, title: str, estimators: list[Any], schema: Any, rec
     wild = described.set_aside.index.to_numpy()
     judged = record.only(np.delete(np.arange(len(record.y)), wild)).learned()
     subjects = _subjects(estimators, schema, judged)
-    templates = Environment(loader=PackageLoader("ewa.report", "."), autoescape=True, undefined=StrictUndefined)
-    templates.filters |= {"figure": _figure, "printable": lambda text: printable(str(text))}
-    page = templates.get_template("page.html.jinja").generate(
+    write_page(
+        path,
+        "page.html.jinja",
         title=title,
         description=schema.describe(),
         target=schema.target,
@@ -61,8 +52,6 @@ def write_report(path: Path, title: str, estimators: list[Any], schema: Any, rec
         panels=links.link_panels(estimators[0], described.task_rows) if len(estimators) == 1 else None,
         size=(links.WIDTH, links.HEIGHT),
     )
-    with atomic_file(path, text=True) as stream:
-        stream.writelines(page)
 
 
 def _subjects(estimators: list[Any], schema: Any, record: Record) -> list[Subject]:
@@ -76,30 +65,33 @@ def _subjects(estimators: list[Any], schema: Any, record: Record) -> list[Subjec
 
 
 def _scores(record: Record, subjects: list[Subject]) -> dict[str, Any]:
-    overall, tasks = accuracy.overall(record), accuracy.by_task(record)
+    settled = record.past_the_start()
+    overall, tasks = accuracy.overall(settled), accuracy.by_task(settled)
     unit, of_class = subjects[0].name, subjects[0].of_class
-    width = _FULL if len(subjects) == 1 else _HALF
+    width = FULL if len(subjects) == 1 else HALF
     drawn = tasks[:_DRAWN_TASKS] if len(tasks) > 1 else tasks[:0]
-    checks = {"Learning curve": _picture(partial(plots.losses_so_far, record))}
+    checks = {"Learning curve": picture(partial(plots.losses_so_far, record))}
     y, predictions = record.y[record.scored], record.predictions[record.scored]
     if predictions.ndim == 1:
-        checks["Calibration: honest forecasts lie on the line"] = _picture(partial(plots.calibration, y, predictions))
+        checks["Calibration: honest forecasts lie on the line"] = picture(partial(plots.calibration, y, predictions))
     if record.intervals is not None:
-        checks["The 90% intervals"] = _picture(partial(plots.coverage, y, record.intervals[record.scored]))
+        checks["The 90% intervals"] = picture(partial(plots.coverage, y, record.intervals[record.scored]))
     return {
         "overall": list(overall.itertuples()),
         "gain": float(accuracy.gain(*overall.error.iloc[:2])),
-        "coverage": record.figures()["coverage"],
-        "rows": len(record.scored),
+        "coverage": settled.figures()["coverage"],
+        "rows": len(settled.scored),
+        "first_rows": len(record.y) - len(settled.scored),
+        "distance": record.distance,
         "ahead": int((tasks.gain > 0).sum()),
         "tasks": list(tasks[: links.MOST_TASKS].itertuples()),
         "task_count": len(tasks),
         "worst": _WORST_TASKS,
         "over_time": [
-            _picture(partial(accuracy.over_time, record, one.name, None, one.of_class), width=width) for one in subjects
+            picture(partial(accuracy.over_time, settled, one.name, None, one.of_class), width=width) for one in subjects
         ],
         "worst_over_time": [
-            (task.name, _picture(partial(accuracy.over_time, record, unit, task.Index, of_class), height=2.8))
+            (task.name, picture(partial(accuracy.over_time, settled, unit, task.Index, of_class), height=2.8))
             for task in drawn.itertuples()
         ],
         "checks": checks,
@@ -114,13 +106,13 @@ def _part(subject: Subject, alone: bool) -> dict[str, Any]:
         "unit": unit,
         "drivers": found[:_LISTED_DRIVERS],
         "more_drivers": max(len(found) - _LISTED_DRIVERS, 0),
-        "effects": [(driver.name, _picture(partial(driver.draw, unit), height=2.8)) for driver in drawn],
+        "effects": [(driver.name, picture(partial(driver.draw, unit), height=2.8)) for driver in drawn],
         "structures": list(described.structures.itertuples()),
         "index_structure": described.index_structure,
         "share": described.structures.weight[described.index_structure],
-        "index": _picture(partial(plots.index, model), height=max(3.4, 0.8 + 0.2 * min(model.n_features_in_, 25))),
+        "index": picture(partial(plots.index, model), height=max(3.4, 0.8 + 0.2 * min(len(described.features), 25))),
     }
-    return part | {"health": None if described.particles is None else _picture(partial(plots.sampler_health, model))}
+    return part | {"health": None if described.particles is None else picture(partial(plots.sampler_health, model))}
 
 
 def _wrong_rows(record: Record, set_aside: pd.DataFrame) -> list[Any]:
@@ -132,21 +124,3 @@ def _wrong_rows(record: Record, set_aside: pd.DataFrame) -> list[Any]:
     table = set_aside.assign(forecast=record.predictions[rows], date=dates.astype(str).where(dates.notna(), "").array)
     order = np.argsort(-np.abs(table.y - table.forecast).to_numpy(), kind="stable")
     return list(table.iloc[order[:_WRONG_ROWS]].itertuples())
-
-
-def _figure(value: float) -> str:
-    if not np.isfinite(value):
-        return "n/a"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.3g}"
-
-
-def _picture(draw: Callable[..., Any], *, width: float = _HALF, height: float = 3.4) -> str:
-    """As the address of an SVG image, in which nothing can run. Text is left to the browser's fonts."""
-    figure, buffer = Figure(figsize=(width, height), layout="constrained"), io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ewa"}), warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # of glyphs that Matplotlib's own font lacks
-        ax = figure.subplots()
-        ax.spines[["top", "right"]].set_visible(False)
-        draw(ax=ax)
-        figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

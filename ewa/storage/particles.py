@@ -14,7 +14,8 @@ def checked_particles(state: dict[str, Any], dim: int) -> dict[str, Any]:
     sizes = Sizes()
     sizes.floats(state["points"], "particles", dim)
     sizes.floats(state["log_weights"], "particles")
-    sizes.floats(state["energy"], "particles")
+    if state["energy"] is not None:  # else it is computed when the model is opened
+        sizes.floats(state["energy"], "particles")
     sizes.checked(state["generator"], np.uint64, *_GENERATOR)
     tuning = state["tuning"]
     sizes.floats(tuning["map"], dim + 1)

@@ -8,6 +8,7 @@ from ewa.tables.messages import TableError, printable
 from ewa.tables.reading import read_table
 from ewa.tables.schema import Schema
 from ewa.tables.table import Table
+from ewa.tables.times import with_time
 from ewa.tables.writing import write_csv
 
 __all__ = [
@@ -22,5 +23,6 @@ __all__ = [
     "infer_schema",
     "printable",
     "read_table",
+    "with_time",
     "write_csv",
 ]

@@ -14,6 +14,8 @@ from ewa.tables.parquet_sizes import check_unpacked_size, flat_columns, is_neste
 from ewa.tables.table import Table
 from ewa.tables.workbooks import filled_rows, open_workbook
 
+_DECIMAL_BYTES = 16  # pandas knows no narrower decimals
+
 
 def read_parquet(content: bytes, name: str) -> Table:
     try:
@@ -25,14 +27,22 @@ def read_parquet(content: bytes, name: str) -> Table:
     except (pa.ArrowException, OSError) as error:
         raise TableError(f"{name} is a damaged Parquet file ({error}). Export it again.") from None
     typed = (pa.types.is_primitive, pa.types.is_decimal)
+    described = (file.schema_arrow.pandas_metadata or {}).get("columns", ())
+    written_as = {one.get("field_name"): str(one.get("numpy_type")) for one in described}
     columns = []
     left_out = [(field.name, field.type) for field in file.schema_arrow if is_nested(field.type)]
     for title, column in zip(stored.column_names, stored.columns, strict=True):
-        if title.startswith("__index_level_"):  # pandas' unnamed row labels
-            continue
         # Dictionary and extension types wrap the type of their values.
         kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
         kind = getattr(kind, "storage_type", kind)
+        if pa.types.is_decimal(kind) and kind.byte_width < _DECIMAL_BYTES:
+            kind = pa.decimal128(kind.precision, kind.scale)
+        if written_as.get(title, "").startswith("period["):
+            column, kind = _period_starts(column, written_as[title]), pa.timestamp("us")
+        if title.startswith("__index_level_"):  # pandas' unnamed row labels, of which only dates say anything
+            if not (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
+                continue
+            title = "date" if "date" not in stored.column_names else "index"
         try:
             cells = column.cast(kind if any(test(kind) for test in typed) else pa.large_string())
             columns.append(pd.Series(pd.arrays.ArrowExtensionArray(cells), name=title))
@@ -44,6 +54,13 @@ def read_parquet(content: bytes, name: str) -> Table:
         if not title.startswith("__index_level_")
     ]
     return Table(name, pd.concat(columns, axis="columns") if columns else pd.DataFrame(), warnings=notes)
+
+
+def _period_starts(column: pa.ChunkedArray, dtype: str) -> pa.ChunkedArray:
+    """The file holds pandas' periods as their ordinals."""
+    ordinals = column.cast(pa.int64()).fill_null(pd.NaT.value).to_numpy()
+    periods = pd.arrays.PeriodArray(ordinals, dtype=pd.api.types.pandas_dtype(dtype))
+    return pa.chunked_array([periods.to_timestamp().to_numpy("M8[us]")])
 
 
 def read_xlsx(content: bytes, name: str, sheet: str | None) -> Table:

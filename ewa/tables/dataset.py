@@ -20,23 +20,31 @@ class Dataset:
     lines: np.ndarray  # (n,) line of each row in the file
     warnings: list[str]  # those that the schema's own do not include
     schema: Schema | None = None
+    times: np.ndarray | None = None  # (n,) if the schema has a time; NaN where it is missing
+    may_replace: bool = True  # whether a row replaces a learned one that has its task and its time
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, rows: Any) -> "Dataset":
         tasks = None if self.tasks is None else self.tasks[rows]
-        return replace(self, X=self.X[rows], y=self.y[rows], tasks=tasks, lines=self.lines[rows])
+        times = None if self.times is None else self.times[rows]
+        return replace(self, X=self.X[rows], y=self.y[rows], tasks=tasks, lines=self.lines[rows], times=times)
 
 
 def encode(table: Table, schema: Schema, *, need_target: bool = True) -> Dataset:
     """Turn a table into arrays, matching its columns to the schema's by name."""
     schema.check_size(table)
+    if len(absent := [name for name in schema.spans if table.find(name) is None]) > 1:
+        raise TableError(
+            f"{table.name} has none of the columns {listed(absent, 20)} (features of the model). "
+            f"Its columns are {listed(table.columns, 20)}."
+        )
     target = table.column(schema.target, "the target") if need_target else schema.target and table.find(schema.target)
     warnings: list[str] = []
-    tasks = None
-    if schema.task is not None:
-        tasks = _tasks(table, table.column(schema.task, "the task"), warnings)
+    parts = [_tasks(table, table.column(name, "the task"), warnings) for name in schema.task_columns]
+    tasks = np.fromiter(zip(*parts, strict=True), object) if len(parts) > 1 else next(iter(parts), None)
+    times = schema.times(table) if schema.time else None
     y = np.full(len(table), np.nan) if not target else _target(table, target, schema)
     X = np.empty((len(table), len(schema.feature_names)))
     start = 0
@@ -56,7 +64,7 @@ def encode(table: Table, schema: Schema, *, need_target: bool = True) -> Dataset
             warnings.append(f"{place}: the model has not seen {listed(unseen)}; such rows are in no category.")
         warnings += lookalike_warnings(column.name, found.levels)
     unreported = [warning for warning in table.warnings + warnings if warning not in schema.warnings]
-    return Dataset(X, y, tasks, table.lines.copy(), unreported, schema)
+    return Dataset(X, y, tasks, table.lines.copy(), unreported, schema, times)
 
 
 def _tasks(table: Table, column: Column, warnings: list[str]) -> np.ndarray:

@@ -1,10 +1,10 @@
-"""Dates and times of day, and the features made from them. Clock times are taken as written, without their zone."""
+"""Dates and times of day, and the features made from them."""
 
 import datetime
 import math
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -12,22 +12,30 @@ import numpy as np
 import pandas as pd
 
 from ewa.tables.table import Column, Table
+from ewa.tables.zones import offsets_in, written_offset, zone_of
 
 _DAY = 86_400  # seconds
 _YEAR = 365.2425  # days
 _ORIGIN = datetime.date(2000, 1, 1).toordinal()
+_ORIGIN_SECONDS = 946_684_800  # since 1970
 _SPREADSHEET_ORIGIN = datetime.date(1899, 12, 30).toordinal()
 _CALENDAR = ("trend", "year_sin", "year_cos", "week_sin", "week_cos")
+FIRST_ZONE = "first"  # stands for the zone that the column itself shows
 PARTS = {"date": _CALENDAR, "time": ("day_sin", "day_cos"), "datetime": (*_CALENDAR, "day_sin", "day_cos")}
 
 _CLOCK = re.compile(
     r"(?:^|,? +|T)(\d\d?)(?::(\d\d)(?::(\d\d(?:[.,]\d+)?))?|\.(\d\d)\.(\d\d))"
-    r"\s?([ap]m)? ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?$",
+    r"\s?([ap]m)? ?(Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?$",
     re.IGNORECASE,
 )
 _SERIAL_WITH_TIME = re.compile(r"([2-5]\d{4})[.,](\d+)")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
-_YEAR_FIRST_OR_NAMED = re.compile(r"\d{4}(?:[-/]\d\d|([-/.])\d\d?\1\d\d?)|[\w ,./-]{0,20}[a-z]{3}[\w ,./-]{0,10}\d\d")
+_YEAR_FIRST_OR_NAMED = re.compile(
+    r"\d{4}(?:[-/]\d\d|([-/.])\d\d?\1\d\d?|[ ./-]?[a-z]{3,9}\.?)|[\w ,./-]{0,20}[a-z]{3}[\w ,./-]{0,10}\d\d"
+)
+# A quarter, a month or an ISO week by its number, on either side of its year: 1998 Q1, 1998M01, W05 1998.
+_PERIOD = re.compile(r"(?:(?P<year>\d{4})[ /-]?)?(?P<unit>[qmw])(?P<number>\d\d?)(?(year)|[ /-](?P<late_year>\d{4}))")
+_DAYS_FROM_TO = re.compile(r"(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d")  # as pandas writes a week
 # What strptime has no place for: a weekday, the ending of 1st, and the t of Sept.
 _ORNAMENT = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |(?<=\d)(st|nd|rd|th)|(?<=sep)t(?!e)")
 # Strict formats, because parsers that guess swap a day and a month that do not fit, and make up missing parts.
@@ -36,6 +44,7 @@ _OTHER_FORMATS = (
     *("%Y %m %d", "%Y %m"),
     *("%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y", "%b %Y"),
     *("%d %B %Y", "%d %B %y", "%B %d %Y", "%B %d %y", "%B %Y"),
+    *("%Y %b", "%Y %B", "%Y %b %d", "%Y %B %d"),
 )
 
 
@@ -44,11 +53,24 @@ class Moments:
     days: np.ndarray  # since 1 January 2000; NaN without a date
     seconds: np.ndarray  # since midnight; NaN without a time
     order: str | None  # None when no date is written with the year last
+    zone: str | None = None  # on whose clock those are. With None they are as written
+    offsets: Any = 0.0  # the seconds by which that clock is ahead of UTC
 
     @property
-    def timestamps(self) -> np.ndarray:
-        seconds = self.days * _DAY + np.nan_to_num(self.seconds)
-        return np.datetime64("2000-01-01T00:00:00") + seconds.astype("timedelta64[s]")
+    def instants(self) -> np.ndarray:
+        """Seconds since 1970."""
+        return self.days * _DAY + _ORIGIN_SECONDS + np.nan_to_num(self.seconds) - self.offsets
+
+    def in_zone(self, zone: str | None) -> "Moments":
+        """From dates as they were written, each with its own offset or NaN."""
+        if zone is None:
+            return replace(self, offsets=np.zeros(len(self.days)))
+        own = offsets_in(zone, replace(self, offsets=0.0).instants, self.offsets)
+        days, seconds = np.divmod(self.seconds + own - self.offsets, _DAY)
+        moves = np.abs(own - self.offsets) > 0
+        return Moments(
+            self.days + np.where(moves, days, 0), np.where(moves, seconds, self.seconds), self.order, zone, own
+        )
 
     def features(self, kind: str) -> list[np.ndarray]:
         """The columns that ``PARTS[kind]`` names."""
@@ -59,6 +81,11 @@ class Moments:
         clock = np.where(np.isnan(self.days), np.nan, np.nan_to_num(self.seconds) / _DAY)
         years = (self.days + clock) / _YEAR
         return [years, *_cycle(years), *_cycle(self.days % 7 / 7), *_cycle(clock)]
+
+
+def instants_of(trend: np.ndarray) -> np.ndarray:
+    """Seconds since 1970, from a date's first feature."""
+    return np.round(trend * _YEAR * _DAY, 3) + _ORIGIN_SECONDS
 
 
 def _cycle(turns: np.ndarray) -> list[np.ndarray]:
@@ -87,6 +114,15 @@ def _split(cell: Any, clock_first: bool) -> tuple[str | int, float]:
     return _split_text(str(cell).removesuffix(".0"), clock_first)
 
 
+def _offset(cell: Any) -> float:
+    """The seconds by which a cell's clock is ahead of UTC, or NaN if it does not say."""
+    if isinstance(cell, datetime.datetime):
+        offset = cell.utcoffset()
+        return math.nan if offset is None else offset.total_seconds()
+    match = _CLOCK.search(cell) if isinstance(cell, str) else None
+    return written_offset(match[7] if match else None)
+
+
 def _split_text(cell: str, clock_first: bool) -> tuple[str, float]:
     """10.03.04 alone is a time only if ``clock_first``."""
     if (match := _SERIAL_WITH_TIME.fullmatch(cell)) and not clock_first:
@@ -111,6 +147,10 @@ def _day(date: str | int, order: str) -> float:
         return date
     if re.fullmatch(r"[2-5]\d{4}", date):
         return int(date) + _SPREADSHEET_ORIGIN - _ORIGIN
+    if period := _PERIOD.fullmatch(date.lower()):
+        return _first_day(int(period["year"] or period["late_year"]), period["unit"], int(period["number"]))
+    if week := _DAYS_FROM_TO.fullmatch(date):
+        date = week[1]
     formats: tuple[str, ...] = ()
     if re.fullmatch(r"(19|20)\d{6}", date):
         formats = ("%Y%m%d",)
@@ -122,6 +162,16 @@ def _day(date: str | int, order: str) -> float:
     for candidate in formats:
         with suppress(ValueError):
             return datetime.datetime.strptime(" ".join(parts), candidate).toordinal() - _ORIGIN
+    return math.nan
+
+
+def _first_day(year: int, unit: str, number: int) -> float:
+    """Of a quarter, a month or a week. A year that is not near ours marks a product's code."""
+    with suppress(ValueError):
+        if 1700 < year < 2200:
+            month = 3 * number - 2 if unit == "q" else number
+            first = datetime.date.fromisocalendar(year, number, 1) if unit == "w" else datetime.date(year, month, 1)
+            return first.toordinal() - _ORIGIN
     return math.nan
 
 
@@ -139,10 +189,16 @@ def is_date(cell: Any, *, numbered: bool = False) -> bool:
 
 
 def read_moments(
-    table: Table, column: Column, markers: tuple[str, ...], *, clock_only: bool, saved: str | None = None
+    table: Table,
+    column: Column,
+    markers: tuple[str, ...],
+    *,
+    clock_only: bool,
+    saved: str | None = None,
+    zone: str | None = FIRST_ZONE,
 ) -> Moments:
     """A column as dates or times. ``saved`` is the order of day and month that it had in an earlier table."""
-    key = ("moments", markers, clock_only)
+    key = ("moments", markers, clock_only, zone)
     if key in column.readings:
         return column.readings[key]
     codes, cells = column.values(markers)
@@ -157,9 +213,13 @@ def read_moments(
         what = "time of day" if clock_only else orders[order]
         advice = "Correct it, name it with --missing, or leave the column out with `run --drop`."
         raise table.refusal(column, stray[codes], f"is not a {what}. {advice}")
-    moments = Moments(days[codes], seconds[codes], order)
+    offsets = np.array([math.nan if clock_only else _offset(cell) for cell in cells], dtype=np.float64)
+    if zone == FIRST_ZONE:
+        zone = zone_of(cells, Moments(days, seconds, order).instants, offsets)
+    found = Moments(days, seconds, order, None, offsets).in_zone(zone)
+    moments = Moments(found.days[codes], found.seconds[codes], order, found.zone, found.offsets[codes])
     if saved in (None, order):
-        column.readings[key] = moments
+        column.readings[key] = column.readings["moments", markers, clock_only, found.zone] = moments
     return moments
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import math
 import re
 from collections import Counter
@@ -17,6 +16,7 @@ from ewa.tables.messages import TableError, quoted
 from ewa.tables.numbers import is_number
 from ewa.tables.table import TEXT, Table
 
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # the second and third only with a byte-order mark
 _SEPARATORS = "\t;|,"  # A tie goes to the earlier one, which is less likely to be part of a cell.
 _MARKUP = re.compile(r'\s*(\[\s*$|\[?\s*\{\s*("|$)|<(\?xml|!doctype|html|table))', re.IGNORECASE)
 _NOT_TEXT_ADVICE = "Name its encoding with --encoding, or save the table as UTF-8 CSV, Parquet or xlsx."
@@ -57,19 +57,16 @@ def _decode(content: bytes, name: str, encoding: str | None, warnings: list[str]
             line = len((content[: getattr(error, "start", 0)] + b".").splitlines())
             raise TableError(f"{name}, line {line} is not {encoding}. Name the encoding with --encoding.") from None
     # The library's test for garbled prose rejects honest tables, so it gets one character to judge and no threshold.
-    # That leaves the form of Unicode that the first bytes show, if all the bytes are valid in it, else Windows-1252.
-    candidates = [json.detect_encoding(content).removesuffix("-sig"), "cp1252"]
     match = from_bytes(
-        content, cp_isolation=candidates, steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
+        content, cp_isolation=_ENCODINGS, steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
     ).best()
     if match is None:
         raise TableError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. {_NOT_TEXT_ADVICE}")
-    text = str(match)
-    if "\0" in text:
+    if "\0" in str(match):
         warnings.append(f"{name} holds NUL bytes, which are dropped. If it is UTF-16, set --encoding.")
     elif match.encoding == "cp1252":
         warnings.append(f"{name} is not UTF-8, so it is read as Windows-1252. If names look wrong, set --encoding.")
-    return text
+    return str(match)
 
 
 def _separator(head: list[str]) -> str:

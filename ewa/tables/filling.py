@@ -23,9 +23,14 @@ class RunningMeans(NamedTuple):
     def values(self) -> np.ndarray:
         return self.first + self.total / np.maximum(self.rows, 1)
 
-    def fill(self, X: np.ndarray, counted: np.ndarray) -> "RunningMeans":
-        """Fill X in place, each NaN from the `counted` rows before it. The bits do not depend on how rows are cut."""
+    def fill(self, X: np.ndarray, counted: np.ndarray, date_firsts: np.ndarray | None = None) -> "RunningMeans":
+        """Fill X in place, each NaN from the `counted` rows before it, or before the first row of its date.
+
+        The bits do not depend on how the dates are cut into calls.
+        """
         first, total, count = self
+        date_firsts = np.arange(len(X)) if date_firsts is None else date_firsts
+        carried, has_gaps = self.values, np.isnan(X).any()  # `carried` is for a date that began in an earlier block
         for start in range(0, len(X), _BLOCK):
             block = X[start : start + _BLOCK]
             gaps = np.isnan(block)
@@ -34,9 +39,12 @@ class RunningMeans(NamedTuple):
             first = np.where((count == 0) & present.any(axis=0), earliest, first)
             totals = np.vstack([total, np.where(present, block - first, 0.0)]).cumsum(axis=0)
             counts = np.vstack([count, present]).cumsum(axis=0)
-            if gaps.any():
+            places = date_firsts[start : start + _BLOCK] - start
+            if has_gaps:
                 means = np.where(counts > 0, first + totals / np.maximum(counts, 1), 0.0)
-                np.copyto(block, means[:-1], where=gaps)
+                means = np.where(places[:, None] < 0, carried, means[np.maximum(places, 0)])
+                np.copyto(block, means, where=gaps)
+                carried = means[-1]
             total, count = totals[-1].copy(), counts[-1].copy()
         return RunningMeans(first, total, count)
 

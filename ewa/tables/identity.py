@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ewa.tables.dates import PARTS, read_moments
+from ewa.tables.dates import PARTS
 from ewa.tables.inference import moment_type
 from ewa.tables.messages import TableError
 from ewa.tables.numbers import read_numbers
@@ -13,10 +13,10 @@ from ewa.tables.table import Column, Table
 
 def identifying_columns(table: Table, schema: Schema) -> list[Column]:
     types = {table.find(feature.name): feature.type for feature in schema.features}
-    roles = {table.find(name) for name in (schema.target, schema.task) if name}
+    roles = {table.find(name) for name in (schema.target, *schema.task_columns) if name}
 
     def identifies(column: Column) -> bool:
-        if ID_NAME.search(column.name):
+        if ID_NAME.search(column.name) or any(one.name == column.name for one in schema.time):
             return True
         if column in types:
             return types[column] in PARTS
@@ -33,16 +33,3 @@ def _is_measurement(table: Table, column: Column) -> bool:
         return False
     values = numbers.values
     return not numbers.stray.any() and not ((values % 1 == 0).all() and len(np.unique(values)) == len(values))
-
-
-def row_dates(table: Table, schema: Schema, columns: list[Column]) -> np.ndarray:
-    """From the first of these columns that holds dates; NaT where there is none."""
-    orders = {table.find(feature.name): feature.spelling for feature in schema.features if feature.type in PARTS}
-    for column in columns:
-        if moment_type(table, column) == "date":
-            try:
-                moments = read_moments(table, column, schema.markers(table), clock_only=False, saved=orders.get(column))
-            except TableError:  # in a column that the model does not use, and that so need not be right
-                continue
-            return moments.timestamps
-    return np.full(len(table), np.datetime64("NaT", "s"))

@@ -14,7 +14,7 @@ from ewa.tables.durations import holds_durations, read_durations
 from ewa.tables.labels import read_labels
 from ewa.tables.messages import TableError, listed, quoted
 from ewa.tables.numbers import Numbers, is_number, parse_number, read_numbers, require_numbers
-from ewa.tables.schema import Feature, Schema
+from ewa.tables.schema import Feature, Schema, as_task
 from ewa.tables.suspects import suspect_columns
 from ewa.tables.table import Column, Table
 
@@ -23,6 +23,7 @@ _FEW_CELLS = 20  # too few to suggest a type, or to call text an ID
 _FEW_LEVELS = 12  # as many as a list of bands or choices has
 _DATE_NAME = re.compile(r"(^|[\W_])(date|datetime|timestamp|when|datum|fecha)($|[\W_])", re.IGNORECASE)
 _TIME_NAME = re.compile(r"time|hour|zeit|hora|heure", re.IGNORECASE)
+_ROW_LABELS_NAME = re.compile(r"column_1|Unnamed: 0(\.\d)?|index|level_0")  # the first is an empty title
 _BAND = re.compile(r"[<>]=? ?\d.*|\d+ ?(\+|-\d+|more).*")
 
 
@@ -30,7 +31,7 @@ def infer_schema(
     table: Table,
     *,
     target: str,
-    task: str | None = None,
+    task: str | Sequence[str] | None = None,
     features: Sequence[str] | None = None,
     drop: Sequence[str] = (),
     kind: str = "auto",
@@ -43,12 +44,12 @@ def infer_schema(
     if kind not in ("auto", "regression", "classification"):
         raise TableError(f"--kind takes auto, regression or classification but got {quoted(kind)}.")
     target_column = table.column(target, "--target")
-    task_column = None if task is None else table.column(task, "--task")
-    if task_column is target_column:
+    tasks = [table.column(name, "--task") for name in ([task] if isinstance(task, str) else task or ())]
+    if target_column in tasks:
         raise TableError(f"{quoted(target_column.name)} is both --target and --task. Choose two different columns.")
     dropped = {table.column(name, "--drop") for name in drop}
     if features is None:
-        columns = [column for column in table.data.values() if column not in (target_column, task_column)]
+        columns = [column for column in table.data.values() if column not in (target_column, *tasks)]
     else:
         columns = list(dict.fromkeys(table.column(name, "--features") for name in features))
         if target_column in columns:
@@ -61,19 +62,20 @@ def infer_schema(
     chosen, notes = infer_features(
         table, [one for one in columns if one not in dropped], named=features is not None, numeric_only=numeric_only
     )
-    used = {target_column.name, task_column and task_column.name, *(feature.name for feature in chosen)}
+    used = {column.name for column in (target_column, *tasks)} | {feature.name for feature in chosen}
     if not chosen:
         raise TableError(
             " ".join([f"{table.name} has no column to predict {quoted(target_column.name)} from.", *notes])
         )
     schema = Schema(
         target=target_column.name,
-        task=task_column.name if task_column else None,
+        task=as_task([column.name for column in tasks]),
         kind="classification" if classes else "regression",
         classes=classes,
         features=chosen,
         missing=markers,
         target_decimal=None if numbers.stray.any() else numbers.decimal,
+        target_unit=None if classes or is_duration else numbers.unit,
         target_type="duration" if is_duration else "number",
         unused=tuple(name for name in table.columns if name not in used),
     )
@@ -147,6 +149,8 @@ def _feature(table: Table, column: Column, *, named: bool, numeric_only: bool) -
     is_categorical = isinstance(column.cells.dtype, pd.CategoricalDtype)
     if not sample:
         return "having no values"
+    if not named and holds_row_labels(table, column):
+        return "being the row labels that pandas writes"
     if not is_categorical and holds_durations(column, sample):
         read_durations(table, column, markers)  # refuses a cell that is none
         return Feature(column.name, "duration")
@@ -156,7 +160,7 @@ def _feature(table: Table, column: Column, *, named: bool, numeric_only: bool) -
         if not numbers.stray.any() or _is_numeric_with_strays(column, numbers.values, numbers.stray):
             if np.isnan(require_numbers(table, column, numbers)).all():
                 return "having no values"
-            return Feature(column.name, "number", spelling=numbers.decimal)
+            return Feature(column.name, "number", spelling=numbers.decimal, unit=numbers.unit)
     if numeric_only:
         if named:
             raise TableError(f"{table.name}, column {quoted(column.name)} is not numeric. Take it out of --features.")
@@ -164,11 +168,19 @@ def _feature(table: Table, column: Column, *, named: bool, numeric_only: bool) -
     if moment is not None:
         moments = read_moments(table, column, markers, clock_only=moment == "time")
         has_times = moment == "date" and bool((moments.seconds > 0).any())
-        return Feature(column.name, "datetime" if has_times else moment, spelling=moments.order)
+        return Feature(column.name, "datetime" if has_times else moment, spelling=moments.order, zone=moments.zone)
     codes, levels = read_labels(column, markers)
     if not (named or is_categorical) and len(levels) >= max(_FEW_CELLS, 0.9 * np.count_nonzero(codes >= 0)):
         return "being text that differs in nearly every row, like an ID"
     return Feature(column.name, "category", tuple(levels))
+
+
+def holds_row_labels(table: Table, column: Column) -> bool:
+    """Whether this is a DataFrame's index: distinct whole numbers, under a name that pandas gives it."""
+    if not _ROW_LABELS_NAME.fullmatch(column.name) or len(table.columns) < 2:
+        return False
+    values = read_numbers(table, column, ()).values
+    return bool((values % 1 == 0).all() and len(np.unique(values)) == len(values))
 
 
 def moment_type(table: Table, column: Column) -> str | None:

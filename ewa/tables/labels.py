@@ -5,9 +5,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from ewa.tables.cells import is_marked, is_missing, label
+from ewa.tables.cells import is_marked, is_missing, label, plain
 from ewa.tables.messages import listed, quoted
 from ewa.tables.table import Column
+
+_TRUE = frozenset({"true", "t", "yes", "y", "on", "1", "1.0"})
+_FALSE = frozenset({"false", "f", "no", "n", "off", "0", "0.0"})
+_FLAG_NUMBERS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0, "": np.nan}
 
 
 def cell_labels(column: Column) -> tuple[np.ndarray, list[str]]:
@@ -34,6 +38,10 @@ def read_labels(
     """Each row's index into the labels (-1 where missing), and the labels: ``known``, then new ones as they appear."""
     codes, cells = cell_labels(column)
     positions = {_key(text): position for position, text in enumerate(known)}
+    if _TRUE.union(_FALSE).issuperset(text.lower() for text in known):
+        for words in (_TRUE, _FALSE):  # a flag is the same in any spelling
+            same = [position for position, text in enumerate(known) if text.lower() in words]
+            positions = {_key(cell): same[0] for cell in cells if same and cell.lower() in words} | positions
     labels = list(known)
     indices = np.full(len(cells), -1)
     for index, cell in enumerate(cells):
@@ -45,6 +53,15 @@ def read_labels(
             if indices[index] == len(labels):
                 labels.append(cell)
     return indices[codes], labels
+
+
+def read_flags(column: Column, markers: tuple[str, ...]) -> np.ndarray | None:
+    """A column of true and false, or of yes and no, as 1 and 0. None for any other."""
+    if column.cells.dtype.kind in "iufmM" or label(plain(column.cells.iloc[0]))[:1].isdigit():
+        return None
+    codes, cells = column.values(markers)
+    numbers = [_FLAG_NUMBERS.get(label(cell).lower()) for cell in cells]
+    return None if None in numbers else np.array(numbers)[codes]
 
 
 def lookalike_warnings(name: str, labels: Iterable[str]) -> list[str]:

@@ -19,7 +19,7 @@ def as_known(labels: list[Hashable], known: Collection[Hashable]) -> list[Hashab
         equal = by_value.get(_value(label), [])
         alike = [other for other in equal if spelling(other) == spelling(label)]
         if not alike:  # "04" and "4" stay apart, and a 4 that could be either is neither
-            alike = [other for other in equal if isinstance(other, str) != isinstance(label, str)]
+            alike = [other for other in equal if _is_text(other) != _is_text(label)]
         if len(alike) == 1:
             found[label] = alike[0]
     return [found.get(label, label) for label in labels]
@@ -30,12 +30,20 @@ def unknown_labels(labels: list[Hashable], known: Collection[Hashable]) -> list[
     return [str(label) for label in as_known(list(dict.fromkeys(labels)), known) if label not in known]
 
 
+def _is_text(label: Hashable) -> bool:
+    return all(map(_is_text, label)) if isinstance(label, tuple) else isinstance(label, str)
+
+
 def spelling(label: Hashable) -> str:
+    if isinstance(label, tuple):
+        return " / ".join(map(spelling, label))
     text = cells.label(cells.plain(label))
     return text.removesuffix(".0") if isinstance(label, float) else text
 
 
 def _value(label: Hashable) -> Hashable:
+    if isinstance(label, tuple):
+        return tuple(map(_value, label))
     text = spelling(label)
     try:
         number = Decimal(text)

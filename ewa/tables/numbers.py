@@ -28,6 +28,7 @@ _DIGITS = {
 }
 _TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
 _BARE = r"(?i) *[-+]?(([0-9]+{mark}?[0-9]*|{mark}[0-9]+)(e[-+]?[0-9]+)?|inf|infinity) *"
+_SAME_UNIT = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "lbs": "lb", "mL": "ml"}
 _VOTERS = 200  # cells that settle a column's decimal mark; more would only take time
 
 
@@ -36,6 +37,7 @@ class Numbers:
     values: np.ndarray  # NaN where the cell is missing or is no number
     stray: np.ndarray  # True where it is no number
     decimal: str | None = None  # None when nothing in the column calls for a mark
+    unit: str = ""  # that all its numbers share
 
 
 def parse_number(cell: Any, decimal: str) -> tuple[float, str] | None:
@@ -69,13 +71,13 @@ def read_numbers(table: Table, column: Column, markers: tuple[str, ...], saved: 
     decimal = _decimal_mark(table, column, saved)
     key = ("numbers", decimal, markers)
     if key not in column.readings:
-        values, stray = _read(column, decimal or ".", markers)
+        values, stray, unit = _read(column, decimal or ".", markers)
         for marker in markers:
             # Matched by value, because a file that writes -200 in one column writes -200,0 in the next.
             number = parse_number(marker, decimal or ".") or parse_number(marker, ".") or parse_number(marker, ",")
             if number:
                 values[values == number[0]] = np.nan
-        column.readings[key] = Numbers(values, stray, decimal)
+        column.readings[key] = Numbers(values, stray, decimal, unit)
     return column.readings[key]
 
 
@@ -95,8 +97,26 @@ def require_numbers(table: Table, column: Column, numbers: Numbers, *, is_target
     )
 
 
-def _read(column: Column, decimal: str, markers: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The values, and where a cell is no number. Only the cells that are not bare numbers are parsed one by one."""
+def check_unit(table: Table, column: Column, numbers: Numbers, learned: str | None) -> None:
+    """Refuse numbers in another unit than the model's, if it knows its own.
+
+    A bare number is taken to be in that unit, unless it is the per cent: 0.15 may then be 15% or 0.15%.
+    """
+    has_value = ~np.isnan(numbers.values)
+    if learned is None or _unit_key(numbers.unit) == _unit_key(learned) or not has_value.any():
+        return
+    if (not numbers.unit and learned != "%") or (not learned and re.fullmatch(_CURRENCY, numbers.unit)):
+        return
+    known = f"in {quoted(learned)}" if learned else "as plain numbers"
+    raise table.refusal(column, has_value, f"has another unit: the model learned this column {known}. Convert it.")
+
+
+def _unit_key(unit: str) -> str:
+    return _SAME_UNIT.get(unit, unit)
+
+
+def _read(column: Column, decimal: str, markers: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray, str]:
+    """The values, where a cell is no number, and the unit. Only cells that are not bare numbers are parsed singly."""
     values = _bare_values(column, decimal, markers)
     rest = np.isnan(values)
     codes, cells = Column(column.name, column.cells[rest]).values(markers)
@@ -112,7 +132,7 @@ def _read(column: Column, decimal: str, markers: tuple[str, ...]) -> tuple[np.nd
     values[rest] = np.array([value if unit == shared_unit else math.nan for value, unit in parsed])[codes]
     absent = np.zeros_like(rest)
     absent[rest] = np.array([cell == "" for cell in cells])[codes]
-    return values, np.isnan(values) & ~absent
+    return values, np.isnan(values) & ~absent, shared_unit
 
 
 def _bare_values(column: Column, decimal: str, markers: tuple[str, ...]) -> np.ndarray:

@@ -44,8 +44,8 @@ def suspect_columns(table: Table, schema: Schema, y: np.ndarray) -> list[str]:
     if terms := _linear_terms(numeric, y):
         warnings.append(f"A linear combination of {listed(terms)} gives the target {target} away. {advice}")
     warnings += lookalike_warnings(schema.target, schema.classes or ())
-    if schema.task is not None:
-        warnings += lookalike_warnings(schema.task, cell_labels(table.data[schema.task])[1])
+    for name in schema.task_columns:
+        warnings += lookalike_warnings(name, cell_labels(table.data[name])[1])
     for feature in schema.features:
         warnings += lookalike_warnings(feature.name, feature.levels)
     return warnings

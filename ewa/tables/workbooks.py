@@ -11,6 +11,7 @@ from ewa import limits
 from ewa.tables.cells import plain
 from ewa.tables.layout import Row, check_bytes, check_shape
 from ewa.tables.messages import TableError
+from ewa.tables.numbers import is_number
 from samplers.storage.zips import check_stated_sizes, unpacked_size
 
 _STREAMED = ("row", "si")  # openpyxl lets go of what a row or a shared string holds once it has read it
@@ -40,22 +41,47 @@ def filled_rows(page: Any, name: str) -> Iterator[Row]:
     """The rows that hold a value, all of one width. They are measured first, while gaps and shared texts are free."""
     rows = []
     width = text_bytes = 0
-    for line, values in enumerate(page.iter_rows(values_only=True), 1):
+    for line, values in _merged(page):
         if line > limits.MAX_SHEET_ROWS:
             raise TableError(f"{name} is over the limit of {limits.MAX_SHEET_ROWS:,} rows in a sheet. Save it as CSV.")
         runs = ((start, values[start : start + _RUN]) for start in range(0, len(values), _RUN))
         if kept := [(start, run) for start, run in runs if run.count(None) < len(run)]:
             rows.append((line, kept))
-            width = max(width, len(values))
+            start, last = kept[-1]  # cells that only have a format do not widen the table
+            width = max(width, start + max(k for k, value in enumerate(last, 1) if value is not None))
             text_bytes += sum(len(value.encode()) for _, run in kept for value in run if isinstance(value, str))
             check_shape(name, len(rows), width)
             check_bytes(f"{name}, unpacked,", text_bytes)
     for line, kept in rows:
         cells: list[Any] = [""] * width
         for start, run in kept:
-            cells[start : start + len(run)] = map(plain, run)
+            cells[start : start + len(run)] = map(plain, run[: width - start])
         if cells.count("") < width:
             yield line, cells
+
+
+def _merged(page: Any) -> Iterator[tuple[int, Any]]:
+    """Each row's line and values, where a merged cell has the value that it shows.
+
+    A range is filled only in rows that hold a number or a date, so that a title or a heading stays one cell.
+    """
+    from openpyxl.utils.cell import range_boundaries
+
+    waiting: list[Any] | None = None
+    ranges: list[tuple[int, int, int, Any]] = []  # that have begun: the first and last column, last line, and value
+    for line, values in enumerate(page.iter_rows(values_only=True), 1):
+        if waiting is None:  # the sheet has only now been opened
+            references = page.parent._archive.merged_cells.get(page._worksheet_path, ())
+            waiting = sorted(map(range_boundaries, references), key=lambda bounds: -bounds[1])
+        while waiting and waiting[-1][1] <= line:
+            left, _, right, bottom = waiting.pop()
+            ranges.append((left, right, bottom, values[left - 1] if left <= len(values) else None))
+        ranges = [one for one in ranges if one[2] >= line and one[3] is not None]
+        if ranges and any(value is not None and (not isinstance(value, str) or is_number(value)) for value in values):
+            values = [*values, *[None] * (max(right for _, right, _, _ in ranges) - len(values))]
+            for left, right, _, value in ranges:
+                values[left - 1 : right] = [value] * (right - left + 1)
+        yield line, values
 
 
 class _Parts(zipfile.ZipFile):
@@ -65,6 +91,7 @@ class _Parts(zipfile.ZipFile):
         super().__init__(io.BytesIO(content))
         self._name = name
         self._counted: set[str] = set()
+        self.merged_cells: dict[str, list[str]] = {}  # each sheet's ranges, which openpyxl drops when it streams
 
     def read(self, name: Any, pwd: bytes | None = None) -> bytes:
         """openpyxl parses these parts whole: the styles, the list of sheets, and the like."""
@@ -90,6 +117,8 @@ class _Parts(zipfile.ZipFile):
                 )
             if tag in tags:
                 starts.append(held)
+            elif tag == f"{SHEET_MAIN_NS} mergeCell":
+                self.merged_cells.setdefault(part, []).append(attributes[attributes.index("ref") + 1])
 
         def end(tag: str) -> None:
             nonlocal held

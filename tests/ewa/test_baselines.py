@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from ewa import baselines
+from ewa.scores import Record
 
 
 def stream():
@@ -12,7 +13,7 @@ def stream():
 
 def test_each_baseline_against_a_loop():
     y, codes, dates = stream()
-    found = baselines.for_numbers(y, codes, dates)
+    found = baselines.for_numbers(y, codes, dates, (np.arange(120), np.arange(120)))
     for row in range(21, 120):
         past = y[row % 3 : row : 3]
         assert found["task's last value"][row] == past[-1]
@@ -22,10 +23,14 @@ def test_each_baseline_against_a_loop():
         assert found["running overall mean"][row] == pytest.approx((y[0] + y[:row].sum()) / (row + 1))
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_no_baseline_sees_its_own_or_a_later_y(order):
+@pytest.mark.parametrize("tasks", [1, 3])
+def test_no_baseline_sees_a_y_of_its_own_or_a_later_date(tasks):
     y, codes, dates = stream()
-    other = np.where(np.arange(120) < 50, y, -y)
-    first, second = (baselines.for_numbers(values, codes, dates[::order]) for values in (y, other))
-    for name in first:
-        np.testing.assert_array_equal(first[name][:51], second[name][:51])
+    other = np.where(np.arange(120) < 48, y, -y)
+    first, second = (
+        Record(values, np.zeros(120), codes % tasks, times=dates.astype(float), dates=dates).forecasts
+        for values in (y, other)
+    )
+    assert len(first) == 6
+    for name in first:  # the first date is not scored
+        np.testing.assert_array_equal(first[name][:48], second[name][:48])

@@ -11,10 +11,10 @@ import numpy as np
 from ewa.model.features import Drift
 from ewa.model.history import NONE, Lists
 from ewa.model.kalman import JUMP, WEIGHT
-from samplers.toolkit import LANES, full, inline, lean_kernel, log, view
+from samplers.toolkit import LANES, exp, full, inline, lean_kernel, log, view
 
-# A drift is searched for by its log memory, which is 1/(1 - persistence) rows, and its log shock, the variance that one
-# row adds in units of the noise.
+# A drift is searched for by its log memory, which is 1/(1 - persistence) steps, and its log shock, the variance that
+# one step adds in units of the noise.
 _FIRST_GRID = np.log([(memory, shock) for memory in (2.5, 15, 300) for shock in (0.002, 0.02, 0.15, 1.0, 8.0)])
 _AROUND = np.array([(memory, shock) for memory in (-1.0, 0, 1) for shock in (-1.0, -0.4, 0, 0.4, 1)])
 _ZOOMS = (1.0, 0.35)  # the sizes of the grids that are laid around the best so far
@@ -25,14 +25,17 @@ _WORTH_A_DRIFT = 10.0  # in deviance. Its two parameters gain as much by chance 
 class Residuals(NamedTuple):
     values: np.ndarray
     sites: np.ndarray
+    steps: np.ndarray  # of the clock, since the last row of each row's task
     scales: np.ndarray  # of each task's noise
     level_variance: float  # of a new task, in units of the noise
 
 
 @inline
-def _step(belief: tuple[Any, ...], persistence: Any, shock: Any, value: float, weight: float, jump: float) -> Any:
+def _step(belief: tuple[Any, ...], kept: Any, stationary: Any, value: float, weight: float, jump: float) -> Any:
     """One row, on numbers or on lanes. Returns the new belief, and the row's error and its variance."""
     level, drift, level_variance, covariance, drift_variance = belief
+    drift, covariance = kept * drift, kept * covariance
+    drift_variance = stationary + kept * kept * (drift_variance - stationary)
     level_variance = level_variance + jump
     with_level, with_drift = level_variance + covariance, covariance + drift_variance
     error = value - level - drift
@@ -40,10 +43,10 @@ def _step(belief: tuple[Any, ...], persistence: Any, shock: Any, value: float, w
     level_gain, drift_gain = with_level / variance, with_drift / variance
     belief = (
         level + level_gain * error,
-        persistence * (drift + drift_gain * error),
+        drift + drift_gain * error,
         level_variance - level_gain * with_level,
-        persistence * (covariance - level_gain * with_drift),
-        persistence * persistence * (drift_variance - drift_gain * with_drift) + shock,
+        covariance - level_gain * with_drift,
+        drift_variance - drift_gain * with_drift,
     )
     return belief, error, variance
 
@@ -52,13 +55,13 @@ def _step(belief: tuple[Any, ...], persistence: Any, shock: Any, value: float, w
 def fill_errors(drift: Drift, residuals: Residuals, lists: Lists, errors: np.ndarray, variances: np.ndarray) -> None:
     """Each row's error given its task's earlier rows, and the variance of that, in units of the task's noise."""
     values, sites = residuals.values, residuals.sites
-    shock = (1.0 - drift.persistence**2) * drift.variance
     for task in range(len(lists.tasks)):
         belief = (0.0, 0.0, residuals.level_variance, 0.0, drift.variance)
         i = lists.tasks[task].first
         while i != NONE:
+            kept = drift.persistence if residuals.steps[i] == 1.0 else drift.persistence ** residuals.steps[i]
             belief, errors[i], variances[i] = _step(
-                belief, drift.persistence, shock, values[i], sites[i, WEIGHT], sites[i, JUMP]
+                belief, kept, drift.variance, values[i], sites[i, WEIGHT], sites[i, JUMP]
             )
             i = lists.rows[i].next
 
@@ -68,14 +71,15 @@ def _sum_errors(drifts: np.ndarray, residuals: Residuals, lists: Lists, out: np.
     """The weighted squared errors and log determinant, at each lane's persistence, variance and level variance."""
     values, sites = residuals.values, residuals.sites
     persistence, stationary = view(drifts, 0)[0], view(drifts, 0)[1]
-    shock = (1.0 - persistence * persistence) * stationary
+    log_persistence = log(persistence + 1e-300)
     zero = full(drifts, 0.0)
     squares = log_det = zero
     for task in range(len(lists.tasks)):
         belief = (zero, zero, view(drifts, 0)[2], zero, stationary)
         i = lists.tasks[task].first
         while i != NONE:
-            belief, error, variance = _step(belief, persistence, shock, values[i], sites[i, WEIGHT], sites[i, JUMP])
+            kept = persistence if residuals.steps[i] == 1.0 else exp(residuals.steps[i] * log_persistence)
+            belief, error, variance = _step(belief, kept, stationary, values[i], sites[i, WEIGHT], sites[i, JUMP])
             squares += error * error / (variance * residuals.scales[task])
             log_det += log(variance * sites[i, WEIGHT])
             i = lists.rows[i].next

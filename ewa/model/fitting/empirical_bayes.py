@@ -8,17 +8,17 @@ import numpy as np
 from ewa.model.fitting.drift import Residuals, error_variance, fill_errors, likeliest_drift
 from ewa.model.forms import FORMS
 from ewa.model.full_passes import Deviations, deviations
-from ewa.model.kalman import RESPONSE, ROWS, SIZE, SQUARES, TALLY_COLUMNS, TRUST, WEIGHT
+from ewa.model.kalman import JUMP, RESPONSE, ROWS, SIZE, SQUARES, TALLY_COLUMNS, TRUST, WEIGHT
 from ewa.model.likelihoods import Units
 from ewa.model.likelihoods.relative import summed_sizes
-from ewa.model.outliers import COUNTS_AS, find_fence, tamed
+from ewa.model.outliers import COUNTS_AS, find_threshold, tamed
 from ewa.model.structure import MAX_TASK_SLOPES, Past, Structure
 from ewa.model.variances import NOISE_PULL, best_dof, log_step
 from samplers.toolkit import Growing
 
 _LEAST_NOISE, _MOST_NOISE = 1e-8, 2.0  # as shares of y's variance; with less, the filter loses its precision
 _UNJUDGED_ROWS = 32  # among the first rows a wild one drags the fit along, and is better told by its y alone
-_DOUBTFUL_ROWS = 20  # with as many, the noise is so uncertain that the fence for new rows stands twice as far out
+_DOUBTFUL_ROWS = 20  # with as many, the noise is so uncertain that the threshold for new rows stands twice as far out
 _ORDINARY_ROWS = 10  # that count towards a task's spread beside its own: more than one wild row can outweigh
 _ROWS_FOR_DRIFT = 32
 
@@ -40,6 +40,8 @@ def restate(structure: Structure, past: Past, units: Units) -> None:
     sites[:, RESPONSE] = likelihood.standardised(history.y, units)
     if len(sites) <= _UNJUDGED_ROWS and not likelihood.by_size:
         sites[:, TRUST] = np.minimum(sites[:, TRUST], tamed(sites[:, RESPONSE])[1])
+    trusted = past.trusted_by(structure.name)
+    sites[trusted, TRUST], sites[trusted, JUMP] = 1.0, 0.0
     sites[:, WEIGHT] = past.weights * sites[:, TRUST]
     structure.sites = Growing(sites)
     if likelihood.by_size:
@@ -53,7 +55,7 @@ def adapt(structure: Structure, past: Past, free: float) -> Fit:
     """After `solve`: one step towards the likeliest variances. `free` counts the indices' fitted parameters."""
     design, history = structure.design, past.history
     found = deviations(design, structure.filter, history.lists)
-    sloped = design.clipping.columns[design.slopes]
+    sloped = structure.sloped
     determined = np.maximum(1 - structure.covariance.diagonal() * structure.ridge, 0)
     structure.common_variances = structure.common_variances.adapted(sloped, structure.mean**2, determined)
     structure.task_variances = structure.task_variances.adapted(
@@ -63,7 +65,11 @@ def adapt(structure: Structure, past: Past, free: float) -> Fit:
         return Fit(found.coefficients, _refit_sites(structure, past, found))
 
     residuals = Residuals(
-        found.residuals, structure.sites.values, structure.noise_scales(), float(design.deviation_variances[0])
+        found.residuals,
+        structure.sites.values,
+        past.steps,
+        structure.noise_scales(),
+        float(design.deviation_variances[0]),
     )
     if FORMS[structure.name].drifts and past.rows >= _ROWS_FOR_DRIFT:
         structure.drift = likeliest_drift(design.drift, residuals, history.lists, past.rows)
@@ -104,16 +110,17 @@ def _judge_rows(
     grains = (
         units.grain * (past.history.counts / tallies[:, SIZE])[tasks] if structure.likelihood.by_size else units.grain
     )
-    scores = errors / np.maximum(np.sqrt(noises * (1 + variances)), grains)
-    fence = find_fence(scores)
-    wild = np.abs(scores) > fence
+    scores = errors / np.maximum(np.sqrt(noises * (1 / np.minimum(past.sample_weights, 1.0) + variances)), grains)
+    scores[past.trusted_by(structure.name)] = 0.0
+    threshold = find_threshold(scores)
+    wild = np.abs(scores) > threshold
     if wild.any() or structure.sites.values[:, TRUST].min() < 1:
         sites = structure.sites.values.copy()
         sites[:, TRUST] = 1.0
         sites[wild, TRUST] = COUNTS_AS**2 * noises[wild] / errors[wild] ** 2
         sites[:, WEIGHT] = past.weights * sites[:, TRUST]
         structure.sites = Growing(sites)
-    structure.fence = fence * (1 + _DOUBTFUL_ROWS / past.rows) if units.scale else math.inf
+    structure.threshold = threshold * (1 + _DOUBTFUL_ROWS / past.rows) if units.scale else math.inf
     structure.correction = structure.likelihood.correction(
         errors, structure.noise * scales[tasks] * (1 + variances), past.weights * ~wild, units
     )

@@ -75,6 +75,8 @@ class Refresh:
         rows, dim, form = self.past.rows, len(self.past.scaling.indexed), FORMS[name]
         if name in SEARCHED:
             return 1 if name == "single" or schedule.supports_sparse_index(rows, dim) else None
+        if form.seasonal and not len(self.past.harmonics):
+            return None
         if (form.likelihood or not form.slopes) and rows < schedule.ROWS_FOR_A_SCALE:
             return None
         return max((count for count in form.indices if schedule.supports_modes(rows, dim, count)), default=None)

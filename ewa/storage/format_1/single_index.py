@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 Saved = dict[str, Any]
@@ -26,7 +27,6 @@ def estimator_state(old: Saved) -> Saved:
         "schema": schema,
         "means": None,
         "classes": {"sorted": learned["classes_"], "seen": learned["_labels"]} if "classes_" in learned else None,
-        "format_1_labels": True,
         "metadata": {"ewa run": _run(learned["_run"], "classes_" in learned)} if "_run" in learned else {},
         "model": _model(learned["_engine"]),
     }
@@ -56,10 +56,9 @@ def _model(engine: Saved) -> Saved:
         "seed": engine["seed"],
         "half_life": engine["half_life"],
         "rows": {"X": history["X"], "y": history["y"], "task": tasks},
-        "tasks": list(history["codes"]),
+        "tasks": _labels(list(history["codes"])),
         "rows_at": {"now": engine["seen"], "refresh": engine["refreshed"], "restart": engine["challenged"]},
         "least_y": -np.inf,  # so that a forecast below 0 stays as it was, until the next refresh
-        "discounts_vague": False,  # likewise
         "largest_y": history["y"].max(),
         "scaling": {name: engine["scaling"][name] for name in _SCALING},
         "weights": weights,
@@ -68,6 +67,18 @@ def _model(engine: Saved) -> Saved:
         "found": [],
         "clouds": {name: _cloud(one, engine["scaling"]) for name, one in engine["samples"].items()},
     }
+
+
+def _labels(labels: list[Any]) -> list[Any]:
+    """Format 1's tuples hold NumPy's times, which may hash unlike the pandas values that labels are now."""
+
+    def converted(label: Any) -> Any:
+        if isinstance(label, np.datetime64):
+            return pd.Timestamp(label)
+        return tuple(map(converted, label)) if type(label) is tuple else label
+
+    found = list(map(converted, labels))
+    return found if len(set(found)) == len(labels) else labels
 
 
 def _weights(engine: Saved) -> Saved:

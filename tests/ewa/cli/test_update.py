@@ -61,7 +61,7 @@ def test_repeats_are_passed_over_and_late_labels_are_learned(run, update, path, 
     assert update(today).said["without_target"] == 10
     before = path.read_bytes()
     again = update(today)
-    assert again.said["learned"] == 0 and "already learned 20 rows of 30" in again.stderr
+    assert (again.said["new"], again.said["replaced"], again.said["unchanged"]) == (0, 0, 20)
     assert path.read_bytes() == before
     assert update(table[60:90]).said["learned"] == 10
     assert update(table).said["learned"] == len(table) - 90 and ewa.load(path).n_samples_seen_ == len(table)
@@ -74,7 +74,6 @@ def test_rows_that_are_alike_by_chance_are_all_learned(run, update):
     run(table[:10])
     for first in range(10, 290, 10):
         assert update(table[first : first + 10]).said["learned"] == 10
-    assert update(table[50:60]).said["learned"] == 0
     assert update(table).said["learned"] == 10
 
 

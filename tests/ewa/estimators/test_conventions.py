@@ -31,7 +31,13 @@ def answers(model, X, tasks):
     return getattr(model, "predict_proba", model.predict)(X, tasks=tasks)
 
 
-@parametrize_with_checks([SingleIndexRegressor(particles=32), SingleIndexClassifier(particles=32)])
+ORDER_MATTERS = {"check_sample_weight_equivalence_on_dense_data": "it shuffles the rows, which are learned in order"}
+
+
+@parametrize_with_checks(
+    [SingleIndexRegressor(particles=32), SingleIndexClassifier(particles=32)],
+    expected_failed_checks=lambda _: ORDER_MATTERS,
+)
 def test_scikit_learn(estimator, check):
     check(estimator)
 

@@ -73,8 +73,9 @@ def test_a_task_column_equals_tasks_and_may_be_a_position():
     assert fitted.predict_one(table[4]) == expected[4]
 
 
-def test_the_cutting_of_a_frame_changes_nothing_also_through_a_file(tmp_path):
+def test_the_cutting_of_a_frame_between_dates_changes_nothing_also_through_a_file(tmp_path):
     X, y = sales(150)
+    X[X.columns[X.dtypes.map(lambda dtype: dtype.kind == "M")][0]] += pd.to_timedelta(np.arange(150) % 3, "h")
     X.loc[[2, 120], "sky"] = None
     whole, pieces = model().partial_fit(X, y), model().partial_fit(X[:30], y[:30])
     pieces.save(tmp_path / "m")
@@ -96,7 +97,7 @@ def test_python_and_the_command_make_the_same_model(command, tmp_path):
         loaded.partial_fit(raw[:5], y[:5]).predict(X), own.partial_fit(X[:5], y[:5]).predict(X)
     )
     encoded = own.remembered().X[:3]
-    for features in (pd.DataFrame(encoded, columns=loaded.feature_names_in_), X[:3].drop(columns="shop")):
+    for features in (pd.DataFrame(encoded, columns=loaded.schema_.feature_names), X[:3].drop(columns="shop")):
         np.testing.assert_array_equal(loaded.predict(features, tasks=[1, 2, 3]), own.predict(X[:3]))
 
 

@@ -67,8 +67,8 @@ def test_the_page_tells_the_truth_about_a_known_table(command, tmp_path):
     command("ewa", "run", tmp_path / "t.csv", "--task", "shop", "--target", "y", "--out", tmp_path)
     text = " ".join(re.sub(r"<[^>]*>", " ", html.unescape((tmp_path / "report.html").read_text("utf-8"))).split())
     rows = pd.read_csv(tmp_path / "predictions.csv")
-    error = np.sqrt(np.mean((rows.prediction - rows.y)[1:] ** 2))
-    last = np.sqrt(np.mean(rows.groupby("task").y.diff() ** 2))
+    error = np.sqrt(np.mean((rows.prediction - rows.y)[9:] ** 2))  # without each shop's first three rows
+    last = np.sqrt(np.mean(rows.groupby("task").y.diff()[9:] ** 2))
     assert f"model {error:.3g} " in text
     assert float(re.search(r"task's last value ([\d.]+)", text)[1]) == pytest.approx(last, rel=0.01)
     assert re.search(r"price [\d.]+ more lowers it warmth [\d.]+ more raises it", text)

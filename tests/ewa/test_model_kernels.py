@@ -9,12 +9,15 @@ from scipy import optimize, special, stats
 from scipy.linalg import block_diag
 
 from ewa import SingleIndexClassifier, SingleIndexRegressor
+from ewa.model.clock import Clock, Dates
 from ewa.model.features import Drift
 from ewa.model.fitting.drift import Residuals, fill_errors, likeliest_drift
 from ewa.model.fitting.index_loss import IndexLoss
-from ewa.model.history import History
+from ewa.model.fitting.index_search import Resources
+from ewa.model.history import Batch, History
 from ewa.model.kalman import JUMP, SIZE, SQUARES, WEIGHT
 from ewa.model.kalman import ROWS as ROW_COUNT
+from ewa.model.model import Model
 from ewa.model.variances import best_dof
 from samplers import L1Sphere
 from tests import naive
@@ -26,35 +29,63 @@ X[:2] = [[3.5], [-3.5]]  # so that no later row lies beyond the range
 Y = TASKS * X[:, 0] + np.cos(X[:, 1]) + 0.3 * (1 + TASKS) * RNG.normal(size=ROWS)
 
 
-def learned(estimator, y, rows):
-    model = estimator(random_state=0).partial_fit(X[:rows], y[:rows], tasks=TASKS[:rows])._model
+TIMES = RNG.choice([0.2, 1, 1, 3], ROWS).cumsum() * 20_000  # uneven, and over many weeks
+
+
+def batch(y, rows=slice(None), dated=False):
+    found = Batch.undated(X.copy(), y, TASKS.tolist())
+    found.details["time"], found.details["is_dated"] = TIMES * dated, dated
+    return found[rows]
+
+
+def learned(estimator, y, rows, dated=False):
+    model = Model.start(3, estimator._likelihood, False, None, 0, Clock(dated))
+    model.learn(batch(y, slice(rows), dated), Resources(256, 1, None))
     assert model.rows_at.refresh == REFRESHED
     return model
 
 
-def learn_next(model, name, y, rows):
+def learn_next(model, name, y, rows, dated=False, weights=1.0):
     """One structure's means and standard deviations for these rows, which it learns."""
-    model.history.append(X[rows], y[rows], TASKS[rows].tolist())
-    return model.structures[name].learn(model.history, y[rows], np.full(len(y[rows]), np.inf))
+    new = batch(y, rows, dated)
+    new.details["weight"] = weights
+    model.history.append(new)
+    arrivals = model._arrivals(new, Dates.of(new.times))
+    return model.structures[name].learn(model.history, arrivals, np.full(len(new), np.inf))
 
 
 def links(index):
     return naive.chebyshev(index / np.sqrt(index**2 + 4), 8)
 
 
-def drift_kernel(drift, tasks):
-    ranks = np.tril(tasks[:, None] == tasks).sum(axis=1)
-    return drift.variance * drift.persistence ** np.abs(ranks[:, None] - ranks)
+def drift_kernel(drift, tasks, steps=None):
+    """By the rows' times in steps, or else by their places in their tasks."""
+    steps = np.tril(tasks[:, None] == tasks).sum(axis=1) if steps is None else steps
+    return drift.variance * drift.persistence ** np.abs(steps[:, None] - steps)
+
+
+def harmonics(times):
+    cycles = [(1, 4), (7, 3), (365.2425, 6)]
+    phases = [2 * np.pi * k * times / (86_400 * days) for days, count in cycles for k in range(1, count + 1)]
+    return np.sqrt(2) * np.column_stack([wave(phase) for phase in phases for wave in (np.sin, np.cos)])
 
 
 def kernels(model, name):
     """The prior covariances of all rows' signals, in units of the noise: the common part, and the tasks' own."""
     structure, x = model.structures[name], model.scaling.standardised(X)
     design, same_task = structure.design, TASKS[:, None] == TASKS
-    phi = np.column_stack([np.ones(len(x)), *(links(x @ theta)[:, 1:] for theta in design.thetas), x[:, design.slopes]])
+    phi = np.column_stack(
+        [
+            np.ones(len(x)),
+            *(links(x @ theta)[:, 1:] for theta in design.thetas),
+            harmonics(TIMES)[:, design.harmonics],
+            x[:, design.slopes],
+        ]
+    )
     jumps = structure.sites.values[:, JUMP]
     after = np.tril(same_task)[:, : len(jumps)]
-    own = (phi * design.deviation_variances) @ phi.T + drift_kernel(design.drift, TASKS) + (after * jumps) @ after.T
+    drifts = drift_kernel(design.drift, TASKS, TIMES / design.step if design.step else None)
+    own = (phi * design.deviation_variances) @ phi.T + drifts + (after * jumps) @ after.T
     return (phi / structure.ridge) @ phi.T, same_task * own
 
 
@@ -72,22 +103,44 @@ def test_an_index_that_has_hardly_varied_is_not_extrapolated_far():
     assert -1 < model.predict([[1.05, 0.5]])[0] < 2
 
 
-@pytest.mark.parametrize("name", ["single", "linear", "multi"])
+@pytest.mark.parametrize(("name", "dated"), [("single", False), ("linear", False), ("multi", False), ("multi", True)])
 @pytest.mark.parametrize("drift", [Drift(), Drift(0.8, 2.0)])
-def test_the_filter_is_exact_bayes_given_the_sites(name, drift):
+def test_the_filter_is_exact_bayes_given_the_sites(name, dated, drift):
     y = Y + 40 * (TASKS == 0) * (np.arange(ROWS) > REFRESHED + 5)  # a step, whose first rows look wild
-    model = learned(SingleIndexRegressor, y, REFRESHED)
+    model = learned(SingleIndexRegressor, y, REFRESHED, dated)
     structure = model.structures[name]
     structure.drift = drift
     structure.solve(model.past())
-    found = learn_next(model, name, y, slice(REFRESHED, ROWS))
+    given = np.linspace(3, 0.3, ROWS - REFRESHED) if dated else 1.0
+    found = learn_next(model, name, y, slice(REFRESHED, ROWS), dated, given)
     responses, weights, jumps, trusts = structure.sites.values.T
+    np.testing.assert_allclose(weights[REFRESHED:], given * trusts[REFRESHED:])
     assert jumps.any() and trusts.min() < 0.1
     signal, units = sum(kernels(model, name)), structure.units
     for row in range(REFRESHED, ROWS):
         mean, variance = conditioned(signal, 1 / weights[:row], responses[:row], row)
         deviation = np.sqrt(structure.noise * (1 + variance - jumps[row]))  # a row's own jump is not foreseen
         expected = [units.centre + units.scale * mean, units.scale * deviation]
+        np.testing.assert_allclose(found[row - REFRESHED], expected, rtol=1e-5, atol=1e-6)
+
+
+def test_the_rows_of_a_date_are_each_forecast_from_the_earlier_dates_at_their_distance():
+    model = learned(SingleIndexRegressor, Y, REFRESHED, dated=True)
+    structure = model.structures["seasonal"]
+    structure.drift, structure.noise_dof = Drift(0.8, 2.0), np.inf
+    structure.solve(model.past()._replace(harmonics=np.arange(8, 14)))
+    responses, weights, _, _ = structure.sites.values.T
+    signal, units = sum(kernels(model, "seasonal")), structure.units
+    rows = batch(Y, slice(REFRESHED, ROWS), dated=True)
+    model.history.append(rows)
+    one_date = Dates(np.zeros(len(rows), int), np.full(len(rows), len(rows)))
+    arrivals = model._arrivals(rows, one_date)
+    last_times = pd.Series(TIMES[:REFRESHED]).groupby(TASKS[:REFRESHED]).last()[rows.labels].to_numpy()
+    queries = arrivals.queries._replace(times=rows.times, elapsed=rows.times - last_times)
+    found = structure.learn(model.history, arrivals._replace(queries=queries), np.full(len(rows), np.inf))
+    for row in range(REFRESHED, ROWS):
+        mean, variance = conditioned(signal, 1 / weights, responses, row)
+        expected = [units.centre + units.scale * mean, units.scale * np.sqrt(structure.noise * (1 + variance))]
         np.testing.assert_allclose(found[row - REFRESHED], expected, rtol=1e-5, atol=1e-6)
 
 
@@ -110,12 +163,18 @@ def test_a_tasks_own_noise_and_size_scale_its_rows_and_its_deviation(name):
 
 
 def test_the_errors_under_a_drift_are_those_of_its_gaussian_process():
-    history, drift, sites = History(X, Y, pd.factorize(TASKS)[0], range(5)), Drift(0.7, 3.0), np.zeros((ROWS, 4))
+    history, drift, sites = History.of(batch(Y, dated=True)), Drift(0.7, 3.0), np.zeros((ROWS, 4))
     sites[:, WEIGHT], sites[50, JUMP] = np.linspace(0.5, 1, ROWS), 9.0
     errors, variances = np.empty((2, ROWS))
-    fill_errors(drift, Residuals(Y, sites, np.ones(5), 2.0), history.lists, errors, variances)
+    fill_errors(
+        drift,
+        Residuals(Y, sites, Clock(step=1e5).steps(history.elapsed), np.ones(5), 2.0),
+        history.lists,
+        errors,
+        variances,
+    )
     after = (np.arange(ROWS) >= 50) & (TASKS[50] == TASKS)
-    signal = (TASKS[:, None] == TASKS) * (2.0 + drift_kernel(drift, TASKS) + 9.0 * np.outer(after, after))
+    signal = (TASKS[:, None] == TASKS) * (2.0 + drift_kernel(drift, TASKS, TIMES / 1e5) + 9.0 * np.outer(after, after))
     lower = np.linalg.cholesky(signal + np.diag(1 / sites[:, WEIGHT]))
     np.testing.assert_allclose(variances, lower.diagonal() ** 2)
     np.testing.assert_allclose(errors, np.linalg.solve(lower, Y) * lower.diagonal(), atol=1e-9)
@@ -124,12 +183,13 @@ def test_the_errors_under_a_drift_are_those_of_its_gaussian_process():
 @pytest.mark.parametrize("truth", [Drift(), Drift(0.6, 2.0), Drift(0.97, 5.0)])
 def test_the_likeliest_drift_is_near_the_true_one(truth):
     rng, tasks = np.random.default_rng(0), np.repeat(np.arange(40), 500)
-    kernel = drift_kernel(truth, np.zeros(500)) + np.eye(500) + 1
+    times = rng.choice([0.25, 1, 1.75], 500).cumsum()
+    kernel, steps = drift_kernel(truth, np.zeros(500), times) + np.eye(500) + 1, np.tile(np.diff(times, prepend=0), 40)
     values = (rng.normal(size=(40, 500)) @ np.linalg.cholesky(kernel).T).ravel()
     sites = np.tile([0.0, 1, 0, 1], (len(values), 1))
-    lists, found = History(values[:, None], values, tasks, range(40)).lists, Drift()
+    lists, found = History.of(Batch.undated(values[:, None], values, tasks.tolist())).lists, Drift()
     for _ in range(3):
-        found = likeliest_drift(found, Residuals(values, sites, np.ones(40), 1.0), lists, len(values))
+        found = likeliest_drift(found, Residuals(values, sites, steps, np.ones(40), 1.0), lists, len(values))
     assert 1 - found.persistence == pytest.approx(1 - truth.persistence, rel=0.25)
     assert found.variance == pytest.approx(truth.variance, rel=0.25)
 

@@ -1,0 +1,69 @@
+"""The rows of the coming steps, for a model that needs nothing else to forecast them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ewa import limits
+from ewa.tables.dataset import Dataset
+from ewa.tables.messages import TableError, listed
+from ewa.tables.schema import Schema
+from ewa.tables.table import Table
+
+_RECENT = 60  # distinct times, which show the present spacing
+_DAYS_THAT_SHOW_A_WEEK = 15  # rows with no Saturday among so many have none
+_WEEKDAYS = np.array(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"])
+
+
+def next_times(schema: Schema, times: np.ndarray, horizon: int) -> pd.Index:
+    """The `horizon` times after these, at their own spacing."""
+    recent = schema.shown_times(np.unique(times[~np.isnan(times)])[-_RECENT:])
+    if len(recent) < 2:
+        raise TableError("the model has learned only one time, so it does not know how long a step is.")
+    if not schema.has_calendar:
+        return pd.Index(recent[-1] + np.median(np.diff(recent)) * np.arange(1, horizon + 1))
+    return pd.date_range(recent[-1], periods=horizon + 1, freq=_spacing(recent))[1:]
+
+
+def _spacing(dates: pd.DatetimeIndex) -> pd.DateOffset:
+    """The commonest, which holds even where some dates are missing."""
+    local = dates.tz_localize(None)
+    months = int(pd.Series(np.diff(12 * local.year + local.month)).mode()[0])
+    if months and local.is_month_end.all():
+        return pd.offsets.MonthEnd(months)
+    if months and local.day.nunique() == 1:
+        return pd.DateOffset(months=months)
+    gap = pd.Series(local).diff().mode()[0]
+    if gap == pd.Timedelta(days=1) and len(dates) >= _DAYS_THAT_SHOW_A_WEEK:
+        return pd.offsets.CustomBusinessDay(weekmask=" ".join(_WEEKDAYS[np.unique(local.dayofweek)]))
+    return pd.offsets.Nano(gap.value) if gap % pd.Timedelta(days=1) else pd.DateOffset(days=gap.days)
+
+
+def future_rows(learned: Dataset, horizon: int) -> Dataset:
+    """A row for each task and step. A feature that has never changed within a task keeps its value."""
+    schema, tasks = learned.schema, learned.tasks
+    assert schema is not None and tasks is not None and learned.times is not None
+    codes, labels = pd.factorize(tasks, use_na_sentinel=False)
+    by_task = pd.DataFrame(learned.X).groupby(codes)
+    changes, time_names = (by_task.max() > by_task.min()).any().to_numpy(), [one.name for one in schema.time]
+    if needed := [name for name, span in schema.spans.items() if name not in time_names and changes[span].any()]:
+        raise TableError(
+            f"the coming rows need the column{'s' * (len(needed) > 1)} {listed(needed, 20)}, which the model cannot "
+            "know. Give a table with their future values, or train without them by `ewa run --drop`."
+        )
+    if horizon * len(labels) * learned.X.shape[1] > limits.MAX_CELLS:
+        raise TableError(
+            f"{horizon:,} steps of {len(labels):,} tasks are over the limit of {limits.MAX_CELLS:,} values."
+        )
+    times = next_times(schema, learned.times, horizon)
+    steps = Table("the coming steps", pd.DataFrame(dict.fromkeys(time_names, times)))
+    X = np.tile(by_task.last().to_numpy(), (horizon, 1))
+    for feature in schema.time:
+        if feature.name in schema.spans:
+            X[:, schema.spans[feature.name]] = (
+                feature.read(steps, ())[1].reshape(horizon, -1).repeat(len(labels), axis=0)
+            )
+    numbers = replace(schema, time=schema.time[:1], missing=()).times(steps).repeat(len(labels))
+    own_labels = tasks[np.unique(codes, return_index=True)[1]]
+    return Dataset(X, np.full(len(X), np.nan), np.tile(own_labels, horizon), np.arange(len(X)), [], schema, numbers)
