@@ -6,7 +6,8 @@ the loss's gradient finds the best mixture. A fixed share returns some weight to
 the best one may change. A missing forecast is charged the hedge's own loss.
 
 The rows of one date share their shocks, so they make one *round*, whose loss is their mean. Otherwise a single holiday
-would hand the weight to whichever forecast is always too low.
+would hand the weight to whichever forecast is always too low. A round with fewer rows than the recent ones counts for
+that much less, so a date that comes in two parts counts once.
 
 One wild forecast or y would swell the summed gap for good, and leave the weights even. So what a row adds is limited to
 a multiple of the recent losses, and the gap to what rows of that size could have added up to.
@@ -29,6 +30,7 @@ _LEAST_PROBABILITY = 1e-12  # so that a forecast that was certain and wrong has 
 RECENT_ROWS, _IGNORED = 32, 2  # the largest recent loss but two is the yardstick: for Gaussian errors, 3 variances
 _LARGEST_EXCESS = 5.0  # yardsticks that one row may add
 _LARGEST_ROUND = 0.01  # of the rows so far. A few large dates would otherwise be too few rounds to learn from
+_SIZE_KEPT = 0.99  # of a full round's size, after a smaller one
 _LARGEST_GAP = 5.0  # yardsticks times the root of the rows, which is several times AdaHedge's own bound
 
 
@@ -41,7 +43,7 @@ class Hedges(NamedTuple):
     shares: np.ndarray
     regrets: np.ndarray  # weights are proportional to exp(-rate * regrets)
     gaps: np.ndarray
-    counts: np.ndarray  # of the rounds, and of the rows in them
+    counts: np.ndarray  # of the rounds, of the rows in them, and of the rows in a full round
     recent: np.ndarray  # the latest losses that were not 0, the last first
 
     def copy(self) -> "Hedges":
@@ -54,7 +56,7 @@ def new_hedges(count: int, loss: int, variants: list[tuple[bool, float]], rate: 
     """`variants` lists each hedge's (linear, share)."""
     linear, shares = (np.array(column) for column in zip(*variants, (False, FADING), strict=True))
     regrets = np.zeros((len(shares), max(count, len(variants))))
-    gaps, counts, recent = np.zeros(len(shares)), np.zeros(2), np.zeros(RECENT_ROWS)
+    gaps, counts, recent = np.zeros(len(shares)), np.zeros(3), np.zeros(RECENT_ROWS)
     return Hedges(loss, rate, linear, shares.astype(float), regrets, gaps, counts, recent)
 
 
@@ -124,10 +126,10 @@ def _add_row(
 @inline
 def _learn(hedges: Hedges, h: int, weights: np.ndarray, excess: np.ndarray, rows: int, yardstick: float) -> None:
     """From hedge h's sums over a round of so many rows, which it clears."""
-    count = len(weights)
+    count, fullness = len(weights), rows / hedges.counts[2]
     for k in range(count):
         weights[k] /= rows
-        excess[k] = min(max(excess[k] / rows, -_LARGEST_EXCESS * yardstick), _LARGEST_EXCESS * yardstick)
+        excess[k] = fullness * min(max(excess[k] / rows, -_LARGEST_EXCESS * yardstick), _LARGEST_EXCESS * yardstick)
     largest_gap = _LARGEST_GAP * yardstick * math.sqrt(hedges.counts[0] + 1.0)
     if hedges.gaps[h] > largest_gap:  # the regrets shrink with it, which leaves the weights as they are
         for k in range(count):
@@ -135,7 +137,7 @@ def _learn(hedges: Hedges, h: int, weights: np.ndarray, excess: np.ndarray, rows
         hedges.gaps[h] = largest_gap
     hedges.gaps[h] += _mixability_gap(weights, excess, _rate(hedges, h, count))
     share = 1.0 / (hedges.counts[0] + 2.0) if hedges.shares[h] == FADING else hedges.shares[h]
-    _add_regrets(hedges.regrets[h], excess, _rate(hedges, h, count), share)
+    _add_regrets(hedges.regrets[h], excess, _rate(hedges, h, count), fullness * share)
     for k in range(count):
         weights[k] = excess[k] = 0.0
 
@@ -236,10 +238,11 @@ def run_hedges(
             _add_row(hedges, top, own, upper, prediction, row, sums)
         if rows and (date_ends[i] == i + 1 or rows >= _LARGEST_ROUND * hedges.counts[1]):
             yardstick = _yardstick(hedges, loss / rows)
+            hedges.counts[2] = max(_SIZE_KEPT * hedges.counts[2], rows)
             for h in range(top + 1):
                 width = count if h < top else top
                 _learn(hedges, h, sums.weights[h, :width], sums.excess[h, :width], rows, yardstick)
-            hedges.counts[0] += 1.0
+            hedges.counts[0] += rows / hedges.counts[2]
             hedges.counts[1] += rows
             rows, loss = 0, 0.0
 
@@ -262,3 +265,14 @@ def combine_forecasts(
     date_ends = np.arange(1, len(y) + 1) if date_ends is None else date_ends
     run_hedges(hedges, forecasts, y, units, date_ends, predictions, weights)
     return predictions, weights
+
+
+def with_weight(hedges: Hedges, is_there: np.ndarray, raised: int, weight: float) -> Hedges:
+    """Hedges that each give one forecast at least this weight among those that are there."""
+    hedges, count = hedges.copy(), len(is_there)
+    others = is_there & (np.arange(count) != raised)
+    odds = weight / max(1 - weight, _LEAST_PROBABILITY)
+    for h in np.flatnonzero(hedges.gaps[:-1] > 0):
+        rate, regrets = _rate.py_func(hedges, h, count), hedges.regrets[h, :count]
+        regrets[raised] = min(regrets[raised], -(np.logaddexp.reduce(-rate * regrets[others]) + math.log(odds)) / rate)
+    return hedges

@@ -13,7 +13,7 @@ from ewa.estimators.reader import Reader
 from ewa.tables.times import placed_times
 from samplers.toolkit import as_count
 
-_LEARNED_SHARE = 0.5  # of the steps, which come before the first origin unless the horizon needs more
+_LEARNED_SHARE = 0.3  # of the steps, which come before the first origin unless the horizon needs more
 
 
 def backtest(model: Any, X: Any, y: Any, *, horizon: int, origins: int = 10, tasks: Any = None) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from ewa.aggregation.hedge import VARIANTS, Hedges, combine_forecasts, new_hedge
 from ewa.blas import one_blas_thread
 from ewa.model import schedule
 from ewa.model.clock import Clock, Dates
+from ewa.model.fitting.evidence import reweighed
 from ewa.model.fitting.index_search import Resources
 from ewa.model.fitting.refresh import Refresh
 from ewa.model.forecasting import Arrivals, Queries
@@ -48,6 +49,7 @@ class Model:
     intervals: Intervals
     least_y: float = np.inf
     largest_y: float = -np.inf
+    vague_beyond: float = np.inf  # times the typical spread, from which a structure counts for less
     clock: Clock = Clock()  # noqa: RUF009
     in_time_order: bool = True  # or else its dated rows were learned as they came, and the next call learns them again
     has_events: bool = False  # whether a task has had two rows at one time, so that a time does not identify a row
@@ -193,12 +195,15 @@ class Model:
             self.scaling = fit_scaling(self.history.X, self.history.y, row_weights / row_weights.sum())
             self.structures = dict(self.structures)
             restart |= final and not schedule.support_has_settled(row_weights.sum(), len(self.scaling.indexed))
+            is_small_fit = final and row_weights.sum() <= schedule.FEW_ROWS
             found = set() if self.half_life else set(self.found)  # what forgets may move anywhere
             rng = np.random.default_rng([self.seed, counts.now])
-            Refresh(self.past(), self.structures, found, weights, resources, rng, restart).run(self.names)
+            Refresh(self.past(), self.structures, found, weights, resources, rng, restart, is_small_fit).run(self.names)
+            if is_small_fit and self.likelihood.has_noise and len(self.structures) > 1:
+                self.hedges = reweighed(self.hedges, self.weights(), self.structures, self.past())
         self.found, self.clouds, self.far_widths = frozenset(found), {}, None
         self.intervals = self.intervals.refreshed()
-        self.least_y = float(self.history.y.min())
+        self.least_y, self.vague_beyond = float(self.history.y.min()), _VAGUE
         self.rows_at = counts._replace(refresh=counts.now, restart=counts.now if restart else counts.restart)
 
     def rebuild_states(self) -> None:
@@ -257,7 +262,7 @@ class Model:
             units = (np.fmin.reduce(deviations, axis=1) if self.likelihood.has_noise else 1.0) / np.sqrt(new.weights)
             predictions, weights = combine_forecasts(self.hedges, means, new.y, units, new.date_ends)
         if self.likelihood.has_noise:
-            _discount_vague(means, deviations, weights, predictions)
+            _discount_vague(means, deviations, weights, self.vague_beyond, predictions)
         return np.maximum(predictions, floors)
 
     def _as_table(self, moments: dict[str, np.ndarray], is_rare: np.ndarray) -> np.ndarray:
@@ -311,7 +316,9 @@ class Model:
 
 
 @lean_kernel
-def _discount_vague(means: np.ndarray, deviations: np.ndarray, weights: np.ndarray, predictions: np.ndarray) -> None:
+def _discount_vague(
+    means: np.ndarray, deviations: np.ndarray, weights: np.ndarray, beyond: float, predictions: np.ndarray
+) -> None:
     """Weigh a structure by its precision too, where its spread is far wider than the others'.
 
     In a small task, one that only knows the noise of the large ones is off by so much that even 1% of it would show.
@@ -321,11 +328,11 @@ def _discount_vague(means: np.ndarray, deviations: np.ndarray, weights: np.ndarr
         for k in range(means.shape[1]):
             if weights[i, k] > 0.0:
                 log_typical += weights[i, k] * math.log(max(deviations[i, k], 1e-300))
-        widest = _VAGUE * math.exp(log_typical)
+        widest = beyond * math.exp(log_typical)
         mass = shift = 0.0
         for k in range(means.shape[1]):
             if weights[i, k] > 0.0:
-                weight = weights[i, k] * (widest / max(deviations[i, k], widest)) ** 2
+                weight = weights[i, k] * (1.0 if deviations[i, k] <= widest else (widest / deviations[i, k]) ** 2)
                 mass += weight
                 shift += weight * (means[i, k] - predictions[i])
         predictions[i] += shift / mass

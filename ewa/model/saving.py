@@ -40,6 +40,7 @@ def model_state(model: Model) -> State:
         "rows_at": {"now": counts.now, "refresh": counts.refresh, "restart": counts.restart},
         "least_y": model.least_y,
         "largest_y": model.largest_y,
+        "vague_beyond": model.vague_beyond,
         "clock": model.clock._asdict(),
         "in_time_order": model.in_time_order,
         "has_events": model.has_events,
@@ -53,6 +54,7 @@ def model_state(model: Model) -> State:
             "gaps": hedges.gaps,
             "rounds": hedges.counts[0],
             "rows": hedges.counts[1],
+            "round_rows": hedges.counts[2],
             "recent": hedges.recent,
         },
         "intervals": {
@@ -88,7 +90,7 @@ def model_from(state: State) -> Model:
         hedges=hedges._replace(
             regrets=sizes.floats(weights["regrets"], *hedges.regrets.shape),
             gaps=sizes.floats(weights["gaps"], len(hedges.gaps)),
-            counts=np.array([float(weights["rounds"]), float(weights["rows"])]),
+            counts=np.array([float(weights[key]) for key in ("rounds", "rows", "round_rows")]),
             recent=sizes.floats(weights["recent"], RECENT_ROWS),
         ),
         intervals=Intervals(
@@ -103,6 +105,7 @@ def model_from(state: State) -> Model:
         ),
         least_y=float(state["least_y"]),
         largest_y=float(state["largest_y"]),
+        vague_beyond=float(state["vague_beyond"]),
         clock=Clock(bool(clock["is_calendar"]), int(clock["feature"]), float(clock["step"]), float(clock["next_row"])),
         in_time_order=bool(state["in_time_order"]),
         has_events=bool(state["has_events"]),

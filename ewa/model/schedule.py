@@ -9,6 +9,7 @@ _SHORTEST_FORGETFUL_GAP = 16  # rows; with forgetting a refresh comes every half
 _FIT_GROWTH = 3  # `fit` needs forecasts only to weigh the structures, and refreshes each time the rows triple
 _LAST_FIT_SHARE = 0.7  # up to this share of the rows, so that the rest is forecast by nearly the final model
 _FIRST_FIT_ROWS = 8
+FEW_ROWS = 200  # up to which an index may be found only by a `fit`'s last refresh, which so searches harder
 
 _FIRST_RESTART = 8  # rows. Fresh starting points are tried each time the rows double, since an early mode may be wrong
 _SHORTEST_FORGETFUL_RESTART = 64  # with forgetting also every two half-lives, but no more often than this

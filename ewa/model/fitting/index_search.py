@@ -1,5 +1,6 @@
 """The search for one index over the whole sphere, by tempering particles from the prior."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,11 +46,18 @@ def tempered(name: str, loss: IndexLoss, particles: int, rng: np.random.Generato
     return Population.from_prior(prior, particles, rng).retargeted(index_term(loss.on(resources.client)), effort).cloud
 
 
-def search(structure: Structure, past: Past, rng: np.random.Generator, resources: Resources) -> np.ndarray:
+def search(
+    structure: Structure, past: Past, rng: np.random.Generator, resources: Resources, thorough: bool
+) -> np.ndarray:
     """The particles' mean, as an index (1, columns). Under the sparse prior it leaves out the unlikely features."""
     columns = candidates(structure, past)
+    particles = schedule.search_particles(resources.particles)
+    if thorough and structure.name == "sparse":
+        # While the index is wrong all of y passes for noise, under which the right index would hardly stand out.
+        noise = min(structure.noise, structure.likelihood.first_noise)
+        particles, structure = resources.particles, replace(structure, noise=noise)
     loss = IndexLoss.of(structure, past, columns, searching=True)
-    cloud = tempered(structure.name, loss, schedule.search_particles(resources.particles), rng, resources)
+    cloud = tempered(structure.name, loss, particles, rng, resources)
     inclusion = cloud.inclusion()
     theta = np.zeros((1, len(past.scaling.x.columns)))
     theta[0, columns] = np.where(inclusion < min(0.5, inclusion.max()), 0.0, cloud.mean())

@@ -36,6 +36,7 @@ class Refresh:
     resources: Resources
     rng: np.random.Generator
     restart: bool  # whether to try new starting points against the present indices
+    thorough: bool = False  # whether the sparse index gets a harder search
     _units: dict[str, Units | None] = field(default_factory=dict)
     _fits: dict[str, Fit] = field(default_factory=dict)
 
@@ -114,7 +115,7 @@ class Refresh:
             return self._challenged(present) if restart else present.structure
         # With so few rows a mode would overfit, and the index is the particles' mean.
         if restart:
-            structure.point_at(search(structure, self.past, self.rng, self.resources), self.past.scaling)
+            structure.point_at(search(structure, self.past, self.rng, self.resources, self.thorough), self.past.scaling)
         return self._settle(structure).structure
 
     def _challenged(self, present: _Candidate) -> Structure:
@@ -154,7 +155,7 @@ class Refresh:
             return pruned(self.structures["single"], past)
         if len(past.history) > schedule.MAX_SEARCHED_ROWS:
             return None
-        return search(structure, past, self.rng, self.resources)
+        return search(structure, past, self.rng, self.resources, self.thorough)
 
     def _agree(self, first: np.ndarray, second: np.ndarray) -> bool:
         """Whether each index of the first is nearly one of the second, which have unit variance."""

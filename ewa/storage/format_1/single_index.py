@@ -59,6 +59,7 @@ def _model(engine: Saved) -> Saved:
         "tasks": _labels(list(history["codes"])),
         "rows_at": {"now": engine["seen"], "refresh": engine["refreshed"], "restart": engine["challenged"]},
         "least_y": -np.inf,  # so that a forecast below 0 stays as it was, until the next refresh
+        "discounts_vague": False,  # likewise
         "largest_y": history["y"].max(),
         "scaling": {name: engine["scaling"][name] for name in _SCALING},
         "weights": weights,

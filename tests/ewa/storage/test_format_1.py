@@ -41,12 +41,7 @@ def answers(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_model_gives_the_answers_that_it_gave_when_it_was_saved(name):
     found = answers(name)
-    exact = 9 if name == "regressor" else len(found)
-    np.testing.assert_allclose(found[:exact], ANSWERS[name][:exact], rtol=1e-4, atol=1e-5)
-    if name == "regressor":  # a vague structure now counts for less, which may move a prediction by 1/20 of the error
-        recorded = np.reshape(ANSWERS[name][exact : len(found)], (-1, 2)).mean(axis=1)
-        moved = np.reshape(found[exact:], (-1, 2)).mean(axis=1) - recorded
-        assert np.abs(moved).max() < np.sqrt(np.mean((recorded - NEW.y) ** 2)) / 20
+    np.testing.assert_allclose(found, ANSWERS[name][: len(found)], rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["regressor", "classifier"])
