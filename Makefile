@@ -5,7 +5,7 @@ TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow lint docs bench
 
 demo: $(VENV)/.core
 	$(BIN)/ewa demo
@@ -21,6 +21,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/sphinx-build -q -W --keep-going -E docs build/site
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks

@@ -110,8 +110,10 @@ def logistic() -> Law:
     )
 
 
-def wall() -> Law:
-    return _in_a_diamond("Wall, d = 2", 1.0, lambda xp: lambda x: 20 * ((x[..., 0] - 1) ** 2 + (x[..., 1] - 0.5) ** 2))
+def boundary() -> Law:
+    return _in_a_diamond(
+        "Boundary, d = 2", 1.0, lambda xp: lambda x: 20 * ((x[..., 0] - 1) ** 2 + (x[..., 1] - 0.5) ** 2)
+    )
 
 
 def vertex() -> Law:
@@ -200,7 +202,7 @@ def eight_schools() -> Law:
 
 
 def two_modes(name: str, dim: int, share: float, widths: tuple[float, float]) -> Law:
-    """Round bells at 0.5 and at -0.5 in every coordinate, inside a ball. `share` is the first one's mass."""
+    """Round Gaussians at 0.5 and at -0.5 in every coordinate, inside a ball. `share` is the first one's mass."""
     one, two = widths
 
     def energy(xp):
@@ -220,7 +222,7 @@ def two_modes(name: str, dim: int, share: float, widths: tuple[float, float]) ->
 @cache
 def laws() -> dict[str, Law]:
     found = [
-        *(gaussian(10), gaussian(60), logistic(), wall(), vertex(), laplace(), skewed()),
+        *(gaussian(10), gaussian(60), logistic(), boundary(), vertex(), laplace(), skewed()),
         *(
             student(),
             borderline(4),

@@ -12,7 +12,7 @@ class Regression(NamedTuple):
 
     @property
     def radius(self) -> float:
-        """Twice the true l1 norm, which leaves the wall out of the posterior's reach."""
+        """Twice the true l1 norm, which leaves the boundary out of the posterior's reach."""
         return 2 * float(np.abs(self.truth).sum())
 
 

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from dcml_bridge.learners import LEARNER_FILES
+from ewa import __version__ as __version__
 from ewa.lazy import lazy_names
 
 if TYPE_CHECKING:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from ewa.paper.gradient import OnlineGradient
     from ewa.simulation import simulate
 
+__version__ = "0.3.0"  # samplers has it too, since ewa must import without it
+
 __all__ = [
     "EWALL",
     "Aggregator",

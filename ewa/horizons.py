@@ -28,18 +28,18 @@ def with_seasonal_naive(forecasts: pd.DataFrame, rows: pd.DataFrame) -> pd.DataF
     season, means = season_of(rows.time), rows.groupby(["time", "task"], as_index=False).y.mean()
     parts = []
     for origin, asked in forecasts.groupby("origin"):
-        past, wanted = means[means.time <= origin], _on_the_wall(asked.time)
-        while season is not None and (wanted > _on_the_wall(asked.origin)).any():
-            wanted = wanted.where(wanted <= _on_the_wall(asked.origin), wanted - season)
-        if season is not None and _on_the_wall(rows.time).dt.is_month_end.all():  # February's is not always the 28th
+        past, wanted = means[means.time <= origin], _local_times(asked.time)
+        while season is not None and (wanted > _local_times(asked.origin)).any():
+            wanted = wanted.where(wanted <= _local_times(asked.origin), wanted - season)
+        if season is not None and _local_times(rows.time).dt.is_month_end.all():  # February's is not always the 28th
             wanted += pd.offsets.MonthEnd(0)
-        known = past.y.groupby([past.task, _on_the_wall(past.time)]).mean()
+        known = past.y.groupby([past.task, _local_times(past.time)]).mean()
         seasonal = known.reindex(pd.MultiIndex.from_arrays([asked.task, wanted])).set_axis(asked.index)
         parts.append(seasonal.fillna(asked.task.map(past.groupby("task").y.last())).fillna(past.y.mean()))
     return forecasts.assign(seasonal_naive=pd.concat(parts))
 
 
-def _on_the_wall(times: pd.Series) -> pd.Series:
+def _local_times(times: pd.Series) -> pd.Series:
     """Dates without their zone, so that a day back is the same hour in summer and in winter."""
     return times.dt.tz_localize(None) if times.dtype.kind == "M" else times
 

@@ -235,7 +235,7 @@ def needs_warm_up(move: Move) -> bool:
 # Which moves a stage of SMC takes.
 
 
-class Stage(Protocol):
+class StageProgress(Protocol):
     """Resampled particles, and how the moves so far have fared."""
 
     sample: Sample
@@ -246,7 +246,7 @@ class Stage(Protocol):
     is_read: bool  # whether the cloud is made to be read. Its tails then matter, which mix long after its bulk
 
 
-def for_particles(stage: Stage, method: Any, step_size: float, rng: np.random.Generator) -> Iterator[Choice]:
+def for_particles(stage: StageProgress, method: Any, step_size: float, rng: np.random.Generator) -> Iterator[Choice]:
     """Moves to make in turn. Each is chosen after the one before has run."""
     target = stage.sample.target
     only = without_start(target, method) or named(target, method)

@@ -55,8 +55,8 @@ from samplers.losses.table import NEGLIGIBLE, fits_in_weights
 from samplers.missing import as_floats, is_missing, unmasked
 from samplers.moves.fit import Preconditioner
 from samplers.online.engine import Engine, Settings
-from samplers.online.scouts import RECORD_ROWS, scout_count
-from samplers.online.tracker import Scouts, Tracker
+from samplers.online.pilots import RECORD_ROWS, pilot_count
+from samplers.online.tracker import Pilots, Tracker
 from samplers.posterior import posterior_of
 from samplers.priors.base import Prior, as_prior, prior_from_state, prior_state
 from samplers.progress import progress_bar

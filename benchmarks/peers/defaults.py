@@ -29,7 +29,7 @@ def emcee_draws(law: Law, seed: int) -> np.ndarray:
 
 
 def nuts_draws(law: Law, seed: int) -> tuple[np.ndarray, bool]:
-    """The draws after window adaptation, and whether any diverged. A wall is a density of 0, so hitting it does."""
+    """The draws after window adaptation, and whether any diverged. A boundary is a density of 0, so hitting it does."""
     import jax
 
     jax.config.update("jax_enable_x64", True)

@@ -15,7 +15,7 @@ _BURN_IN = 64  # proposals; enough to leave a first one that fell outside the ba
 
 
 def mode(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The minimiser of the summed loss, with no wall, and the Hessian there, by Newton's method."""
+    """The minimiser of the summed loss, with no boundary, and the Hessian there, by Newton's method."""
     point = np.zeros(X.shape[1])
     while True:
         misses = expit(-y * (X @ point))

@@ -1,7 +1,7 @@
 """H: a user's own Numba loss, logistic regression on the l1 ball with 1,000 rows and 20 features, with no gradient.
 
-emcee calls the same function, from a compiled loop. BlackJAX differentiates a JAX twin. At twice the true norm the wall
-is out of reach and NUTS samples x itself; at half, it samples v, with x = radius tanh(|v|_1) v/|v|_1.
+emcee calls the same function, from a compiled loop. BlackJAX differentiates a JAX twin. At twice the true norm the
+boundary is out of reach and NUTS samples x itself; at half, it samples v, with x = radius tanh(|v|_1) v/|v|_1.
 """
 
 import math

@@ -1,7 +1,7 @@
 """J: a new logistic posterior and its default `sample()`, against independent Metropolis around the mode in NumPy.
 
 Both sides start from X and y in each call, and return 4,000 draws. The target is on the peer with the textbook's loss
-in float64; the same peer tuned by hand in float32 follows it. In the last case the wall passes through the
+in float64; the same peer tuned by hand in float32 follows it. In the last case the boundary passes through the
 unconstrained mode, which is about as hard as it can bind before the peer's proposals all fall outside.
 """
 
@@ -30,7 +30,7 @@ def new_posterior(settings: Settings):
         textbook = side("NumPy", partial(_numpy, linear_models.logistic, np.float64, X, y, radius))
         tuned = side("NumPy, tuned in float32", partial(_numpy, linear_models.tuned_logistic, np.float32, X, y, radius))
         peers = [Peer([textbook], NO_TARGET if binding else Target(4, 20)), Peer([tuned])]
-        label = f"new posterior, n = {rows:,}, d = {dim}" + ", wall binding" * binding
+        label = f"new posterior, n = {rows:,}, d = {dim}" + ", boundary binding" * binding
         yield from compare(label, UNIT, ours, peers, settings)
 
 

@@ -1,7 +1,7 @@
 """C: Algorithm 2's posterior over links, a Gaussian cut to the weighted l1 ball, against hopsy and emcee.
 
 There are 100 rows, with z uniform on [-1, 1], Chebyshev(8) and zeta = 5. The true link has weighted norm 3, so it lies
-on the wall of the ball of radius 3, and far outside that of radius 1.5.
+on the boundary of the ball of radius 3, and far outside that of radius 1.5.
 """
 
 from functools import partial

@@ -9,7 +9,7 @@ from dcml_bridge.experiments.runs import Trace
 from samplers.storage.atomic import atomic_file
 
 _SHOWN = 200  # tasks in the close views
-_SKIPPED_SHARE = 100  # the running mean starts after one task in this many, so that its wild start sets no scale
+_SKIPPED_SHARE = 100  # the running mean starts after one task in this many, so that its extreme start sets no scale
 _LEGENDS = {
     "alone": "no meta-learning",
     "default": "default",

@@ -9,8 +9,8 @@ The rows of one date share their shocks, so they make one *round*, whose loss is
 would hand the weight to whichever forecast is always too low. A round with fewer rows than the recent ones counts for
 that much less, so a date that comes in two parts counts once.
 
-One wild forecast or y would swell the summed gap for good, and leave the weights even. So what a row adds is limited to
-a multiple of the recent losses, and the gap to what rows of that size could have added up to.
+One extreme forecast or y would swell the summed gap for good, and leave the weights even. So what a row adds is
+limited to a multiple of the recent losses, and the gap to what rows of that size could have added up to.
 """
 
 import math

@@ -73,9 +73,9 @@ def warn_of_outliers(name: str, lines: np.ndarray, y: np.ndarray) -> None:
         warn(f"{name}: a y far from its forecast was set aside, in line{'s' * (len(lines) > 1)} {named}{more}.")
 
 
-def print_result(learner: Learner, schema: Schema, record: Record, wild: np.ndarray, as_json: bool) -> None:
-    """`wild` has the record's rows that were set aside."""
-    rest, record = record.only(np.delete(np.arange(len(record.y)), wild)).learned(), record.learned()
+def print_result(learner: Learner, schema: Schema, record: Record, outliers: np.ndarray, as_json: bool) -> None:
+    """`outliers` has the record's rows that were set aside."""
+    rest, record = record.only(np.delete(np.arange(len(record.y)), outliers)).learned(), record.learned()
     rows, tasks = len(record.y), int(record.codes.max()) + 1
     several = len(learner.estimators) > 1
     if as_json:
@@ -90,8 +90,8 @@ def print_result(learner: Learner, schema: Schema, record: Record, wild: np.ndar
     if schema.time:
         print(f"Learned in the order of {listed([one.name for one in schema.time])}.")
     _print_figures(record)
-    if len(wild) and len(rest.scored):
-        print(f"Mean squared error without {counted(len(wild), 'row')} set aside: {_loss_beside_baseline(rest)}")
+    if len(outliers) and len(rest.scored):
+        print(f"Mean squared error without {counted(len(outliers), 'row')} set aside: {_loss_beside_baseline(rest)}")
     if not several:
         print(learner.model.summary())
 

@@ -76,8 +76,8 @@ def run_table(
         journal = Journal.empty(learner.width, ids).plus(entries, numbers[learned], learner.first.n_samples_seen_)
         journal.keep_in(learner)
         keep(done)
-        wild = learner.first.describe().set_aside.index.to_numpy() if not schema.classes else learned[:0]
-        warn_of_outliers(table.name, dataset.lines[learned[wild]], dataset.y[learned[wild]])
+        outliers = learner.first.describe().set_aside.index.to_numpy() if not schema.classes else learned[:0]
+        warn_of_outliers(table.name, dataset.lines[learned[outliers]], dataset.y[learned[outliers]])
         record = journal.entries.record(schema)
         if out is not None:
             from ewa.report.page import write_report
@@ -85,7 +85,7 @@ def run_table(
             write_csv(out / PREDICTIONS, prediction_columns(table, dataset, forecasts))
             write_report(out / REPORT, Path(table.name).name, learner.estimators, schema, record)
             say(f"Wrote predictions.csv, model.ewa and report.html in {out}")
-    print_result(learner, schema, record, wild, as_json)
+    print_result(learner, schema, record, outliers, as_json)
 
 
 def first_schema(table: Table, options: Options) -> Schema:

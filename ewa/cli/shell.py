@@ -9,15 +9,30 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
 
 import typer
+
+from ewa import __version__
 
 _CONNECTING_SECONDS = 10  # a scheduler that is up answers well within them
 
 
 def new_app(help_text: str) -> typer.Typer:
-    return typer.Typer(help=help_text, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(help=help_text, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    flag = typer.Option("--version", help="Print the version and exit.", callback=_print_version, is_eager=True)
+
+    @app.callback()
+    def options(version: Annotated[bool, flag] = False) -> None:
+        pass
+
+    return app
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"ewa-engine {__version__}")
+        raise typer.Exit
 
 
 def launch(app: typer.Typer) -> None:

@@ -19,7 +19,7 @@ from ewa.estimators.checks import checked_weights, warn, warn_of_far_values, war
 from ewa.estimators.labels import as_label
 from ewa.estimators.learning import Learned, appended, changes_the_past, relearned
 from ewa.estimators.placing import Placement, has_keys, place, time_order
-from ewa.estimators.reader import OneTask, Reader, Rows, is_named
+from ewa.estimators.reader import InputRows, OneTask, Reader, is_named
 from ewa.limits import MAX_FEATURES
 from ewa.model import distances, saving, schedule
 from ewa.model.clock import Clock
@@ -279,11 +279,11 @@ class ContinualEstimator(BaseEstimator):
         X = self._model.history.X
         return RunningMeans.of_nothing(X.shape[1]).fill(X, np.ones(len(X), bool))
 
-    def _rows_to_predict(self, X: Any, tasks: Any, *, need_tasks: bool = True) -> Rows:
+    def _rows_to_predict(self, X: Any, tasks: Any, *, need_tasks: bool = True) -> InputRows:
         self._fitted()
         return self._filled(self._reader().table(X, tasks, need_tasks=need_tasks))
 
-    def _filled(self, rows: Rows) -> Rows:
+    def _filled(self, rows: InputRows) -> InputRows:
         if rows.schema is not None and np.isnan(rows.X).any():
             np.copyto(rows.X, self._present_means().values, where=np.isnan(rows.X))
         return rows
@@ -315,7 +315,7 @@ class ContinualEstimator(BaseEstimator):
 
     def _learn(
         self,
-        rows: Rows,
+        rows: InputRows,
         y: np.ndarray,
         weights: np.ndarray | None = None,
         *,
@@ -397,7 +397,7 @@ class ContinualEstimator(BaseEstimator):
         set_aside = np.flatnonzero(np.isin(numbers, outliers)) if len(outliers) else outliers
         return replace(result, intervals=as_given(intervals, np.nan), set_aside=set_aside)
 
-    def _model_for(self, rows: Rows) -> tuple[Model, RunningMeans | None]:
+    def _model_for(self, rows: InputRows) -> tuple[Model, RunningMeans | None]:
         """The model that is to learn these rows, which is wider if they bring new levels; and its features' means."""
         features = rows.X.shape[1]
         if not self.__sklearn_is_fitted__():

@@ -11,7 +11,7 @@ from sklearn.base import TransformerMixin
 from ewa.estimators.base import ContinualEstimator, whole
 from ewa.estimators.frames import as_pandas
 from ewa.estimators.labels import as_label
-from ewa.estimators.reader import Rows
+from ewa.estimators.reader import InputRows
 from ewa.estimators.shapley import shapley_effects
 from ewa.model import description
 from ewa.model.intervals import NO_LEVELS
@@ -45,7 +45,7 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
         """
 
         def forecast(features: np.ndarray, labels: list[Hashable], times: Any = None) -> np.ndarray:
-            batch = Rows(features, labels, times=times).as_batch()
+            batch = InputRows(features, labels, times=times).as_batch()
             return self._oriented(self._model.predict(batch, NO_LEVELS).predictions, self.__dict__)
 
         def forecast_for(features: np.ndarray, which: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from ewa.tables.times import placed_times
 from samplers.toolkit import as_array
 
 
-class Rows(NamedTuple):
+class InputRows(NamedTuple):
     X: np.ndarray  # a private copy. With a schema, it is NaN where a value is missing
     labels: list[Hashable]
     names: Any = None  # of the features
@@ -63,7 +63,7 @@ class Reader:
     def known_schema(self) -> Schema | None:
         return self.schema or (None if self.names is None else Schema.of_numbers(self.names))
 
-    def table(self, X: Any, tasks: Any, *, need_tasks: bool = True) -> Rows:
+    def table(self, X: Any, tasks: Any, *, need_tasks: bool = True) -> InputRows:
         """Rows to predict."""
         X, tasks, _ = self._split(frames.as_pandas(X), tasks, need_tasks)
         rows = self._features(X, tasks, learning=False)
@@ -74,7 +74,7 @@ class Reader:
             self._warn_of_unknown_tasks(labels)
         return rows._replace(labels=labels)
 
-    def table_and_target(self, given: Any, y: Any, tasks: Any) -> tuple[Rows, np.ndarray]:
+    def table_and_target(self, given: Any, y: Any, tasks: Any) -> tuple[InputRows, np.ndarray]:
         """Rows to learn."""
         given = frames.as_pandas(given)
         X, tasks, task_names = self._split(given, tasks, need_tasks=True)
@@ -88,7 +88,7 @@ class Reader:
         columns = _columns_of(given, rows, len(task_names))
         return rows._replace(labels=labels, columns=columns), checked_target(y, len(rows.X))
 
-    def row(self, x: Any, task: Hashable, *, learning: bool) -> Rows:
+    def row(self, x: Any, task: Hashable, *, learning: bool) -> InputRows:
         label = as_label(task)
         if not self._is_plain(x):
             one = pd.DataFrame([dict(x) if is_named(x) else x])
@@ -103,7 +103,7 @@ class Reader:
         if label is None and not learning and self.model is not None:
             self._warn_of_unknown_tasks([None])
         columns = X.shape[1] if names is None else names
-        return Rows(X, self.own_tasks([label]), names, times=self._times_in(X), columns=columns)
+        return InputRows(X, self.own_tasks([label]), names, times=self._times_in(X), columns=columns)
 
     def own_tasks(self, labels: list[Hashable], *, from_a_table: bool = False) -> list[Hashable]:
         """The labels under which the model knows these tasks."""
@@ -150,7 +150,7 @@ class Reader:
         labels = [tasks.label] * rows if isinstance(tasks, OneTask) else as_labels(tasks, rows)
         return self.own_tasks(labels, from_a_table=from_a_table)
 
-    def _features(self, X: Any, tasks: Any, learning: bool, **target: Any) -> Rows:
+    def _features(self, X: Any, tasks: Any, learning: bool, **target: Any) -> InputRows:
         """The rows without their labels."""
         if isinstance(X, Dataset) and X.schema is not None:
             self._check_schema(X.schema, learning)
@@ -164,7 +164,7 @@ class Reader:
             return self._numbers(X, **target)
         names = schema.feature_names
         values = checked_numbers("X", values, names, gaps=True)
-        return Rows(
+        return InputRows(
             values, [], names, schema, times, getattr(X, "may_replace", True) if isinstance(X, Dataset) else True
         )
 
@@ -187,7 +187,7 @@ class Reader:
         if given.feature_names != own.feature_names or len(own.feature_names) != self.model.history.X.shape[1]:
             raise ValueError("the dataset was not encoded by the model's schema_")
 
-    def _numbers(self, X: Any, **target: Any) -> Rows:
+    def _numbers(self, X: Any, **target: Any) -> InputRows:
         """An array of the features themselves, by scikit-learn's checks."""
         if self.model is None and self.estimator.time_column not in ("auto", None):
             raise ValueError(f"X must be a DataFrame with the column {self.estimator.time_column!r}, the time_column")
@@ -198,7 +198,7 @@ class Reader:
         checked = validate_data(probe, X, **target, reset=self.model is None, ensure_all_finite=False)
         names = getattr(probe, "feature_names_in_", None)
         values = checked_numbers("X", checked[0] if target else checked, names)
-        return Rows(values, [], names, times=self._times_in(values))
+        return InputRows(values, [], names, times=self._times_in(values))
 
     def _probe(self) -> Any:
         """An estimator whose input is the features. At first the checks write on it, though a later one may fail."""
@@ -227,7 +227,7 @@ class Reader:
             warn(f"the model has not seen the task {names}; such rows get what all tasks have in common")
 
 
-def _columns_of(given: Any, rows: Rows, task_columns: int) -> Any:
+def _columns_of(given: Any, rows: InputRows, task_columns: int) -> Any:
     if isinstance(given, Dataset) and given.schema is not None:
         return given.schema.input_columns
     if isinstance(given, pd.DataFrame):

@@ -42,8 +42,8 @@ def upper_tail(t: Lanes) -> tuple[Lanes, Lanes, Lanes]:
 def tail(t: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """The hazard, which is 1 over the law's mass; E x; and E x^2."""
     hazard, mean, square = upper_tail(abs(t))
-    bell = exp(-0.5 * t * t)
-    lower = bell * hazard / (_ROOT_TWO_PI * hazard - bell)
+    density = exp(-0.5 * t * t)
+    lower = density * hazard / (_ROOT_TWO_PI * hazard - density)
     below = t < 0.0
     return where(below, lower, hazard), where(below, lower - t, mean), where(below, 1.0 - t * (lower - t), square)
 

@@ -43,7 +43,7 @@ class Description:
     `lower` and `upper` ends of a 90% interval. `structures` has each one's `weight` and `meaning`, the heaviest first.
     `task_rows` counts each task's remembered rows. `particles` are those of the index, with their `particle_weights`,
     or None where no index is sampled. `set_aside` has the `task` and `y` of each remembered row whose y is taken for
-    wild, by its number among all rows learned. `index_structure` names the structure that the index belongs to.
+    an outlier, by its number among all rows learned. `index_structure` names the structure that the index belongs to.
     """
 
     features: pd.DataFrame
@@ -112,10 +112,10 @@ def describe(model: Model, names: list[str], resources: Resources) -> Descriptio
     structures = pd.DataFrame({"weight": weights.values(), "meaning": meanings}, index=list(weights))
     structures = structures.sort_values("weight", ascending=False, kind="stable")
     task_rows = dict(zip(history.codes, history.counts.tolist(), strict=True))
-    wild, labels = model.set_aside(), list(history.codes)
+    outliers, labels = model.set_aside(), list(history.codes)
     set_aside = pd.DataFrame(
-        {"task": pd.Series([labels[code] for code in history.tasks[wild]], dtype=object), "y": history.y[wild]}
-    ).set_axis(pd.Index(history.details["number"][wild], name="row"))
+        {"task": pd.Series([labels[code] for code in history.tasks[outliers]], dtype=object), "y": history.y[outliers]}
+    ).set_axis(pd.Index(history.details["number"][outliers], name="row"))
     shown = shown_structure(model)
     cloud = index_cloud(model, shown, resources)
     if cloud is None:

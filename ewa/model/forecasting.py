@@ -11,13 +11,13 @@ from ewa.model.kalman import (
     FALL,
     JUMP,
     LAST_SCORE,
-    LOUDNESS,
     RESPONSE,
     RISE,
     ROWS,
     SIZE,
     SQUARES,
     TRUST,
+    VOLATILITY,
     WEIGHT,
     Filter,
     Room,
@@ -37,7 +37,9 @@ from samplers.toolkit import add_scaled, dot, inline, lean_kernel, subroutine
 # 3.5 at most: so a large step takes three rows, and two outliers in a row are no step.
 _ALLOWANCE, _MOST_ADDED, _ALARM = 1.5, 3.5, 8.0
 _LONGEST_JUMP = 1e10  # a variance in units of the noise. With more, the state loses its precision
-_LOUDNESS_ROWS = 20  # that a task's recent noise is averaged over. Noise that grows tenfold is ordinary within as many
+_VOLATILITY_ROWS = (
+    20  # that a task's recent noise is averaged over. Noise that grows tenfold is ordinary within as many
+)
 _SIZED_ROWS = 2  # before which a structure that needs a task's size gives no forecast
 
 
@@ -124,13 +126,13 @@ def predict_rows(
 def _watch(tally: np.ndarray, score: float) -> bool:
     """Follow a task's errors, in standard deviations. Returns whether its level has made a step.
 
-    Its loudness is the variance of its recent errors, less 1. Taken from successive differences, it ignores a step.
+    Its volatility is the variance of its recent errors, less 1. Taken from successive differences, it ignores a step.
     """
-    loudness = 1.0 + max(tally[LOUDNESS], 0.0)
-    change = min((score - tally[LAST_SCORE]) ** 2 / 2, COUNTS_AS**2 * loudness)
-    tally[LOUDNESS] += (change - 1.0 - tally[LOUDNESS]) / _LOUDNESS_ROWS
+    volatility = 1.0 + max(tally[VOLATILITY], 0.0)
+    change = min((score - tally[LAST_SCORE]) ** 2 / 2, COUNTS_AS**2 * volatility)
+    tally[VOLATILITY] += (change - 1.0 - tally[VOLATILITY]) / _VOLATILITY_ROWS
     tally[LAST_SCORE] = score
-    score /= math.sqrt(loudness)
+    score /= math.sqrt(volatility)
     tally[RISE] = max(tally[RISE] + min(score - _ALLOWANCE, _MOST_ADDED), 0.0)
     tally[FALL] = max(tally[FALL] + min(-score - _ALLOWANCE, _MOST_ADDED), 0.0)
     if max(tally[RISE], tally[FALL]) < _ALARM:
@@ -144,12 +146,12 @@ def _judge(model: Filter, task: int, error: float, variance: float, grain: float
     """A new row's trust and jump, from its error and the variance that was forecast."""
     tally = model.tallies[task]
     noise = model.noise * noise_scale(model, task)
-    loudness = 1.0 + max(tally[LOUDNESS], 0.0)
+    volatility = 1.0 + max(tally[VOLATILITY], 0.0)
     score = error / max(math.sqrt(variance), grain)
     if _watch(tally, score):
         return 1.0, min(error * error / noise, _LONGEST_JUMP)
-    if score * score > model.threshold**2 * loudness:
-        return COUNTS_AS**2 * loudness * noise / (error * error), 0.0
+    if score * score > model.threshold**2 * volatility:
+        return COUNTS_AS**2 * volatility * noise / (error * error), 0.0
     return 1.0, 0.0
 
 

@@ -44,7 +44,7 @@ def names_for(likelihood: Likelihood, has_calendar: bool) -> list[str]:
 
 
 def parent_of(name: str, indices: int) -> str:
-    """The structure whose indices and wild rows this one starts from."""
+    """The structure whose indices and outliers this one starts from."""
     if FORMS[name].likelihood is not None:
         return {0: "linear", 1: "slopes", 3: "multi_noise"}[indices]
     return {"multi": "slopes", "multi_noise": "multi", "level": "linear", "seasonal": "linear"}.get(name, "single")

@@ -47,7 +47,7 @@ class Spreads(NamedTuple):
     upper_side: np.ndarray
 
 
-class Rows(NamedTuple):
+class ScoredRows(NamedTuple):
     deviations: np.ndarray  # (n, structures): the standard deviations that they forecast
     tasks: np.ndarray
     seasons: np.ndarray
@@ -76,11 +76,11 @@ class Intervals:
     def spreads(self, deviations: np.ndarray, tasks: np.ndarray, seasons: np.ndarray) -> Spreads:
         """Of rows that are not learned."""
         out, unknown = np.empty((4, len(tasks))), np.full(len(tasks), np.nan)
-        rows = Rows(deviations, tasks, seasons, np.full(len(tasks), len(tasks)), unknown, unknown)
+        rows = ScoredRows(deviations, tasks, seasons, np.full(len(tasks), len(tasks)), unknown, unknown)
         _track(_Records(self.shape, self.fits, self.pooled, self.seasons, self.records.values), rows, out)
         return Spreads(*out[:3])
 
-    def learned(self, rows: Rows) -> tuple["Intervals", Spreads]:
+    def learned(self, rows: ScoredRows) -> tuple["Intervals", Spreads]:
         """After these rows; and their spreads from before their dates."""
         new = int(rows.tasks.max()) + 1 - len(self.records.values)
         records = self.records.plus(np.zeros((new, RECORD_COLUMNS))) if new > 0 else self.records
@@ -188,12 +188,12 @@ def _best_deviation(fits: np.ndarray, deviations: np.ndarray) -> float:
 
 @inline
 def _log_score(error: float, deviation: float) -> float:
-    score = min(abs(error) / deviation, 1e3)  # a wild row is as wild to all
+    score = min(abs(error) / deviation, 1e3)  # an outlier is as far out for all
     return -math.log(deviation) - (_DOF + 1) / 2 * math.log1p(score * score / (_DOF - 1))
 
 
 @subroutine
-def _spread_of(records: _Records, rows: Rows, i: int) -> tuple[float, float, float, float, float, float]:
+def _spread_of(records: _Records, rows: ScoredRows, i: int) -> tuple[float, float, float, float, float, float]:
     """The structures' spread; that after the pooled, the season's and the task's correction; and the two sides."""
     deviation = _best_deviation(records.fits, rows.deviations[i])
     pooled = seasonal = deviation * _size(records.pooled)
@@ -209,7 +209,7 @@ def _spread_of(records: _Records, rows: Rows, i: int) -> tuple[float, float, flo
 
 
 @lean_kernel
-def _track(records: _Records, rows: Rows, out: np.ndarray) -> None:
+def _track(records: _Records, rows: ScoredRows, out: np.ndarray) -> None:
     """Write the spread, the two sides and the score of each row of a date, and then learn from their errors."""
     shape, fits, share = records.shape, records.fits, 1.0
     for i in range(len(rows.tasks)):

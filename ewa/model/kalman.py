@@ -7,7 +7,7 @@ Passing a row through the state leaves an ordinary regression row for m, so task
 in units of the noise.
 
 A row enters as its *site*: the response and the weight that its likelihood gives it, and the variance of a *jump* that
-the task's level made just before it. The weight includes the *trust*, which is below 1 for a wild row.
+the task's level made just before it. The weight includes the *trust*, which is below 1 for an outlier.
 """
 
 import math
@@ -22,7 +22,7 @@ from samplers.toolkit import LANES, add_scaled, dot, full, inline, lean_kernel, 
 
 RESPONSE, WEIGHT, JUMP, TRUST = range(SITE_COLUMNS := 4)
 # A task's tallies: its squared errors in units of the noise, its rows, its summed |y|, and its watch for steps.
-SQUARES, ROWS, SIZE, LAST_SCORE, LOUDNESS, RISE, FALL = range(TALLY_COLUMNS := 7)
+SQUARES, ROWS, SIZE, LAST_SCORE, VOLATILITY, RISE, FALL = range(TALLY_COLUMNS := 7)
 
 
 class Filter(NamedTuple):
@@ -33,7 +33,7 @@ class Filter(NamedTuple):
     tallies: np.ndarray  # (tasks, TALLY_COLUMNS)
     noise_dof: float  # of the prior on a task's own noise scale; inf for one noise level
     noise: float
-    threshold: float  # standard deviations, beyond which a new row is wild; inf where none can be
+    threshold: float  # standard deviations, beyond which a new row is an outlier; inf where none can be
     grain: float  # of the responses
     least_size: float  # of a new task; 0 where tasks have no size
 

@@ -16,7 +16,7 @@ from ewa.model.fitting.refresh import Refresh
 from ewa.model.forecasting import Arrivals, Queries
 from ewa.model.forms import FORMS, names_for
 from ewa.model.history import NONE, Batch, History
-from ewa.model.intervals import ENDS, Intervals, Rows, Spreads
+from ewa.model.intervals import ENDS, Intervals, ScoredRows, Spreads
 from ewa.model.kalman import JUMP, TRUST
 from ewa.model.likelihoods import Likelihood, Units
 from ewa.model.rare_effects import RareValues
@@ -152,7 +152,7 @@ class Model:
         return dict(zip(self.names, combine_forecasts(self.hedges, forecasts)[1][0].tolist(), strict=True))
 
     def set_aside(self, first: int = 0) -> np.ndarray:
-        """The remembered rows, from this one on, that the structures with most of the weight take for wild."""
+        """The remembered rows, from this one on, that the structures with most of the weight take for outliers."""
         trusts = {name: one.sites.values[first:, TRUST] for name, one in self.structures.items()}
         if not self.likelihood.has_noise or all(trust.min(initial=1.0) == 1 for trust in trusts.values()):
             return np.empty(0, np.int64)
@@ -233,7 +233,7 @@ class Model:
         if self.likelihood.has_noise:
             errors = np.where(bool(self.units.scale) & (new.weights > _NEGLIGIBLE_WEIGHT), y - predictions, np.nan)
             deviations, seasons = _around(predictions, means, deviations), self.clock.seasons(times)
-            judged = Rows(deviations, new.queries.tasks, seasons, dates.ends, errors, floors - predictions)
+            judged = ScoredRows(deviations, new.queries.tasks, seasons, dates.ends, errors, floors - predictions)
             self.intervals, spreads = self.intervals.learned(judged)
         self.least_y, self.largest_y = float(least[-1]), float(largest[-1])
         self.rows_at = self.rows_at._replace(now=self.rows_at.now + len(y))

@@ -1,7 +1,7 @@
-"""Which values are wild, and how much a wild row is trusted.
+"""Which values are outliers, and how much an outlier is trusted.
 
-A long tail is not wild: leaving it out would bias a mean. Values are wild only if a gap parts them from the rest, or if
-they lie on both sides alike, so that leaving them out costs nothing.
+A long tail is no outlier: leaving it out would bias a mean. Values are outliers only if a gap parts them from the rest,
+or if they lie on both sides alike, so that leaving them out costs nothing.
 """
 
 import math
@@ -9,22 +9,22 @@ import math
 import numpy as np
 
 NEAREST_THRESHOLD = 6.0  # standard deviations. Gaussian noise passes it once in 500 million rows
-COUNTS_AS = 3.0  # a wild row gets the weight at which it lies this far out, so several that agree can still be learned
-_MOST_WILD = 0.1  # of the values. More are a part of the law, and would break down a scale to which each adds 3^2
+COUNTS_AS = 3.0  # an outlier gets the weight at which it lies this far out, so several that agree can still be learned
+_MOST_OUTLIERS = 0.1  # of the values. More are a part of the law, and would break down a scale to which each adds 3^2
 _GAP = 2.0  # a ratio of sizes between which no value lies
 _RUNG = math.sqrt(2)  # between the thresholds that are tried
 _FEWEST_A_SIDE = 3  # of values that show a tail on both sides, of which each must also hold a quarter
-_MARGIN = 1.5  # beyond the largest value that is not wild, within which a new record is not wild either
+_MARGIN = 1.5  # beyond the largest value that is no outlier, within which a new record is no outlier either
 
 
 def find_threshold(scores: np.ndarray) -> float:
-    """The size beyond which these values, which are in standard deviations, are wild."""
+    """The size beyond which these values, which are in standard deviations, are outliers."""
     far = scores[np.abs(scores) > NEAREST_THRESHOLD / _MARGIN]
     sizes, threshold = np.abs(far), NEAREST_THRESHOLD
     while True:
         beyond = sizes > threshold
         count, above = int(beyond.sum()), int((far[beyond] > 0).sum())
-        if count <= max(_MOST_WILD * len(scores), 1):
+        if count <= max(_MOST_OUTLIERS * len(scores), 1):
             if not (sizes[beyond] <= _GAP * threshold).any():
                 return max(threshold, _MARGIN * sizes[~beyond].max(initial=0.0))
             if min(above, count - above) >= max(_FEWEST_A_SIDE, count / 4):
@@ -38,11 +38,11 @@ def trust(scores: np.ndarray, threshold: float) -> np.ndarray:
     return np.where(sizes > threshold, (COUNTS_AS / np.maximum(sizes, threshold)) ** 2, 1.0)
 
 
-def tamed(y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """By y alone, with no model: y with its wild values drawn in, their trust, and y's *grain*.
+def winsorised(y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """By y alone, with no model: y with its outliers drawn in, their trust, and y's *grain*.
 
     The grain is the least distance from the median that is not 0. It is 1 for counts, and nothing within a few grains
-    is wild, however rare.
+    is an outlier, however rare.
     """
     middle = (len(y) - 1) // 2
     median = np.partition(y, middle)[middle]
@@ -50,7 +50,7 @@ def tamed(y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     distances = np.abs(offsets[offsets != 0])
     if not len(distances):
         return y, np.ones(len(y)), 0.0
-    rank = int((1 - _MOST_WILD) * (len(distances) - 1))
+    rank = int((1 - _MOST_OUTLIERS) * (len(distances) - 1))
     deviation = np.partition(distances, rank)[rank] / 1.645  # as of a Gaussian
     with np.errstate(over="ignore"):
         scores = np.clip(offsets / deviation, -1e100, 1e100)

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa.model.outliers import tamed
+from ewa.model.outliers import winsorised
 
 _SAMPLE = 20_000  # rows from which quantiles are taken
 _TAIL = 0.01  # the share of the values, at either end, that lies outside a column's *bulk*
-_ROWS_FOR_TAILS = 20  # with fewer, no value can be called wild
+_ROWS_FOR_TAILS = 20  # with fewer, no value can be called an outlier
 _BULKS_BEYOND = 4  # a column's range ends this many bulks outside the bulk at most
 _COLUMNS_ALWAYS_USED = 64  # and beyond these one for each row, since fewer rows could not tell more apart
 # The least scale, as a share of the bulk. A rare category would otherwise lie many standard deviations out, and be
@@ -21,7 +21,7 @@ class Clipping(NamedTuple):
     """Arrays run over `columns`, the features in use: those that have varied so far. The others are inert."""
 
     columns: np.ndarray
-    low: np.ndarray  # a value is first clipped to [low, high], so that one wild cell cannot swamp a column
+    low: np.ndarray  # a value is first clipped to [low, high], so that one extreme cell cannot swamp a column
     high: np.ndarray
     centre: np.ndarray
     scale: np.ndarray
@@ -59,7 +59,7 @@ class Scaling(NamedTuple):
 def fit_scaling(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Scaling:
     """The scaling of at least one row. The weights sum to 1."""
     clipping, values = _fit_columns(X, weights)
-    y = tamed(y)[0]
+    y = winsorised(y)[0]
     if len(clipping.columns) > max(_COLUMNS_ALWAYS_USED, len(y)):
         kept = most_related(values, y, weights, max(_COLUMNS_ALWAYS_USED, len(y)))
         clipping, values = Clipping(*(part[kept] for part in clipping)), values[:, kept]

@@ -62,7 +62,7 @@ class Structure:
     units: Units
     noise_dof: float = math.inf
     drift: Drift = Drift()  # noqa: RUF009
-    threshold: float = math.inf  # standard deviations, beyond which a new row is wild
+    threshold: float = math.inf  # standard deviations, beyond which a new row is an outlier
     correction: float = 1.0  # of the likelihood's means
     sites: Growing = field(default_factory=lambda: Growing(np.empty((0, SITE_COLUMNS))))
     tallies: Growing = field(default_factory=lambda: Growing(np.empty((0, TALLY_COLUMNS))))

@@ -22,7 +22,7 @@ from ewa.paper.own import as_learner
 from ewa.paper.task_loss import TaskLoss
 from ewa.paper.within_task import TASK, Runs, Tasks, WithinTask
 from ewa.results import TaskResult
-from ewa.storage.particles import checked_particles, checked_scouts
+from ewa.storage.particles import checked_particles, checked_pilots
 from samplers import GibbsPosterior
 from samplers.storage.archive import State, write_model
 from samplers.storage.own_parts import OwnParts
@@ -150,7 +150,7 @@ class EWALL:
 
     def save(self, path: str | Path) -> None:
         """Write the learner, with its training rows, for `ewa.load`."""
-        parts, ((pi, scouts, freshness), rounding) = OwnParts(), self._belief
+        parts, ((pi, pilots, freshness), rounding) = OwnParts(), self._belief
         state = {
             "prior": prior_state(self.prior),
             "within_task": states.learner_state(as_learner(self.within_task), parts),
@@ -164,7 +164,7 @@ class EWALL:
             "rounding": rounding,
             "tasks_seen": pi.rounds,
             "particles": pi.state(),
-            "scouts": scouts and scouts._asdict(),
+            "pilots": pilots and pilots._asdict(),
             "freshness": freshness,
             "past": [
                 states.task_loss_state(term.loss, parts) | {"rate": term.rate, "faded": term.faded}
@@ -198,8 +198,8 @@ class EWALL:
         if particles["energy"] is None:
             particles = particles | {"energy": energy.evaluate_many(particles["points"])}
         pi = Population.from_state(prior, energy, particles, state["tasks_seen"])
-        scouts = checked_scouts(state["scouts"], *particles["points"].shape)
-        model._belief = _Belief(Tracker(pi, scouts, float(state["freshness"])), state["rounding"])
+        pilots = checked_pilots(state["pilots"], *particles["points"].shape)
+        model._belief = _Belief(Tracker(pi, pilots, float(state["freshness"])), state["rounding"])
         model._seed = int(state["seed"])
         return model
 

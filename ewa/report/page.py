@@ -32,8 +32,8 @@ class Subject(NamedTuple):
 def write_report(path: Path, title: str, estimators: list[Any], schema: Any, record: Record) -> None:
     """`record` has each row that was learned. There is one estimator; or, for more than two classes, one for each."""
     described = estimators[0].describe()
-    wild = described.set_aside.index.to_numpy()
-    judged = record.only(np.delete(np.arange(len(record.y)), wild)).learned()
+    outliers = described.set_aside.index.to_numpy()
+    judged = record.only(np.delete(np.arange(len(record.y)), outliers)).learned()
     subjects = _subjects(estimators, schema, judged)
     write_page(
         path,
@@ -46,7 +46,7 @@ def write_report(path: Path, title: str, estimators: list[Any], schema: Any, rec
         log_loss=record.log_loss,
         scores=_scores(judged, subjects) if len(judged.scored) else None,
         wrong=_wrong_rows(record, described.set_aside),
-        wrong_count=len(wild),
+        wrong_count=len(outliers),
         parts=[_part(subject, len(estimators) == 1) for subject in subjects],
         most_tasks=links.MOST_TASKS,
         panels=links.link_panels(estimators[0], described.task_rows) if len(estimators) == 1 else None,

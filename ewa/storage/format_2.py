@@ -1,6 +1,6 @@
 """The reader of format 2, which turns its states into those of the present format.
 
-Its `EWALL` has no discount and no scouts. Its estimators have no clock, no row weights and no record of missing values.
+Its `EWALL` has no discount and no pilots. Its estimators have no clock, no row weights and no record of missing values.
 """
 
 from typing import Any
@@ -25,7 +25,7 @@ def present_state(kind: str, state: Saved) -> Saved:
 
 
 def _ewall(state: Saved) -> Saved:
-    """The next task draws the scouts. The particles' tuning was in other coordinates, and is fitted anew."""
+    """The next task draws the pilots. The particles' tuning was in other coordinates, and is fitted anew."""
     dim, tuning, sizes = state["particles"]["points"].shape[1], state["particles"]["tuning"], Sizes()
     sizes.floats(tuning["mean"], dim)
     sizes.floats(tuning["axis"], dim)
@@ -35,7 +35,7 @@ def _ewall(state: Saved) -> Saved:
     if state.get("stale_energy"):  # that of BallEWA's particles, where its smooth twin gives it now
         particles["energy"] = None
     past = [run | {"rate": 1.0, "faded": 1.0} for run in state["past"]]
-    later = {"settings": state["settings"] | {"discount": 1.0}, "scouts": None, "freshness": 1.0}
+    later = {"settings": state["settings"] | {"discount": 1.0}, "pilots": None, "freshness": 1.0}
     return state | later | {"particles": particles, "past": past}
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from samplers.storage.arrays import Sizes
-from samplers.toolkit import RECORD_ROWS, Scouts, scout_count
+from samplers.toolkit import RECORD_ROWS, Pilots, pilot_count
 
 _GENERATOR = (4, 16)  # xoshiro256++'s four words, for each of 16 lanes
 
@@ -25,8 +25,8 @@ def checked_particles(state: dict[str, Any], dim: int) -> dict[str, Any]:
     return state
 
 
-def checked_scouts(state: dict[str, Any] | None, particles: int, dim: int) -> Scouts | None:
+def checked_pilots(state: dict[str, Any] | None, particles: int, dim: int) -> Pilots | None:
     if state is None:
         return None
-    sizes = Sizes(scouts=scout_count(particles))
-    return Scouts(sizes.floats(state["points"], "scouts", dim), sizes.floats(state["record"], RECORD_ROWS, "scouts"))
+    sizes = Sizes(pilots=pilot_count(particles))
+    return Pilots(sizes.floats(state["points"], "pilots", dim), sizes.floats(state["record"], RECORD_ROWS, "pilots"))

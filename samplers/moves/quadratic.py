@@ -1,8 +1,8 @@
-"""Slice sampling of exp(-x'Ax/2 + b'x) within an l1 ball (the *wall*) or a box, with one walker in each lane.
+"""Slice sampling of exp(-x'Ax/2 + b'x) within an l1 ball (the *boundary*) or a box, with one walker in each lane.
 
 Along a line the energy is a parabola, so the slice is an interval known in closed form, and an *update* needs no
 search. A sweep updates along each coordinate (which changes signs), along pairs at constant norm (which slides on the
-wall), and along the target's principal axes (which follows correlations). Without a boundary the axes are enough.
+boundary), and along the target's principal axes (which follows correlations). Without a boundary the axes are enough.
 """
 
 import math
@@ -27,7 +27,7 @@ MOST_CANCELLED = 0.999  # the share of a Gaussian prior's precision that a loss 
 class TruncatedGaussian(NamedTuple):
     A: np.ndarray  # positive semi-definite
     b: np.ndarray
-    wall: np.ndarray  # empty if there is none
+    norm_weights: np.ndarray  # empty if there is none
     bounds: np.ndarray  # (2, d), or empty
     updates: int  # in a sweep
     axes: np.ndarray  # (k, d), each as long as the target's standard deviation along it
@@ -38,9 +38,11 @@ class TruncatedGaussian(NamedTuple):
 def truncated_gaussian(prior: Prior, A: np.ndarray, b: np.ndarray, axes: np.ndarray) -> TruncatedGaussian:
     """Within the prior's boundary."""
     axes = np.ascontiguousarray(axes)
-    images, updates = axes @ A, 2 * len(prior.wall) + prior.bounds.shape[1] + len(axes)
+    images, updates = axes @ A, 2 * len(prior.norm_weights) + prior.bounds.shape[1] + len(axes)
     curvatures = np.maximum((axes * images).sum(axis=1), _FLAT)
-    return TruncatedGaussian(np.ascontiguousarray(A), b, prior.wall, prior.bounds, updates, axes, images, curvatures)
+    return TruncatedGaussian(
+        np.ascontiguousarray(A), b, prior.norm_weights, prior.bounds, updates, axes, images, curvatures
+    )
 
 
 def gaussian_axes(A: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -77,15 +79,15 @@ def _along_coordinate(
     law: TruncatedGaussian, j: int, x: LaneArray, g: LaneArray, norm: Lanes, generator: LaneArray
 ) -> Lanes:
     """Each update takes the walkers x, their gradient g and their norm, and returns the new norm."""
-    others = norm - law.wall[j] * abs(x[j])
-    reach = maximum(INSIDE - others, 0.0) * (1.0 / law.wall[j])
+    others = norm - law.norm_weights[j] * abs(x[j])
+    reach = maximum(INSIDE - others, 0.0) * (1.0 / law.norm_weights[j])
     low, high = _slice(g[j], max(law.A[j, j], _FLAT), generator)
     low = maximum(low, -reach - x[j])
     high = minimum(high, reach - x[j])
     t = low + uniforms(generator) * (high - low)
     x[j] = x[j] + t
     _push(g, t, law.A[j])
-    return others + law.wall[j] * abs(x[j])
+    return others + law.norm_weights[j] * abs(x[j])
 
 
 @inline
@@ -100,18 +102,18 @@ def _within_bounds(law: TruncatedGaussian, j: int, x: LaneArray, g: LaneArray, g
 @inline
 def _along_pair(law: TruncatedGaussian, i: int, j: int, x: LaneArray, g: LaneArray, generator: LaneArray) -> None:
     """|x_i| grows by as much of the norm as |x_j| gives up."""
-    A, wall = law.A, law.wall
-    up = where(x[i] < 0.0, -1.0 / wall[i], full(x, 1.0 / wall[i]))
-    down = where(x[j] < 0.0, 1.0 / wall[j], full(x, -1.0 / wall[j]))
+    A, norm_weights = law.A, law.norm_weights
+    up = where(x[i] < 0.0, -1.0 / norm_weights[i], full(x, 1.0 / norm_weights[i]))
+    down = where(x[j] < 0.0, 1.0 / norm_weights[j], full(x, -1.0 / norm_weights[j]))
     curvature = up * up * A[i, i] + down * down * A[j, j] + 2.0 * A[i, j] * up * down
     low, high = _slice(up * g[i] + down * g[j], maximum(curvature, _FLAT), generator)
-    low = maximum(low, -wall[i] * abs(x[i]))
-    high = minimum(high, wall[j] * abs(x[j]))
+    low = maximum(low, -norm_weights[i] * abs(x[i]))
+    high = minimum(high, norm_weights[j] * abs(x[j]))
     t = low + uniforms(generator) * (high - low)
     up, down = t * up, t * down
     x[i] = x[i] + up
     x[j] = x[j] + down
-    for k in range(len(wall)):
+    for k in range(len(norm_weights)):
         g[k] = g[k] + up * A[i, k] + down * A[j, k]
 
 
@@ -136,8 +138,8 @@ def _along_axis(law: TruncatedGaussian, k: int, x: LaneArray, g: LaneArray, norm
     for _ in range(_SHRINKAGES):
         trial = low + uniforms(generator) * (high - low)
         trial_norm = full(x, 0.0)
-        for j in range(len(law.wall)):
-            trial_norm += law.wall[j] * abs(x[j] + trial * axis[j])
+        for j in range(len(law.norm_weights)):
+            trial_norm += law.norm_weights[j] * abs(x[j] + trial * axis[j])
         outside = trial_norm > INSIDE
         t = where(outside, t, trial)
         norm = where(outside, norm, trial_norm)
@@ -166,21 +168,21 @@ def run_updates(
     Their gradient is kept up to date.
     """
     x, g, generator = view(block, 0), view(gradient, 0), view(stream, 0)
-    walled = len(law.wall)
+    bounded = len(law.norm_weights)
     length, first_axis = law.updates, law.updates - len(law.axes)
     norm = full(block, 0.0)
-    for j in range(walled):
-        norm += law.wall[j] * abs(x[j])
+    for j in range(bounded):
+        norm += law.norm_weights[j] * abs(x[j])
     update = first
     for _ in range(count):
-        if update < walled:
+        if update < bounded:
             norm = _along_coordinate(law, update, x, g, norm, generator)
         elif update >= first_axis:
             norm = _along_axis(law, update - first_axis, x, g, norm, generator)
-        elif not walled:
+        elif not bounded:
             _within_bounds(law, update, x, g, generator)
-        elif walled > 1:
-            i = update - walled
-            _along_pair(law, i, (i + 1 + below(stream, walled - 1)) % walled, x, g, generator)
+        elif bounded > 1:
+            i = update - bounded
+            _along_pair(law, i, (i + 1 + below(stream, bounded - 1)) % bounded, x, g, generator)
         update += stride
         update = 0 if update == length else length - 1 if update < 0 else update

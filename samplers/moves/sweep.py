@@ -30,7 +30,7 @@ _IN_RANGE = 1e-9  # relative: what of a quadratic's b may lie outside the range 
 _FLAT = 1e-100  # stands for a curvature of 0, to divide by
 
 
-class Rows(NamedTuple):
+class SweptRows(NamedTuple):
     formula: Any
     is_squared: bool  # the energy is then a parabola along a line, and a trial needs no pass over the rows
     X: np.ndarray
@@ -40,7 +40,7 @@ class Rows(NamedTuple):
 
 
 class LinearModel(NamedTuple):
-    rows: Rows
+    rows: SweptRows
     columns: np.ndarray  # (d, n)
     labels: np.ndarray  # (n, 2): y and the weight
     curvatures: np.ndarray  # (n,): typical second derivatives in the prediction, weights included
@@ -204,7 +204,7 @@ class Sweep(CompiledMove):
         return float(np.vdot(before, now) / np.sqrt(squares)) if squares else 0.0
 
 
-def rows_to_sweep(prior: Prior, energy: Energy) -> Rows | None:
+def rows_to_sweep(prior: Prior, energy: Energy) -> SweptRows | None:
     """The energy as one table of rows, if the prior has a sweep and the losses are compiled and of one kind."""
     if not prior.has_sweep or not energy.terms or any(term.rate == 0 for term in energy.terms):
         return None
@@ -214,12 +214,12 @@ def rows_to_sweep(prior: Prior, energy: Energy) -> Rows | None:
             return None
         table = np.vstack([term.loss.shortest * np.append(np.ones(prior.dim + 1), term.rate) for term in energy.terms])
         X, y, weights = (np.ascontiguousarray(part) for part in (table[:, :-2], table[:, -2], table[:, -1]))
-        return Rows(losses[0].loss.formula, losses[0].loss.name == "squared", X, y, weights, 0.0)
+        return SweptRows(losses[0].loss.formula, losses[0].loss.name == "squared", X, y, weights, 0.0)
     quadratic = gram_form(prior, energy)
     return None if quadratic is None else _rows_of_quadratic(quadratic)
 
 
-def _rows_of_quadratic(quadratic: QuadraticLoss) -> Rows | None:
+def _rows_of_quadratic(quadratic: QuadraticLoss) -> SweptRows | None:
     """A row for each eigenvector. None unless the quadratic is a sum of squares."""
     curvatures, directions = np.linalg.eigh(quadratic.A)
     kept = curvatures > _IN_RANGE * np.abs(curvatures).max()
@@ -228,10 +228,10 @@ def _rows_of_quadratic(quadratic: QuadraticLoss) -> Rows | None:
         return None
     y, weights = along[kept] / curvatures[kept], curvatures[kept] / 2
     constant = float(quadratic.constant - weights @ y**2)
-    return Rows(as_loss("squared").formula, True, directions.T[kept].copy(), y, weights, constant)
+    return SweptRows(as_loss("squared").formula, True, directions.T[kept].copy(), y, weights, constant)
 
 
-def linear_model(rows: Rows, points: np.ndarray) -> LinearModel:
+def linear_model(rows: SweptRows, points: np.ndarray) -> LinearModel:
     """`points` follow the target, and tell what is typical of it."""
     few = points[:: max(len(points) // _CURVATURE_POINTS, 1)]
     predictions = np.einsum("ij,kj->ki", rows.X, few)

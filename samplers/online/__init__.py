@@ -2,5 +2,5 @@
 
 `rounds.py` and `renewal.py` are the compiled round, on the state of `state.py`, and `engine.py` owns that state in
 Python. What the compiled round cannot do goes to `tracker.py`, which serves any loss by the general tempering loop.
-`scouts.py` watches for a new leader on both. `learner.py` and `smc.py` are the public faces.
+`pilots.py` watches for a new leader on both. `learner.py` and `smc.py` are the public faces.
 """

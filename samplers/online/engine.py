@@ -33,9 +33,9 @@ from samplers.losses.table import TableLoss
 from samplers.moves.fit import Preconditioner
 from samplers.online import renewal, rounds
 from samplers.online.past import SPARE_ROWS, compact_all
-from samplers.online.scouts import RECORD_ROWS, first_record, scout_count
+from samplers.online.pilots import RECORD_ROWS, first_record, pilot_count
 from samplers.online.state import GENERAL_ROUND, MOST_STAGES, NUMBERS, REPLAY, Learners, Model, Room
-from samplers.online.tracker import Scouts, Tracker
+from samplers.online.tracker import Pilots, Tracker
 from samplers.priors.base import Prior
 from samplers.priors.free import first_tuning
 from samplers.smc.change import Effort
@@ -59,9 +59,9 @@ class Settings(NamedTuple):
     follows_leader: bool = True
 
     @property
-    def scouts(self) -> int:
+    def pilots(self) -> int:
         is_needed = self.follows_leader and not (self.prior.log_concave and self.loss.convex)
-        return scout_count(self.particles) if is_needed else 0
+        return pilot_count(self.particles) if is_needed else 0
 
 
 class Engine:
@@ -112,10 +112,10 @@ class Engine:
         count = learners.energy.shape[1] // (2 if mirrored else 1)
         draws, learners.stream[:] = prior.sample(size * count, rng=rng), new_streams(rng, size)
         rounds.fill_from_rows(draws.reshape(size, count, -1), mirrored, learners.points)
-        if settings.scouts:
-            scouts = prior.sample(size * settings.scouts, rng=rng)
-            rounds.fill_from_rows(scouts.reshape(size, settings.scouts, -1), False, learners.scouts)
-            learners.record[:] = first_record(np.zeros(settings.scouts), 0.0, 0)
+        if settings.pilots:
+            pilots = prior.sample(size * settings.pilots, rng=rng)
+            rounds.fill_from_rows(pilots.reshape(size, settings.pilots, -1), False, learners.pilots)
+            learners.record[:] = first_record(np.zeros(settings.pilots), 0.0, 0)
         learners.weights[:, : settings.particles] = 1 / settings.particles
         rounds.set_all_offsets(learners)
         return cls(settings, learners, list(np.empty((size, SPARE_ROWS, settings.loss.width))))
@@ -126,7 +126,7 @@ class Engine:
         table = np.empty((0, settings.loss.width))
         for term in tracker.population.energy.terms:
             table = term.loss.times(term.rate).table.values
-        learners = _as_learner(settings, tracker.with_scouts(settings.effort) if settings.scouts else tracker)
+        learners = _as_learner(settings, tracker.with_pilots(settings.effort) if settings.pilots else tracker)
         learners.numbers["rows"] = len(table)
         return cls(settings, learners, [table])
 
@@ -171,11 +171,11 @@ class Engine:
         stages = tuple(
             Stage(level, ess, int(moves)) for level, ess, moves in learners.stages[k, : numbers["stages"]].tolist()
         )
-        scouts = None
-        if learners.scouts.size:
-            scouts = Scouts(out_of_blocks(learners.scouts[k], self.settings.scouts), learners.record[k].copy())
+        pilots = None
+        if learners.pilots.size:
+            pilots = Pilots(out_of_blocks(learners.pilots[k], self.settings.pilots), learners.record[k].copy())
         population = Population(prior, particles, energy, stages, int(numbers["rounds"]))
-        return Tracker(population, scouts, float(numbers["freshness"]))
+        return Tracker(population, pilots, float(numbers["freshness"]))
 
     def reserve(self, which: np.ndarray, more: np.ndarray | int) -> None:
         """Room for so many more rows in each of these learners' tables."""
@@ -269,7 +269,7 @@ class Engine:
             numbers, population = self.learners.numbers[k], self.tracker(k).population
             fresh = Tracker(population.afresh(population.energy, self.settings.effort))
             self._commit(
-                k, fresh.with_scouts(self.settings.effort) if self.settings.scouts else fresh, 0, 1.0, numbers["rate"]
+                k, fresh.with_pilots(self.settings.effort) if self.settings.pilots else fresh, 0, 1.0, numbers["rate"]
             )
         self._handles = list(filter(is_in_use, self._handles))
 
@@ -291,7 +291,7 @@ class Engine:
         numbers = self.learners.numbers[k]
         new = self.settings.loss.with_rows(self._tables[k][numbers["rows"] : numbers["rows"] + added])
         term = Term(new.times(numbers["scale"] * kept), 1.0, False)
-        tracker = self.tracker(k).updated(term, self.settings.effort, kept, watched=bool(self.settings.scouts))
+        tracker = self.tracker(k).updated(term, self.settings.effort, kept, watched=bool(self.settings.pilots))
         self._commit(k, tracker, added, kept, rate)
 
     def _commit(self, k: int, tracker: Tracker, added: int, kept: float, rate: float) -> None:
@@ -305,7 +305,7 @@ class Engine:
 def empty_learners(settings: Settings, size: int) -> Learners:
     """Before any round, and with no particles yet."""
     prior, count = settings.prior, -(-settings.particles // _PAIR) * _PAIR
-    check_room("the particles", _COPIES, size, count + settings.scouts, prior.dim)
+    check_room("the particles", _COPIES, size, count + settings.pilots, prior.dim)
     numbers = np.zeros(size, NUMBERS)
     numbers[["scale", "rate", "freshness", "step", "acceptance"]] = 1.0
     numbers["compact_at"] = SPARE_ROWS + prior.dim
@@ -321,8 +321,8 @@ def empty_learners(settings: Settings, size: int) -> Learners:
         factor=np.tile(np.eye(prior.dim if prior.dim <= _MAX_FITTED_DIM else 0), (size, 1, 1)),
         stream=np.empty((size, 4, LANES), np.uint64),
         stages=np.zeros((size, MOST_STAGES, 3)),
-        scouts=np.empty((size, settings.scouts // LANES, prior.dim, LANES)),
-        record=np.zeros((size, RECORD_ROWS, settings.scouts)),
+        pilots=np.empty((size, settings.pilots // LANES, prior.dim, LANES)),
+        record=np.zeros((size, RECORD_ROWS, settings.pilots)),
     )
 
 
@@ -340,9 +340,9 @@ def _as_learner(settings: Settings, tracker: Tracker) -> Learners:
     rounds.fill_from_rows(particles.points[None, padded], False, learner.points)
     rounds.set_all_offsets(learner)
     learner.energy[0], learner.weights[0, :count] = particles.energy[padded], np.exp(particles.log_weights)
-    if settings.scouts and tracker.scouts is not None:
-        rounds.fill_from_rows(tracker.scouts.points[None], False, learner.scouts)
-        learner.record[0] = tracker.scouts.record
+    if settings.pilots and tracker.pilots is not None:
+        rounds.fill_from_rows(tracker.pilots.points[None], False, learner.pilots)
+        learner.record[0] = tracker.pilots.record
     stages = population.stages[-MOST_STAGES:]
     learner.stages[0, : len(stages)] = np.reshape(stages, (-1, 3))
     known = {"rounds": population.rounds, "freshness": tracker.freshness}

@@ -19,7 +19,7 @@ from samplers.kernels.linalg import copy_into
 from samplers.kernels.random import uniform
 from samplers.losses.table import COUNTS, SIGNS
 from samplers.online.past import compact_if_due, replay
-from samplers.online.scouts import ENERGY
+from samplers.online.pilots import ENERGY
 from samplers.online.state import (
     GENERAL_ROUND,
     LEAST_ESS,
@@ -117,9 +117,9 @@ def learn(learners: Learners, model: Model, room: Room, k: int, rows: np.ndarray
     new_rows = table[numbers.rows : numbers.rows + added]
     replay(model, new_rows, scale, Points(learners.points[k], learners.offsets[k], learners.frame[k]), room.losses)
     is_valid = True
-    if learners.scouts.shape[1]:
-        scouts, energy = Points(learners.scouts[k], learners.offsets[k, :0], learners.frame[k]), room.record[ENERGY]
-        replay(model, new_rows, scale, scouts, energy)
+    if learners.pilots.shape[1]:
+        pilots, energy = Points(learners.pilots[k], learners.offsets[k, :0], learners.frame[k]), room.record[ENERGY]
+        replay(model, new_rows, scale, pilots, energy)
         for j in range(len(energy)):
             energy[j] += kept * learners.record[k, ENERGY, j]
             is_valid &= energy[j] > -math.inf

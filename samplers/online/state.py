@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samplers._numba.jit import inline
-from samplers.online.scouts import calls_for_search
+from samplers.online.pilots import calls_for_search
 
 MOST_STAGES = 32  # of one compiled round. Each narrows the law some fourfold; a longer way goes to the general loop
 LEAST_ESS = 0.42  # of the particles. Mirrored draws make a mean as exact here as independent ones would at a half
@@ -45,8 +45,8 @@ class Learners(NamedTuple):
     factor: np.ndarray  # of the last fitted Student-t's scale, in free coordinates
     stream: np.ndarray  # for renewals. Draws have their own, so that they disturb no update
     stages: np.ndarray  # (MOST_STAGES, 3): the level, the ESS and the moves
-    scouts: np.ndarray  # blocks, or none if the law is known to be log-concave
-    record: np.ndarray  # of the scouts
+    pilots: np.ndarray  # blocks, or none if the law is known to be log-concave
+    record: np.ndarray  # of the pilots
 
 
 class Model(NamedTuple):
@@ -97,7 +97,7 @@ compiled_freshness_after = inline(freshness_after)
 
 @inline
 def needs_search(learners: Learners, room: Room, k: int, kept: float, log_evidence: float) -> bool:
-    """Whether the scouts, whose new energies are in the room's record, call for a search after this round."""
-    return learners.scouts.shape[1] > 0 and calls_for_search(
+    """Whether the pilots, whose new energies are in the room's record, call for a search after this round."""
+    return learners.pilots.shape[1] > 0 and calls_for_search(
         learners.record[k], room.record, min(kept, 1.0), log_evidence
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samplers.losses.energy import Energy, Term, term_energy
-from samplers.online.scouts import ENERGY, after_search, calls_for_search, first_record, scout_count
+from samplers.online.pilots import ENERGY, after_search, calls_for_search, first_record, pilot_count
 from samplers.online.state import STALE, freshness_after
 from samplers.smc.change import Effort
 from samplers.smc.population import Population
@@ -15,16 +15,16 @@ _CLEARLY_MORE = 0.5  # nats of evidence, beyond the noise of two populations on 
 _FOUND_MORE = 3.0  # nats by which moves lower the mean energy when they reach a far mode
 
 
-class Scouts(NamedTuple):
+class Pilots(NamedTuple):
     points: np.ndarray
     record: np.ndarray
 
 
 class Tracker(NamedTuple):
-    """A value that never changes, like its population. It has no scouts while the law is known to be log-concave."""
+    """A value that never changes, like its population. It has no pilots while the law is known to be log-concave."""
 
     population: Population
-    scouts: Scouts | None = None
+    pilots: Pilots | None = None
     freshness: float = 1.0
 
     def updated(self, term: Term, effort: Effort, kept: float = 1.0, *, watched: bool = True) -> "Tracker":
@@ -32,41 +32,41 @@ class Tracker(NamedTuple):
         old = self.population
         freshness = freshness_after(self.freshness, kept, old.rounds, old.prior.hides_mass)
         new = old.updated(term, effort, kept, must_move=freshness < STALE)
-        scouts = self._scouts_for(new, effort) if watched else None
+        pilots = self._pilots_for(new, effort) if watched else None
         freshness = 1.0 if new.stages[-1].moves else freshness
-        if scouts is None:
+        if pilots is None:
             return Tracker(new, None, freshness)
-        energy = kept * scouts.record[ENERGY] + term_energy(term, scouts.points, effort.threads)
+        energy = kept * pilots.record[ENERGY] + term_energy(term, pilots.points, effort.threads)
         found_more = False
         if old.prior.hides_mass and len(new.stages) == 1 and new.stages[0].moves:
             found_more = _mean_energy(new) < _reweighted_mean_energy(old, term, kept) - _FOUND_MORE
-        return _watched(Tracker(new, scouts, freshness), energy, kept, effort, found_more)
+        return _watched(Tracker(new, pilots, freshness), energy, kept, effort, found_more)
 
     def retargeted(self, term: Term, effort: Effort) -> "Tracker":
         """With this term in place of the energy."""
         new = self.population.retargeted(term, effort)
-        scouts = self._scouts_for(new, effort)
-        if scouts is None:
+        pilots = self._pilots_for(new, effort)
+        if pilots is None:
             return Tracker(new)
-        energy = new.energy.evaluate_many(scouts.points, effort.threads)
+        energy = new.energy.evaluate_many(pilots.points, effort.threads)
         if not self.population.energy.terms:  # it has just come from the prior
-            return Tracker(new, Scouts(scouts.points, first_record(energy, new.particles.log_evidence, 1)))
-        return _watched(Tracker(new, scouts), energy, 1.0, effort, found_more=False)
+            return Tracker(new, Pilots(pilots.points, first_record(energy, new.particles.log_evidence, 1)))
+        return _watched(Tracker(new, pilots), energy, 1.0, effort, found_more=False)
 
-    def with_scouts(self, effort: Effort) -> "Tracker":
-        if self.scouts is not None:
+    def with_pilots(self, effort: Effort) -> "Tracker":
+        if self.pilots is not None:
             return self
         prior, particles, energy, _, rounds = self.population
         rng = np.random.default_rng([*particles.stream.ravel(), rounds])
-        points = prior.sample(scout_count(len(particles.points)), rng=rng)
+        points = prior.sample(pilot_count(len(particles.points)), rng=rng)
         record = first_record(energy.evaluate_many(points, effort.threads), particles.log_evidence, rounds)
-        return self._replace(scouts=Scouts(points, record))
+        return self._replace(pilots=Pilots(points, record))
 
-    def _scouts_for(self, new: Population, effort: Effort) -> Scouts | None:
-        """The scouts as they stood before the change to `new`. They are drawn when a law first needs them."""
-        if self.scouts is None and new.prior.log_concave and new.energy.convex:
+    def _pilots_for(self, new: Population, effort: Effort) -> Pilots | None:
+        """The pilots as they stood before the change to `new`. They are drawn when a law first needs them."""
+        if self.pilots is None and new.prior.log_concave and new.energy.convex:
             return None
-        return self.with_scouts(effort).scouts
+        return self.with_pilots(effort).pilots
 
 
 def _mean_energy(population: Population) -> float:
@@ -84,32 +84,32 @@ def _reweighted_mean_energy(old: Population, term: Term, kept: float) -> float:
 
 
 def _watched(tracker: Tracker, energy: np.ndarray, kept: float, effort: Effort, found_more: bool) -> Tracker:
-    """The tracker with its scouts at their new energies, after a search if they call for one.
+    """The tracker with its pilots at their new energies, after a search if they call for one.
 
     Moves that have `found_more` of the law leave the evidence too low, and call for one too.
     """
-    assert tracker.scouts is not None
-    population, (points, before) = tracker.population, tracker.scouts
+    assert tracker.pilots is not None
+    population, (points, before) = tracker.population, tracker.pilots
     record = np.empty_like(before)
     record[ENERGY] = energy
     if not (calls_for_search(before, record, min(kept, 1.0), population.particles.log_evidence) or found_more):
-        return tracker._replace(scouts=Scouts(points, record))
+        return tracker._replace(pilots=Pilots(points, record))
     leader = _search(population, points, effort)
     record = after_search(record, leader.particles.log_evidence, adopted=leader is not population)
-    return Tracker(leader, Scouts(points, record), tracker.freshness if leader is population else 1.0)
+    return Tracker(leader, Pilots(points, record), tracker.freshness if leader is population else 1.0)
 
 
-def _search(population: Population, scouts: np.ndarray, effort: Effort) -> Population:
+def _search(population: Population, pilots: np.ndarray, effort: Effort) -> Population:
     """A population tempered from the prior, if its evidence shows that the present one misses mass. Else the present.
 
-    A quick probe comes first. Both start from the same draws, which include the scouts, since one of those may be the
+    A quick probe comes first. Both start from the same draws, which include the pilots, since one of those may be the
     only draw in a narrow basin.
     """
     population.check_past()
     rng = np.random.default_rng([*population.particles.stream.ravel(), population.rounds, 1])
     count = len(population.particles.points)
     start = population.prior.sample(count, rng=rng)
-    start[: len(scouts)] = scouts[:count]
+    start[: len(pilots)] = pilots[:count]
     needed = population.particles.log_evidence + _CLEARLY_MORE
     found = population
     for max_moves in (min(effort.max_moves or _PROBING_MOVES, _PROBING_MOVES), effort.max_moves):

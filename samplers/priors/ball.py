@@ -31,13 +31,13 @@ from samplers.priors.lines import sweep
 from samplers.priors.uniform import fill_uniform
 
 _PLAIN = 0.0  # as the map's tuning
-_CLEAR_OF_WALL = 1.7  # standard deviations of the norm. The prior itself has the wall at 1 of them
+_CLEAR_OF_BOUNDARY = 1.7  # standard deviations of the norm. The prior itself has the boundary at 1 of them
 _PAIRED_SHARE = 0.5  # of a sweep's steps. Either kind alone is then at most twice as quick
 
 
 class BallGeometry(NamedTuple):
     reach: np.ndarray  # radius/weights
-    wall: np.ndarray  # weights/radius
+    norm_weights: np.ndarray  # weights/radius
 
 
 @implements(fill_draws, BallGeometry)
@@ -47,7 +47,7 @@ def _fill_draws(ball: BallGeometry, stream: np.ndarray, rows: np.ndarray) -> Non
 
 @inline
 def _plain_scale(dim: int) -> float:
-    """Free coordinates over wall * x at the centre, where the two maps agree."""
+    """Free coordinates over boundary * x at the centre, where the two maps agree."""
     return math.exp(math.lgamma(dim + 1.0) / dim) / laplace_slope(0.0)
 
 
@@ -56,9 +56,9 @@ def _to_points(
     parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, out: np.ndarray
 ) -> None:
     """Laplace variables give the direction. Their norm s is Gamma(d), and the point's is its distribution function to
-    the power 1/d. With the tuning _PLAIN, the map is linear instead, and meets the wall.
+    the power 1/d. With the tuning _PLAIN, the map is linear instead, and meets the boundary.
     """
-    dim, wall, plain_slope = free.shape[1], parameters[0], 1.0 / _plain_scale(free.shape[1])
+    dim, norm_weights, plain_slope = free.shape[1], parameters[0], 1.0 / _plain_scale(free.shape[1])
     log_volume = dim * math.log(2.0 / laplace_slope(0.0) if tuning[0] == _PLAIN else 2.0)
     for k in range(len(free)):
         z, x, norm = view(free[k], 0), view(points[k], 0), full(out, 1e-300)
@@ -72,7 +72,7 @@ def _to_points(
             log_density = log_laplace_jacobian(free[k], full(out, 1.0)) - norm
             log_density = where(norm < furthest_gamma(dim), log_density, -math.inf)
         for j in range(dim):
-            x[j] = x[j] * factor * (1.0 / wall[j])
+            x[j] = x[j] * factor * (1.0 / norm_weights[j])
         view(out, 0)[k] = log_density - log_volume
 
 
@@ -80,29 +80,31 @@ def _to_points(
 def _to_free(
     parameters: np.ndarray, tuning: np.ndarray, retune: bool, points: np.ndarray, free: np.ndarray, stream: np.ndarray
 ) -> None:
-    """Where the wall is clear of most points, the plain map is the better: it bends no narrow ridge."""
-    dim, wall, sums, squares = free.shape[1], parameters[0], full(free, 0.0), full(free, 0.0)
+    """Where the boundary is clear of most points, the plain map is the better: it bends no narrow ridge."""
+    dim, norm_weights, sums, squares = free.shape[1], parameters[0], full(free, 0.0), full(free, 0.0)
     for k in range(len(points)):
-        norm = _norms(wall, points[k])
+        norm = _norms(norm_weights, points[k])
         sums, squares = sums + norm, squares + norm * norm
     mean = total(sums) / (LANES * len(points))
-    is_clear = mean + _CLEAR_OF_WALL * math.sqrt(max(total(squares) / (LANES * len(points)) - mean * mean, 0.0)) < 1.0
+    is_clear = (
+        mean + _CLEAR_OF_BOUNDARY * math.sqrt(max(total(squares) / (LANES * len(points)) - mean * mean, 0.0)) < 1.0
+    )
     if retune:
         tuning[0] = _PLAIN if is_clear else 1.0
     is_plain = tuning[0] == _PLAIN
     for k in range(len(points)):
-        norm = minimum(_norms(wall, points[k]), INSIDE)
+        norm = minimum(_norms(norm_weights, points[k]), INSIDE)
         factor = full(norm, _plain_scale(dim)) if is_plain else gamma_quantile(float(dim), dim * log(norm)) / norm
         for j in range(dim):
-            scaled = view(points[k], 0)[j] * wall[j] * factor
+            scaled = view(points[k], 0)[j] * norm_weights[j] * factor
             view(free[k], 0)[j] = scaled if is_plain else score_of_laplace(scaled)
 
 
 @inline
-def _norms(wall: np.ndarray, block: np.ndarray) -> Lanes:
+def _norms(norm_weights: np.ndarray, block: np.ndarray) -> Lanes:
     norm = full(block, 1e-200)
     for j in range(len(block)):
-        norm += wall[j] * abs(view(block, 0)[j])
+        norm += norm_weights[j] * abs(view(block, 0)[j])
     return norm
 
 
@@ -110,13 +112,13 @@ def _norms(wall: np.ndarray, block: np.ndarray) -> Lanes:
 def _pull_back(
     parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, gradients: np.ndarray
 ) -> None:
-    dim, wall = free.shape[1], parameters[0]
+    dim, norm_weights = free.shape[1], parameters[0]
     for k in range(len(free)):
         z, gradient, norm = view(free[k], 0), view(gradients[k], 0), full(free, 1e-300)
         if tuning[0] == _PLAIN:
             plain_slope = 1.0 / _plain_scale(dim)
             for j in range(dim):
-                gradient[j] = gradient[j] * (plain_slope / wall[j])
+                gradient[j] = gradient[j] * (plain_slope / norm_weights[j])
             continue
         for j in range(dim):
             norm += abs(laplace_of(z[j]))
@@ -124,13 +126,13 @@ def _pull_back(
         factor = exp(log_cdf * (1.0 / dim)) / norm
         outwards = 1.0 + inner(gradients[k], points[k]) * (slope - 1.0) / norm
         for j in range(dim):
-            in_laplace = factor * gradient[j] * (1.0 / wall[j]) + sign_of(z[j]) * outwards
+            in_laplace = factor * gradient[j] * (1.0 / norm_weights[j]) + sign_of(z[j]) * outwards
             gradient[j] = laplace_slope(z[j]) * in_laplace - laplace_bend(z[j])
 
 
 @implements(sweep, BallGeometry)
 def _sweep(ball: BallGeometry, model: Any, block: np.ndarray, stream: np.ndarray) -> None:
-    """Steps of one coordinate change the norm, and those of two still move where the wall leaves no room."""
+    """Steps of one coordinate change the norm, and those of two still move where the boundary leaves no room."""
     norm = norms(ball.reach, block)
     for j in range(len(block)):
         if len(block) > 1 and uniform(stream) < _PAIRED_SHARE:
@@ -145,12 +147,12 @@ class _Ball:
     dim: int
     uniform = log_concave = has_sweep = True
 
-    def _set_wall(self, weights: np.ndarray, radius: float) -> None:
+    def _set_boundary(self, weights: np.ndarray, radius: float) -> None:
         self.radius = as_positive("radius", radius)
         self.reach = self.radius / weights
-        self.wall = weights / self.radius
-        self.geometry = BallGeometry(self.reach, self.wall)
-        self.free_map = FreeMap(self.wall[None], _to_points, _to_free, _pull_back)
+        self.norm_weights = weights / self.radius
+        self.geometry = BallGeometry(self.reach, self.norm_weights)
+        self.free_map = FreeMap(self.norm_weights[None], _to_points, _to_free, _pull_back)
         self.linear_map: Any = (
             np.full(1 + self.dim, _PLAIN),
             self.reach * LAPLACE_SLOPE * math.exp(-math.lgamma(self.dim + 1) / self.dim),
@@ -158,10 +160,10 @@ class _Ball:
         self.spread = self.reach * math.sqrt(2 / ((self.dim + 1) * (self.dim + 2)))  # |x_j|/reach_j is Beta(1, d)
 
     def holds(self, points: np.ndarray) -> np.ndarray:
-        return (np.abs(points) * self.wall).sum(axis=-1) <= 1 + ROUNDING
+        return (np.abs(points) * self.norm_weights).sum(axis=-1) <= 1 + ROUNDING
 
     def room(self, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        return (1 - self.wall @ np.abs(centre)) / (np.abs(steps) @ self.wall)
+        return (1 - self.norm_weights @ np.abs(centre)) / (np.abs(steps) @ self.norm_weights)
 
 
 class L1Ball(_Ball, Prior):  # type: ignore[misc]
@@ -174,7 +176,7 @@ class L1Ball(_Ball, Prior):  # type: ignore[misc]
 
     def __init__(self, dim: int, radius: float = 1.0) -> None:
         super().__init__(dim)
-        self._set_wall(np.ones(self.dim), radius)
+        self._set_boundary(np.ones(self.dim), radius)
 
     def arguments(self) -> dict[str, Any]:
         return {"dim": self.dim, "radius": self.radius}
@@ -190,7 +192,7 @@ class WeightedL1Ball(_Ball, Prior):  # type: ignore[misc]
     def __init__(self, weights: ArrayLike, radius: float = 1.0) -> None:
         self.weights = as_positive_array("weights", weights, (None,))
         super().__init__(len(self.weights))
-        self._set_wall(self.weights, radius)
+        self._set_boundary(self.weights, radius)
 
     def arguments(self) -> dict[str, Any]:
         return {"weights": self.weights, "radius": self.radius}

@@ -26,7 +26,7 @@ from samplers.missing import as_floats
 from samplers.priors.free import first_tuning
 
 ROUNDING = 1e-12  # the relative error by which a point may miss the support and still count as inside
-INSIDE = 1.0 - 1e-14  # the norm that walkers keep to within a wall; the margin absorbs rounding
+INSIDE = 1.0 - 1e-14  # the norm that walkers keep to within a boundary; the margin absorbs rounding
 _STREAM_NUMBERS = 8192  # in one batch of `stream`: enough to hide the call, and few enough to stay in the cache
 
 
@@ -94,8 +94,8 @@ class Prior:
     spread: np.ndarray  # each coordinate's standard deviation, or another typical size
 
     proper = True  # whether it is a probability law, and so has exact draws
-    uniform = False  # whether the density is constant within `wall` or `bounds`
-    wall = np.empty(0)  # the boundary sum_j wall_j |x_j| <= 1, if it has that one
+    uniform = False  # whether the density is constant within `boundary` or `bounds`
+    norm_weights = np.empty(0)  # the boundary sum_j normal_j |x_j| <= 1, if it has that one
     bounds = np.empty((2, 0))  # each coordinate's lowest and highest value, if those are its boundary
     precision: np.ndarray | None = None  # of each coordinate, if the prior is Gaussian around `centre`
     reach: np.ndarray | None = None  # the largest |x_j|, if the prior is bounded

@@ -1,7 +1,7 @@
 """Metropolis steps for a linear model under the uniform law on a weighted l1 ball or sphere.
 
-With the other coordinates held, a pair of them is uniform on the *diamond* wall_j |x_j| + wall_k |x_k| = its present
-norm. A step around that diamond slides along the wall, and may change signs.
+With the other coordinates held, a pair of them is uniform on the *diamond* w_j |x_j| + w_k |x_k| = its present
+norm. A step around that diamond slides along the boundary, and may change signs.
 """
 
 from typing import Any
@@ -20,7 +20,7 @@ _STEP = 4.0  # the longest, in widths. A uniform step of that range has the best
 
 @inline
 def step_around(reach: np.ndarray, model: Any, j: int, block: np.ndarray, stream: np.ndarray) -> None:
-    """x_j with another coordinate. `reach` is 1/wall."""
+    """x_j with another coordinate. `reach` is 1/boundary."""
     x, generator = view(block, 0), view(stream, 0)
     k = (j + 1 + below(stream, len(block) - 1)) % len(block)
     u, v = x[j] * (1.0 / reach[j]), x[k] * (1.0 / reach[k])
@@ -40,7 +40,7 @@ def step_around(reach: np.ndarray, model: Any, j: int, block: np.ndarray, stream
 
 @inline
 def step_inside(reach: np.ndarray, model: Any, j: int, norm: Lanes, block: np.ndarray, stream: np.ndarray) -> Lanes:
-    """x_j alone, in a ball. A step that would pass the wall is reflected. Returns the new norm."""
+    """x_j alone, in a ball. A step that would pass the boundary is reflected. Returns the new norm."""
     x, generator = view(block, 0), view(stream, 0)
     others = norm - abs(x[j]) * (1.0 / reach[j])
     room = maximum(maximum(INSIDE - others, 0.0) * reach[j], abs(x[j]))
@@ -53,7 +53,7 @@ def step_inside(reach: np.ndarray, model: Any, j: int, norm: Lanes, block: np.nd
 
 @inline
 def norms(reach: np.ndarray, block: np.ndarray) -> Lanes:
-    """Of each walker, on the scale at which the wall is 1."""
+    """Of each walker, on the scale at which the boundary is 1."""
     x = view(block, 0)
     summed = abs(x[0]) * (1.0 / reach[0])
     for j in range(1, len(block)):

@@ -106,7 +106,7 @@ def test_an_index_that_has_hardly_varied_is_not_extrapolated_far():
 @pytest.mark.parametrize(("name", "dated"), [("single", False), ("linear", False), ("multi", False), ("multi", True)])
 @pytest.mark.parametrize("drift", [Drift(), Drift(0.8, 2.0)])
 def test_the_filter_is_exact_bayes_given_the_sites(name, dated, drift):
-    y = Y + 40 * (TASKS == 0) * (np.arange(ROWS) > REFRESHED + 5)  # a step, whose first rows look wild
+    y = Y + 40 * (TASKS == 0) * (np.arange(ROWS) > REFRESHED + 5)  # a step, whose first rows look outliers
     model = learned(SingleIndexRegressor, y, REFRESHED, dated)
     structure = model.structures[name]
     structure.drift = drift

@@ -23,22 +23,22 @@ def rows(count, dim, noise):
 
 
 PROBLEMS = {
-    "bell": (L1Ball(3, 4.0), *rows(60, 3, 1.0), "logistic"),
-    "binding wall": (L1Ball(3, 0.6), *rows(60, 3, 0.5), "logistic"),
+    "gaussian": (L1Ball(3, 4.0), *rows(60, 3, 1.0), "logistic"),
+    "binding boundary": (L1Ball(3, 0.6), *rows(60, 3, 0.5), "logistic"),
     "separable": (L1Ball(3, 12.0), *rows(20, 3, 0.0), "logistic"),
-    "separable, no wall": (Gaussian(np.zeros(3), 4.0), *rows(20, 3, 0.0), "logistic"),
+    "separable, no boundary": (Gaussian(np.zeros(3), 4.0), *rows(20, 3, 0.0), "logistic"),
     "fewer rows than dimensions": (L1Ball(12, 8.0), *rows(5, 12, 1.0), "logistic"),
     "fewer squared rows": (L1Ball(12, 4.0), *rows(5, 12, 1.0), "squared"),
-    "squared, no wall": (Gaussian(np.full(3, 0.2), 0.3), *rows(90, 3, 1.0), "squared"),
+    "squared, no boundary": (Gaussian(np.full(3, 0.2), 0.3), *rows(90, 3, 1.0), "squared"),
     "corners": (L1Ball(3, 0.7), *rows(30, 3, 0.5), "absolute"),
 }
 ONE_MODE = list(PROBLEMS)
 LOGISTIC = [name for name, problem in PROBLEMS.items() if problem[3] == "logistic"]
 SWEPT = {
     "few rows, ball": (L1Ball(32, 10.0), *rows(6, 32, 0.0), "logistic"),
-    "few rows, binding wall": (L1Ball(32, 2.0), *rows(20, 32, 0.5), "absolute"),
+    "few rows, binding boundary": (L1Ball(32, 2.0), *rows(20, 32, 0.5), "absolute"),
     "few rows, sphere": (L1Sphere(32, 3.0), *rows(5, 32, 0.5), "squared"),
-    "few rows, no wall": (Gaussian(np.full(32, 0.02), 0.15), *rows(8, 32, 0.5), "absolute"),
+    "few rows, no boundary": (Gaussian(np.full(32, 0.02), 0.15), *rows(8, 32, 0.5), "absolute"),
     "one column, ball": (L1Ball(1, 0.6), *rows(20, 1, 0.5), "logistic"),
     "two columns, sphere": (L1Sphere(2, 0.6), *rows(20, 2, 0.5), "logistic"),
 }
@@ -90,7 +90,7 @@ def test_short_runs_show_no_trace_of_their_start(name, method):
 
 
 @pytest.mark.parametrize("share", [0.8, 0.02])
-@pytest.mark.parametrize("name", ["bell", "binding wall", "separable", "fewer squared rows"])
+@pytest.mark.parametrize("name", ["gaussian", "binding boundary", "separable", "fewer squared rows"])
 def test_a_start_from_another_posterior(name, share):
     other = posterior_of(name, share)
     earlier = [other.sample(250, rng=seed) if seed % 2 else other.sample_smc(rng=seed) for seed in range(24)]
@@ -133,11 +133,11 @@ def test_a_separable_problem_in_many_dimensions_gets_the_gradient():
 
 
 def test_earlier_draws_must_fit_the_prior():
-    draws = posterior_of("bell").sample(50, rng=0)
+    draws = posterior_of("gaussian").sample(50, rng=0)
     with pytest.raises(ValueError, match="init has 3 coordinates"):
         posterior_of("fewer squared rows").sample(init=draws)
     with pytest.raises(ValueError, match="outside the prior"):
-        GibbsPosterior(L1Ball(3, 1e-3), posterior_of("bell").loss).sample(init=draws)
+        GibbsPosterior(L1Ball(3, 1e-3), posterior_of("gaussian").loss).sample(init=draws)
 
 
 def by_name(smc, x, y, loss):

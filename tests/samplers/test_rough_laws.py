@@ -1,4 +1,4 @@
-"""Laws that one bell does not cover: right, or not passed. `benchmarks.verdicts` runs them on many more seeds."""
+"""Laws that one Gaussian does not cover: right, or not passed. `benchmarks.verdicts` runs them on many more seeds."""
 
 import numba
 import numpy as np

@@ -1,4 +1,4 @@
-"""Fitting a structure's variances, drift, noise and wild rows, with its indices held fixed."""
+"""Fitting a structure's variances, drift, noise and outliers, with its indices held fixed."""
 
 import math
 from typing import NamedTuple
@@ -11,19 +11,19 @@ from ewa.model.full_passes import Deviations, deviations
 from ewa.model.kalman import JUMP, RESPONSE, ROWS, SIZE, SQUARES, TALLY_COLUMNS, TRUST, WEIGHT
 from ewa.model.likelihoods import Units
 from ewa.model.likelihoods.relative import summed_sizes
-from ewa.model.outliers import COUNTS_AS, find_threshold, tamed
+from ewa.model.outliers import COUNTS_AS, find_threshold, winsorised
 from ewa.model.structure import MAX_TASK_SLOPES, Past, Structure
 from ewa.model.variances import NOISE_PULL, best_dof, log_step
 from samplers.toolkit import Growing
 
 _LEAST_NOISE, _MOST_NOISE = 1e-8, 2.0  # as shares of y's variance; with less, the filter loses its precision
-_UNJUDGED_ROWS = 32  # among the first rows a wild one drags the fit along, and is better told by its y alone
+_UNJUDGED_ROWS = 32  # among the first rows an outlier drags the fit along, and is better told by its y alone
 _DOUBTFUL_ROWS = 20  # with as many, the noise is so uncertain that the threshold for new rows stands twice as far out
-_ORDINARY_ROWS = 10  # that count towards a task's spread beside its own: more than one wild row can outweigh
+_ORDINARY_ROWS = 10  # that count towards a task's spread beside its own: more than one outlier can outweigh
 _ROWS_FOR_DRIFT = 32
 
 
-class Fit(NamedTuple):
+class Linearisation(NamedTuple):
     """What the indices are improved from."""
 
     coefficients: np.ndarray  # of each task
@@ -39,7 +39,7 @@ def restate(structure: Structure, past: Past, units: Units) -> None:
     sites = structure.sites.values.copy()
     sites[:, RESPONSE] = likelihood.standardised(history.y, units)
     if len(sites) <= _UNJUDGED_ROWS and not likelihood.by_size:
-        sites[:, TRUST] = np.minimum(sites[:, TRUST], tamed(sites[:, RESPONSE])[1])
+        sites[:, TRUST] = np.minimum(sites[:, TRUST], winsorised(sites[:, RESPONSE])[1])
     trusted = past.trusted_by(structure.name)
     sites[trusted, TRUST], sites[trusted, JUMP] = 1.0, 0.0
     sites[:, WEIGHT] = past.weights * sites[:, TRUST]
@@ -51,7 +51,7 @@ def restate(structure: Structure, past: Past, units: Units) -> None:
         structure.tallies = Growing(tallies)
 
 
-def adapt(structure: Structure, past: Past, free: float) -> Fit:
+def adapt(structure: Structure, past: Past, free: float) -> Linearisation:
     """After `solve`: one step towards the likeliest variances. `free` counts the indices' fitted parameters."""
     design, history = structure.design, past.history
     found = deviations(design, structure.filter, history.lists)
@@ -62,7 +62,7 @@ def adapt(structure: Structure, past: Past, free: float) -> Fit:
         sloped[:MAX_TASK_SLOPES], found.squares, found.determined
     )
     if not structure.likelihood.has_noise:
-        return Fit(found.coefficients, _refit_sites(structure, past, found))
+        return Linearisation(found.coefficients, _refit_sites(structure, past, found))
 
     residuals = Residuals(
         found.residuals,
@@ -80,7 +80,7 @@ def adapt(structure: Structure, past: Past, free: float) -> Fit:
     errors, variances = np.empty((2, len(history)))
     fill_errors(structure.drift, residuals, history.lists, errors, variances)
     variances -= 1 / residuals.sites[:, WEIGHT]
-    np.maximum(variances, 0.0, out=variances)  # a wild row's inverse weight swamps the rest
+    np.maximum(variances, 0.0, out=variances)  # an outlier's inverse weight swamps the rest
     _judge_rows(structure, past, errors, variances, residuals.scales)
     pulls = errors / (variances + 1 / structure.sites.values[:, WEIGHT])
     squares = np.bincount(history.tasks, errors * pulls)
@@ -88,7 +88,7 @@ def adapt(structure: Structure, past: Past, free: float) -> Fit:
     residual_dof = max(past.rows - determined.sum() - found.determined[1:].sum(), 0.0)
     residual_dof *= residual_dof / (residual_dof + free + 1e-9)  # about `free` less, but never below 0
     _refit_noise(structure, past, squares, residual_dof, found.penalties)
-    return Fit(found.coefficients, pulls)
+    return Linearisation(found.coefficients, pulls)
 
 
 def _refit_sites(structure: Structure, past: Past, found: Deviations) -> np.ndarray:
@@ -103,26 +103,26 @@ def _refit_sites(structure: Structure, past: Past, found: Deviations) -> np.ndar
 def _judge_rows(
     structure: Structure, past: Past, errors: np.ndarray, variances: np.ndarray, scales: np.ndarray
 ) -> None:
-    """Decide anew which rows are wild. `variances` are those of the errors less the noise, in its units."""
+    """Decide anew which rows are outliers. `variances` are those of the errors less the noise, in its units."""
     tasks, tallies, units = past.history.tasks, structure.tallies.values, structure.units
-    loudness = (_ORDINARY_ROWS + tallies[:, SQUARES]) / (_ORDINARY_ROWS + tallies[:, ROWS])
-    noises = (structure.noise * np.maximum(loudness, np.minimum(scales, 1.0)))[tasks]
+    volatility = (_ORDINARY_ROWS + tallies[:, SQUARES]) / (_ORDINARY_ROWS + tallies[:, ROWS])
+    noises = (structure.noise * np.maximum(volatility, np.minimum(scales, 1.0)))[tasks]
     grains = (
         units.grain * (past.history.counts / tallies[:, SIZE])[tasks] if structure.likelihood.by_size else units.grain
     )
     scores = errors / np.maximum(np.sqrt(noises * (1 / np.minimum(past.sample_weights, 1.0) + variances)), grains)
     scores[past.trusted_by(structure.name)] = 0.0
     threshold = find_threshold(scores)
-    wild = np.abs(scores) > threshold
-    if wild.any() or structure.sites.values[:, TRUST].min() < 1:
+    outliers = np.abs(scores) > threshold
+    if outliers.any() or structure.sites.values[:, TRUST].min() < 1:
         sites = structure.sites.values.copy()
         sites[:, TRUST] = 1.0
-        sites[wild, TRUST] = COUNTS_AS**2 * noises[wild] / errors[wild] ** 2
+        sites[outliers, TRUST] = COUNTS_AS**2 * noises[outliers] / errors[outliers] ** 2
         sites[:, WEIGHT] = past.weights * sites[:, TRUST]
         structure.sites = Growing(sites)
     structure.threshold = threshold * (1 + _DOUBTFUL_ROWS / past.rows) if units.scale else math.inf
     structure.correction = structure.likelihood.correction(
-        errors, structure.noise * scales[tasks] * (1 + variances), past.weights * ~wild, units
+        errors, structure.noise * scales[tasks] * (1 + variances), past.weights * ~outliers, units
     )
 
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from ewa.model import schedule
 from ewa.model.features import Drift
-from ewa.model.fitting.empirical_bayes import Fit, adapt, restate
+from ewa.model.fitting.empirical_bayes import Linearisation, adapt, restate
 from ewa.model.fitting.gauss_newton import curved_directions, feature_cost, improve, index_penalty, pruned
 from ewa.model.fitting.index_search import Resources, search
 from ewa.model.forms import FORMS, SEARCHED, parent_of
 from ewa.model.kalman import TRUST
 from ewa.model.likelihoods import LIKELIHOODS, Units
-from ewa.model.outliers import tamed
+from ewa.model.outliers import winsorised
 from ewa.model.structure import Past, Structure, no_states
 from samplers.toolkit import Growing
 
@@ -38,7 +38,7 @@ class Refresh:
     restart: bool  # whether to try new starting points against the present indices
     thorough: bool = False  # whether the sparse index gets a harder search
     _units: dict[str, Units | None] = field(default_factory=dict)
-    _fits: dict[str, Fit] = field(default_factory=dict)
+    _fits: dict[str, Linearisation] = field(default_factory=dict)
 
     def run(self, names: list[str]) -> None:
         scaling = self.past.scaling
@@ -91,7 +91,9 @@ class Refresh:
             structure.drift = parent.drift if FORMS[name].drifts else Drift()
         else:
             responses = structure.likelihood.standardised(self.past.history.y, units)
-            sites[:, TRUST] = np.minimum(sites[:, TRUST], 1.0) if structure.likelihood.by_size else tamed(responses)[1]
+            sites[:, TRUST] = (
+                np.minimum(sites[:, TRUST], 1.0) if structure.likelihood.by_size else winsorised(responses)[1]
+            )
         structure.sites = Growing(sites)
         restate(structure, self.past, units)
         if name == "sparse" or not len(structure.directions):

@@ -38,7 +38,7 @@ class Likelihood:
     loss: int  # by which the structures are weighed: one of those in `ewa.aggregation.hedge`
     signal_variance: float  # the prior variance of a structure's constant, in the units of the responses
     first_noise: float
-    has_noise: bool  # whether the noise is learned, and with it wild rows, steps and drift. The sites are then exact
+    has_noise: bool  # whether the noise is learned, and with it outliers, steps and drift. The sites are then exact
     by_size = False  # whether each task's signal and noise are in proportion to its mean |y|
     extrapolates = True  # whether slopes go on beyond the range seen
 

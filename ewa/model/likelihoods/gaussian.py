@@ -6,12 +6,12 @@ import numpy as np
 
 from ewa.aggregation.hedge import SQUARED
 from ewa.model.likelihoods.base import Likelihood, Units, forecast, site
-from ewa.model.outliers import tamed
+from ewa.model.outliers import winsorised
 from ewa.model.scaling import centre_columns, varies
 from ewa.results import row_losses
 from samplers.toolkit import implements
 
-_FURTHEST = 1e9  # a standardised y is held within this, so that even a wild row's weight fits in float32
+_FURTHEST = 1e9  # a standardised y is held within this, so that even an outlier's weight fits in float32
 
 
 class GaussianRule(NamedTuple):
@@ -37,9 +37,9 @@ class Gaussian(Likelihood):
     has_noise = True
 
     def units(self, y: np.ndarray, weights: np.ndarray) -> Units:
-        tame, _, grain = tamed(y)
-        (centre,), (scale,) = centre_columns(tame[:, None].copy(), weights)
-        if not varies(tame.min(), tame.max()):
+        moderate, _, grain = winsorised(y)
+        (centre,), (scale,) = centre_columns(moderate[:, None].copy(), weights)
+        if not varies(moderate.min(), moderate.max()):
             return Units(float(centre), 0.0)
         return Units(float(centre), float(scale), grain / float(scale))
 

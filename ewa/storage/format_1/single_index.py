@@ -118,7 +118,7 @@ def _intervals(engine: Saved, weights: Saved) -> Saved:
 
 
 def _structure(old: Saved, scaling: Saved) -> Saved:
-    """With no drift, no jump and no wild row, and with features that stop where they are clipped."""
+    """With no drift, no jump and no outlier, and with features that stop where they are clipped."""
     design, rows = old["design"], len(old["sites"])
     if not all(np.array_equal(design[name], scaling[name]) for name in _SCALING[:5]):
         raise ValueError("a structure's scaling is not the model's")

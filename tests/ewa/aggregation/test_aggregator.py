@@ -51,11 +51,11 @@ def test_the_best_expert_may_change():
 
 @pytest.mark.parametrize("row", [0, 1, 100])
 @pytest.mark.parametrize("value", [50.0, -1e9, 1e100])
-@pytest.mark.parametrize("wild", ["forecast", "y"])
-def test_one_wild_value_is_soon_forgotten(row, value, wild):
+@pytest.mark.parametrize("outliers", ["forecast", "y"])
+def test_one_outlier_is_soon_forgotten(row, value, outliers):
     forecasts, y = series(1000)
     clean = np.mean((Aggregator().run(forecasts, y).predictions - y)[300:] ** 2)
-    (forecasts[:, 0] if wild == "forecast" else y)[row] = value
+    (forecasts[:, 0] if outliers == "forecast" else y)[row] = value
     assert np.mean((Aggregator().run(forecasts, y).predictions - y)[300:] ** 2) < 1.1 * clean
 
 

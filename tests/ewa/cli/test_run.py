@@ -89,7 +89,7 @@ def test_forecasts_carry_dates_and_identifying_columns(run, command, shops, tmp_
     assert printed.stdout.endswith(",13/01/2024,'=0A,r0\n") and not printed.stderr
 
 
-def test_a_wild_y_is_named_by_its_line(run, shops, tmp_path):
+def test_an_outlier_is_named_by_its_line(run, shops, tmp_path):
     shops.loc[[10, 70], "y"] = np.nan, 99_999
     printed = run(shops)
     assert "set aside, in line 72 (y = 99999)" in printed.stderr

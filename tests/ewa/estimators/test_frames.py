@@ -123,10 +123,10 @@ def test_what_is_unknown_is_said():
 def test_a_bad_frame_is_refused_and_changes_nothing():
     X, y = sales(150)
     fitted = model().fit(X[:90], y[:90])
-    before, dear = pickle.dumps(fitted), X.astype({"price": object})
-    dear.loc[140, "price"] = "dear"
+    before, expensive = pickle.dumps(fitted), X.astype({"price": object})
+    expensive.loc[140, "price"] = "expensive"
     for table, target, message in (
-        (dear, y, r"X, row 140, column 'price': 'dear' is not a number\. Correct the column"),
+        (expensive, y, r"X, row 140, column 'price': 'expensive' is not a number\. Correct the column"),
         (X.drop(columns="sky"), y, "lacks the column 'sky'"),
         (X, y[1:], "one value for each"),
         (X, y.mask(y.index == 149), "missing in row 149"),

@@ -24,15 +24,15 @@ def interleaved(rows, tasks, seed=0):
 
 
 @pytest.mark.parametrize(
-    ("row", "wild"),
+    ("row", "outliers"),
     [(500, 99_999.0), *(pytest.param(*case, marks=pytest.mark.slow) for case in ((0, 1e9), (12, -1e9), (900, 1e100)))],
 )
 @pytest.mark.parametrize("learn", ["fit", "partial_fit"])
-def test_one_wild_y_is_named_and_changes_little(row, wild, learn):
+def test_one_outlier_is_named_and_changes_little(row, outliers, learn):
     rng, X, tasks = interleaved(2000, 8)
     y = 50 + 10 * tasks + 8 * np.tanh(X @ [1, -0.5, 0]) + rng.normal(size=2000)
     clean = getattr(model(), learn)(X[:1000], y[:1000], tasks=tasks[:1000])
-    y[row] = wild
+    y[row] = outliers
     with pytest.warns(UserWarning, match=rf"set aside: row {row} \(y"):
         spoiled = getattr(model(), learn)(X[:1000], y[:1000], tasks=tasks[:1000])
     errors, widths = zip(
@@ -48,13 +48,13 @@ def test_one_wild_y_is_named_and_changes_little(row, wild, learn):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("wild", [99_999, 1e9])
-def test_a_typo_in_a_public_table(public_data, wild):
+@pytest.mark.parametrize("outliers", [99_999, 1e9])
+def test_a_typo_in_a_public_table(public_data, outliers):
     table = pd.read_csv(public_data / "tables" / "bike_hourly.csv")[:6000]
     others = table.index != 2000
     errors = [
         (model().learn_rows(table.iloc[:, 2:], y, tasks=table.task).predictions - y)[others][300:]
-        for y in (table.y, table.y.where(others, wild))
+        for y in (table.y, table.y.where(others, outliers))
     ]
     assert np.mean(errors[1] ** 2) < 1.1 * np.mean(errors[0] ** 2)
 

@@ -31,7 +31,7 @@ def test_the_best_in_hindsight_against_a_grid(prior, loss):
     rng = np.random.default_rng(0)
     tasks = [(X := rng.uniform(-1, 1, (n, 2)), 0.2 + X @ [0.6, -0.3] + 0.2 * rng.normal(size=n)) for n in (30, 12)]
     tasks = [(X, np.sign(y) if loss == "hinge" else y) for X, y in tasks]
-    links = naive.ball_grid([1, 2], 1.5 * 100 / 99, 100)  # whose outer midpoints lie on the wall
+    links = naive.ball_grid([1, 2], 1.5 * 100 / 99, 100)  # whose outer midpoints lie on the boundary
     least = min(
         np.mean([naive.LOSSES[loss](links @ naive.chebyshev(X @ theta, 2).T, y).mean(axis=1).min() for X, y in tasks])
         for theta in naive.circle_grid(40)

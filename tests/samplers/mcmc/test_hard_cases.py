@@ -1,4 +1,4 @@
-"""Targets and arguments at the edges: walls, extreme rates, forbidden points, and one or many dimensions."""
+"""Targets and arguments at the edges: boundaries, extreme rates, forbidden points, and one or many dimensions."""
 
 import re
 
@@ -101,7 +101,7 @@ def test_a_linear_loss_on_the_quadratic_path(method):
 
 @pytest.mark.parametrize("method", [*METHODS, "auto"])
 @pytest.mark.parametrize("init", [[1.0, 0.0], [-0.4, 0.6], [0.5, 0.5 + 5e-13]])
-def test_a_start_on_the_wall(method, init):
+def test_a_start_local_times(method, init):
     posterior = GibbsPosterior(L1Ball(2), bowl, 200, gradient=bowl_slope)
     if method == "auto":
         posterior = GibbsPosterior(L1Ball(2), QuadraticLoss(2 * np.eye(2), [0.6, -0.2]), 200)

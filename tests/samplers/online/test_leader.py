@@ -110,7 +110,7 @@ def test_a_log_concave_law_pays_nothing(monkeypatch):
     learner.run(X, Y)
     for t in range(40):
         smc.update(EmpiricalRisk(X[t : t + 1], Y[t : t + 1], "huber") if t % 2 else QuadraticLoss(np.eye(2), X[t]))
-    assert smc._state.scouts is None and not learner._engine.learners.scouts.size
+    assert smc._state.pilots is None and not learner._engine.learners.pilots.size
 
 
 @pytest.mark.parametrize("kind", ["function", "batch", "quadratic"])

@@ -1,13 +1,13 @@
 """Watching for a leader that the cloud has left.
 
-A cloud drops a region once its weight there is negligible, and no move leads back to it. So a reserve of *scouts*,
-which are prior draws that are never resampled, keeps its summed loss at the cost of one evaluation a round. A scout's
+A cloud drops a region once its weight there is negligible, and no move leads back to it. So a reserve of *pilots*,
+which are prior draws that are never resampled, keeps its summed loss at the cost of one evaluation a round. A pilot's
 *deficit* is minus the log of its posterior over prior density. Three signs call for a search from the prior:
 
-1. The scouts' own estimate of the evidence passes the cloud's.
-2. A scout has won back a good part of its deficit, as one does on the slope of a rising mode.
+1. The pilots' own estimate of the evidence passes the cloud's.
+2. A pilot has won back a good part of its deficit, as one does on the slope of a rising mode.
 3. The cloud has slumped: its advantage over the prior has long been under half of what it used to be. This shows even
-   when the new leader's basin is too narrow to hold a scout.
+   when the new leader's basin is too narrow to hold a pilot.
 
 The last two are CUSUM statistics. While they grow, searches are repeated at geometrically spaced rounds.
 """
@@ -20,26 +20,26 @@ from samplers._numba.jit import lean_kernel, subroutine
 from samplers._numba.lanes import LANES, full, largest_lane, total, view, where
 from samplers._numba.maths import exp, maximum
 
-# A record of the scouts has a row for each of these, with a column for each scout. The last row holds single numbers.
+# A record of the pilots has a row for each of these, with a column for each pilot. The last row holds single numbers.
 ENERGY, _DEFICIT, _GAIN, _NUMBERS = range(4)
 RECORD_ROWS = 4
 _ADVANTAGE, _MEMORY, _SLUMP, _SINCE_SEARCH, _EXCESS, _ALARM, _EXCESS_AT_SEARCH, _ALARM_AT_SEARCH = range(8)
 
-_SCOUT_SHARE = 0.25  # of the particles
-_FEWEST_SCOUTS = 64
-_EXCESS_EVIDENCE = 1.5  # nats. Scouts that see only what the cloud sees rarely pass it by so much
+_PILOT_SHARE = 0.25  # of the particles
+_FEWEST_PILOTS = 64
+_EXCESS_EVIDENCE = 1.5  # nats. Pilots that see only what the cloud sees rarely pass it by so much
 _LEAST_ALARM = 7.0  # nats, the log of a thousand particles: a region that is behind by less is still in the cloud
-_WON_BACK = 0.1  # the share of its deficit that a scout must regain, which chance gives only in the first rounds
+_WON_BACK = 0.1  # the share of its deficit that a pilot must regain, which chance gives only in the first rounds
 _SLUMP_SHARE = 0.2  # of all the advantage so far. A rival that is as good as the leader was overtakes it at a half
 _SEARCH_SPACING = 0.03  # of the rounds that are remembered. A new leader is found half of that late, on average
 
 
-def scout_count(particles: int) -> int:
-    return LANES * math.ceil(max(_SCOUT_SHARE * particles, _FEWEST_SCOUTS) / LANES)
+def pilot_count(particles: int) -> int:
+    return LANES * math.ceil(max(_PILOT_SHARE * particles, _FEWEST_PILOTS) / LANES)
 
 
 def first_record(energy: np.ndarray, log_evidence: float, rounds: int) -> np.ndarray:
-    """For scouts that join after these rounds. `energy` is (..., scouts)."""
+    """For pilots that join after these rounds. `energy` is (..., pilots)."""
     record = np.zeros((*energy.shape[:-1], RECORD_ROWS, energy.shape[-1]))
     record[..., ENERGY, :] = energy
     record[..., _DEFICIT, :] = energy + log_evidence
