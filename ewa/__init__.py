@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ewa.paper.gradient import OnlineGradient
     from ewa.simulation import simulate
 
-__version__ = "0.3.0"  # samplers has it too, since ewa must import without it
+__version__ = "0.3.0"  # samplers states it too, so that `ewa --version` need not load Numba
 
 __all__ = [
     "EWALL",

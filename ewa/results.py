@@ -7,11 +7,22 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class TaskResult:
-    """The rows' `predictions`, each made before its y, and `loss`, their mean loss.
+    """What learning some rows returns. The arrays run over the rows as they were given.
 
-    A regressor also gives the ends (n, 2) of its 90% `intervals`, and the positions of the rows that it
-    `set_aside` as outliers. An estimator gives each row's `status`, which is "new", "replaced", "unchanged" or "no y",
-    and its number among all `rows` learned, or -1 if this call did not learn it. An unchanged row has no prediction.
+    Attributes
+    ----------
+    predictions : array of shape (n,)
+        Each made before its y. It is NaN for a row that the model had already.
+    loss : float
+        Their mean loss, over the rows that were learned.
+    intervals : array of shape (n, 2)
+        A regressor's 90% intervals.
+    set_aside : array
+        The positions of the rows that a regressor took for outliers.
+    status : array of shape (n,)
+        From an estimator: "new", "replaced", "unchanged" or "no y".
+    rows : array of shape (n,)
+        From an estimator: each row's number among all rows learned, or -1 if this call did not learn it.
     """
 
     predictions: np.ndarray

@@ -1,17 +1,29 @@
-"""The README's picture: the index and two links, as `ewa demo` learns them."""
+"""The README's pictures: the index's posterior as `ewa demo` learns it, and the ArviZ plot of its own example."""
 
+import re
 import tempfile
+from contextlib import chdir
 from pathlib import Path
+
+from matplotlib import pyplot
 
 import ewa
 from benchmarks.studies.showing import panels
-from ewa.cli.demo import run_demo
+from ewa.cli.demo import made_up_shops, run_demo
+from ewa.report.sampler import closing_in, posteriors_over_time
+
+_ROOT = Path(__file__).parents[2]
 
 
 def run() -> None:
-    with tempfile.TemporaryDirectory() as folder, panels("demo", 3, height=3.0) as (first, *others):
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
         run_demo(Path(folder), 0)
-        model = ewa.load(Path(folder, "model.ewa"))
-        ewa.plots.index(model, ax=first).set_title("the shared index")
-        for number, axes in enumerate(others, 1):
-            ewa.plots.link(model, f"shop {number}", ax=axes)
+        model = ewa.load("model.ewa")
+        with panels("demo", 2, height=3.2) as (first, second):
+            closing_in(posteriors_over_time(model), made_up_shops(0)[1], ax=first)
+            first.get_legend().remove()
+            first.set_title("the shared index, with the truth dashed", fontsize="medium")
+            ewa.plots.link(model, "Brighton", ax=second).set_ylabel("sales")
+        blocks = re.findall(r"^```python\n(.*?)^```", (_ROOT / "README.md").read_text(), re.DOTALL | re.MULTILINE)
+        exec("\n".join(blocks[:2]), {})
+        pyplot.savefig(_ROOT / "docs" / "images" / "posterior.png", dpi=70, bbox_inches="tight")

@@ -18,7 +18,7 @@ def panels(name: str, count: int, height: float = 4.2) -> Iterator[list]:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="0.93")
     if (keys := row[0].get_legend_handles_labels())[0]:
-        figure.legend(*keys, loc="outside lower center", ncols=2 if count == 1 else 5, frameon=False)
+        figure.legend(*keys, loc="outside lower center", ncols=2 if count == 1 else 6, frameon=False)
     figure.savefig(IMAGE.with_name(f"{name}.png"), dpi=110)
 
 

@@ -16,7 +16,7 @@ Model = Annotated[Path, Argument(help="A model.ewa file.", show_default=False)]
 
 @app.command()
 def demo(out: o.Out = Path("ewa-demo"), seed: o.Seed = 0) -> None:
-    """Simulate a table of shops and do `ewa run` on it. Its next day, tomorrow.csv, is there for `ewa update`."""
+    """Make up a table of shops and do `ewa run` on it. Its next day, tomorrow.csv, is there for `ewa update`."""
     with working(), compiling_ahead():
         from ewa.cli.demo import run_demo
 

@@ -45,8 +45,16 @@ class Options(NamedTuple):
 
 
 def run_table(
-    table: Table, options: Options, out: Path | None, *, resume: bool = False, as_json: bool = False, client: Any = None
+    table: Table,
+    options: Options,
+    out: Path | None,
+    *,
+    resume: bool = False,
+    as_json: bool = False,
+    client: Any = None,
+    sampler: Callable[[Any], dict[str, Any]] | None = None,
 ) -> None:
+    """`sampler` makes a further section of the report from the model."""
     if resume and out is None:
         raise ValueError("--resume needs --out, the folder of the run to go on with.")
     with claimed(out):
@@ -83,7 +91,14 @@ def run_table(
             from ewa.report.page import write_report
 
             write_csv(out / PREDICTIONS, prediction_columns(table, dataset, forecasts))
-            write_report(out / REPORT, Path(table.name).name, learner.estimators, schema, record)
+            write_report(
+                out / REPORT,
+                Path(table.name).name,
+                learner.estimators,
+                schema,
+                record,
+                sampler and sampler(learner.model),
+            )
             say(f"Wrote predictions.csv, model.ewa and report.html in {out}")
     print_result(learner, schema, record, outliers, as_json)
 

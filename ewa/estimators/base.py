@@ -4,7 +4,6 @@ import copy
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
@@ -17,8 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from ewa.estimators.checks import checked_weights, warn, warn_of_far_values, warn_of_outliers
 from ewa.estimators.labels import as_label
-from ewa.estimators.learning import Learned, appended, changes_the_past, relearned
-from ewa.estimators.placing import Placement, has_keys, place, time_order
+from ewa.estimators.learning import appended, as_given, changes_the_past, relearned, result_of
+from ewa.estimators.placing import has_keys, place, time_order
 from ewa.estimators.reader import InputRows, OneTask, Reader, is_named
 from ewa.limits import MAX_FEATURES
 from ewa.model import distances, saving, schedule
@@ -40,8 +39,6 @@ from samplers.toolkit import as_choice, as_count, as_generator, as_positive, as_
 _FEWEST_PARTICLES, _MOST_PARTICLES = 16, 65_536
 _MOST_JOBS = 256
 _LEARNED = ("_model", "_unfinished", "_schema", "_means", "_seen_classes", "_feature_names")
-_STATUSES = np.array(["new", "replaced", "unchanged", "no y"])
-REPLACED_ROWS = "rows replaced those that had the same task and time"
 _MEANS = ("first", "total", "rows")  # as a file names them
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -102,7 +99,24 @@ class ContinualEstimator(BaseEstimator):
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, tasks: ArrayLike | None = None
     ) -> Self:
-        """Learn the rows in order from scratch, with fewer refreshes than a stream has, and one after the last row."""
+        """Learn the rows from scratch, with fewer refreshes than a stream has, and one after the last row.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            A pandas or polars frame may hold categories, dates and missing values. An array holds finite numbers.
+        y : array of shape (n,)
+            The targets.
+        sample_weight : array of shape (n,), optional
+            Each row's precision. Only the ratios count, and 0 leaves a row out.
+        tasks : array of shape (n,), or one label, optional
+            Each row's task, if X has no `task_column`.
+
+        Returns
+        -------
+        self
+            The estimator.
+        """
         fresh = clone(self)
         if not self.__sklearn_is_fitted__():  # else it describes the model that is being replaced
             fresh.metadata_ = getattr(self, "metadata_", {})
@@ -113,7 +127,22 @@ class ContinualEstimator(BaseEstimator):
 
     @whole
     def learn_task(self, X: ArrayLike, y: ArrayLike, *, task: Hashable = None) -> TaskResult:
-        """Predict each row of one task before its y, and learn it. A task may come back."""
+        """Predict each row of one task before its y, and learn it. A task may come back.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            A pandas or polars frame may hold categories, dates and missing values. An array holds finite numbers.
+        y : array of shape (n,)
+            The targets.
+        task : hashable, optional
+            The label of all the rows, if X has no `task_column`.
+
+        Returns
+        -------
+        TaskResult
+            Each row's prediction from before its y, and their mean loss.
+        """
         if task is None and self.task_column is None and self._knows_unnamed_task():
             message = "learn_task without a label goes on with the one unnamed task; pass task= to keep tasks apart"
             warnings.warn(message, stacklevel=3)
@@ -122,7 +151,17 @@ class ContinualEstimator(BaseEstimator):
 
     @whole
     def learn_one(self, x: Any, y: Any, *, task: Hashable = None) -> None:
-        """Learn one row: a sequence of numbers, or a dict or Series by feature name."""
+        """Learn one row.
+
+        Parameters
+        ----------
+        x : sequence of numbers, dict or Series
+            One row.
+        y : number or label
+            Its target.
+        task : hashable, optional
+            The task's label, if the row has no `task_column`.
+        """
         rows = self._reader().row(x, task, learning=True)
         if np.ndim(y):
             raise ValueError(f"y must be one value, not {y!r}")
@@ -159,7 +198,13 @@ class ContinualEstimator(BaseEstimator):
 
     @whole
     def save(self, path: str | Path) -> None:
-        """Write the model, with the training rows that it remembers and its `metadata_`, for `ewa.load`."""
+        """Write the model, with the training rows that it remembers and its `metadata_`, for `ewa.load`.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file, which is replaced in one step.
+        """
         write_model(path, self._kind, self.to_state())
 
     @whole
@@ -356,12 +401,14 @@ class ContinualEstimator(BaseEstimator):
             elif as_fit:
                 model.fit_rows = len(batch)
             learned = appended(model, means, batch, placement, resources)
-        result = self._result(learned, placement, batch.y, oriented, order, len(y))
+        result = as_given(result_of(learned, placement, batch.y, oriented), order, len(y))
+        if not is_fitted:  # a row without a y may have come before any that had one
+            result.predictions[np.isnan(result.predictions)] = self._first_prediction
         warn_of_outliers(result.set_aside if result.set_aside is not None else order[:0], coded)
         if replaced := np.count_nonzero(placement.replaced != NONE):
             warn(
-                f"{REPLACED_ROWS}: {replaced:,} of {len(y):,}. If rows with one task and time are separate events, "
-                "give them finer times, or set time_column=None"
+                f"rows replaced those that had the same task and time: {replaced:,} of {len(y):,}. If such rows are "
+                "separate events, give them finer times, or set time_column=None"
             )
         if not is_fitted:
             attributes |= _input_attributes(rows.columns) | {"metadata_": getattr(self, "metadata_", {})}
@@ -369,33 +416,6 @@ class ContinualEstimator(BaseEstimator):
         if learned.model.rows_at.now:
             self.__dict__.update(attributes, _means=learned.means, _schema=rows.schema or self._schema)
         return result
-
-    def _result(
-        self, learned: Learned, placement: Placement, y: np.ndarray, oriented: Any, order: np.ndarray, rows: int
-    ) -> TaskResult:
-        """From arrays in the order of learning to arrays over the rows as they were given."""
-
-        def as_given(values: np.ndarray, otherwise: Any) -> np.ndarray:
-            given = np.full((rows, *values.shape[1:]), otherwise, values.dtype)
-            given[order] = values
-            return given
-
-        (predictions, intervals), is_learned = learned.forecasts, learned.numbers != NONE
-        losses = self._likelihood.losses(predictions[is_learned], y[is_learned])
-        loss = float(losses.sum()) / len(losses) if len(losses) else np.nan
-        predictions = oriented(predictions)
-        if not self.__sklearn_is_fitted__():
-            predictions[np.isnan(predictions)] = self._first_prediction
-        codes = (placement.replaced != NONE) + 2 * placement.is_unchanged + 3 * np.isnan(y)
-        status, numbers = _STATUSES[as_given(codes, 3)], as_given(learned.numbers, NONE)
-        result = TaskResult(as_given(predictions, np.nan), loss, status=status, rows=numbers)
-        if not self._likelihood.has_noise:
-            return result
-        model = learned.model
-        first = max(len(model.history) - len(losses), 0) if model is self.__dict__.get("_model") else 0
-        outliers = model.history.details["number"][model.set_aside(first)]
-        set_aside = np.flatnonzero(np.isin(numbers, outliers)) if len(outliers) else outliers
-        return replace(result, intervals=as_given(intervals, np.nan), set_aside=set_aside)
 
     def _model_for(self, rows: InputRows) -> tuple[Model, RunningMeans | None]:
         """The model that is to learn these rows, which is wider if they bring new levels; and its features' means."""

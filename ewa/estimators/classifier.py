@@ -24,8 +24,42 @@ from samplers.toolkit import unmasked
 class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
     """`SingleIndexRegressor` for any two labels, through the logistic link and a Laplace approximation.
 
-    The predictions of `learn_task` are probabilities of `classes_[1]`, and its loss is the log loss.
+    The predictions of `learn_task` and `learn_rows` are probabilities of `classes_[1]`, and their loss is the log loss.
+    For more classes, wrap it in scikit-learn's `OneVsRestClassifier`. `ewa run` saves such a model, which has
+    `save` too.
 
+    Parameters
+    ----------
+    structure : {"auto", "single"}
+        "single" pins the plain single-index model, and "auto" lets EWA weigh it against richer structures.
+    half_life : float, optional
+        In rows. It turns forgetting on, and only the last eight half-lives are then kept.
+    particles : int
+        How many describe the index's posterior, from 16 to 65,536.
+    n_jobs : int, optional
+        The threads that move the particles: by default one, and -1 for all cores.
+    random_state : int or Generator, optional
+        The seed.
+    client : dask.distributed.Client, optional
+        A cluster whose workers move the particles.
+    task_column : str, int or list of them, optional
+        The names or positions of the columns of X that hold each row's task. Several give tuples as labels. Without
+        it, the methods take `tasks=` or `task=`, and rows with no label are one task.
+    time_column : str or None
+        The column of dates or numbers that orders the rows. "auto" finds a column or an index of dates, and with None
+        the rows are learned as they come.
+
+    Attributes
+    ----------
+    n_features_in_, feature_names_in_
+        The number and the names of X's own columns.
+    metadata_ : dict
+        Your own notes, which are saved with the model.
+    classes_ : array
+        The labels, sorted.
+
+    Examples
+    --------
     >>> X = np.random.default_rng(0).normal(size=(200, 2))
     >>> model = SingleIndexClassifier(random_state=0).fit(X, np.where(X[:, 0] > 0, "yes", "no"))
     >>> model.predict([[2.0, 0.0], [-2.0, 0.0]]).tolist()
@@ -48,38 +82,130 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
         tasks: ArrayLike | None = None,
         classes: ArrayLike | None = None,
     ) -> Self:
-        """Learn more rows, in order. `classes` names both labels before both have appeared."""
+        """Learn more rows. In a dated table, a row that is sent again replaces itself, and a late one takes its place.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            A pandas or polars frame may hold categories, dates and missing values. An array holds finite numbers.
+        y : array of shape (n,)
+            The targets.
+        sample_weight : array of shape (n,), optional
+            Each row's precision. Only the ratios count, and 0 leaves a row out.
+        tasks : array of shape (n,), or one label, optional
+            Each row's task, if X has no `task_column`.
+        classes : array of shape (2,), optional
+            Both labels, before both have appeared.
+
+        Returns
+        -------
+        self
+            The estimator.
+        """
         self._learn_table(X, y, tasks, sample_weight, classes=classes)
         return self
 
     def learn_rows(
         self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None, classes: ArrayLike | None = None
     ) -> TaskResult:
-        """`partial_fit` that returns each row's probability from before its y. A row without a y is only predicted."""
+        """`partial_fit` that also returns each row's prediction from before its y, and what became of the row.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            A pandas or polars frame may hold categories, dates and missing values. An array holds finite numbers.
+        y : array of shape (n,)
+            The targets. A row whose y is missing is only predicted.
+        tasks : array of shape (n,), or one label, optional
+            Each row's task, if X has no `task_column`.
+        classes : array of shape (2,), optional
+            Both labels, before both have appeared.
+
+        Returns
+        -------
+        TaskResult
+            Each row's prediction from before its y, and their mean loss.
+        """
         return self._learn_table(X, y, tasks, classes=classes, gaps=True)
 
     @whole
     def predict_proba(self, X: ArrayLike, *, tasks: ArrayLike | None = None) -> np.ndarray:
-        """(n, 2) probabilities, in the order of `classes_`; one column of ones while only one label is known."""
+        """The probability of each class.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            The rows.
+        tasks : array of shape (n,), or one label, optional
+            Each row's task, if X has no `task_column`.
+
+        Returns
+        -------
+        array of shape (n, 2)
+            In the order of `classes_`; one column of ones while only one label is known.
+        """
         second = self._forecast(X, tasks).predictions
         return np.column_stack([1 - second, second]) if len(self.classes_) == 2 else np.ones((len(second), 1))
 
     @whole
     def predict(self, X: ArrayLike, *, tasks: ArrayLike | None = None) -> np.ndarray:
-        """The likelier label."""
+        """The likelier label.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            The rows.
+        tasks : array of shape (n,), or one label, optional
+            Each row's task, if X has no `task_column`.
+
+        Returns
+        -------
+        array of shape (n,)
+            The labels.
+        """
         likelier = self.predict_proba(X, tasks=tasks).argmax(axis=1)
         return self.classes_[likelier]
 
     @whole
     def predict_one(self, x: Any, *, task: Hashable = None) -> Any:
-        """One row's likelier label; None before anything is learned."""
+        """Predict one row.
+
+        Parameters
+        ----------
+        x : sequence of numbers, dict or Series
+            One row.
+        task : hashable, optional
+            The task's label, if the row has no `task_column`.
+
+        Returns
+        -------
+        label
+            The likelier one, or None before anything is learned.
+        """
         probability = self._forecast_one(x, task)
         if not self.__sklearn_is_fitted__():
             return None
         return plain(self.classes_[-1 if probability > 0.5 else 0])
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None, *, tasks: ArrayLike | None = None) -> float:
-        """Accuracy."""
+        """Score the predictions.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            The rows.
+        y : array of shape (n,)
+            The targets.
+        sample_weight : array of shape (n,), optional
+            Each row's weight in the score.
+        tasks : array of shape (n,), or one label, optional
+            Each row's task, if X has no `task_column`.
+
+        Returns
+        -------
+        float
+            The accuracy.
+        """
         predicted = self.predict(X, tasks=tasks)
         y = self._own_classes(y)
         if not isinstance(plain(predicted[0]), str | int | float):  # scikit-learn knows no other labels

@@ -32,11 +32,24 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
 
     @whole
     def explain(self, X: ArrayLike, *, tasks: ArrayLike | None = None) -> pd.DataFrame:
-        """What each column of X adds to each prediction, in y's units or as a probability of `classes_[1]`.
+        """What each column of X adds to each prediction: its Shapley value against the average row.
 
-        A row sums to its prediction. `base` is the forecast for the average row of the task; or, if X has the task
-        column, the mean of that over the learned rows' tasks, and the task column then has the difference.
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            The rows.
+        tasks : array of shape (n,), or one label, optional
+            Each row's task, if X has no `task_column`.
 
+        Returns
+        -------
+        DataFrame
+            In y's units, or as a probability of `classes_[1]`. A row sums to its prediction. `base` is the forecast for
+            the average row of the task; or, if X has the task column, the mean of that over the learned rows' tasks,
+            and the task column then has the difference.
+
+        Examples
+        --------
         >>> from ewa import SingleIndexRegressor
         >>> X = pd.DataFrame({"price": np.arange(41.0) % 5, "sky": ["sun", "rain"] * 20 + ["sun"]})[1:]
         >>> model = SingleIndexRegressor(random_state=0).fit(X, 50 - 3 * X.price + 8 * (X.sky == "sun"))
@@ -78,7 +91,18 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
 
     @whole
     def remembered(self, *, filled: bool = True) -> Dataset:
-        """The rows that the model holds, in the order of learning. `lines` has their numbers among all rows learned."""
+        """The rows that the model holds, in the order of learning.
+
+        Parameters
+        ----------
+        filled : bool
+            Whether a missing feature has the value that the model gave it, or NaN.
+
+        Returns
+        -------
+        Dataset
+            The encoded `X`, `y`, `tasks` and `times`, and in `lines` each row's number among all rows learned.
+        """
         history, labels = self._fitted().history, np.fromiter(self.tasks_, object)
         X = history.X.copy() if filled else np.where(history.missing, np.nan, history.X)
         y = self._oriented(history.y.copy(), self.__dict__)
@@ -88,12 +112,34 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
 
     @whole
     def transform(self, X: ArrayLike) -> np.ndarray:
-        """The index of each row, (n, 1): its standardised features times `index_`."""
+        """The index of each row: its standardised features times `index_`.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        array of shape (n, 1)
+            The indices.
+        """
         X, scaling = self._rows_to_predict(X, None, need_tasks=False).X, self._model.scaling
         return (scaling.standardised(X) * self.index_[scaling.x.columns]).sum(axis=1, keepdims=True)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The name of `transform`'s one column. `input_features`, if given, must be those that were learned."""
+        """The name of the one column that `transform` gives.
+
+        Parameters
+        ----------
+        input_features : list of str, optional
+            If given, they must be `feature_names_in_`.
+
+        Returns
+        -------
+        array of shape (1,)
+            The name "index".
+        """
         self._fitted()
         if input_features is not None:
             if hasattr(self, "feature_names_in_") and list(input_features) != list(self.feature_names_in_):
@@ -131,19 +177,41 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
 
     @whole
     def index_posterior(self) -> GibbsPosterior:
-        """The law that `index_` is the mean of: given the rows up to the last refresh, over independent features."""
+        """The law that `index_` is the mean of, given the rows up to the last refresh.
+
+        Returns
+        -------
+        samplers.GibbsPosterior
+            Over the features that are no linear function of earlier ones.
+        """
         return description.index_posterior(self._fitted(), self._names())
 
     @whole
     def describe(self) -> description.Description:
-        """The `features`, `structures`, `task_rows`, `particles` and the rows `set_aside`, as tables."""
+        """What the model has learned, as tables.
+
+        Returns
+        -------
+        Description
+            The index, the structures, the tasks and the outliers.
+        """
         return description.describe(self._fitted(), self._names(), self._resources())
 
     @whole
     def links(self, tasks: Any, points: int = 60) -> list[description.Link]:
-        """Each task's link: its `mean`, `lower` and `upper` on a `grid`, and its rows' `indices` and `y`.
+        """Each task's link: the mean of y as a function of the index.
 
-        A single label that is no tuple stands for one task.
+        Parameters
+        ----------
+        tasks : list or tuple of labels, or one label
+            The tasks.
+        points : int
+            In each grid.
+
+        Returns
+        -------
+        list of Link
+            One for each task.
         """
         several = tasks if pd.api.types.is_list_like(tasks) else [tasks]
         labels = self._reader().own_tasks([as_label(task) for task in several])
@@ -157,10 +225,16 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
         return links
 
     def summary(self) -> str:
-        """The structures' weights and the index, as text."""
+        """Describe the model in a few lines.
+
+        Returns
+        -------
+        str
+            The structures' weights, and the index.
+        """
         described = self.describe()
         lines = [f"Structure with the most weight: {described.structures.index[0]}"]
-        lines += [f"  {row.weight:4.0%}  {row.Index:<12}{row.meaning}" for row in described.structures.itertuples()]
+        lines += [f"  {row.weight:4.0%}  {row.Index:<14}{row.meaning}" for row in described.structures.itertuples()]
         share = described.structures.weight[described.index_structure]
         lines.append(f"The index of {described.index_structure}, which makes {share:.0%} of the forecast,")
         lines.append("on standardised features (posterior mean +- standard deviation):")

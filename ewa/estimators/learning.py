@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from ewa.model.history import NONE, Batch
 from ewa.model.intervals import ENDS
 from ewa.model.model import Forecasts, Model
 from ewa.model.schedule import RowCounts
+from ewa.results import TaskResult
 from ewa.tables.filling import RunningMeans
 
+_STATUSES = np.array(["new", "replaced", "unchanged", "no y"])
 _MOST_STRAGGLERS = 10  # still to come. With more, the date is just arriving, and each call would learn all rows again
 
 
@@ -25,6 +27,7 @@ class Learned(NamedTuple):
     means: RunningMeans | None
     forecasts: Forecasts  # NaN for a row that the model had already, or that has no y and lies in its past
     numbers: np.ndarray  # of the rows among all that were learned; NONE for one that this call did not learn
+    first_changed: int  # the position in the history before which no row is this call's
 
 
 def changes_the_past(model: Model, rows: Batch, placement: Placement) -> bool:
@@ -53,7 +56,7 @@ def appended(
         means = means.fill(used.X, ~np.isnan(used.y), Dates.of(used.times).firsts)
     forecasts = _no_forecasts(len(rows))
     forecasts.predictions[is_used], forecasts.quantiles[is_used] = _predict_and_learn(model, used, resources)
-    return Learned(model, means, forecasts, numbers)
+    return Learned(model, means, forecasts, numbers, max(len(model.history) - int((numbers != NONE).sum()), 0))
 
 
 def relearned(
@@ -80,7 +83,40 @@ def relearned(
     forecasts.predictions[new], forecasts.quantiles[new] = found.predictions[places], found.quantiles[places]
     counts = RowCounts(*(count + forgotten for count in fresh.rows_at))
     fresh = replace(fresh, rows_at=counts, fit_rows=fit_rows + forgotten if fit_rows else 0)
-    return Learned(fresh, means, forecasts, numbers)
+    return Learned(fresh, means, forecasts, numbers, 0)
+
+
+def result_of(
+    learned: Learned, placement: Placement, y: np.ndarray, oriented: Callable[[np.ndarray], np.ndarray]
+) -> TaskResult:
+    """For the rows in the order of learning."""
+    model, (predictions, intervals), is_learned = learned.model, learned.forecasts, learned.numbers != NONE
+    losses = model.likelihood.losses(predictions[is_learned], y[is_learned])
+    loss = float(losses.sum()) / len(losses) if len(losses) else np.nan
+    status = _STATUSES[(placement.replaced != NONE) + 2 * placement.is_unchanged + 3 * np.isnan(y)]
+    if not model.likelihood.has_noise:
+        return TaskResult(oriented(predictions), loss, None, None, status, learned.numbers)
+    outliers = model.history.details["number"][model.set_aside(learned.first_changed)]
+    set_aside = np.flatnonzero(np.isin(learned.numbers, outliers)) if len(outliers) else outliers
+    return TaskResult(predictions, loss, intervals, set_aside, status, learned.numbers)
+
+
+def as_given(result: TaskResult, order: np.ndarray, rows: int) -> TaskResult:
+    """For so many rows as they were given, of which those in `order` were learned in that order."""
+
+    def placed(values: Any, otherwise: Any) -> Any:
+        given = np.full((rows, *values.shape[1:]), otherwise, values.dtype)
+        given[order] = values
+        return given
+
+    return TaskResult(
+        predictions=placed(result.predictions, np.nan),
+        loss=result.loss,
+        intervals=None if result.intervals is None else placed(result.intervals, np.nan),
+        set_aside=None if result.set_aside is None else np.sort(order[result.set_aside]),
+        status=placed(result.status, "no y"),
+        rows=placed(result.rows, NONE),
+    )
 
 
 def _numbered(model: Model, rows: Batch, placement: Placement) -> np.ndarray:

@@ -16,14 +16,41 @@ from samplers.toolkit import as_array, as_floats, as_positive
 
 
 class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
-    """Regression on grouped rows that arrive over time. It learns its scaling, noise and structure from past rows.
+    """Regression on grouped rows that arrive over time, with nothing to tune.
 
-    `structure="single"` pins the plain single-index model; "auto" lets EWA weigh it against richer ones. `half_life`,
-    in rows, turns forgetting on. `n_jobs` threads, or a `dask.distributed` client, move the `particles`.
+    The tasks share one index theta, and each has its own link: `y = h_task(theta . x) + noise`. Richer structures learn
+    the same rows, and exponential weights mix their forecasts.
 
-    X may be a DataFrame with categories, dates and missing values. `task_column` names the column that holds each
-    row's task, so that scikit-learn's tools carry the tasks along. Otherwise they are given as `tasks=`.
+    Parameters
+    ----------
+    structure : {"auto", "single"}
+        "single" pins the plain single-index model, and "auto" lets EWA weigh it against richer structures.
+    half_life : float, optional
+        In rows. It turns forgetting on, and only the last eight half-lives are then kept.
+    particles : int
+        How many describe the index's posterior, from 16 to 65,536.
+    n_jobs : int, optional
+        The threads that move the particles: by default one, and -1 for all cores.
+    random_state : int or Generator, optional
+        The seed.
+    client : dask.distributed.Client, optional
+        A cluster whose workers move the particles.
+    task_column : str, int or list of them, optional
+        The names or positions of the columns of X that hold each row's task. Several give tuples as labels. Without
+        it, the methods take `tasks=` or `task=`, and rows with no label are one task.
+    time_column : str or None
+        The column of dates or numbers that orders the rows. "auto" finds a column or an index of dates, and with None
+        the rows are learned as they come.
 
+    Attributes
+    ----------
+    n_features_in_, feature_names_in_
+        The number and the names of X's own columns.
+    metadata_ : dict
+        Your own notes, which are saved with the model.
+
+    Examples
+    --------
     >>> import ewa
     >>> theta, tasks = ewa.simulate(tasks=10, rows=60, features=3, rng=0)
     >>> model = SingleIndexRegressor(random_state=0)
@@ -39,37 +66,142 @@ class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, tasks: ArrayLike | None = None
     ) -> Self:
-        """Learn more rows, in order."""
+        """Learn more rows. In a dated table, a row that is sent again replaces itself, and a late one takes its place.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            A pandas or polars frame may hold categories, dates and missing values. An array holds finite numbers.
+        y : array of shape (n,)
+            The targets.
+        sample_weight : array of shape (n,), optional
+            Each row's precision. Only the ratios count, and 0 leaves a row out.
+        tasks : array of shape (n,), or one label, optional
+            Each row's task, if X has no `task_column`.
+
+        Returns
+        -------
+        self
+            The estimator.
+        """
         self._learn_table(X, y, tasks, sample_weight)
         return self
 
     def learn_rows(self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None) -> TaskResult:
-        """`partial_fit` that returns each row's prediction from before its y. A row without a y is only predicted."""
+        """`partial_fit` that also returns each row's prediction from before its y, and what became of the row.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            A pandas or polars frame may hold categories, dates and missing values. An array holds finite numbers.
+        y : array of shape (n,)
+            The targets. A row whose y is missing is only predicted.
+        tasks : array of shape (n,), or one label, optional
+            Each row's task, if X has no `task_column`.
+
+        Returns
+        -------
+        TaskResult
+            Each row's prediction from before its y, and their mean loss.
+        """
         return self._learn_table(X, y, tasks, gaps=True)
 
     def predict(self, X: ArrayLike, *, tasks: ArrayLike | None = None) -> np.ndarray:
-        """A task never seen gets what all tasks have in common."""
+        """The mean of y. A task never seen gets what all tasks have in common.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            The rows.
+        tasks : array of shape (n,), or one label, optional
+            Each row's task, if X has no `task_column`.
+
+        Returns
+        -------
+        array of shape (n,)
+            The predictions.
+        """
         return self._forecast(X, tasks).predictions
 
     def predict_one(self, x: Any, *, task: Hashable = None) -> float:
-        """One row's prediction; 0 before anything is learned."""
+        """Predict one row.
+
+        Parameters
+        ----------
+        x : sequence of numbers, dict or Series
+            One row.
+        task : hashable, optional
+            The task's label, if the row has no `task_column`.
+
+        Returns
+        -------
+        float
+            The prediction, which is 0 before anything is learned.
+        """
         return self._forecast_one(x, task)
 
     def predict_interval(self, X: ArrayLike, *, tasks: ArrayLike | None = None, level: float = 0.9) -> np.ndarray:
-        """(n, 2) ends of intervals that hold this share of new y, and leave as many above as below."""
+        """Intervals for new y, which leave as many above as below, and widen with a row's distance in time.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            The rows.
+        tasks : array of shape (n,), or one label, optional
+            Each row's task, if X has no `task_column`.
+        level : float
+            The share of y that they should hold.
+
+        Returns
+        -------
+        array of shape (n, 2)
+            The lower and the upper ends.
+        """
         if as_positive("level", level) >= 1:
             raise ValueError(f"level must lie between 0 and 1, not {level}")
         return self._forecast(X, tasks, np.array([1 - level, 1 + level]) / 2).quantiles
 
     def predict_quantiles(self, X: ArrayLike, quantiles: ArrayLike, *, tasks: ArrayLike | None = None) -> np.ndarray:
-        """(n, len(quantiles)): the values that a new y stays under with these probabilities."""
+        """The values that a new y stays under with given probabilities.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            The rows.
+        quantiles : array of shape (k,)
+            The probabilities, between 0 and 1.
+        tasks : array of shape (n,), or one label, optional
+            Each row's task, if X has no `task_column`.
+
+        Returns
+        -------
+        array of shape (n, k)
+            The quantiles.
+        """
         levels = as_array("quantiles", np.atleast_1d(quantiles), (None,))
         if (outside := levels[(levels <= 0) | (levels >= 1)]).size:
             raise ValueError(f"quantiles must lie between 0 and 1, not {outside[0]:g}")
         return self._forecast(X, tasks, levels).quantiles
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None, *, tasks: ArrayLike | None = None) -> float:
-        """R^2."""
+        """Score the predictions.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            The rows.
+        y : array of shape (n,)
+            The targets.
+        sample_weight : array of shape (n,), optional
+            Each row's weight in the score.
+        tasks : array of shape (n,), or one label, optional
+            Each row's task, if X has no `task_column`.
+
+        Returns
+        -------
+        float
+            R^2.
+        """
         return float(r2_score(y, self.predict(X, tasks=tasks), sample_weight=sample_weight))
 
     def _coded(self, y: np.ndarray, classes: None) -> tuple[np.ndarray, dict[str, Any]]:

@@ -39,11 +39,23 @@ class Index(NamedTuple):
 class Description:
     """What a model has learned, as tables.
 
-    `features` has each feature's `mean` over the remembered rows, and its `weight` in the index with its `std` and the
-    `lower` and `upper` ends of a 90% interval. `structures` has each one's `weight` and `meaning`, the heaviest first.
-    `task_rows` counts each task's remembered rows. `particles` are those of the index, with their `particle_weights`,
-    or None where no index is sampled. `set_aside` has the `task` and `y` of each remembered row whose y is taken for
-    an outlier, by its number among all rows learned. `index_structure` names the structure that the index belongs to.
+    Attributes
+    ----------
+    features : DataFrame
+        Each feature's `mean` over the remembered rows, and its `weight` in the index, with its `std` and the `lower`
+        and `upper` ends of a 90% interval.
+    structures : DataFrame
+        Each one's `weight` and `meaning`, the heaviest first.
+    task_rows : dict
+        The number of each task's remembered rows.
+    particles : DataFrame or None
+        Those of the index, if it is sampled.
+    particle_weights : array or None
+        Their weights.
+    set_aside : DataFrame
+        The `task` and `y` of each remembered outlier, by its number among all rows learned.
+    index_structure : str
+        The structure that the index belongs to.
     """
 
     features: pd.DataFrame
@@ -56,7 +68,17 @@ class Description:
 
 
 class Link(NamedTuple):
-    """One task's link on a grid of the index, which has unit variance, with a 90% band; and the task's rows."""
+    """One task's link.
+
+    Attributes
+    ----------
+    grid : array
+        Values of the index, which has unit variance.
+    mean, lower, upper : array
+        The link there, and its 90% band.
+    indices, y : array
+        The task's rows.
+    """
 
     grid: np.ndarray
     mean: np.ndarray

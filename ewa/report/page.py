@@ -29,7 +29,9 @@ class Subject(NamedTuple):
     sign: float = 1.0  # that turns the model's effects into this class's
 
 
-def write_report(path: Path, title: str, estimators: list[Any], schema: Any, record: Record) -> None:
+def write_report(
+    path: Path, title: str, estimators: list[Any], schema: Any, record: Record, sampler: Any = None
+) -> None:
     """`record` has each row that was learned. There is one estimator; or, for more than two classes, one for each."""
     described = estimators[0].describe()
     outliers = described.set_aside.index.to_numpy()
@@ -39,6 +41,7 @@ def write_report(path: Path, title: str, estimators: list[Any], schema: Any, rec
         path,
         "page.html.jinja",
         title=title,
+        sampler=sampler,
         description=schema.describe(),
         target=schema.target,
         rows=len(record.y),
