@@ -18,9 +18,9 @@ _ROOT = Path(__file__).parents[2]
 def run() -> None:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         run_demo(Path(folder), 0)
-        model = ewa.load("model.ewa")
+        model, truth = ewa.load("model.ewa"), made_up_shops(0)[1]
         with panels("demo", 2, height=3.2) as (first, second):
-            closing_in(posteriors_over_time(model), made_up_shops(0)[1], ax=first)
+            closing_in(posteriors_over_time(model, truth), truth, ax=first)
             first.get_legend().remove()
             first.set_title("the shared index, with the truth dashed", fontsize="medium")
             ewa.plots.link(model, "Brighton", ax=second).set_ylabel("sales")

@@ -53,7 +53,7 @@ def _of_table(learner: Learner, table: Table, horizon: int | None, task: str | N
     warn_of_unknown_columns(table, schema)
     warn_of_gaps(dataset)
     learner.warn_of_unknown_tasks(dataset, "such rows get what all tasks have in common")
-    rows = np.arange(len(dataset))
+    rows, steps = np.arange(len(dataset)), {}
     if horizon is not None:
         assert dataset.times is not None
         coming = np.unique(dataset.times[dataset.times > learner.latest_time])
@@ -62,7 +62,8 @@ def _of_table(learner: Learner, table: Table, horizon: int | None, task: str | N
                 f"--horizon is {horizon}, but {table.name} has {len(coming):,} times after the model's last."
             )
         rows = np.flatnonzero(np.isin(dataset.times, coming[:horizon]))
-    return prediction_columns(table, dataset, learner.predict(dataset[rows], level), rows)
+        steps = {"step": 1 + coming.searchsorted(dataset.times[rows])}
+    return prediction_columns(table, dataset, learner.predict(dataset[rows], level), rows) | steps
 
 
 def _of_coming_steps(learner: Learner, horizon: int, level: float) -> dict[str, Any]:

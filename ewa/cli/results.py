@@ -48,8 +48,10 @@ def forecast_columns(dataset: Dataset, forecasts: np.ndarray, rows: np.ndarray) 
 
 
 def time_text(times: pd.Index) -> np.ndarray:
-    """Dates in ISO form, with no time of day if all are at midnight. Numbers stay numbers."""
-    return times.astype(str).to_numpy(object) if times.dtype.kind == "M" else times.to_numpy()
+    """Dates in ISO form, with no time of day if all are at midnight. Whole numbers have no decimals."""
+    if times.dtype.kind == "M":
+        return times.astype(str).to_numpy(object)
+    return times.to_numpy(np.int64) if (times % 1 == 0).all() else times.to_numpy()
 
 
 def _class_columns(classes: tuple[str, ...], y: np.ndarray, forecasts: np.ndarray) -> dict[str, Any]:

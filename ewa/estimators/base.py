@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from ewa.estimators.checks import checked_weights, warn, warn_of_far_values, warn_of_outliers
+from ewa.estimators.checks import checked_weights, warn, warn_of_a_leap, warn_of_far_values, warn_of_outliers
 from ewa.estimators.labels import as_label
 from ewa.estimators.learning import appended, as_given, changes_the_past, relearned, result_of
 from ewa.estimators.placing import has_keys, place, time_order
@@ -193,7 +193,7 @@ class ContinualEstimator(BaseEstimator):
 
     @whole
     def knows_rows_by_time(self) -> bool:
-        """Whether no task has had two rows at one time, so that a row with a known task and time replaces that one."""
+        """Whether a row with a known task and time replaces that one."""
         return bool(self._schema and self._schema.time) and has_keys(self._fitted())
 
     @whole
@@ -386,13 +386,18 @@ class ContinualEstimator(BaseEstimator):
         if rows.times is not None:
             order = time_order(batch, self._oriented(coded, self.__dict__ | attributes))
         if weights is not None:
-            order = order[weights[order] > 0]
+            can_replace = batch.details["has_key"] & (batch.details["time"] <= model.history.latest_time)
+            order = order[((weights > 0) | can_replace)[order]]
+            if not len(order):
+                raise ValueError("sample_weight is zero in every row, so there is nothing to learn")
         if rows.times is not None or weights is not None:
             batch = batch[order]
             batch.y[:], attributes = self._coded(y[order], classes)
         oriented = partial(self._oriented, attributes=self.__dict__ | attributes)
 
-        placement = place(model, batch)
+        placement, had_keys = place(model, batch), rows.times is not None and has_keys(model)
+        warn_of_a_leap(model, batch, rows.schema)
+        doubled_before = model.doubled_keys
         if changes_the_past(model, batch, placement):
             learned = relearned(model, batch, placement, oriented, resources)
         else:
@@ -410,6 +415,9 @@ class ContinualEstimator(BaseEstimator):
                 f"rows replaced those that had the same task and time: {replaced:,} of {len(y):,}. If such rows are "
                 "separate events, give them finer times, or set time_column=None"
             )
+        if had_keys and (doubled := learned.model.doubled_keys - doubled_before) > 0:
+            rest = "" if has_keys(learned.model) else " From now on all rows are events, and none replaces another."
+            warn(f"{doubled:,} of the rows repeat a task and a time, and are learned as further events.{rest}")
         if not is_fitted:
             attributes |= _input_attributes(rows.columns) | {"metadata_": getattr(self, "metadata_", {})}
         attributes |= _attributes(learned.model, rows.names if rows.schema or not is_fitted else self._feature_names)

@@ -9,10 +9,14 @@ import numpy as np
 import pandas as pd
 
 from ewa.limits import LARGEST_VALUE
+from ewa.model.history import Batch
+from ewa.model.model import Model
 from ewa.model.scaling import Clipping
+from ewa.tables import Schema
 from samplers.toolkit import as_floats, unmasked
 
 _NAMED_ROWS = 10  # in a warning
+_LONGEST_PAUSE = 100  # steps without a row that need no remark
 
 
 def for_scikit_learn(X: Any, names: np.ndarray | None) -> Any:
@@ -84,8 +88,6 @@ def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
         )
     if weights.min() < 0:
         raise ValueError(f"sample_weight is {weights.min():g} in row {weights.argmin()}, but cannot be negative")
-    if not weights.any():
-        raise ValueError("sample_weight is zero in every row, so there is nothing to learn")
     return np.broadcast_to(weights, rows)
 
 
@@ -110,6 +112,18 @@ def warn_of_far_values(X: np.ndarray, names: list[str], seen: Clipping, reach: f
             f"{low[column]:g} to {high[column]:g}. The forecast does not follow it so far:"
             " check its unit"
         )
+
+
+def warn_of_a_leap(model: Model, rows: Batch, schema: Schema | None) -> None:
+    """Of a time that lies further beyond the rows before it than they span, as a mistyped year does."""
+    if schema is None or not model.clock.step:
+        return
+    first, latest = model.history.details["time"][0], model.history.latest_time
+    times = np.append(latest, rows.details["time"][(rows.details["time"] > latest) & ~np.isnan(rows.y)])
+    leaps = np.flatnonzero(np.diff(times) > np.maximum(times[:-1] - first, _LONGEST_PAUSE * model.clock.step))
+    if len(leaps):
+        before, after = schema.shown_times(times[leaps[0] : leaps[0] + 2]).astype(str)
+        warn(f"the time leaps from {before} to {after}. If that is a typing error, train again without that row")
 
 
 def warn(message: str) -> None:

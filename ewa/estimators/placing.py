@@ -1,7 +1,7 @@
 """Where new rows go: their order in time, and which learned rows they replace.
 
 Where a task has so far had at most one row at any time, the task and the time are a row's *key*. Elsewhere rows are
-events, and two alike are two.
+events, and two alike are two. A regular panel with a stray doubled line still has keys, for its other rows.
 """
 
 from typing import NamedTuple
@@ -14,6 +14,8 @@ from ewa.model.model import Model
 from ewa.tables.matching import spelling
 
 _PROOF_OF_KEYS = 20  # rows that followed another of their task at a new time. A stream of events may start with fewer
+_MOST_DOUBLED = 0.02  # the share of a regular panel's rows that may repeat a key
+_REGULAR = 0.9  # the lower quartile of the gaps over their median. It is 0.4 for events at random times
 _SAME_VALUE = 1e-12  # relative: a number that went through a text file may have lost its last bits
 
 
@@ -21,7 +23,9 @@ class Placement(NamedTuple):
     """Arrays over the new rows."""
 
     replaced: np.ndarray  # the position in the history of the row that each replaces, or NONE
-    is_unchanged: np.ndarray  # whether the model has the row already, or has forgotten its time
+    is_unchanged: (
+        np.ndarray
+    )  # whether the model has the row already, has forgotten its time, or is to give it no weight
 
 
 def time_order(rows: Batch, y: np.ndarray) -> np.ndarray:
@@ -50,7 +54,18 @@ def _hashes(*columns: np.ndarray) -> np.ndarray:
 
 
 def has_keys(model: Model) -> bool:
-    return not model.has_events and len(model.history) - len(model.history.codes) >= _PROOF_OF_KEYS
+    return len(model.history) - len(model.history.codes) >= _PROOF_OF_KEYS and not _holds_events(model)
+
+
+def _holds_events(model: Model, doubled: int = 0) -> bool:
+    """With so many more rows that repeat a key."""
+    history, doubled = model.history, doubled + model.doubled_keys
+    if not doubled:
+        return False
+    if doubled > max(_MOST_DOUBLED * len(history), 1) or len(history) - len(history.codes) < _PROOF_OF_KEYS:
+        return True
+    quartile, median = np.quantile(history.elapsed[history.elapsed > 0], [0.25, 0.5])
+    return bool(quartile < _REGULAR * median)
 
 
 def place(model: Model, rows: Batch) -> Placement:
@@ -61,8 +76,9 @@ def place(model: Model, rows: Batch) -> Placement:
         return placement
     codes = history.codes_of(rows.labels)
     asking = is_keyed & (history.time_since_last_row(codes, times) <= 0) if model.in_time_order else is_keyed
-    if asking.any() and not model.has_events:
+    if asking.any() and not _holds_events(model):
         _match_keys(model, rows, codes, is_keyed, placement)
+    placement.is_unchanged[(rows.details["weight"] == 0) & (placement.replaced == NONE)] = True
     if model.rows_at.now > len(history):
         is_forgotten = (times <= history.details["time"].min()) & (times < history.latest_time)
         placement.is_unchanged[is_keyed & is_forgotten & (placement.replaced == NONE)] = True
@@ -70,13 +86,13 @@ def place(model: Model, rows: Batch) -> Placement:
 
 
 def _match_keys(model: Model, rows: Batch, codes: np.ndarray, is_keyed: np.ndarray, out: Placement) -> None:
-    """If a key comes twice among the new rows, they are events too, and none replaces a row that differs from it."""
-    history = model.history
-    new, details = np.flatnonzero(is_keyed & (codes != NONE)), history.details
+    """A key that comes twice, among the new rows or the learned ones, replaces nothing."""
+    history, details = model.history, model.history.details
+    new = np.flatnonzero(is_keyed & (codes != NONE))
     old = np.flatnonzero(details["has_key"] & (details["time"] >= rows.details["time"][new].min(initial=np.inf)))
-    keys = pd.MultiIndex.from_arrays([codes[new], rows.details["time"][new]])
-    found = pd.MultiIndex.from_arrays([history.tasks[old], details["time"][old]]).get_indexer(keys)
-    new, old = new[found >= 0], old[found[found >= 0]]
+    arriving = pd.DataFrame({"task": codes[new], "time": rows.details["time"][new], "new": new})
+    pairs = arriving.merge(pd.DataFrame({"task": history.tasks[old], "time": details["time"][old], "old": old}))
+    new, old = pairs.new.to_numpy(), pairs.old.to_numpy()
     reaches_back = (details["time"][old] < details["time"].max()).any()
     if not (reaches_back or has_keys(model)):
         return
@@ -85,6 +101,8 @@ def _match_keys(model: Model, rows: Batch, codes: np.ndarray, is_keyed: np.ndarr
     )
     given = np.column_stack([rows.X[new], rows.y[new], rows.details["weight"][new]])
     is_same = np.isclose(known, given, rtol=_SAME_VALUE, atol=0.0, equal_nan=True).all(axis=1)
-    out.is_unchanged[new[is_same][np.unique(old[is_same], return_index=True)[1]]] = True
-    if keys.is_unique:
-        out.replaced[new[~is_same]] = old[~is_same]
+    same = pairs[is_same]
+    out.is_unchanged[same.new[same.groupby("new").cumcount() == same.groupby("old").cumcount()]] = True
+    if not _holds_events(model, int(arriving.duplicated(["task", "time"]).sum())):
+        replaces = ~(is_same | pairs.duplicated(["task", "time"], keep=False).to_numpy())
+        out.replaced[new[replaces]] = old[replaces]

@@ -52,7 +52,7 @@ class Model:
     vague_beyond: float = np.inf  # times the typical spread, from which a structure counts for less
     clock: Clock = Clock()  # noqa: RUF009
     in_time_order: bool = True  # or else its dated rows were learned as they came, and the next call learns them again
-    has_events: bool = False  # whether a task has had two rows at one time, so that a time does not identify a row
+    doubled_keys: int = 0  # the rows that came at the same time as their task's last
     fit_rows: int = 0  # the first rows, which came in a `fit` and so have fewer refreshes
     mean_weight: float = 0.0  # of the rows, at the last refresh
     rare_values: RareValues = field(default_factory=RareValues.none)
@@ -217,7 +217,7 @@ class Model:
         y, times = rows.y, rows.times
         dates = Dates.of(times)
         new = self._arrivals(rows, dates)
-        self.has_events |= bool((rows.details["has_key"] & (self.history.elapsed[-len(y) :] == 0)).any())
+        self.doubled_keys += int((rows.details["has_key"] & (self.history.elapsed[-len(y) :] == 0)).sum())
         least = np.minimum.accumulate(np.append(self.least_y, y))
         largest = np.maximum.accumulate(np.append(self.largest_y, y))
         floors, ceilings = _floors(least[dates.firsts]), largest[dates.firsts]

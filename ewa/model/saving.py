@@ -43,7 +43,7 @@ def model_state(model: Model) -> State:
         "vague_beyond": model.vague_beyond,
         "clock": model.clock._asdict(),
         "in_time_order": model.in_time_order,
-        "has_events": model.has_events,
+        "doubled_keys": model.doubled_keys,
         "fit_rows": model.fit_rows,
         "mean_weight": model.mean_weight,
         "rare_values": model.rare_values._asdict(),
@@ -108,7 +108,7 @@ def model_from(state: State) -> Model:
         vague_beyond=float(state["vague_beyond"]),
         clock=Clock(bool(clock["is_calendar"]), int(clock["feature"]), float(clock["step"]), float(clock["next_row"])),
         in_time_order=bool(state["in_time_order"]),
-        has_events=bool(state["has_events"]),
+        doubled_keys=int(state["doubled_keys"]),
         fit_rows=int(state["fit_rows"]),
         mean_weight=float(state["mean_weight"]),
         rare_values=RareValues(

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from ewa.report.rendering import FULL, picture
 
-_FIRST_DATES, _SNAPSHOTS = 2, 7  # the posterior is read after so many dates at first, and so many times in all
+_FIRST_DATES, _SNAPSHOTS = 3, 7  # the posterior is read after so many dates at first, and so many times in all
 _TRACED = 2  # the largest weights
 _TRACED_DRAWS = 250  # of each chain. More would be a solid band
 
@@ -22,7 +22,7 @@ def sampler_section(model: Any, *, truth: pd.Series) -> dict[str, Any]:
     draws = posterior.sample(rng=0)
     verdict, names = draws.diagnose(), truth.abs().nlargest(_TRACED).index
     return {
-        "closing_in": picture(partial(closing_in, posteriors_over_time(model), truth), width=FULL, height=3.8),
+        "closing_in": picture(partial(closing_in, posteriors_over_time(model, truth), truth), width=FULL, height=3.8),
         "traces": [
             picture(partial(_trace, draws.values[:, :_TRACED_DRAWS, posterior.names.index(name)], name), height=2.6)
             for name in names
@@ -35,13 +35,15 @@ def sampler_section(model: Any, *, truth: pd.Series) -> dict[str, Any]:
     }
 
 
-def posteriors_over_time(model: Any) -> pd.DataFrame:
+def posteriors_over_time(model: Any, truth: pd.Series) -> pd.DataFrame:
     """The index's weights and intervals, by the number of dates learned and the feature."""
     rows = model.remembered()
     times, found = np.unique(rows.times), {}
     for count in np.unique(np.geomspace(_FIRST_DATES, len(times), _SNAPSHOTS).round().astype(int)).tolist():
         part = rows[rows.times <= times[count - 1]]
-        found[count] = clone(model).fit(part, part.y).describe().features
+        index = clone(model).fit(part, part.y).describe().features.loc[truth.index, ["weight", "lower", "upper"]]
+        is_mirrored = index.weight @ truth < 0  # theta and -theta are one model
+        found[count] = -index.rename(columns={"lower": "upper", "upper": "lower"}) if is_mirrored else index
     return pd.concat(found, names=["dates", "feature"])
 
 

@@ -62,7 +62,7 @@ def _estimator(state: Saved) -> Saved:
         "rows": rows | details,
         "clock": {"is_calendar": bool(time), "feature": feature, "step": 0.0, "next_row": 0.0},
         "in_time_order": not time,
-        "has_events": bool(pd.DataFrame({"task": tasks, "time": times})[is_dated].duplicated().any()),
+        "doubled_keys": int(pd.DataFrame({"task": tasks, "time": times})[is_dated].duplicated().sum()),
         "fit_rows": 0,
         "vague_beyond": 2.0 if model["discounts_vague"] else np.inf,
         "weights": model["weights"] | {"rounds": model["weights"]["rows"], "round_rows": 1.0},

@@ -11,33 +11,37 @@ from ewa.tables.messages import TableError, listed
 from ewa.tables.schema import Schema
 from ewa.tables.table import Table
 
-_RECENT = 60  # distinct times, which show the present spacing
-_DAYS_THAT_SHOW_A_WEEK = 15  # rows with no Saturday among so many have none
-_WEEKDAYS = np.array(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"])
+_RECENT = 3000  # distinct times, which show the present spacing: a month of quarter hours
+_WEEKS_THAT_SHOW_HOURS = pd.Timedelta(weeks=2)  # rows with no Sunday or no night in so long have none
+_WEEK = pd.Timedelta(weeks=1)
 
 
 def next_times(schema: Schema, times: np.ndarray, horizon: int) -> pd.Index:
-    """The `horizon` times after these, at their own spacing."""
+    """The `horizon` times after these, at their commonest spacing, which holds even where some are missing."""
     recent = schema.shown_times(np.unique(times[~np.isnan(times)])[-_RECENT:])
     if len(recent) < 2:
         raise TableError("the model has learned only one time, so it does not know how long a step is.")
     if not schema.has_calendar:
         return pd.Index(recent[-1] + np.median(np.diff(recent)) * np.arange(1, horizon + 1))
-    return pd.date_range(recent[-1], periods=horizon + 1, freq=_spacing(recent))[1:]
-
-
-def _spacing(dates: pd.DatetimeIndex) -> pd.DateOffset:
-    """The commonest, which holds even where some dates are missing."""
-    local = dates.tz_localize(None)
-    months = int(pd.Series(np.diff(12 * local.year + local.month)).mode()[0])
-    if months and local.is_month_end.all():
-        return pd.offsets.MonthEnd(months)
-    if months and local.day.nunique() == 1:
-        return pd.DateOffset(months=months)
+    local = recent.tz_localize(None)
+    if months := int(pd.Series(np.diff(12 * local.year + local.month)).mode()[0]):
+        for kind in (pd.offsets.MonthEnd, pd.offsets.MonthBegin, pd.offsets.BMonthEnd, pd.offsets.BMonthBegin):
+            if all(map(kind().is_on_offset, local)):
+                return pd.date_range(recent[-1], periods=horizon + 1, freq=kind(months))[1:]
+        if local.day.nunique() == 1:
+            return pd.DatetimeIndex([recent[-1] + pd.DateOffset(months=months * k) for k in range(1, horizon + 1)])
     gap = pd.Series(local).diff().mode()[0]
-    if gap == pd.Timedelta(days=1) and len(dates) >= _DAYS_THAT_SHOW_A_WEEK:
-        return pd.offsets.CustomBusinessDay(weekmask=" ".join(_WEEKDAYS[np.unique(local.dayofweek)]))
-    return pd.offsets.Nano(gap.value) if gap % pd.Timedelta(days=1) else pd.DateOffset(days=gap.days)
+    spacing = gap if gap % pd.Timedelta(days=1) else pd.DateOffset(days=gap.days)  # a day may have 23 hours
+    if _WEEK % gap or local[-1] - local[0] < _WEEKS_THAT_SHOW_HOURS:
+        return pd.date_range(recent[-1], periods=horizon + 1, freq=spacing)[1:]
+    seen = _places_in_the_week(local).unique()
+    coming = pd.date_range(recent[-1], periods=(horizon // len(seen) + 2) * (_WEEK // gap) + 1, freq=spacing)[1:]
+    usual = coming[_places_in_the_week(coming.tz_localize(None)).isin(seen)]
+    return (usual if len(usual) >= horizon else coming)[:horizon]
+
+
+def _places_in_the_week(times: pd.DatetimeIndex) -> pd.TimedeltaIndex:
+    return (times - pd.Timestamp(0)) % _WEEK
 
 
 def future_rows(learned: Dataset, horizon: int) -> Dataset:

@@ -84,3 +84,22 @@ def test_the_advice_of_diagnose_is_in_flags(run, command, shops, tmp_path):
     model = tmp_path / "out" / "model.ewa"
     assert "--draws " in command("ewa", "diagnose", model, "--draws", 20, "--method", "slice", "--warmup", 100).stdout
     assert "--particles " in command("ewa", "diagnose", model, "--method", "smc", "--particles", 32).stdout
+
+
+def test_the_version_is_one(command):
+    import dcml_bridge
+    import samplers
+
+    assert samplers.__version__ == dcml_bridge.__version__ == ewa.__version__
+    for program in ("ewa", "dcml"):
+        assert command(program, "--version").stdout == f"ewa-engine {ewa.__version__}\n"
+
+
+def test_the_demo_finds_its_true_index_and_shows_that_it_mixes(command, tmp_path):
+    from ewa.cli.demo import made_up_shops
+
+    command("ewa", "demo", "--out", tmp_path)
+    table, truth = made_up_shops(0)
+    found = ewa.load(tmp_path / "model.ewa").describe().features.weight[truth.index]
+    assert table.sales.min() > 0 and (found - truth).abs().max() < 0.04
+    assert "on the last posterior pass the diagnosis" in (tmp_path / "report.html").read_text("utf-8")

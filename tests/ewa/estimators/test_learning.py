@@ -188,3 +188,17 @@ def test_the_index_is_the_mean_of_its_posterior_where_one_index_fits_badly(name,
     cloud = posterior.sample_smc(256, rng=0)
     index = pd.Series(model.index_, X.columns)[list(posterior.names)]
     assert np.all(np.abs(cloud.mean() - index) < cloud.std())
+
+
+@pytest.mark.slow
+def test_a_sparse_curved_index_is_found_from_forty_rows():
+    errors = []
+    for seed in range(15):
+        rng = np.random.default_rng(seed)
+        X = rng.uniform(-1, 1, (440, 50))
+        index = X[:, :2].mean(axis=1)
+        y = 2 * index**2 + index + 0.2 * rng.normal(size=440)
+        errors.append(
+            np.mean((SingleIndexRegressor(random_state=seed).fit(X[:40], y[:40]).predict(X[40:]) - y[40:]) ** 2)
+        )
+    assert np.median(errors) < 0.06  # the noise alone gives 0.04, and y's mean 0.35

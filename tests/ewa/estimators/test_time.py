@@ -120,8 +120,35 @@ def test_events_that_are_alike_are_all_learned():
         )
     assert fitted.n_samples_seen_ == 60
     X, y = walks(30)
-    panel = model().fit(X, y).partial_fit(X.loc[[119, 119, 118]], y[[119, 119, 118]] + [0, 0, 1])
-    assert panel.n_samples_seen_ == 122  # a key that comes twice shows events, and so nothing is replaced
+    twice = [119, 119, 118, 118, 117, 117, 116]
+    with pytest.warns(UserWarning, match="none replaces another"):
+        panel = model().fit(X, y).partial_fit(X.loc[twice], y[twice] + [0, 0, 1, 2, 3, 4, 5])
+    assert panel.n_samples_seen_ == 126
+
+
+def test_a_panel_with_one_doubled_line_keeps_its_keys():
+    X, y = walks(30)
+    rows = [*range(116), 50]
+    fitted = model().fit(X.loc[rows], y[rows])
+    sent = [*rows, 116]
+    status = fitted.learn_rows(X.loc[sent], y[sent] + (np.array(sent) == 7)).status
+    assert pd.Series(status).value_counts().to_dict() == {"unchanged": 116, "replaced": 1, "new": 1}
+    with pytest.warns(UserWarning, match="1 of the rows repeat a task and a time"):
+        assert fitted.learn_rows(X[50:51], y[50:51] + 1).status.tolist() == ["new"]
+
+
+def test_a_row_that_is_sent_again_with_no_weight_counts_for_nothing():
+    X, y = walks(30)
+    fitted = model().fit(X, y.mask(X.index == 119, y[119] + 8))
+    before, expected = fitted.predict(X[-1:]), model().fit(X[:-1], y[:-1]).predict(X[-1:])
+    after = fitted.partial_fit(X[-1:], y[-1:] + 8, [0.0]).predict(X[-1:])
+    assert abs(after - expected) < abs(before - expected) / 10
+
+
+def test_a_mistyped_year_is_named():
+    X, y = walks(30)
+    with pytest.warns(UserWarning, match="leaps from 2024-01-29 to 2042-01-30"):
+        model().fit(X[:-4], y[:-4]).partial_fit(X[-1:].assign(date=pd.Timestamp("2042-01-30")), y[-1:])
 
 
 def test_rows_without_a_date_are_learned_and_replace_nothing():
