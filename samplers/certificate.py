@@ -32,7 +32,33 @@ _ROUNDING = 1e-12
 
 @dataclass(frozen=True, eq=False)
 class Certificate:
-    """`cloud` is the posterior at `rate`, with the mean empirical `risk` and the divergence `kl` from the prior."""
+    """A PAC-Bayes bound on a Gibbs posterior's true risk, as `certify` returns it. It prints with its assumptions.
+
+    Attributes
+    ----------
+    rate : float
+        The rate that was chosen.
+    risk : float
+        The posterior mean of the empirical risk.
+    kl : float
+        The Kullback-Leibler divergence of the posterior from the prior, in nats.
+    bound : float
+        With probability `1 - delta`, the posterior mean of the true risk is at most this.
+    cloud : Cloud
+        The posterior at `rate`.
+    delta : float
+        The probability with which the bound may fail.
+    rows : int
+        The number of rows.
+
+    Examples
+    --------
+    >>> from samplers import Gaussian
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> certificate = certify(Gaussian([0, 0], 1), EmpiricalRisk(X, np.sign(X[:, 0]), "zero_one"), rng=0)
+    >>> certificate.rows, certificate.risk < certificate.bound < 0.15
+    (200, True)
+    """
 
     rate: float
     risk: float
@@ -44,6 +70,7 @@ class Certificate:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
+        """The conditions under which the bound holds, as sentences."""
         return (
             "The rows are independent draws from the law on which the predictor will be used.",
             "The prior, the features and the loss were chosen without looking at these rows.",
@@ -60,8 +87,33 @@ class Certificate:
 
 
 def certify(prior: Prior, risk: EmpiricalRisk, *, delta: float = 0.05, rng: Seed = None) -> Certificate:
-    """Choose the rate for a risk whose loss is in [0, 1], and bound the true risk. The result prints its assumptions.
+    """Choose a Gibbs posterior's rate, and give a PAC-Bayes bound on its true risk.
 
+    With probability `1 - delta` over n independent rows (Seeger 2002, Maurer 2004)::
+
+        kl(empirical risk, true risk) <= (KL(posterior, prior) + log(2 sqrt(n) / delta)) / n
+
+    Here kl is the divergence between two Bernoulli laws. The rate is the one on a grid that makes the bound smallest,
+    and a tenth of `delta` is set aside for the Monte Carlo error.
+
+    Parameters
+    ----------
+    prior : Prior
+        A proper prior, chosen without looking at the rows.
+    risk : EmpiricalRisk
+        A risk without weights, whose loss lies in [0, 1] for every prediction that the prior allows.
+    delta : float, default 0.05
+        The probability with which the bound may fail, between 0 and 1.
+    rng : int or numpy.random.Generator, optional
+        The seed or the generator.
+
+    Returns
+    -------
+    Certificate
+        The `bound`, with its `rate`, `risk`, `kl`, `cloud` and `assumptions`.
+
+    Examples
+    --------
     >>> from samplers import Gaussian
     >>> X = np.random.default_rng(0).normal(size=(500, 2))
     >>> certify(Gaussian([0, 0], 1), EmpiricalRisk(X, np.sign(X[:, 0]), "zero_one"), rng=0).bound < 0.05

@@ -72,7 +72,28 @@ _MOST_SWEEPS, _MOST_TRAJECTORIES = 40, 20  # in a stage
 
 @dataclass(frozen=True)
 class Plan:
-    """What a sampler did, and why. `vectorised` says whether every loss ran in the lanes, on 16 points at once."""
+    """What a sampler did, and why. It is the `plan` of draws or of a cloud, and prints as sentences.
+
+    Attributes
+    ----------
+    start : str
+        How the chains or the particles started.
+    move : str
+        The name of the move that ran.
+    reason : str
+        Why that move was chosen.
+    vectorised : bool
+        Whether every loss ran in vector code, on 16 points at once.
+    evaluation : str
+        How the loss was evaluated.
+
+    Examples
+    --------
+    >>> from samplers import Flat, GibbsPosterior, QuadraticLoss
+    >>> plan = GibbsPosterior(Flat(1), QuadraticLoss([[1.0]], [0.0])).sample(rng=0).plan
+    >>> plan.move, plan.reason
+    ('exact', 'the posterior is Gaussian')
+    """
 
     start: str
     move: str

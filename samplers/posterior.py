@@ -30,17 +30,70 @@ _FIRST_BATCH, _LARGEST_BATCH = 256, 4096  # of `stream`: the first draw comes so
 
 
 class MixingWarning(UserWarning):
-    """The warm-up ended with chains that still mix badly."""
+    """The warm-up ended with chains that still mix badly.
+
+    `GibbsPosterior.sample` and `GibbsPosterior.stream` warn with it if successive draws have a correlation above 0.9
+    even after thinning. Call `diagnose()` before you trust such draws.
+
+    Examples
+    --------
+    >>> from samplers import Flat
+    >>> class TinySteps:
+    ...     def propose(self, points, rng):
+    ...         return points + 1e-6 * rng.normal(size=points.shape), np.zeros(len(points))
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     draws = GibbsPosterior(Flat(1), lambda x: x[0] ** 2).sample(16, method=TinySteps(), warmup=64, rng=0)
+    >>> MixingWarning in [warning.category for warning in caught]
+    True
+    """
 
 
 class GibbsPosterior:
-    """The law proportional to exp(-rate * loss(x)) * prior(dx).
+    """The Gibbs posterior of a loss under a prior.
 
-    `loss` is a Python or Numba function of x (or of x and `data`), a `QuadraticLoss`, an `EmpiricalRisk`, or an object
-    with `evaluate_many`. It is only called inside the prior's support; +inf forbids a point, and NaN is an error.
-    `gradient` takes the same arguments as the function. `symmetric=True` declares that x and -x are one model: draws
-    are then folded onto the half around their principal axis, whose largest coordinate is positive.
+    It is the law proportional to::
 
+        exp(-rate * loss(x)) * prior(dx)
+
+    Parameters
+    ----------
+    prior : Prior
+        The prior, whose `dim` is the length of x.
+    loss : callable, QuadraticLoss, EmpiricalRisk or object
+        A Python or Numba function of x (dim,), or of x and `data`; a `QuadraticLoss`; an `EmpiricalRisk`; the result of
+        `from_jax` or `from_torch`; or a loss object, as in the notes. It is only called inside the prior's support, and
+        `+inf` forbids a point. NaN is an error where the posterior lies.
+    rate : float, default 1.0
+        The inverse temperature, at least 0.
+    data : object, optional
+        The second argument of a loss that is a function.
+    gradient : callable, optional
+        The gradient (dim,) of a loss that is a function, with the same arguments. It allows HMC.
+    names : sequence of str, optional
+        A different name for each coordinate. By default they are `x0`, `x1` and so on.
+    symmetric : bool, default False
+        Declares that x and -x are one model. Draws are then folded onto the half around their principal axis, whose
+        largest coordinate is positive. A prior or a loss that turns out not to be symmetric is refused.
+
+    Attributes
+    ----------
+    prior : Prior
+        The prior.
+    names : tuple of str
+        The names of the coordinates.
+
+    Notes
+    -----
+    A loss may be any object whose `evaluate_many(points)` maps float64 points (n, dim) to their losses (n,). It may
+    also have:
+
+    - `gradient_many(points)`, which returns the losses (n,) and their gradients (n, dim), and allows HMC.
+    - `symmetric`, which is true if x and -x are one model. It is not checked, and counts only under a symmetric prior.
+    - `cost`, in seconds a point, which allows threads to split a batch.
+    - `merge(rate, other, other_rate)`, which returns one loss equal to `rate * self + other_rate * other`, or `None`.
+
+    Examples
+    --------
     >>> from samplers import L1Ball
     >>> posterior = GibbsPosterior(L1Ball(2), lambda x: (x[0] - 0.3) ** 2 + (x[1] - 0.1) ** 2, rate=200)
     >>> posterior.sample(rng=0).values.mean(axis=(0, 1)).round(1)
@@ -72,14 +125,17 @@ class GibbsPosterior:
 
     @property
     def loss(self) -> Any:
+        """The loss, as it was given."""
         return self._loss
 
     @property
     def rate(self) -> float:
+        """The factor on the loss."""
         return self._rate
 
     @property
     def symmetric(self) -> bool:
+        """Whether x and -x are one model, so that draws are folded."""
         return self.term.symmetric
 
     @repeated_after_withdrawal
@@ -97,13 +153,43 @@ class GibbsPosterior:
         out: np.ndarray | None = None,
         client: Any = None,
     ) -> Draws:
-        """Run MCMC chains that start, tune and thin themselves. Ask the result to `diagnose()` itself.
+        """Run MCMC chains that start, tune and thin themselves.
 
-        `method` is "auto", "metropolis", "mixture", "surrogate", "slice", "sweep", "hmc", "emcee", or your own move: an
-        object whose `propose(points, rng)` returns a proposal for each row, and log q(back)/q(forth). `init` is one
-        start, one for each chain, or the draws or cloud of a nearby posterior, which spare most of the warm-up.
-        `warmup` is the number of draws a chain spends on tuning; by default, as many as it needs. `out`, of shape
-        (chains, draws, dim), receives the values. A `dask.distributed` client runs the warmed-up chains on its workers.
+        Parameters
+        ----------
+        draws : int, default 1000
+            The number of draws of each chain, after warm-up and thinning.
+        chains : int, default 4
+            The number of chains, at most 4,096.
+        method : str or object, default "auto"
+            One of "auto", "metropolis", "mixture", "surrogate", "slice", "sweep", "hmc" and "emcee". A method that does
+            not suit the prior or the loss is refused. Your own move is an object whose `propose(points, rng)` returns
+            a proposal for each row of points (n, dim), and `log(q(back) / q(forth))` of shape (n,).
+        rng : int or numpy.random.Generator, optional
+            The seed or the generator.
+        init : array_like, Draws or Cloud, optional
+            One start (dim,), one for each chain (chains, dim), or the draws or cloud of a nearby posterior under the
+            same prior, which spare most of the warm-up.
+        warmup : int, optional
+            The number of draws that a chain spends on tuning. By default it is as many as the chains need.
+        threads : int, optional
+            The number of threads. By default it is all cores for a compiled loss or one with a `cost`, or else one.
+        progress : bool, default False
+            Whether to show a progress bar.
+        out : ndarray, optional
+            Shape (chains, draws, dim). A C-contiguous float64 array that receives the values.
+        client : dask.distributed.Client, optional
+            Runs the warmed-up chains on its workers.
+
+        Returns
+        -------
+        Draws
+            The draws. Their `diagnose()` says whether they can be trusted.
+
+        Warns
+        -----
+        MixingWarning
+            If the warm-up ends with chains that mix badly.
         """
         shape = (as_count("chains", chains, 1, MAX_CHAINS), as_count("draws", draws), self.prior.dim)
         check_room("the draws", *shape)
@@ -122,7 +208,18 @@ class GibbsPosterior:
         return ChainOrigin(backend, self.names, self.loss, self.rate).draws(run)
 
     def stream(self, rng: Seed = None) -> Iterator[np.ndarray]:
-        """An endless iterator over the draws of warmed-up chains, made in batches and never overwritten."""
+        """Warm up MCMC chains, and iterate over their draws without end.
+
+        Parameters
+        ----------
+        rng : int or numpy.random.Generator, optional
+            The seed or the generator.
+
+        Returns
+        -------
+        iterator of ndarray
+            Shape (dim,). The draws. They are made in batches, and none is overwritten.
+        """
         self._check_past()
         backend = Chains(self._target(None), "auto", _STREAM_CHAINS, None, as_generator(rng))
         backend.warm_up(None)
@@ -143,7 +240,26 @@ class GibbsPosterior:
     def sample_smc(
         self, particles: int = 1024, *, rng: Seed = None, threads: int | None = None, progress: bool = False
     ) -> Cloud:
-        """Temper particles from the prior. The cloud has the log evidence, and weighs separate modes."""
+        """Temper particles from the prior to the posterior, by sequential Monte Carlo.
+
+        This estimates the log evidence, and weighs separate modes. The prior must be proper.
+
+        Parameters
+        ----------
+        particles : int, default 1024
+            The number of particles, from 2 to 1,000,000.
+        rng : int or numpy.random.Generator, optional
+            The seed or the generator.
+        threads : int, optional
+            The number of threads. By default it is all cores for a compiled loss or one with a `cost`, or else one.
+        progress : bool, default False
+            Whether to show a progress bar.
+
+        Returns
+        -------
+        Cloud
+            The weighted particles, with their `log_evidence`.
+        """
         self.prior.check_proper("sample_smc")
         count = self._target(threads).threads
         self._check_past()

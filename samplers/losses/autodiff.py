@@ -88,16 +88,50 @@ class _TorchLoss(_Batched):
 
 
 def from_jax(function: Callable[..., Any]) -> Any:
-    """A loss from a JAX function of x (dim,), or of x and `data`. It is batched, differentiated and run in float64.
+    """Make a loss with a gradient from a JAX function. It is batched, differentiated and run in float64.
 
-    Arrays that the function closes over keep their own precision, so pass NumPy arrays, or give them as `data=`.
+    Parameters
+    ----------
+    function : callable
+        The loss of one point x (dim,), or of x and the posterior's `data`. Arrays that it closes over keep their own
+        precision, so use NumPy arrays, or give them as `data=`.
+
+    Returns
+    -------
+    object
+        A loss for `GibbsPosterior` or `SMC`, with `evaluate_many` and `gradient_many`.
+
+    Examples
+    --------
+    This needs the extra `jax`.
+
+    >>> loss = from_jax(lambda x: (x**2).sum())  # doctest: +SKIP
+    >>> loss.gradient_many(np.array([[1.0, 2.0]]))  # doctest: +SKIP
+    [array([5.]), array([[2., 4.]])]
     """
     return _JaxLoss(function)
 
 
 def from_torch(function: Callable[..., Any]) -> Any:
-    """A loss from a PyTorch function of a float64 tensor x (dim,), or of x and `data`, whose arrays become tensors.
+    """Make a loss with a gradient from a PyTorch function.
 
-    `torch.vmap` batches it, so it may not branch on the values of x: use `torch.where`.
+    Parameters
+    ----------
+    function : callable
+        The loss of one float64 tensor x (dim,), or of x and the posterior's `data`, whose arrays become tensors.
+        `torch.vmap` batches it, so it may not branch on the values of x: use `torch.where`.
+
+    Returns
+    -------
+    object
+        A loss for `GibbsPosterior` or `SMC`, with `evaluate_many` and `gradient_many`.
+
+    Examples
+    --------
+    This needs the extra `torch`.
+
+    >>> loss = from_torch(lambda x: (x**2).sum())  # doctest: +SKIP
+    >>> loss.gradient_many(np.array([[1.0, 2.0]]))  # doctest: +SKIP
+    [array([5.]), array([[2., 4.]])]
     """
     return _TorchLoss(function)

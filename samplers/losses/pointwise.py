@@ -31,25 +31,48 @@ def _apply(formula: Any, slope: bool, pairs: np.ndarray, out: np.ndarray) -> Non
 
 
 class Loss:
-    """A loss of a prediction against y. Those that are built in are convex in the prediction, but for zero_one.
+    """A loss of one prediction against one y.
 
-    `Loss("huber", 0.5)` is built in; `Loss(function)` is your own, where `function(prediction, y)` works on NumPy
-    arrays, or is a Numba function of two numbers, which then runs compiled. Its `derivative` in the prediction is
-    taken by central differences unless you give one.
+    Call it as `loss(prediction, y)`, on numbers or on arrays that broadcast. A name serves wherever a `Loss` does. With
+    the prediction p and the error `e = p - y`, the built-in losses are::
 
-    ========  ====================================================  =========
-    squared   (prediction - y)^2
-    absolute  |prediction - y|
-    huber     e^2/2 for |e| <= delta, then delta (|e| - delta/2)    delta = 1
-    pinball   max(q (y - prediction), (q - 1)(y - prediction))      q = 0.5
-    logistic  log(1 + exp(-y prediction)), for y = -1 or 1
-    hinge     max(0, 1 - y prediction), for y = -1 or 1
-    zero_one  1 if y prediction <= 0, else 0, for y = -1 or 1
-    poisson   exp(prediction) - y prediction, for y >= 0
-    ========  ====================================================  =========
+        squared   e^2
+        absolute  |e|
+        huber     e^2/2 for |e| <= delta, then delta (|e| - delta/2)
+        pinball   max(-q e, (1 - q) e)
+        logistic  log(1 + exp(-y p))
+        hinge     max(0, 1 - y p)
+        zero_one  1 if y p <= 0, else 0
+        poisson   exp(p) - y p
 
+    All but `zero_one` are convex in the prediction. `logistic`, `hinge` and `zero_one` take the labels -1 and 1.
+    `poisson` takes counts of 0 or more, and predicts their log mean.
+
+    Parameters
+    ----------
+    loss : str or callable
+        One of the names above, or your own `function(prediction, y)`. That works on NumPy arrays, or is a Numba
+        function of two numbers, which then runs compiled.
+    parameter : float, optional
+        The `huber` loss's delta, by default 1, or the `pinball` loss's quantile q, by default 0.5. The other losses
+        take none.
+    derivative : callable, optional
+        The derivative of your own function in the prediction, with the same arguments. By default it is taken by
+        central differences.
+
+    Attributes
+    ----------
+    name : str
+        The name of a built-in loss, or "custom".
+    parameter : float or None
+        The delta or the quantile, if the loss has one.
+
+    Examples
+    --------
     >>> Loss("squared").bound(2, 1), Loss("squared").lipschitz(2, 1)
     (9.0, 6.0)
+    >>> Loss("huber", 0.5)([0.5, 2.0], 0.0)
+    array([0.125, 0.875])
     """
 
     def __init__(
@@ -84,7 +107,7 @@ class Loss:
 
     @property
     def convex(self) -> bool:
-        """Whether it is known to be."""
+        """Whether the loss is known to be convex in the prediction."""
         return self.name not in ("custom", "zero_one")
 
     @property
@@ -96,17 +119,59 @@ class Loss:
         return self._evaluate(self.function, False, prediction, y)
 
     def derivative(self, prediction: ArrayLike, y: ArrayLike) -> np.ndarray:
+        """The derivative of the loss in the prediction, or a subgradient at a corner.
+
+        Parameters
+        ----------
+        prediction, y : array_like
+            The predictions and their targets, which broadcast against each other.
+
+        Returns
+        -------
+        ndarray
+            The derivative for each pair.
+        """
         if self.formula is None and self.given_derivative is None:
             step = DIFFERENCE_STEP * (1 + np.abs(prediction))
             return (self(prediction + step, y) - self(prediction - step, y)) / (2 * step)
         return self._evaluate(self.given_derivative, True, prediction, y)
 
     def bound(self, max_prediction: float, max_y: float = 1.0) -> float:
-        """C: the largest loss over |prediction| <= max_prediction and |y| <= max_y."""
+        """The largest loss over `|prediction| <= max_prediction` and `|y| <= max_y`.
+
+        It is found on a grid, and is exact for a built-in loss.
+
+        Parameters
+        ----------
+        max_prediction : float
+            The largest absolute prediction.
+        max_y : float, default 1.0
+            The largest absolute y. A loss of the labels -1 and 1 ignores it.
+
+        Returns
+        -------
+        float
+            The largest loss, which is C in the regret bounds.
+        """
         return float(self(*self._grid(max_prediction, max_y)).max())
 
     def lipschitz(self, max_prediction: float, max_y: float = 1.0) -> float:
-        """L1: the steepest slope in the prediction over the same range."""
+        """The steepest slope in the prediction over `|prediction| <= max_prediction` and `|y| <= max_y`.
+
+        It is found on a grid. The slope of `zero_one` counts as 0, although that loss is not Lipschitz.
+
+        Parameters
+        ----------
+        max_prediction : float
+            The largest absolute prediction.
+        max_y : float, default 1.0
+            The largest absolute y. A loss of the labels -1 and 1 ignores it.
+
+        Returns
+        -------
+        float
+            The largest absolute derivative, which is L1 in the regret bounds.
+        """
         return float(np.abs(self.derivative(*self._grid(max_prediction, max_y))).max())
 
     def check_labels(self, y: np.ndarray) -> None:

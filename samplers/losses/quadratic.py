@@ -32,8 +32,34 @@ def _values(points: np.ndarray, form: QuadraticForm, block: np.ndarray, out: np.
 
 
 class QuadraticLoss:
-    """x'Ax/2 - b'x + constant. Only the symmetric part of A counts.
+    """A quadratic loss, whose posterior has exact draws under a `Gaussian` or `Flat` prior.
 
+    Called with x (dim,), it returns::
+
+        x'Ax/2 - b'x + constant
+
+    Parameters
+    ----------
+    A : array_like
+        Shape (dim, dim). The Hessian. Only its symmetric part counts.
+    b : array_like
+        Shape (dim,). Minus the gradient at 0.
+    constant : float, default 0.0
+        The loss at 0. It changes the evidence, but not the posterior.
+
+    Attributes
+    ----------
+    A : ndarray
+        Shape (dim, dim). The symmetric part of the given matrix.
+    b : ndarray
+        Shape (dim,). Minus the gradient at 0.
+    constant : float
+        The loss at 0.
+    dim : int
+        The number of coordinates.
+
+    Examples
+    --------
     >>> QuadraticLoss([[2.0, 0.0], [0.0, 2.0]], [1.0, 0.0])([1.0, 1.0])
     1.0
     """

@@ -11,11 +11,41 @@ from samplers.losses.rows import RowLoss
 
 
 class EmpiricalRisk:
-    """The mean loss of the predictions X @ x against y. `loss` is a name, a `Loss` or a function of (prediction, y).
+    """The mean loss of a linear model's predictions `X @ x` against y.
 
-    X is always a table, so one row is `EmpiricalRisk([row], [y])`. With `weights`, which are at least 0, it is
-    sum_i weights_i loss_i / n, where n is still the number of rows.
+    Called with x (dim,), it returns::
 
+        sum_i weights_i * loss(X_i . x, y_i) / n
+
+    Since it is a mean, a likelihood has `rate=len(y)`.
+
+    Parameters
+    ----------
+    X : array_like
+        Shape (n, dim). The features. This is always a table, so one row is `EmpiricalRisk([row], [y])`.
+    y : array_like
+        Shape (n,). The targets, which must be labels that the loss takes.
+    loss : str, Loss or callable, default "squared"
+        A `Loss`, the name of one, or a function of (prediction, y).
+    weights : float or array_like, optional
+        Shape (n,). The rows' weights, which are at least 0, and 1 by default. The sum is still divided by the number of
+        rows.
+
+    Attributes
+    ----------
+    X : ndarray
+        Shape (n, dim). A copy of the features.
+    y : ndarray
+        Shape (n,). A copy of the targets.
+    loss : Loss
+        The loss of one prediction.
+    weights : ndarray or None
+        Shape (n,). The rows' weights, if any were given.
+    dim : int
+        The number of features.
+
+    Examples
+    --------
     >>> EmpiricalRisk([[1.0, 0.0], [0.0, 1.0]], [1.0, 3.0], loss="absolute")([1.0, 1.0])
     1.0
     """

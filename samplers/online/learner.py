@@ -38,10 +38,26 @@ _PLAIN_NUMBERS = frozenset({float, int, np.float64, np.int64})
 
 @dataclass(frozen=True, eq=False)
 class OnlineRun:
-    """What a learner said in each round, before it saw that round's y. With `size`, each has a first axis more.
+    """The result of `OnlineEWA.run`: what the learner said in each round, before it saw that round's y.
 
-    `predictions` (rounds,) are the posterior means of x . theta, and `draws` (rounds, dim) are draws of theta.
-    `loss` is the mean loss of the predictions.
+    For a learner with a `size`, each attribute has one more axis in front, over the learners.
+
+    Attributes
+    ----------
+    predictions : ndarray
+        Shape (rounds,). The posterior means of `x . theta`.
+    draws : ndarray
+        Shape (rounds, dim). One draw of theta for each round.
+    loss : float
+        The mean loss of the predictions, with neither weights nor discount.
+
+    Examples
+    --------
+    >>> from samplers import Gaussian
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> result = OnlineEWA(Gaussian([0.0, 0.0], 1.0), "absolute", rng=0).run(X, X @ [0.5, -0.2])
+    >>> result.draws.shape, result.loss < 0.1
+    ((200, 2), True)
     """
 
     predictions: np.ndarray
@@ -50,23 +66,33 @@ class OnlineRun:
 
 
 class OnlineEWA:
-    """Exponentially weighted aggregation of linear predictors, one row at a time. After t rounds the law of theta is
+    """Exponentially weighted aggregation of linear predictors, one row at a time.
 
-        exp(-rate * sum_s discount**(t - s) * weight_s * loss(x_s . theta, y_s)) * prior.
+    After t rounds the law of theta is proportional to::
+
+        exp(-rate * sum_s discount**(t - s) * weight_s * loss(x_s . theta, y_s)) * prior
+
+    A call that raises changes no learner, except that Ctrl-C leaves the rounds that `run` has finished.
 
     Parameters
     ----------
-    prior : any prior with exact draws
-    loss : a name, a `Loss`, or a function of (prediction, y). A Numba function runs compiled
-    rate : a number above 0, or a function of the round t, from 1, which then scales the whole sum
-    discount : the share of the past that each round keeps, above 0 and at most 1
-    particles : how many carry the law of each learner
-    size : the number of independent learners. Rows and results then have a first axis over them, `which` picks some by
-        position, and `learners[k]` is one of them, in the same memory
-    rng : None, an int or a NumPy generator
-    threads : for many learners and for long replays of the past. By default all cores
-
-    A call that raises changes no learner, except that Ctrl-C leaves the rounds that `run` has finished.
+    prior : Prior
+        A proper prior on theta.
+    loss : str, Loss or callable, default "squared"
+        A `Loss`, the name of one, or a function of (prediction, y). A Numba function runs compiled.
+    rate : float or callable, default 1.0
+        A number above 0, or a function of the round t, from 1, whose value scales the whole sum.
+    discount : float, default 1.0
+        The share of the past that each round keeps, above 0 and at most 1.
+    particles : int, default 1024
+        The number of particles of each learner, from 2 to 1,000,000.
+    size : int, optional
+        The number of independent learners. Rows and results then have a first axis over them, and `which` picks some by
+        position. `learners[k]` is one of them, in the same memory, with its own `cloud`, `posterior` and `source`.
+    rng : int or numpy.random.Generator, optional
+        The seed or the generator.
+    threads : int, optional
+        The number of threads for many learners and for long replays of the past. By default it is all cores.
 
     Examples
     --------
@@ -77,6 +103,13 @@ class OnlineEWA:
     ...     learner.update(x, x @ [0.5, -0.2])
     >>> round(learner.predict([1.0, 1.0]), 1)
     0.3
+
+    Many learners take one row each:
+
+    >>> learners = OnlineEWA(Gaussian([0.0, 0.0], 1.0), "absolute", size=3, rng=0)
+    >>> learners.update(np.eye(2), [0.5, -0.2], which=[0, 2])
+    >>> learners.rounds.tolist(), learners[2].rounds
+    ([1, 0, 1], 1)
     """
 
     def __init__(
@@ -108,30 +141,43 @@ class OnlineEWA:
 
     @property
     def prior(self) -> Prior:
+        """The prior on theta."""
         return self._engine.settings.prior
 
     @property
     def size(self) -> int | None:
+        """The number of independent learners, or `None` for a single one."""
         return self._size
 
     @property
     def rounds(self) -> Any:
-        """How many rounds have taken effect. With `size`, an array."""
+        """The number of rounds that have taken effect, which with `size` is an array of shape (size,)."""
         rounds = self._engine.learners.numbers["rounds"]
         return int(rounds[self._k]) if self._size is None else rounds.copy()
 
     @property
     def cloud(self) -> Cloud:
-        """The present particles. Later rounds do not change the cloud that is returned."""
+        """A single learner's present particles, as a `Cloud` that later rounds do not change."""
         return self._population("cloud").cloud
 
     @property
     def posterior(self) -> GibbsPosterior:
-        """The present law, for MCMC and diagnostics."""
+        """A single learner's present law, as a `GibbsPosterior` for MCMC and diagnostics."""
         return posterior_of(self._population("posterior"))
 
     def draw(self, which: Any = None) -> np.ndarray:
-        """One theta (dim,), chosen by weight; with `size`, one for each learner. Drawing disturbs no later update."""
+        """Draw one theta from the particles, by weight. Drawing does not change later updates.
+
+        Parameters
+        ----------
+        which : int, slice or array_like of int, optional
+            With `size`, the learners' positions; by default all. A single position drops the axis over the learners.
+
+        Returns
+        -------
+        ndarray
+            Shape (dim,) or (learners, dim). One draw for each chosen learner.
+        """
         engine = self._engine
         points, weights = engine.learners.points, engine.learners.weights
         if self._size is None and which is None:
@@ -146,7 +192,21 @@ class OnlineEWA:
         return out.reshape(*axis, self.prior.dim)
 
     def predict(self, x: ArrayLike, which: Any = None) -> Any:
-        """The posterior mean of x . theta, for one row (dim,) or for several (rows, dim) of each learner."""
+        """Predict by the posterior mean of `x . theta`.
+
+        Parameters
+        ----------
+        x : array_like
+            Shape (dim,) or (rows, dim). One row or several. For many learners it has one more axis in front, over those
+            that are chosen.
+        which : int, slice or array_like of int, optional
+            With `size`, the learners' positions; by default all. A single position drops the axis over the learners.
+
+        Returns
+        -------
+        float or ndarray
+            The predictions, in the shape of x without its last axis.
+        """
         chosen, axis = self._chosen(which)
         several = (None,) if np.ndim(x) == len(axis) + 2 else ()
         X = as_array("x", x, (*axis, *several, self.prior.dim))
@@ -155,7 +215,19 @@ class OnlineEWA:
         return out if out.ndim else float(out)
 
     def update(self, x: ArrayLike, y: ArrayLike, which: Any = None, *, weight: ArrayLike = 1.0) -> None:
-        """Learn one row (dim,) with its y; with `size`, one for each learner. A learner named twice learns twice."""
+        """Learn one row, or one for each chosen learner. A learner that is named twice learns two rounds.
+
+        Parameters
+        ----------
+        x : array_like
+            Shape (dim,) or (learners, dim). The features.
+        y : float or array_like
+            Shape (learners,). The target, which must be a label that the loss takes.
+        which : int, slice or array_like of int, optional
+            With `size`, the learners' positions; by default all. A single position drops the axis over the learners.
+        weight : float or array_like, default 1.0
+            Shape (learners,). The factor on this row's loss, at least 0.
+        """
         engine = self._engine
         is_plain = type(x) is np.ndarray and x.ndim == 1 and x.dtype == np.float64 and x.flags.aligned
         if is_plain and type(y) in _PLAIN_NUMBERS and type(weight) is float and self._size is None is which:
@@ -183,9 +255,23 @@ class OnlineEWA:
             return self._check_loss()
 
     def run(self, X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None) -> OnlineRun:
-        """Predict, draw and learn on each row of X (rounds, dim) in turn, as a loop over those methods would.
+        """Predict, draw and learn on each row in turn, with the same bits as a loop over those methods.
 
         Ctrl-C leaves the learners whole after the same row, and the `KeyboardInterrupt` says which.
+
+        Parameters
+        ----------
+        X : array_like
+            Shape (rounds, dim) or (size, rounds, dim). The features.
+        y : array_like
+            Shape (rounds,) or (size, rounds). The targets.
+        weights : float or array_like, optional
+            The factor on each row's loss, in the shape of y. It is at least 0, and 1 by default.
+
+        Returns
+        -------
+        OnlineRun
+            The `predictions` and `draws`, each made before its y, and the predictions' mean `loss`.
         """
         engine, (chosen, axis) = self._engine, self._chosen(None)
         rows = self._checked(("X", "weights"), X, y, 1.0 if weights is None else weights, (*axis, None))
@@ -213,7 +299,18 @@ class OnlineEWA:
         )
 
     def source(self, rounds: int) -> LearnerSource:
-        """This learner, for `samplers.draw` and `samplers.update` in your own `@njit` code, for so many rounds."""
+        """Give a single learner a form that `samplers.draw` and `samplers.update` take in your own `@njit` code.
+
+        Parameters
+        ----------
+        rounds : int
+            The number of further rounds that the source has room for.
+
+        Returns
+        -------
+        LearnerSource
+            It works on the learner's own memory, so the learner sees its updates. Use it in one thread at a time.
+        """
         self._check_single("source(rounds)")
         check_room("the past rows", as_count("rounds", rounds), self.prior.dim + 2)
         with self._engine.lock:
@@ -223,7 +320,15 @@ class OnlineEWA:
             )
 
     def save(self, path: str | Path) -> None:
-        """Write the learner, with the past rows that it keeps, for `samplers.load`."""
+        """Write the learner, with the past rows that it keeps, for `samplers.load`.
+
+        Your own loss, a rate that is a function, or a `CustomPrior` is not stored: give it to `load` again.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write.
+        """
         from samplers.online import saving  # it imports pandas, which learning does not need
 
         with self._engine.lock:
@@ -238,6 +343,18 @@ class OnlineEWA:
         return True
 
     def __getitem__(self, k: int) -> "OnlineEWA":
+        """Pick one of many learners, as `learners[k]`.
+
+        Parameters
+        ----------
+        k : int
+            Its position. A negative one counts from the end.
+
+        Returns
+        -------
+        OnlineEWA
+            A single learner in the same memory, so that an update of either shows in both.
+        """
         if not -len(self) <= as_count("a learner's position", k, -np.inf) < len(self):  # type: ignore[arg-type]
             raise IndexError(f"there are {len(self)} learners, and none at the position {k}")
         view = object.__new__(type(self))
@@ -341,7 +458,35 @@ def restored(*parts: Any) -> OnlineEWA:
 def load(path: str | Path, *, loss: Any = None, rate: Any = None, prior: Prior | None = None) -> OnlineEWA:
     """Open a saved `OnlineEWA`. It goes on with the same bits as if it had never been saved.
 
-    Your own `loss`, a `rate` that is a function, or a `CustomPrior` is not stored: give it again.
+    The parts that a file cannot store must be given again. Giving one that it does store is an error.
+
+    Parameters
+    ----------
+    path : str or Path
+        A file that `OnlineEWA.save` wrote.
+    loss : Loss or callable, optional
+        The learner's loss, if it was your own.
+    rate : callable, optional
+        The learner's rate, if it was a function.
+    prior : CustomPrior, optional
+        The learner's prior, if it was a `CustomPrior`.
+
+    Returns
+    -------
+    OnlineEWA
+        The learner.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from samplers import Gaussian
+    >>> learner = OnlineEWA(Gaussian([0.0, 0.0], 1.0), "absolute", rng=0)
+    >>> learner.update([1.0, 0.0], 0.5)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     learner.save(f"{folder}/learner.ewa")
+    ...     loaded = load(f"{folder}/learner.ewa")
+    >>> loaded.rounds, np.array_equal(loaded.draw(), learner.draw())
+    (1, True)
     """
     from samplers.online import saving
 

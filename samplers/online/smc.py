@@ -23,13 +23,40 @@ from samplers.smc.weights import pick
 
 
 class SMC:
-    """Weighted particles that follow exp(-sum of rate * loss) * prior as losses arrive: online EWA.
+    """Online EWA under any losses, by sequential Monte Carlo.
+
+    After t updates the weighted particles follow the law proportional to::
+
+        exp(-sum_s discount**(t - s) * rate_s * loss_s(x)) * prior(dx)
 
     Moving the particles replays every past loss, so each must stay a fixed function of x. That happens ever more
-    rarely, and losses of one kind merge into one. `max_moves` caps the Metropolis steps of a stage, to trade accuracy
-    for time. Each update first multiplies the past by `discount`. An update that fails, or that Ctrl-C stops, changes
-    nothing. The particles follow a change of leader, as the exact law does. `method` is as in `GibbsPosterior.sample`.
+    rarely, and losses of one kind merge into one. The particles follow a change of leader, as the exact law does. An
+    update that fails, or that Ctrl-C stops, changes nothing.
 
+    Parameters
+    ----------
+    prior : Prior
+        A proper prior.
+    particles : int, default 1024
+        The number of particles, from 2 to 1,000,000.
+    rng : int or numpy.random.Generator, optional
+        The seed or the generator.
+    threads : int, optional
+        The number of threads. By default it is all cores.
+    max_moves : int, optional
+        A cap on the MCMC steps of a tempering stage, which trades accuracy for time.
+    discount : float, default 1.0
+        The share of the past that each round keeps, above 0 and at most 1.
+    method : str or object, default "auto"
+        The move, as in `GibbsPosterior.sample`.
+
+    Attributes
+    ----------
+    prior : Prior
+        The prior.
+
+    Examples
+    --------
     >>> from samplers import L1Ball, QuadraticLoss
     >>> smc = SMC(L1Ball(2), rng=0)
     >>> for _ in range(200):
@@ -62,12 +89,12 @@ class SMC:
 
     @property
     def cloud(self) -> Cloud:
-        """The present particles. Later updates do not change the cloud that is returned."""
+        """The present particles, as a `Cloud` that later updates do not change."""
         return self._tracker().population.cloud
 
     @property
     def posterior(self) -> GibbsPosterior:
-        """The present target, for MCMC and diagnostics."""
+        """The present target, as a `GibbsPosterior` for MCMC and diagnostics."""
         return posterior_of(self._tracker().population)
 
     @property
@@ -77,7 +104,13 @@ class SMC:
         return state.population.rounds if isinstance(state, Tracker) else int(state.learners.numbers["rounds"][0])
 
     def draw(self) -> np.ndarray:
-        """One particle, chosen by weight. Drawing does not disturb later updates."""
+        """Draw one particle, by weight. Drawing does not change later updates.
+
+        Returns
+        -------
+        ndarray
+            Shape (dim,). A copy of the particle.
+        """
         state = self._state
         if isinstance(state, Tracker):
             particles = state.population.particles
@@ -88,7 +121,17 @@ class SMC:
         return out
 
     def update(self, loss: Any, rate: float = 1.0, *, data: Any = None) -> None:
-        """Multiply the target by exp(-rate * loss). `data` is copied, so its buffer may be used again."""
+        """Discount the past losses, and multiply the target by `exp(-rate * loss)`.
+
+        Parameters
+        ----------
+        loss : callable, QuadraticLoss, EmpiricalRisk or object
+            This round's loss, as in `GibbsPosterior`. It must stay a fixed function of x.
+        rate : float, default 1.0
+            The factor on this loss, at least 0.
+        data : object, optional
+            The second argument of a loss that is a function. It is copied, so its buffer may be used again.
+        """
         term = self._term(loss, rate, data)
         engine = self._engine_for(term)
         if engine is None:
@@ -100,9 +143,14 @@ class SMC:
         self._state = engine
 
     def retarget(self, posterior: GibbsPosterior) -> None:
-        """Temper from the present target to `posterior`, which has the same prior. No discount applies.
+        """Temper from the present target to another, which replaces all past losses. No discount applies.
 
         It starts from the prior instead if the new target is far away or much wider, or may allow forbidden points.
+
+        Parameters
+        ----------
+        posterior : GibbsPosterior
+            The new target, which must have the same prior.
         """
         if getattr(posterior, "prior", None) != self.prior:
             raise ValueError(f"retarget needs a GibbsPosterior with the same prior, {self.prior!r}")

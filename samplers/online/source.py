@@ -51,10 +51,26 @@ def _draw_rows(source: LearnerSource, rows: np.ndarray) -> None:
 
 @lean_kernel
 def update(source: LearnerSource, x: np.ndarray, y: float, weight: float = 1.0) -> None:
-    """Learn the row x, of shape (dim,), with its y. Callable in `@njit` code, on a source from `OnlineEWA.source`.
+    """Teach an online learner one row. It can be called in `@njit` code.
 
-    A row that is refused, or a source that has no room left, raises a ValueError and changes nothing.
+    Parameters
+    ----------
+    source : LearnerSource
+        The result of `OnlineEWA.source`. Use it in one thread at a time.
+    x : ndarray
+        Shape (dim,). The features.
+    y : float
+        The target, which must be a label that the loss takes.
+    weight : float, default 1.0
+        The factor on this row's loss, at least 0.
 
+    Raises
+    ------
+    ValueError
+        If the row is refused, or the source has no room left. The learner is then unchanged.
+
+    Examples
+    --------
     >>> import numba, numpy as np, samplers
     >>> @numba.njit
     ... def play(source, X, y):

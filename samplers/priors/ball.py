@@ -167,8 +167,22 @@ class _Ball:
 
 
 class L1Ball(_Ball, Prior):  # type: ignore[misc]
-    """Uniform on {x : sum |x_j| <= radius}.
+    """The uniform law on the l1 ball `{x : sum_j |x_j| <= radius}`.
 
+    Parameters
+    ----------
+    dim : int
+        The number of coordinates.
+    radius : float, default 1.0
+        The radius, above 0.
+
+    Attributes
+    ----------
+    radius : float
+        The radius.
+
+    Examples
+    --------
     >>> ball = L1Ball(3, radius=2.0)
     >>> bool(ball.contains(ball.sample(100, rng=0)).all())
     True
@@ -183,8 +197,24 @@ class L1Ball(_Ball, Prior):  # type: ignore[misc]
 
 
 class WeightedL1Ball(_Ball, Prior):  # type: ignore[misc]
-    """Uniform on {x : sum weights_j |x_j| <= radius}.
+    """The uniform law on the weighted l1 ball `{x : sum_j weights_j |x_j| <= radius}`.
 
+    Parameters
+    ----------
+    weights : array_like
+        Shape (dim,). Each coordinate's weight in the norm, above 0.
+    radius : float, default 1.0
+        The radius, above 0.
+
+    Attributes
+    ----------
+    weights : ndarray
+        Shape (dim,). The weights.
+    radius : float
+        The radius.
+
+    Examples
+    --------
     >>> WeightedL1Ball([1, 2, 3]).contains([0.0, 0.6, 0.0])
     False
     """

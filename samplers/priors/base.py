@@ -55,10 +55,18 @@ def _draw_rows(source: Source, rows: np.ndarray) -> None:
 
 @kernel
 def draw(source: Any, out: np.ndarray) -> None:
-    """Fill a contiguous float64 array of shape (dim,) or (size, dim) with draws. Callable in `@njit` code.
+    """Fill an array with draws from a prior or from an online learner. It can be called in `@njit` code.
 
-    `source` comes from a prior's `source(rng)`, for exact draws, or from an `OnlineEWA`'s `source(rounds)`.
+    Parameters
+    ----------
+    source : Source or LearnerSource
+        A built-in prior's `source(rng)`, for exact draws, or an `OnlineEWA`'s `source(rounds)`, for draws from its
+        particles. Use a source in one thread at a time.
+    out : ndarray
+        Shape (dim,) or (size, dim). The C-contiguous float64 array to fill.
 
+    Examples
+    --------
     >>> import numba, numpy as np, samplers
     >>> @numba.njit
     ... def mean_norm(source, count):
@@ -83,9 +91,27 @@ def _draw_seeded(geometry: Any, words: np.ndarray, stream: np.ndarray, rows: np.
 
 
 class Prior:
-    """What every prior can do. `dim` is its number of coordinates.
+    """The base class of all priors, which gives them `sample`, `stream`, `source` and `contains`.
 
-    A subclass sets `spread`. The other attributes tell the moves what else is true of it.
+    Use one of its subclasses, or `CustomPrior` for a law of your own. An improper prior has no exact draws, and so
+    refuses all of these but `contains`.
+
+    Parameters
+    ----------
+    dim : int
+        The number of coordinates, from 1 to 1,000,000.
+
+    Attributes
+    ----------
+    dim : int
+        The number of coordinates.
+
+    Examples
+    --------
+    >>> from samplers import L1Ball
+    >>> prior = L1Ball(3)
+    >>> prior.sample(5, rng=0).shape, prior.contains(next(prior.stream(rng=0)))
+    ((5, 3), True)
     """
 
     geometry: Any = ()
@@ -127,7 +153,7 @@ class Prior:
 
     @cached_property
     def usual_reach(self) -> np.ndarray | None:
-        """sum_j |x_j|/usual_reach_j is at most 1: always if the prior is bounded, and otherwise as a rule.
+        """`sum_j |x_j|/usual_reach_j` is at most 1: always if the prior is bounded, and otherwise as a rule.
 
         None if its tails are too heavy for any such rule.
         """
@@ -196,7 +222,22 @@ class Prior:
             )
 
     def sample(self, size: int | None = None, *, rng: Seed = None, out: np.ndarray | None = None) -> np.ndarray:
-        """Exact draws, float64, of shape (size, dim), or (dim,) with no size. `out` is filled and returned."""
+        """Make exact, independent draws.
+
+        Parameters
+        ----------
+        size : int, optional
+            The number of draws. By default it is one, or as many as `out` has rows.
+        rng : int or numpy.random.Generator, optional
+            The seed or the generator.
+        out : ndarray, optional
+            Shape (size, dim) or (dim,). A C-contiguous float64 array, which is filled and returned.
+
+        Returns
+        -------
+        ndarray
+            Shape (size, dim) or (dim,). The draws, in float64. A single draw without a `size` has the shape (dim,).
+        """
         self.check_proper("an exact draw")
         shape: tuple[int, ...] = (self.dim,)
         if size is not None:
@@ -214,7 +255,18 @@ class Prior:
         _draw_seeded(self.geometry, seed_words(rng), np.empty((4, LANES), np.uint64), rows)
 
     def stream(self, rng: Seed = None) -> Iterator[np.ndarray]:
-        """An endless iterator of single draws, made in batches. A draw is yours to keep: none is overwritten."""
+        """Iterate over exact draws without end. This is the fast way to one draw at a time.
+
+        Parameters
+        ----------
+        rng : int or numpy.random.Generator, optional
+            The seed or the generator.
+
+        Returns
+        -------
+        iterator of ndarray
+            Shape (dim,). The draws. They are made in batches, and none is overwritten.
+        """
         source = self.source(rng)
         rows = max(LANES, _STREAM_NUMBERS // self.dim)
 
@@ -227,12 +279,34 @@ class Prior:
         return chain.from_iterable(batches())
 
     def source(self, rng: Seed = None) -> Source:
-        """The prior and a random stream, to pass into your own Numba function for `samplers.draw`."""
+        """Give a built-in prior a form that `samplers.draw` takes in your own `@njit` code.
+
+        Parameters
+        ----------
+        rng : int or numpy.random.Generator, optional
+            The seed or the generator.
+
+        Returns
+        -------
+        Source
+            The prior with a random stream of its own. Use it in one thread at a time.
+        """
         self.check_proper("an exact draw")
         return Source(self.geometry, self.dim, new_stream(as_generator(rng)))
 
     def contains(self, x: ArrayLike) -> Any:
-        """Whether a point, or each of an array of points, lies in the support, up to rounding."""
+        """Test whether points lie in the support, up to rounding.
+
+        Parameters
+        ----------
+        x : array_like
+            Shape (dim,) or (..., dim). One point, or an array of points.
+
+        Returns
+        -------
+        bool or ndarray of bool
+            The answer for each point, in the shape of x without its last axis.
+        """
         points = as_floats(x)
         if points.shape[-1:] != (self.dim,):
             raise ValueError(f"x must have {self.dim} coordinates on its last axis; it has the shape {points.shape}")

@@ -99,10 +99,23 @@ def _pull_back(
 
 
 class Box(Prior):
-    """Uniform on {x : low <= x <= high}. One of `low` and `high` may be a single number.
+    """The uniform law on the box `{x : low <= x <= high}`.
 
     A bound may be infinite, as for the orthant `Box(np.zeros(dim), np.inf)`. The prior is then improper, like `Flat`.
 
+    Parameters
+    ----------
+    low, high : float or array_like
+        Shape (dim,). Each coordinate's bounds, with `low` below `high`. A single number serves all coordinates, and two
+        single numbers give one coordinate.
+
+    Attributes
+    ----------
+    low, high : ndarray
+        Shape (dim,). The bounds.
+
+    Examples
+    --------
     >>> Box([0.0, -1.0], 2.0).contains([1.0, -2.0])
     False
     """

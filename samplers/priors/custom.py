@@ -19,10 +19,22 @@ _STREAM_BATCH = 256
 class CustomPrior(Prior):
     """Your own prior on R^dim. It is not multiplied by the rate, as it would be inside the loss.
 
-    `log_density(x)` is needed up to a constant, and is -inf outside the support. `sample(size, rng)` returns exact
-    draws (size, dim) from a NumPy generator. `gradient(x)`, of the log density, allows HMC. The density and its
-    gradient are Python or Numba functions.
+    Draws outside the density's support are refused. Beyond that, nothing checks that the two functions describe one
+    law. It has no `source`, and so cannot be drawn in `@njit` code.
 
+    Parameters
+    ----------
+    dim : int
+        The number of coordinates.
+    log_density : callable
+        A Python or Numba function of x (dim,): the log density up to a constant, and `-inf` outside the support.
+    sample : callable
+        `sample(size, rng)` returns exact draws (size, dim) from a NumPy generator.
+    gradient : callable, optional
+        A Python or Numba function of x: the gradient (dim,) of the log density. It allows HMC.
+
+    Examples
+    --------
     >>> laplace = CustomPrior(2, lambda x: -abs(x).sum(), lambda size, rng: rng.laplace(size=(size, 2)))
     >>> laplace.sample(3, rng=0).shape
     (3, 2)

@@ -10,8 +10,16 @@ from samplers.priors.base import Prior
 class Flat(Prior):
     """A constant density on all of R^dim, for a loss that holds its own prior or needs none.
 
-    It is improper: it has no exact draws and no evidence, so it serves `sample` and `stream` alone.
+    It is improper: it has no exact draws and no evidence. It serves `GibbsPosterior.sample` and
+    `GibbsPosterior.stream`, while `sample_smc`, `SMC`, `OnlineEWA` and `certify` refuse it.
 
+    Parameters
+    ----------
+    dim : int
+        The number of coordinates.
+
+    Examples
+    --------
     >>> from samplers import GibbsPosterior
     >>> draws = GibbsPosterior(Flat(1), lambda x: abs(x[0] - 100.0)).sample(rng=0)
     >>> round(float(draws.mean()[0]))

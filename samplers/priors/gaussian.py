@@ -64,8 +64,24 @@ def _sweep(gaussian: GaussianGeometry, model: Any, block: np.ndarray, stream: np
 
 
 class Gaussian(Prior):
-    """N(mean, diag(scale^2)). One of `mean` and `scale` may be a single number.
+    """The Gaussian law with independent coordinates, `N(mean, diag(scale^2))`.
 
+    A single number serves all coordinates, and two single numbers give one coordinate.
+
+    Parameters
+    ----------
+    mean : float or array_like
+        Shape (dim,). Each coordinate's mean.
+    scale : float or array_like
+        Shape (dim,). Each coordinate's standard deviation, above 0.
+
+    Attributes
+    ----------
+    mean, scale : ndarray
+        Shape (dim,). The means and the standard deviations.
+
+    Examples
+    --------
     >>> Gaussian([0.0, 5.0], 0.1).sample(4, rng=0).shape
     (4, 2)
     """

@@ -78,8 +78,22 @@ def _pull_back(
 
 
 class L2Ball(Prior):
-    """Uniform on {x : sum x_j^2 <= radius^2}.
+    """The uniform law on the Euclidean ball `{x : sum_j x_j^2 <= radius^2}`.
 
+    Parameters
+    ----------
+    dim : int
+        The number of coordinates.
+    radius : float, default 1.0
+        The radius, above 0.
+
+    Attributes
+    ----------
+    radius : float
+        The radius.
+
+    Examples
+    --------
     >>> L2Ball(2).contains([0.7, 0.7])
     True
     """

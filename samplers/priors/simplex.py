@@ -224,10 +224,27 @@ def _sweep(simplex: SimplexGeometry, model: Any, block: np.ndarray, stream: np.n
 
 
 class Simplex(Prior):
-    """The Dirichlet law on {x >= 0, sum x = 1}. `concentration` is one number, or one for each coordinate.
+    """The Dirichlet law on the simplex `{x : x >= 0, sum_j x_j = 1}`.
 
-    At 1 it is uniform, and below 1 it favours the faces, where few weights are large.
+    Its density is proportional to::
 
+        prod_j x_j**(concentration_j - 1)
+
+    Parameters
+    ----------
+    dim : int
+        The number of coordinates, at least 2.
+    concentration : float or array_like, default 1.0
+        Shape (dim,). One number, or one for each coordinate, from 0.02 to 1e12. At 1 the law is uniform, and below 1 it
+        favours the faces, where few weights are large.
+
+    Attributes
+    ----------
+    concentration : ndarray
+        Shape (dim,). Each coordinate's concentration.
+
+    Examples
+    --------
     >>> Simplex(4).sample(100_000, rng=0).mean(axis=0).round(2)
     array([0.25, 0.25, 0.25, 0.25])
     """

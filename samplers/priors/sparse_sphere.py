@@ -119,10 +119,29 @@ def _sweep(sphere: SparseGeometry, model: Any, block: np.ndarray, stream: np.nda
 
 
 class SparseL1Sphere(Prior):
-    """The prior of Alquier and Biau (2013) on the l1 sphere.
+    """The sparsity prior of Alquier and Biau (2013) on the l1 sphere `{x : sum_j |x_j| = radius}`.
 
-    A support of size i has the weight sparsity^i and is picked uniformly; x is uniform on that face of the sphere.
+    The size i of the support, from 1 to `dim`, has a probability proportional to `sparsity**i`. The support is uniform
+    among those of that size, and x is uniform on that face of the sphere.
 
+    Parameters
+    ----------
+    dim : int
+        The number of coordinates.
+    radius : float, default 1.0
+        The radius, above 0.
+    sparsity : float, default 0.1
+        The factor, above 0, by which each further coordinate in use changes the probability. Smaller is sparser.
+
+    Attributes
+    ----------
+    radius : float
+        The radius.
+    sparsity : float
+        The factor for each coordinate in use.
+
+    Examples
+    --------
     >>> x = SparseL1Sphere(50).sample(10_000, rng=0)
     >>> float(((x != 0).sum(axis=1) == 1).mean().round(1))
     0.9

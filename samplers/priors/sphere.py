@@ -123,8 +123,22 @@ def _sweep(sphere: SphereGeometry, model: Any, block: np.ndarray, stream: np.nda
 
 
 class L1Sphere(Prior):
-    """Uniform on {x : sum |x_j| = radius}.
+    """The uniform law on the l1 sphere `{x : sum_j |x_j| = radius}`.
 
+    Parameters
+    ----------
+    dim : int
+        The number of coordinates.
+    radius : float, default 1.0
+        The radius, above 0.
+
+    Attributes
+    ----------
+    radius : float
+        The radius.
+
+    Examples
+    --------
     >>> float(abs(L1Sphere(5).sample(rng=0)).sum().round(12))
     1.0
     """

@@ -131,11 +131,33 @@ def _sweep(student: StudentGeometry, model: Any, block: np.ndarray, stream: np.n
 
 
 class StudentT(Prior):
-    """Each x_j/scale is Student's t with `dof` degrees of freedom. `scale` is one number, or one for each coordinate.
+    """Student's t law with independent coordinates, centred at 0.
 
-    With dof = 3 and a small scale it is the sparsity prior of Dalalyan and Tsybakov (2012), whose density
-    (tau^2 + x^2)^-2 has scale = tau/sqrt(3).
+    Its density is proportional to::
 
+        prod_j (1 + (x_j / scale_j)**2 / dof)**(-(dof + 1) / 2)
+
+    With `dof=3` and a small scale it is the sparsity prior of Dalalyan and Tsybakov (2012), whose density
+    `(tau^2 + x^2)^-2` has `scale = tau / sqrt(3)`.
+
+    Parameters
+    ----------
+    dim : int
+        The number of coordinates.
+    scale : float or array_like
+        Shape (dim,). One scale above 0, or one for each coordinate.
+    dof : float, default 3.0
+        The degrees of freedom, from 0.2 to 1e8.
+
+    Attributes
+    ----------
+    scale : ndarray
+        Shape (dim,). Each coordinate's scale.
+    dof : float
+        The degrees of freedom.
+
+    Examples
+    --------
     >>> float(np.median(abs(StudentT(5, scale=2.0, dof=1).sample(100_000, rng=0))).round(1))
     2.0
     """

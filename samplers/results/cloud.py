@@ -48,10 +48,32 @@ class Origin(Protocol):
 
 
 class Cloud:
-    """`values` (particles, dim) with `weights` that sum to 1, and their `energy`, which is rate * loss.
+    """Weighted particles that approximate a posterior, from `sample_smc` or from an online learner's `cloud`.
 
-    `log_evidence` estimates log E_prior exp(-rate * loss). `stages` lists the last change of target's tempering.
-    The first use of `diagnose`, `to_arviz` or `log_evidence_error` tempers seven more populations from the prior.
+    Particles share ancestors, so a cloud cannot judge itself. The first use of `diagnose`, `to_arviz` or
+    `log_evidence_error` tempers seven more populations from the prior. A pickle or a copy leaves the loss behind, so
+    use these first.
+
+    Attributes
+    ----------
+    weights : ndarray
+        Shape (particles,). The weights of the `values`, which sum to 1.
+    energy : ndarray
+        Shape (particles,). Each particle's `rate * loss`.
+    log_evidence : float
+        An estimate of `log E_prior[exp(-rate * loss)]`.
+    stages : tuple
+        The tempering stages of the last change of target. Each has the `level`, which is the share of the change that
+        it reached, the `ess` there, and the number of `moves` that followed.
+
+    Examples
+    --------
+    >>> from samplers import Gaussian, GibbsPosterior, QuadraticLoss
+    >>> cloud = GibbsPosterior(Gaussian([0.0], 1.0), QuadraticLoss([[1.0]], [2.0])).sample_smc(rng=0)
+    >>> cloud.values.shape
+    (1024, 1)
+    >>> bool(abs(cloud.log_evidence - (1 - np.log(2) / 2)) < 0.15)  # the exact value
+    True
     """
 
     def __init__(
@@ -81,34 +103,44 @@ class Cloud:
 
     @cached_property
     def values(self) -> np.ndarray:
+        """The particles, of shape (particles, dim), which are folded if the posterior is symmetric."""
         return fold(self._points.copy(), self.weights) if self._symmetric else self._points.copy()
 
     def mean(self) -> np.ndarray:
+        """The weighted mean of each coordinate, of shape (dim,)."""
         return np.einsum("i,ij->j", self.weights, self.values)
 
     def std(self) -> np.ndarray:
+        """The weighted standard deviation of each coordinate, of shape (dim,)."""
         return np.sqrt(np.einsum("i,ij->j", self.weights, (self.values - self.mean()) ** 2))
 
     def inclusion(self) -> np.ndarray:
-        """Each coordinate's probability of not being 0, which tells something under `SparseL1Sphere`."""
+        """Each coordinate's probability of not being 0, of shape (dim,). It is informative under `SparseL1Sphere`."""
         return np.minimum(np.einsum("i,ij->j", self.weights, self._points != 0), 1.0)
 
     @cached_property
     def plan(self) -> Plan | None:
-        """How the particles were last moved, and why; and whether the loss ran in the lanes. Print it."""
+        """The `Plan`, which says how the particles were last moved and why, and how the loss was evaluated."""
         return None if self._origin is None else self._origin.plan
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The names of the coordinates."""
         return self._names or tuple(f"x{j}" for j in range(self._points.shape[1]))
 
     @property
     def log_evidence_error(self) -> float:
-        """The standard error of `log_evidence`."""
+        """The standard error of `log_evidence`, from its spread over eight independent populations."""
         return evidence_error(self._populations, alike=self._rounds == 1)
 
     def diagnose(self) -> Diagnosis:
-        """Whether the cloud can be trusted, and if not, what to do."""
+        """Say whether the cloud can be trusted, by comparing it with seven independent populations.
+
+        Returns
+        -------
+        Diagnosis
+            The verdict, and what to do if it fails.
+        """
         return self._diagnosis
 
     @cached_property
@@ -117,9 +149,15 @@ class Cloud:
         return diagnose_populations(populations, self.names, not self._points.all(), convex, self._rounds == 1)
 
     def to_arviz(self) -> Any:
-        """As `Draws.to_arviz`. Each chain is resampled from a population of its own, and the first from this one.
+        """Convert the cloud for ArviZ, as four chains.
 
-        Together they hold as many draws as this cloud has particles, so ArviZ's errors are about this cloud's.
+        Each chain is resampled from a population of its own, and the first from this one. Together they hold as many
+        draws as this cloud has particles, so ArviZ's errors are about this cloud's.
+
+        Returns
+        -------
+        arviz.InferenceData or xarray.DataTree
+            The first on ArviZ 0.23, and the second on 1.x. The variable is `x`, over the named `coordinate`.
         """
         rng, length = np.random.default_rng(0), -(-len(self.weights) // _CHAINS)
         series = np.array([replica.series[replica.resampled(length, rng)] for replica in self._populations[:_CHAINS]])

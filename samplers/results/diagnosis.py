@@ -27,7 +27,29 @@ _FLAT = 1e-9  # a relative range of the log density that is only rounding
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
-    """`ess`, `tail_ess` and `rhat` have one entry for each coordinate. Any of the `findings` fails the verdict."""
+    """The verdict of `diagnose()` on draws or a cloud. It prints as its `summary`, followed by its `problems`.
+
+    A mode that no chain or particle found cannot be seen.
+
+    Attributes
+    ----------
+    findings : list of Finding
+        The reasons not to trust the result. Any one of them fails the verdict.
+    ess : ndarray
+        Shape (dim,). Each coordinate's bulk effective sample size. For a cloud, it is the number of independent draws
+        whose mean varies as that of a population does.
+    rhat : ndarray
+        Shape (dim,). Each coordinate's R-hat: the larger of the rank-normalised and the folded one.
+    tail_ess : ndarray
+        Shape (dim,). Each coordinate's tail effective sample size. For a cloud, it is as `ess`, but for the variance.
+
+    Examples
+    --------
+    >>> from samplers import Flat, GibbsPosterior, QuadraticLoss
+    >>> verdict = GibbsPosterior(Flat(1), QuadraticLoss([[1.0]], [0.0])).sample(rng=0).diagnose()
+    >>> verdict.converged, verdict.problems, bool(verdict.ess.min() > 400)
+    (True, [], True)
+    """
 
     findings: list[Finding]
     ess: np.ndarray
@@ -37,6 +59,7 @@ class Diagnosis:
 
     @property
     def converged(self) -> bool:
+        """Whether there are no findings."""
         return not self.findings
 
     @property

@@ -35,9 +35,34 @@ class Origin(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """`values` (chains, draws, dim), after warm-up, and their `energy` (chains, draws), which is rate * loss.
+    """The draws of MCMC chains after their warm-up, as `GibbsPosterior.sample` returns them.
 
-    A draw is every `thin`-th state of its chain. `plan` tells the start and the move, and why. Print it.
+    A pickle or a copy leaves the chains and the loss behind. It cannot be extended, and its `to_arviz` has neither
+    the warm-up nor the log likelihood.
+
+    Attributes
+    ----------
+    values : ndarray
+        Shape (chains, draws, dim). The draws, which are folded if the posterior is symmetric.
+    energy : ndarray
+        Shape (chains, draws). Each draw's `rate * loss`.
+    names : tuple of str
+        The names of the coordinates.
+    method : str
+        The name of the method that ran, which is "exact" for independent draws from a Gaussian posterior.
+    thin : int
+        The number of steps from one draw to the next.
+    plan : Plan
+        How the chains started and moved, and why.
+
+    Examples
+    --------
+    >>> from samplers import Gaussian, GibbsPosterior, QuadraticLoss
+    >>> draws = GibbsPosterior(Gaussian([0.0], 1.0), QuadraticLoss([[1.0]], [2.0])).sample(rng=0)
+    >>> draws.method, draws.mean().round(1), draws.std().round(1)
+    ('exact', array([1.]), array([0.7]))
+    >>> draws.extend(500).values.shape
+    (4, 1500, 1)
     """
 
     values: np.ndarray = field(repr=False)
@@ -52,23 +77,45 @@ class Draws:
     _origin: Origin | None = field(default=None, repr=False)
 
     def mean(self) -> np.ndarray:
-        """Of each coordinate, over all chains."""
+        """The mean of each coordinate over all chains, of shape (dim,)."""
         return self.values.mean(axis=(0, 1))
 
     def std(self) -> np.ndarray:
-        """Of each coordinate, over all chains."""
+        """The standard deviation of each coordinate over all chains, of shape (dim,)."""
         return self.values.std(axis=(0, 1))
 
     def extend(self, draws: int = 1000) -> "Draws":
-        """These draws, followed by so many more from each of the same chains, with their tuning. This object stays."""
+        """Continue the same chains, with their tuning. This object does not change.
+
+        Parameters
+        ----------
+        draws : int, default 1000
+            The number of further draws of each chain.
+
+        Returns
+        -------
+        Draws
+            These draws, followed by the new ones.
+        """
         chains, length, dim = self.values.shape
         check_room("the draws", chains, length + as_count("draws", draws), dim)
         return self._known_origin("extend").extended(self, draws)
 
     def to_arviz(self, warmup: bool = False, log_likelihood: bool = False) -> Any:
-        """An InferenceData (ArviZ 0.23) or DataTree (1.x), with the variable `x` over the named `coordinate`.
+        """Convert the draws for ArviZ.
 
-        `warmup` adds the warm-up's draws. `log_likelihood` adds -rate * loss/n for each of an `EmpiricalRisk`'s n rows.
+        Parameters
+        ----------
+        warmup : bool, default False
+            Whether to add the warm-up's draws.
+        log_likelihood : bool, default False
+            Whether to add `-rate * loss / n` for each of an `EmpiricalRisk`'s n rows. It has no normalising constant,
+            so compare only models with the same loss and rate.
+
+        Returns
+        -------
+        arviz.InferenceData or xarray.DataTree
+            The first on ArviZ 0.23, and the second on 1.x. The variable is `x`, over the named `coordinate`.
         """
         groups = {"posterior": {"x": self.values}, "sample_stats": self._sample_stats()}
         if warmup:
@@ -80,13 +127,19 @@ class Draws:
         return as_inference_data(groups, self.names, method=self.method, thin=self.thin)
 
     def diagnose(self) -> Diagnosis:
-        """Whether the draws can be trusted, and if not, what to do."""
+        """Say whether the draws can be trusted, by R-hat, the bulk and tail ESS, HMC's statistics and a funnel test.
+
+        Returns
+        -------
+        Diagnosis
+            The verdict, and what to do if it fails.
+        """
         log_density = self._log_prior - self.energy
         energy = None if self._convex else self.energy
         return diagnose(self.values, energy, log_density, self.names, self._sparse, self._statistics, self.method)
 
     def inclusion(self) -> np.ndarray:
-        """Each coordinate's probability of not being 0, which tells something under `SparseL1Sphere`."""
+        """Each coordinate's probability of not being 0, of shape (dim,). It is informative under `SparseL1Sphere`."""
         return (self.values != 0).mean(axis=(0, 1))
 
     @cached_property

@@ -20,10 +20,29 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Finding:
-    """One reason not to trust a result: its `kind`, the `observation` behind it, and `advice` on what to do.
+    """One reason not to trust draws or a cloud. It prints as its observation, followed by its advice.
 
-    The advice names `more_draws` a chain, another `method` ("smc" for `sample_smc`) or a number of `particles`. Those
-    that it does not name are None.
+    Attributes
+    ----------
+    kind : str
+        For draws, one of "too_short", "frozen", "separate_modes", "high_rhat", "low_ess", "divergences", "low_bfmi" and
+        "funnel". For a cloud, one of "unmixed", "too_few_particles", "beyond_particles" and "funnel".
+    observation : str
+        What was found, in words.
+    more_draws : int or None
+        The number of further draws of each chain, if the advice names one.
+    method : str or None
+        Another method, if the advice names one. "smc" stands for `sample_smc`.
+    particles : int or None
+        The number of particles, if the advice names one.
+
+    Examples
+    --------
+    >>> from samplers import Flat, GibbsPosterior, QuadraticLoss
+    >>> draws = GibbsPosterior(Flat(1), QuadraticLoss([[1.0]], [0.0])).sample(4, rng=0)
+    >>> finding = draws.diagnose().findings[0]
+    >>> finding.kind, finding.advice
+    ('too_short', 'Take more, with extend(1000).')
     """
 
     kind: str
@@ -34,6 +53,7 @@ class Finding:
 
     @property
     def advice(self) -> str:
+        """What to do about it, in words."""
         other = "sample_smc" if self.method == "smc" else f"method={self.method!r}"
         return _ADVICE[self.kind].format(other=other, **vars(self))
 
