@@ -17,11 +17,37 @@ __all__ = ["average_excess_risk", "dynamic_regret"]
 
 @dataclass(frozen=True, eq=False)
 class DynamicRegret:
-    """`regret` is the summed `cost` less `best_cost`, that of each slot's best (beta, phi) in hindsight.
+    """The result of `dynamic_regret`.
 
-    `bound` holds for any rates and detector, if each slot's best beta lies in the projection set, as `bound_applies`
-    tells. Arrays run over the slots. `theorem_terms` are Theorem 1's three terms of the average excess risk, with the
-    measured diameters and gradient norms; they assume rates tuned to those, and are for reference.
+    Attributes
+    ----------
+    regret : float
+        `cost` less `best_cost`.
+    cost : float
+        The steps' summed cost.
+    best_cost : float
+        The summed cost of each slot's best (beta, phi) in hindsight.
+    bound : float
+        The bound of online gradient descent on `regret`. It holds for any rates and detector, if `bound_applies`.
+    bound_applies : bool
+        Whether each slot's best beta lies in the projection set.
+    variances : ndarray of shape (slots,)
+        The mean squared distance, weighted by kappa, of each slot's weights from its best phi.
+    diameters : ndarray of shape (slots,)
+        The largest distance of (beta, phi) in each slot from that slot's best.
+    path_length : float
+        1 plus the summed distances between successive slots' best (beta, phi).
+    theorem_terms : tuple of three floats
+        Theorem 1's terms of the average excess risk, with the measured diameters and gradient norms. They assume rates
+        tuned to those, and are for reference.
+
+    Examples
+    --------
+    >>> from dcml_bridge import DCML, RLMLearner
+    >>> meta = DCML.from_paper(RLMLearner(), lipschitz=4, growth=2, diameter=5, rho=0.5, detector=None)
+    >>> found = dynamic_regret([meta.learn_task([[1.0]], [y]) for y in (1.0, 2.0)])
+    >>> found.regret == found.cost - found.best_cost, found.path_length
+    (True, 1.0)
     """
 
     regret: float
@@ -47,7 +73,33 @@ class _Slot(NamedTuple):
 
 
 def dynamic_regret(steps: Sequence[Step], boundaries: Iterable[int] = ()) -> DynamicRegret:
-    """For the steps of `DCML.from_paper`. `boundaries` are the tasks, counted from 0, that truly open a slot."""
+    """Measure the regret of the poster's rule against the best (beta, phi) of each slot, and bound it.
+
+    The regret is::
+
+        sum_t f_t(beta_t, phi_t) - the sum over slots of the least of sum_{t in slot} f_t(beta, phi)
+
+    Parameters
+    ----------
+    steps : sequence of Step
+        The steps of a meta-learner from `DCML.from_paper`, in order.
+    boundaries : iterable of int
+        The tasks, counted from 0, that truly open a slot. By default all tasks are one slot.
+
+    Returns
+    -------
+    DynamicRegret
+        The regret, its bound and their parts.
+
+    Examples
+    --------
+    >>> from dcml_bridge import DCML, Boundaries, RLMLearner
+    >>> meta = DCML.from_paper(RLMLearner(), lipschitz=4, growth=2, diameter=5, rho=0.5, detector=Boundaries([3]))
+    >>> steps = [meta.learn_task([[1.0]], [y]) for y in (2.0, 2.0, 2.0, -2.0, -2.0, -2.0)]
+    >>> found = dynamic_regret(steps, boundaries=[3])
+    >>> found.bound_applies and 0 < found.regret <= found.bound
+    True
+    """
     poster_steps = [step for step in steps if isinstance(step, PosterStep)]
     tasks = len(poster_steps)
     if tasks == 0 or tasks != len(steps):
@@ -125,7 +177,29 @@ def _squared_gradient(step: PosterStep) -> float:
 
 
 def average_excess_risk(steps: Sequence[Step], truths: ArrayLike, second_moment: ArrayLike | None = None) -> float:
-    """Under the squared loss, the mean of (w - w*)' E[x x'] (w - w*). By default E[x x'] is the identity."""
+    """The mean over tasks of a linear model's excess risk under the squared loss, `(w - w*)' E[x x'] (w - w*)`.
+
+    Parameters
+    ----------
+    steps : sequence of Step
+        The steps, whose weights are w.
+    truths : array_like of shape (tasks, features) or (tasks, features, k)
+        Each task's true weights `w*`.
+    second_moment : array_like of shape (features, features), optional
+        `E[x x']`. By default it is the identity.
+
+    Returns
+    -------
+    float
+        The average excess risk.
+
+    Examples
+    --------
+    >>> from dcml_bridge import DCML, RLMLearner
+    >>> step = DCML(RLMLearner(), rng=0).learn_task([[1.0], [2.0]], [3.0, 5.0])
+    >>> round(average_excess_risk([step], [step.weights + 2]), 6)
+    4.0
+    """
     weights = np.array([step.weights for step in steps])
     errors = weights - as_array("truths", truths, weights.shape)
     dim = weights.shape[1]

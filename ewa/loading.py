@@ -16,9 +16,36 @@ from samplers.storage.own_parts import OwnParts
 def load(
     path: str | Path, *, loss: Any = None, dictionary: Any = None, within_task: Any = None, client: Any = None
 ) -> Any:
-    """Open a saved estimator or `EWALL`. It goes on with the same bits as if it had never been saved.
+    """Open a saved estimator or `EWALL`. On the same machine it goes on with the same bits as if never saved.
 
-    Your own `loss`, `dictionary` or `within_task` learner is not stored: give it again. Nor is a Dask `client`.
+    A file does not store your own loss, dictionary or within-task learner, nor a Dask client, so give them again.
+
+    Parameters
+    ----------
+    path : str or Path
+        The file that `save` or `ewa run` wrote.
+    loss : callable, optional
+        Your own loss, if the `EWALL` had one.
+    dictionary : callable or list of callables, optional
+        Your own dictionary, if the `EWALL` had one.
+    within_task : optional
+        Your own within-task learner, if the `EWALL` had one.
+    client : dask.distributed.Client, optional
+        The client that the model is to use.
+
+    Returns
+    -------
+    SingleIndexRegressor, SingleIndexClassifier, OneVsRestClassifier or EWALL
+        The model. `ewa run` saves a `OneVsRestClassifier` for more than two classes.
+
+    Examples
+    --------
+    >>> import ewa, samplers, tempfile
+    >>> links = ewa.GaussianEWA(ewa.Chebyshev(8), scale=1.0, zeta=5.0)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ewa.EWALL(samplers.L1Sphere(3), links, eta=10.0, rng=0).save(f"{folder}/model.ewa")
+    ...     load(f"{folder}/model.ewa").eta
+    10.0
     """
     parts = OwnParts(loss=loss, dictionary=dictionary, within_task=within_task)
     builders: dict[str, Any] = {

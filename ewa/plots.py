@@ -27,7 +27,33 @@ def learning_curve(
     log_loss: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """The mean loss so far of predictions that were each made before their y, beside simple baselines."""
+    """Plot the mean loss so far, beside that of the best simple baseline and of the running mean.
+
+    Parameters
+    ----------
+    y : array_like of shape (n,)
+        The targets, in the order in which they were learned. A row with a missing y is left out.
+    predictions : array_like of shape (n,)
+        The predictions, each made before its y.
+    tasks : array_like of shape (n,), optional
+        Each row's task, for the baselines.
+    log_loss : bool
+        Whether to plot the log loss of probabilities of a 0/1 target, in place of the squared error.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> y = np.sin(np.arange(50.0))
+    >>> learning_curve(y, y + 0.5, ax=Figure().subplots()).lines[0].get_ydata()[-1].round(6).item()
+    0.25
+    """
     ax, y = _axes(ax), as_array("y", y, (None,), missing=True)
     labels = None if tasks is None else np.asarray(tasks, dtype=object)
     record = Record(y, as_array("predictions", predictions, y.shape), labels, None, log_loss).learned()
@@ -50,7 +76,30 @@ def losses_so_far(record: Record, *, ax: Axes) -> Axes:
 
 
 def coverage(y: ArrayLike, intervals: ArrayLike, *, level: float = 0.9, ax: Axes | None = None) -> Axes:
-    """The share of y so far that fell inside their intervals (n, 2)."""
+    """Plot the share of targets so far that fell inside their intervals.
+
+    Parameters
+    ----------
+    y : array_like of shape (n,)
+        The targets, in order.
+    intervals : array_like of shape (n, 2)
+        The lower and upper end of each interval.
+    level : float
+        The nominal coverage, which is drawn as a dashed line.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> coverage([0.5, 2.0], [[0, 1], [0, 1]], ax=Figure().subplots()).lines[0].get_ydata().tolist()
+    [1.0, 0.5]
+    """
     ax, y = _axes(ax), as_array("y", y, (None,))
     lower, upper = as_array("intervals", intervals, (len(y), 2)).T
     _plot_running_mean(ax, (lower <= y) & (y <= upper), color=COLOURS[0], label="measured")
@@ -65,7 +114,29 @@ def coverage(y: ArrayLike, intervals: ArrayLike, *, level: float = 0.9, ax: Axes
 
 
 def calibration(y: ArrayLike, predictions: ArrayLike, *, ax: Axes | None = None) -> Axes:
-    """The mean y in each tenth of the predictions or probabilities, with two standard errors."""
+    """Plot the mean y against the mean prediction in each tenth of the predictions, with two standard errors.
+
+    Parameters
+    ----------
+    y : array_like of shape (n,)
+        The targets, which are 0 or 1 for a classifier.
+    predictions : array_like of shape (n,)
+        The predictions or probabilities.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> y = np.arange(20.0)
+    >>> calibration(y, y, ax=Figure().subplots()).lines[0].get_xdata().tolist()
+    [0.5, 18.5]
+    """
     ax, y = _axes(ax), as_array("y", y, (None,))
     predictions = as_array("predictions", predictions, y.shape)
     groups = np.array_split(np.argsort(predictions, kind="stable"), min(10, len(y)))
@@ -78,7 +149,29 @@ def calibration(y: ArrayLike, predictions: ArrayLike, *, ax: Axes | None = None)
 
 
 def index(model: Any, *, ax: Axes | None = None) -> Axes:
-    """A fitted estimator's largest index weights, with 90% posterior intervals."""
+    """Plot a fitted estimator's 25 largest index weights, with 90% posterior intervals.
+
+    Parameters
+    ----------
+    model : SingleIndexRegressor or SingleIndexClassifier
+        A fitted estimator.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from ewa import SingleIndexRegressor
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> model = SingleIndexRegressor(random_state=0).fit(X, np.tanh(X @ [0.2, 1.0]))
+    >>> index(model, ax=Figure().subplots()).get_yticklabels()[0].get_text()
+    'x1'
+    """
     ax, features = _axes(ax), model.describe().features
     weights, low, high = (features[column].to_numpy() for column in ("weight", "lower", "upper"))
     names = features.index
@@ -94,7 +187,31 @@ def index(model: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def link(model: Any, task: Hashable = None, *, ax: Axes | None = None) -> Axes:
-    """One task's link, its 90% band and its rows."""
+    """Plot one task's link against the index, with its 90% band and its rows.
+
+    Parameters
+    ----------
+    model : SingleIndexRegressor or SingleIndexClassifier
+        A fitted estimator.
+    task : hashable, optional
+        The task's label. `None` is the unnamed task.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from ewa import SingleIndexRegressor
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> model = SingleIndexRegressor(random_state=0).fit(X, np.tanh(X @ [0.2, 1.0]))
+    >>> len(link(model, ax=Figure().subplots()).lines[0].get_xdata())  # a point for each row
+    40
+    """
     (curve,) = model.links([task])
     ax, shown = _axes(ax), slice(None, None, 1 + len(curve.y) // _MOST_POINTS)
     ax.plot(curve.indices[shown], curve.y[shown], ".", color=COLOURS[2], markersize=3, alpha=0.6)
@@ -106,7 +223,31 @@ def link(model: Any, task: Hashable = None, *, ax: Axes | None = None) -> Axes:
 
 
 def sampler_health(model: Any, *, ax: Axes | None = None) -> Axes:
-    """The particles on the index's two largest weights. A healthy cloud has many distinct points of similar size."""
+    """Plot the particles on the index's two largest weights, each with an area proportional to its weight.
+
+    A healthy cloud has many distinct points of similar size.
+
+    Parameters
+    ----------
+    model : SingleIndexRegressor or SingleIndexClassifier
+        A fitted estimator.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from ewa import SingleIndexRegressor
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> model = SingleIndexRegressor(random_state=0).fit(X, np.tanh(X @ [0.2, 1.0]))
+    >>> sampler_health(model, ax=Figure().subplots()).get_xlabel()
+    'x1'
+    """
     ax, described = _axes(ax), model.describe()
     if described.particles is None:
         ax.text(0.5, 0.5, "With one varying feature or none,\nthere is no index to sample.", ha="center", va="center")

@@ -16,9 +16,28 @@ Predictor = Callable[[ArrayLike, np.ndarray], np.ndarray]  # of X and the weight
 
 
 class Constants(NamedTuple):
-    """Of the bound: excess risk <= |phi - w*|^2/(2 strength) + strength growth kappa^2/2 + floor.
+    """A base learner's constants, as its `constants` returns them, in a named tuple.
 
-    A learner that draws also fixes its prior's standard deviation, or its rate lambda.
+    They are those of the bound::
+
+        excess risk <= |phi - w*|^2/(2 strength) + strength growth kappa^2/2 + floor
+
+    Attributes
+    ----------
+    kappa : float
+        The poster's kappa.
+    floor : float
+        F, the part of the bound that no strength removes.
+    scale : float or None
+        The prior's standard deviation, if the learner fixes it.
+    rate : float or None
+        lambda, if the learner fixes it.
+
+    Examples
+    --------
+    >>> from dcml_bridge import RLMLearner
+    >>> RLMLearner().constants(rows=16, weights=3, lipschitz=1.0, growth=1.0)
+    Constants(kappa=0.5, floor=0.0, scale=None, rate=None)
     """
 
     kappa: float
@@ -66,9 +85,27 @@ class BaseLearner:
         rate: float | None = None,
         rng: Seed = None,
     ) -> np.ndarray:
-        """The weights for one task. The larger `strength`, the farther they may move from phi.
+        """Fit one task's weights, starting from phi.
 
-        `rate` is the lambda of a learner that draws; by default, the number of rows.
+        Parameters
+        ----------
+        X : array_like of shape (n, features)
+            The task's rows. A network takes any shape (n, ...) that its module does.
+        y : array_like of shape (n,)
+            The targets. The squared loss also takes (n, k).
+        phi : array_like of the weights' shape
+            The centre towards which the weights are pulled.
+        strength : float
+            The larger it is, the farther the weights may move from phi.
+        rate : float, optional
+            The lambda of a learner that draws. By default it is the number of rows.
+        rng : int or numpy.random.Generator, optional
+            The seed or generator.
+
+        Returns
+        -------
+        ndarray
+            The weights, with phi's shape.
         """
         with one_blas_thread():
             return self.solve_task(self._checked_task(X, y, phi, strength, rate), as_generator(rng))

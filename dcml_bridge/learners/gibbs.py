@@ -19,11 +19,34 @@ _RUN_FOR_ONE_DRAW = 10
 
 
 class GibbsLearner(LinearLearner):
-    """Draws from exp(-lambda L_S(w)) N(phi, sigma^2 I), where strength = lambda sigma^2.
+    """The Gibbs algorithm, a base learner that draws a linear model's weights from their posterior.
 
-    `output` is the "mean" of `draws` draws, or one "draw". `scale` fixes sigma, which the meta-learner otherwise
-    chooses. `sub_gaussian` is the loss's s, which only `DCML.from_paper` uses.
+    With the task's mean loss L_S, the law is proportional to::
 
+        exp(-lambda L_S(w)) N(w; phi, sigma^2 I),    where strength = lambda sigma^2
+
+    Under the squared loss it is Gaussian, and is drawn exactly. Under any other, a Markov chain runs for each task.
+
+    Parameters
+    ----------
+    loss : str, Loss or callable
+        "squared", "logistic" (labels -1 and 1), "softmax" (labels from 0), any other loss that `samplers.Loss` takes,
+        or your own function of `(prediction, y)`.
+    output : {"mean", "draw"}
+        Whether the weights are the mean of `draws` draws, or one draw.
+    draws : int
+        The number of draws in the mean.
+    scale : float, optional
+        A fixed sigma. By default the meta-learner chooses it.
+    sub_gaussian : float
+        The loss's sub-Gaussian constant s, which only `DCML.from_paper` uses.
+    gradient : callable, optional
+        The derivative of your own loss in the prediction, as a function of `(prediction, y)`.
+    classes : int, optional
+        The number of classes under the softmax loss. By default the first task's largest label sets it.
+
+    Examples
+    --------
     >>> posterior = GibbsLearner().posterior([[1.0]], [3.0], phi=[0.0], strength=1.0, rate=100.0)
     >>> float(posterior.sample(rng=0).values.mean().round(1))
     2.0
@@ -51,11 +74,49 @@ class GibbsLearner(LinearLearner):
     def posterior(
         self, X: ArrayLike, y: ArrayLike, phi: ArrayLike, strength: float, *, rate: float | None = None
     ) -> GibbsPosterior:
-        """The law that `learn` draws from, over the flattened weights. Its draws go to ArviZ."""
+        """The law that `learn` draws from.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, features)
+            The task's rows.
+        y : array_like of shape (n,)
+            The targets. The squared loss also takes (n, k).
+        phi : array_like of the weights' shape
+            The centre towards which the weights are pulled.
+        strength : float
+            The larger it is, the farther the weights may move from phi.
+        rate : float, optional
+            lambda. By default it is the number of rows. A fixed `scale` overrides it.
+
+        Returns
+        -------
+        GibbsPosterior
+            The law of the flattened weights. Its draws can be diagnosed, and go to ArviZ.
+        """
         return self._posterior(self._checked_task(X, y, phi, strength, rate))
 
     def constants(self, rows: int, weights: int, lipschitz: float, growth: float) -> Constants:
-        """kappa^2 = s^2/(alpha m sigma^2) and F = L sigma sqrt(d), for m rows and d weights."""
+        """The constants of the poster's cost: `kappa^2 = s^2/(alpha m sigma^2)` and `F = L sigma sqrt(d)`.
+
+        Unless `scale` fixes it, sigma is `(m d)^(-1/4) L^(-1/2)`.
+
+        Parameters
+        ----------
+        rows : int
+            The task's number of rows, m.
+        weights : int
+            The number of weights, d.
+        lipschitz : float
+            The loss's Lipschitz constant, L.
+        growth : float
+            The risk's quadratic growth, alpha.
+
+        Returns
+        -------
+        Constants
+            kappa, and F as `floor`.
+        """
         sigma = self.scale or (rows * weights) ** -0.25 / math.sqrt(lipschitz)
         kappa = self.sub_gaussian / (sigma * math.sqrt(growth * rows))
         return Constants(kappa, floor=lipschitz * sigma * math.sqrt(weights), scale=sigma)

@@ -15,11 +15,28 @@ _MAX_STEPS = 10**7
 
 
 class TorchLearner(BaseLearner):
-    """`steps` gradient steps from phi on all of a task's rows, with the step size strength/steps at most.
+    """Gradient descent from phi on any PyTorch module, as a base learner.
 
-    phi and the weights are the module's parameters, flattened. `loss` is a name that the other learners take, or a
-    torch function of (outputs, y). The learner works on its own copy of the module, in evaluation mode. With a
-    function as the loss, the module may return a tuple, list, dict or dataclass, and `predict` gives it in NumPy.
+    phi and the weights are the module's parameters, flattened. Each step uses all of a task's rows, with a step size of
+    at most `strength/steps`.
+
+    Parameters
+    ----------
+    module : torch.nn.Module
+        The network. The learner works on its own copy, in evaluation mode. With a function as the loss, the module may
+        return a tuple, list, dict or dataclass, which a step's `predict` returns with NumPy arrays for its tensors.
+    loss : str or callable
+        A name that the other learners take, or a torch function of `(outputs, y)`. Under the default rule it may not
+        be negative.
+    steps : int
+        The number of gradient steps.
+
+    Examples
+    --------
+    >>> import torch
+    >>> learner = TorchLearner(torch.nn.Linear(1, 1, bias=False), "squared")
+    >>> learner.learn([[1.0]], [3.0], phi=[0.0], strength=4.0).round(2)
+    array([3.])
     """
 
     saved_as = "TorchLearner"
@@ -57,7 +74,24 @@ class TorchLearner(BaseLearner):
         return partial(self._predict, rows.y.shape)
 
     def constants(self, rows: int, weights: int, lipschitz: float, growth: float) -> Constants:
-        """Those of `SGDLearner`. A network's loss is not convex, so they set the poster's rates and bound nothing."""
+        """The constants of `SGDLearner`. A network's loss is not convex, so they set the rates and bound nothing.
+
+        Parameters
+        ----------
+        rows : int
+            The task's number of rows, m.
+        weights : int
+            The number of weights, d.
+        lipschitz : float
+            The loss's Lipschitz constant, L.
+        growth : float
+            The risk's quadratic growth, alpha.
+
+        Returns
+        -------
+        Constants
+            kappa, and F as `floor`.
+        """
         return Constants(kappa=lipschitz * math.sqrt((1 / self.steps + 2 / rows) / growth))
 
     def first_phi(self, shape: tuple[int, ...]) -> np.ndarray:

@@ -13,8 +13,23 @@ _SLOPE_TOLERANCE = 1e-6  # L-BFGS stops at this share of the slope at phi. Set b
 
 
 class RLMLearner(LinearLearner):
-    """Minimise L_S(w) + |w - phi|^2/(2 strength): exactly for the squared loss, and by L-BFGS for any other.
+    """Regularised loss minimisation, a base learner for a linear model.
 
+    With the task's mean loss L_S, it minimises `L_S(w) + |w - phi|^2/(2 strength)`: exactly for the squared loss, and
+    by L-BFGS for any other.
+
+    Parameters
+    ----------
+    loss : str, Loss or callable
+        "squared", "logistic" (labels -1 and 1), "softmax" (labels from 0), any other loss that `samplers.Loss` takes,
+        or your own function of `(prediction, y)`.
+    gradient : callable, optional
+        The derivative of your own loss in the prediction, as a function of `(prediction, y)`.
+    classes : int, optional
+        The number of classes under the softmax loss. By default the first task's largest label sets it.
+
+    Examples
+    --------
     >>> RLMLearner().learn([[1.0]], [3.0], phi=[0.0], strength=1.0).round(6)
     array([2.])
     """
@@ -22,7 +37,24 @@ class RLMLearner(LinearLearner):
     saved_as = "RLMLearner"
 
     def constants(self, rows: int, weights: int, lipschitz: float, growth: float) -> Constants:
-        """kappa^2 = 4 L^2/(alpha m) and F = 0, for m rows."""
+        """The constants of the poster's cost: `kappa^2 = 4 L^2/(alpha m)` and `F = 0`.
+
+        Parameters
+        ----------
+        rows : int
+            The task's number of rows, m.
+        weights : int
+            The number of weights, d.
+        lipschitz : float
+            The loss's Lipschitz constant, L.
+        growth : float
+            The risk's quadratic growth, alpha.
+
+        Returns
+        -------
+        Constants
+            kappa, and F as `floor`.
+        """
         return Constants(kappa=2 * lipschitz / math.sqrt(growth * rows))
 
     def solve_task(self, task: Task, rng: np.random.Generator) -> np.ndarray:

@@ -17,10 +17,28 @@ _CURVATURES = {"squared": 2.0, "logistic": 0.25, "softmax": 0.25, "huber": 1.0}
 
 
 class SGDLearner(LinearLearner):
-    """The average of `steps` iterates from phi, with the step size strength/steps.
+    """Gradient descent from phi, a base learner for a linear model.
 
-    Each step draws `batch` rows with replacement, or by default uses all rows.
+    With the mean loss L_S of the task or of a batch, it returns the average of the `steps` iterates of::
 
+        w = w - (strength/steps) * gradient of L_S(w)
+
+    Parameters
+    ----------
+    loss : str, Loss or callable
+        "squared", "logistic" (labels -1 and 1), "softmax" (labels from 0), any other loss that `samplers.Loss` takes,
+        or your own function of `(prediction, y)`.
+    steps : int
+        The number of gradient steps.
+    batch : int, optional
+        The number of rows that each step draws, with replacement. By default a step uses all rows.
+    gradient : callable, optional
+        The derivative of your own loss in the prediction, as a function of `(prediction, y)`.
+    classes : int, optional
+        The number of classes under the softmax loss. By default the first task's largest label sets it.
+
+    Examples
+    --------
     >>> SGDLearner(steps=2).learn([[1.0]], [4.0], phi=[0.0], strength=0.5)
     array([2.5])
     """
@@ -41,7 +59,24 @@ class SGDLearner(LinearLearner):
         self.batch = None if batch is None else as_count("batch", batch, 1, _MAX_COUNT)
 
     def constants(self, rows: int, weights: int, lipschitz: float, growth: float) -> Constants:
-        """kappa^2 = L^2 (1/K + 2/m)/alpha and F = 0, for K steps and m rows."""
+        """The constants of the poster's cost: `kappa^2 = L^2 (1/K + 2/m)/alpha` for K steps, and `F = 0`.
+
+        Parameters
+        ----------
+        rows : int
+            The task's number of rows, m.
+        weights : int
+            The number of weights, d.
+        lipschitz : float
+            The loss's Lipschitz constant, L.
+        growth : float
+            The risk's quadratic growth, alpha.
+
+        Returns
+        -------
+        Constants
+            kappa, and F as `floor`.
+        """
         return Constants(kappa=lipschitz * math.sqrt((1 / self.steps + 2 / rows) / growth))
 
     def solve_task(self, task: Task, rng: np.random.Generator) -> np.ndarray:

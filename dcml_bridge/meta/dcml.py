@@ -34,9 +34,35 @@ class _Progress(NamedTuple):
 class DCML:
     """Continual meta-learning around any base learner, with no constants and no boundaries.
 
-    It learns the prior's strength and when to hop from the tasks themselves, and remembers up to `memory` environments.
-    With `memory=0`, each task is learned alone.
+    The base learner fits each task from a centre phi. The default rule learns phi, the prior's strength and when to hop
+    to another environment from the tasks themselves. It is in no paper: `from_paper` gives the poster's rule.
 
+    Parameters
+    ----------
+    base : GibbsLearner, RLMLearner, SGDLearner, SGLDLearner, TorchLearner or your own
+        The base learner. See the notes for your own.
+    memory : int
+        The most environments to remember, up to 1,000. With 0, each task is learned alone.
+    rng : int or numpy.random.Generator, optional
+        The seed or generator.
+
+    Attributes
+    ----------
+    base : object
+        The base learner, as it was given.
+    metadata_ : dict
+        A dict of your own, which is saved with the model.
+
+    Notes
+    -----
+    Your own base learner needs `learn(X, y, phi, strength, rng)`, which returns weights of phi's shape. If its model is
+    `X @ w`, it may name its `loss` and `classes`, and is otherwise scored with the squared loss. Any other model also
+    needs the array `first_weights`; `risk(X, y, weights)`, a mean loss that is never negative; and
+    `predict(X, weights)`. Under `from_paper` it also needs `constants(rows, weights, lipschitz, growth)`, which returns
+    (kappa, F).
+
+    Examples
+    --------
     >>> from dcml_bridge import GibbsLearner
     >>> rng, meta = np.random.default_rng(0), DCML(GibbsLearner(), rng=0)
     >>> X = rng.normal(size=(20, 2))
@@ -73,10 +99,52 @@ class DCML:
         beta: float | None = None,
         rng: Seed = None,
     ) -> "DCML":
-        """The poster's update, for `lipschitz` losses with quadratic `growth`, and |phi - w| <= `diameter`.
+        """Make a meta-learner with the poster's update (Chen, Shui, Han and Marchand 2023).
 
-        `detector` is None, `Boundaries`, `Window` or `BOCPD`. By default phi starts at 0, or at a module's own
-        parameters, beta at the geometric middle of its range, and gamma0 is the authors'.
+        After task t, whose weights are w_t, it takes a projected gradient step in (beta, phi) on::
+
+            f_t(beta, phi) = kappa (a beta + (b |phi - w_t|^2 + eps + eps0)/beta + Delta)
+
+        The rate is `gamma0/sqrt(k)` for a slot's k-th task, and `rho` at a detected change. It is capped so that phi
+        never overshoots w_t. docs/methods.md gives the constants.
+
+        Parameters
+        ----------
+        base : object
+            The base learner. Your own needs `constants(rows, weights, lipschitz, growth)`, which returns (kappa, F).
+        lipschitz : float
+            The loss's Lipschitz constant L.
+        growth : float
+            The risk's quadratic growth alpha.
+        diameter : float
+            A bound D on `|phi - w_t|`.
+        rho : float
+            The rate at a detected change.
+        detector : Boundaries, Window, BOCPD, your own or None
+            What detects a change. Your own needs `detect(state, task, weights)`, which returns whether this task opens
+            a new slot, and the next state. The first state is `None`.
+        eps0 : float
+            The constant in f_t that keeps beta away from 0.
+        gamma0 : float, optional
+            The first rate in a slot. By default it is the authors'.
+        phi : array_like of the weights' shape, optional
+            The first centre. By default it is 0, or a module's own parameters.
+        beta : float, optional
+            The first beta. By default it is the geometric middle of its range.
+        rng : int or numpy.random.Generator, optional
+            The seed or generator.
+
+        Returns
+        -------
+        DCML
+            A meta-learner that has seen no task.
+
+        Examples
+        --------
+        >>> from dcml_bridge import RLMLearner, Window
+        >>> meta = DCML.from_paper(RLMLearner(), lipschitz=4, growth=2, diameter=5, rho=0.5, detector=Window(2))
+        >>> [meta.learn_task([[1.0]], [3.0]).hopped for _ in range(4)]
+        [False, False, True, False]
         """
         meta = cls(base, rng=rng)
         if not callable(getattr(base, "constants", None)):
@@ -108,10 +176,24 @@ class DCML:
 
     @property
     def tasks_seen(self) -> int:
+        """The number of tasks learned so far."""
         return self._progress.tasks_seen
 
     def learn_task(self, X: ArrayLike, y: ArrayLike) -> Step:
-        """Learn one task, wholly or not at all. A task that is refused, or that fails, changes nothing."""
+        """Learn one task, wholly or not at all. A task that is refused, or that fails, changes nothing.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, features)
+            The task's rows. A network takes any shape (n, ...) that its module does.
+        y : array_like of shape (n,)
+            The targets. The squared loss also takes (n, k).
+
+        Returns
+        -------
+        Step
+            The task's weights, which can `predict`, and what the meta-learner chose for it.
+        """
         rule, tasks_seen = self._progress
         rows = self._learner.checked_rows(X, y, None if rule.phi is None else rule.phi.shape)
         rng = np.random.default_rng([self._seed, tasks_seen])
@@ -121,7 +203,13 @@ class DCML:
         return step
 
     def save(self, path: str | Path) -> None:
-        """Write the meta-learner for `dcml_bridge.load`. It holds no training rows."""
+        """Write the meta-learner for `dcml_bridge.load`. The file holds no training rows.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write.
+        """
         from samplers.storage.archive import (  # it imports pandas, which learning does not need
             check_metadata,
             write_model,
@@ -151,10 +239,39 @@ class DCML:
 
 
 def load(path: str | Path, *, base: Any = None, loss: Any = None, gradient: Any = None, detector: Any = None) -> DCML:
-    """Open a saved `DCML`. It goes on with the same bits as if it had never been saved.
+    """Open a saved `DCML`. On the same machine it goes on with the same bits as if it had never been saved.
 
-    Your own `base` learner, `loss`, `gradient` or `detector` is not stored: give it again. For a
-    `TorchLearner`, `base` is a module with the same layers, or a learner around one; the file has its values.
+    A file does not store your own base learner, loss, gradient or detector, so give them again.
+
+    Parameters
+    ----------
+    path : str or Path
+        The file that `DCML.save` wrote.
+    base : optional
+        Your own base learner. For a `TorchLearner`, a module with the same layers, or a learner around one; the file
+        has its values.
+    loss : callable, optional
+        Your own loss.
+    gradient : callable, optional
+        Its derivative in the prediction.
+    detector : optional
+        Your own detector.
+
+    Returns
+    -------
+    DCML
+        The meta-learner.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from dcml_bridge import RLMLearner
+    >>> meta = DCML(RLMLearner(), rng=0)
+    >>> step = meta.learn_task([[1.0], [2.0]], [3.0, 5.0])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     meta.save(f"{folder}/meta.ewa")
+    ...     np.array_equal(load(f"{folder}/meta.ewa").phi, meta.phi)
+    True
     """
     from ewa.storage.older import read_older
     from samplers.storage.archive import read_model  # it imports pandas, which learning does not need

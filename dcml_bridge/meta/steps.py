@@ -16,11 +16,35 @@ MAX_MEMORY = 1000
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One task: its `weights`, the meta-learner's `cost`, and whether it `hopped` to another environment.
+    """One learned task, as `DCML.learn_task` returns it. It shares no array with the meta-learner.
 
-    The base learner was given `phi`, `strength` and `rate`. Under the poster's rule the cost is f_t at (`beta`, `phi`),
-    and `gamma` is the rate of the update. Under the default rule `beta` is the strength, `gamma` is the share of the
-    way that phi moved, and the cost is the task's loss at phi, or for a linear model minus the log evidence a row.
+    Attributes
+    ----------
+    weights : ndarray
+        The task's weights. A linear model's are (features,), or (features, k) for k classes or columns of y. A
+        network's are its parameters, flattened.
+    cost : float
+        The meta-learner's cost. Under the poster's rule it is f_t at (`beta`, `phi`). Under the default rule it is the
+        task's loss at phi, or for a linear model minus the log evidence a row.
+    hopped : bool
+        Whether the default rule picked another environment, or the poster's detector reported a change.
+    phi : ndarray
+        The centre that the base learner was given, with the shape of `weights`.
+    beta : float
+        The poster's beta. Under the default rule it is the strength.
+    strength : float
+        The strength that the base learner was given.
+    rate : float
+        The lambda that a base learner that draws was given.
+    gamma : float
+        The rate of the poster's update. Under the default rule it is the share of the way that phi moved.
+
+    Examples
+    --------
+    >>> from dcml_bridge import DCML, RLMLearner
+    >>> step = DCML(RLMLearner(), rng=0).learn_task([[1.0], [2.0]], [3.0, 5.0])
+    >>> np.allclose(step.predict([[4.0]]), 4 * step.weights)
+    True
     """
 
     weights: np.ndarray
@@ -34,7 +58,18 @@ class Step:
     _predictor: Predictor = field(default=linear_predictions, repr=False, kw_only=True)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The model's outputs at this task's weights: y itself for a regression, and log odds for classes."""
+        """Predict rows with this task's weights.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, features)
+            The rows. A network takes any shape (n, ...) that its module does.
+
+        Returns
+        -------
+        ndarray of shape (n,) or (n, k)
+            The model's outputs: y itself for a regression, and log odds or a score for each class for a classifier.
+        """
         return self._predictor(X, self.weights)
 
 

@@ -14,10 +14,23 @@ from samplers.toolkit import as_array, as_choice, as_positive, unmasked
 
 @dataclass(frozen=True, eq=False)
 class Aggregate:
-    """`predictions` (n,), each made before its y, and the `weights` (n, K) that made them.
+    """The result of `Aggregator.run`: its predictions, and how they compare with the experts'.
 
     Losses are means over the rows that have a y and a forecast. In the comparisons, an expert is charged the
     aggregate's prediction where its own is missing.
+
+    Attributes
+    ----------
+    predictions : ndarray of shape (n,)
+        The predictions, each made before its y.
+    weights : ndarray of shape (n, K)
+        The weights of the K experts that made each prediction.
+
+    Examples
+    --------
+    >>> result = Aggregator().run([[1.0, -3.0], [1.0, -3.0]], [0.0, 0.0])
+    >>> result.expert_losses, result.best_mixture.round(2)
+    (array([1., 9.]), array([0.75, 0.25]))
     """
 
     predictions: np.ndarray
@@ -28,6 +41,7 @@ class Aggregate:
 
     @property
     def loss(self) -> float:
+        """The mean loss of the predictions."""
         return self._mean_loss(self.predictions)
 
     @property
@@ -38,15 +52,17 @@ class Aggregate:
 
     @property
     def expert_losses(self) -> np.ndarray:
+        """Each expert's mean loss, of shape (K,)."""
         return np.array([self._mean_loss(column) for column in self._filled.T])
 
     @property
     def best_expert(self) -> int:
+        """The column of the expert with the least loss, among those that made a forecast."""
         return int(np.where(np.isfinite(self._forecasts).any(axis=0), self.expert_losses, np.inf).argmin())
 
     @cached_property
     def best_mixture(self) -> np.ndarray:
-        """The fixed weights with the least loss in hindsight."""
+        """The fixed weights, of shape (K,) and summing to 1, with the least loss in hindsight."""
         count, unit = self._filled.shape[1], self.expert_losses.min()
         start = np.eye(count)[self.best_expert]
         if not unit > 0:
@@ -65,6 +81,7 @@ class Aggregate:
 
     @property
     def best_mixture_loss(self) -> float:
+        """The mean loss of `best_mixture`."""
         return self._mean_loss(self._filled @ self.best_mixture)
 
     @cached_property
@@ -81,12 +98,24 @@ class Aggregate:
 
 
 class Aggregator:
-    """EWA over a finite set of forecasts. NaN marks a missing forecast, or a y that is not to be learned.
+    """Exponentially weighted aggregation of the forecasts of K experts.
 
-    `loss` is "squared", or "log" for probabilities of a 0/1 target. By default the rate and the fixed share are tuned
-    online. A `rate` gives the textbook weights exp(-rate * summed loss), and a `share` fixes the part of the weight
-    that is spread evenly after each row.
+    NaN marks a missing forecast, or a y that is not to be learned. By default the rate and the fixed share are tuned
+    online. A `rate` alone gives the textbook weights::
 
+        w_k is proportional to exp(-rate * the summed loss of expert k)
+
+    Parameters
+    ----------
+    loss : {"squared", "log"}
+        The log loss is for probabilities of a target that is 0 or 1.
+    rate : float, optional
+        A fixed learning rate.
+    share : float, optional
+        The part of the weight, from 0 to 1, that is spread evenly after each row. With a `rate`, the default is 0.
+
+    Examples
+    --------
     >>> y = np.arange(50.0)
     >>> result = Aggregator().run(np.column_stack([y + 0.1, y + 5]), y)
     >>> result.best_expert, bool(result.weights[-1, 0] > 0.9)
@@ -104,13 +133,26 @@ class Aggregator:
 
     @property
     def weights(self) -> np.ndarray:
-        """The weights for the next row, if every forecast is there."""
+        """The weights (K,) for the next row if every forecast is there, which exist once a row has been learned."""
         if self._hedges is None or self._count is None:
             raise ValueError("there are no weights before the first row")
         return combine_forecasts(self._hedges, np.zeros((1, self._count)))[1][0]
 
     def run(self, forecasts: ArrayLike, y: ArrayLike) -> Aggregate:
-        """Predict and learn the rows of forecasts (n, K) in order, going on from any earlier rows."""
+        """Predict and learn rows in order, going on from any earlier rows.
+
+        Parameters
+        ----------
+        forecasts : array_like of shape (n, K)
+            The forecasts, with one column for each expert.
+        y : array_like of shape (n,)
+            The targets.
+
+        Returns
+        -------
+        Aggregate
+            The predictions, weights and losses of these rows.
+        """
         table, hedges = self._checked(forecasts)
         y = as_array("y", y, (len(table),), missing=True)
         if self.loss == "log" and (wrong := np.flatnonzero((y != 0) & (y != 1) & ~np.isnan(y))).size:
@@ -121,10 +163,31 @@ class Aggregator:
         return result
 
     def predict_one(self, forecasts: ArrayLike) -> float:
+        """Combine one row's forecasts, without learning.
+
+        Parameters
+        ----------
+        forecasts : array_like of shape (K,)
+            Each expert's forecast.
+
+        Returns
+        -------
+        float
+            The prediction.
+        """
         table, hedges = self._checked(unmasked(forecasts)[None])
         return float(combine_forecasts(hedges, table)[0][0])
 
     def learn_one(self, forecasts: ArrayLike, y: float) -> None:
+        """Update the weights with one row.
+
+        Parameters
+        ----------
+        forecasts : array_like of shape (K,)
+            Each expert's forecast.
+        y : float
+            The target.
+        """
         self.run(unmasked(forecasts)[None], [y])
 
     def _checked(self, forecasts: ArrayLike) -> tuple[np.ndarray, Hedges]:

@@ -17,12 +17,43 @@ _MOVING = 50  # what moves add to that for each unit of zeta, as measured on tas
 
 
 class BallEWA(WithinTask):
-    """mu_1 is uniform on {sum_j j |beta_j| <= radius}. Predict the mean of h(z) under mu_i, then multiply mu_i by
-    exp(-zeta loss(h(z), y)). `radius` is the paper's C2 + 1.
+    """Algorithm 2 of Mai: exponential weights over the links in a weighted l1 ball.
 
-    mu_i is carried by `particles` links, which are resampled and moved whenever their weights collapse. Under the
-    squared loss, `EWALL` weighs its indices by a smooth approximation instead, whose error docs/methods.md gives.
+    A link is `h(z) = sum_j beta_j phi_j(z)`. Row i is predicted by the mean of h(z_i) under mu_i, where::
 
+        mu_1 is uniform on {sum_j j |beta_j| <= radius}
+        mu_{i+1} is proportional to exp(-zeta loss(h(z_i), y_i)) mu_i
+
+    Particles carry mu_i, and are resampled and moved whenever their weights collapse. Under the squared loss, `EWALL`
+    weighs its indices by a smooth approximation instead, whose error docs/methods.md gives.
+
+    Parameters
+    ----------
+    dictionary : Chebyshev, Fourier or your own
+        The functions phi_j. Your own is a list of functions of z, or one function from (n,) to (n, size), and runs in
+        Python. Set `symmetric = True` on it if z and -z are one model.
+    radius : float
+        The ball's radius, which is the paper's C2 + 1.
+    zeta : float
+        The learning rate within a task.
+    loss : str, Loss or callable
+        A name that `samplers.Loss` takes, or your own function of `(prediction, y)`, which runs in Python.
+    particles : int
+        The number of particles, at least 32.
+
+    Attributes
+    ----------
+    dictionary : callable
+        The dictionary, as one function of z.
+    loss : Loss
+        The loss.
+    radius : float
+        The ball's radius.
+    zeta : float
+        The learning rate within a task.
+
+    Examples
+    --------
     >>> from ewa import Chebyshev
     >>> learner = BallEWA(Chebyshev(2), radius=1.0, zeta=30.0)
     >>> float(learner.run(np.zeros(50), np.full(50, 0.5), rng=0)[-1].round(2))

@@ -88,6 +88,18 @@ class Dictionary:
         self.size = as_count("the dictionary's size", size, 1, MAX_SIZE)
 
     def __call__(self, z: ArrayLike) -> np.ndarray:
+        """Evaluate every function.
+
+        Parameters
+        ----------
+        z : array_like
+            Indices in [-1, 1], of any shape.
+
+        Returns
+        -------
+        ndarray
+            The values, with the shape of z and then `size`.
+        """
         z = as_floats(z)
         check_index(z)
         blocks = in_blocks(z.reshape(-1, 1))
@@ -96,7 +108,7 @@ class Dictionary:
         return out.transpose(0, 2, 1).reshape(-1, self.size)[: z.size].reshape(*z.shape, self.size)
 
     def lipschitz(self) -> float:
-        """The Lipschitz constant of the links with sum_j j |beta_j| <= 1."""
+        """The Lipschitz constant of the links with `sum_j j |beta_j| <= 1`."""
         slopes = np.abs(np.diff(self(GRID), axis=0)).max(axis=0) / (GRID[1] - GRID[0])
         return float((slopes / np.arange(1, self.size + 1)).max())
 
@@ -109,8 +121,22 @@ class Dictionary:
 
 
 class Chebyshev(Dictionary):
-    """T_0 .. T_{size-1}.
+    """The dictionary of Chebyshev polynomials on [-1, 1]: `T_k(z) = cos(k arccos z)`, for k from 0 to size - 1.
 
+    Calling it on z gives the functions' values, with the shape of z and then `size`.
+
+    Parameters
+    ----------
+    size : int
+        The number of functions, from 1 to 64.
+
+    Attributes
+    ----------
+    size : int
+        The number of functions.
+
+    Examples
+    --------
     >>> Chebyshev(4)(0.5)
     array([ 1. ,  0.5, -0.5, -1. ])
     """
@@ -124,8 +150,22 @@ class Chebyshev(Dictionary):
 
 
 class Fourier(Dictionary):
-    """1, cos(pi z), sin(pi z), cos(2 pi z), ...
+    """The Fourier dictionary on [-1, 1]: 1, cos(pi z), sin(pi z), cos(2 pi z), and so on.
 
+    Calling it on z gives the functions' values, with the shape of z and then `size`.
+
+    Parameters
+    ----------
+    size : int
+        The number of functions, from 1 to 64.
+
+    Attributes
+    ----------
+    size : int
+        The number of functions.
+
+    Examples
+    --------
     >>> Fourier(3)(0.25).round(3)
     array([1.   , 0.707, 0.707])
     """

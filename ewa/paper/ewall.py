@@ -64,11 +64,55 @@ class _Belief(NamedTuple):
 class EWALL:
     """Continual single-index learning, to the letter of Algorithm 1: nothing is rescaled, and no rate is learned.
 
-    `task_loss` is "prequential" (the paper's), or "mix" for a learner that has one. `predict` is "draw" (the paper's),
-    or "average" over pi_t, which obeys the same bound for a convex loss. pi_t is carried by `particles` SMC particles,
-    on `threads` threads or on the workers of a `dask.distributed` client. They follow an index that moves, as the
-    exact pi_t does. A `discount` under 1 is the share of the past that each task keeps, and makes pi_t follow sooner.
+    For task t, it draws theta from pi_t, runs the within-task learner on `z = X @ theta`, suffers that learner's mean
+    loss L_t(theta), and updates::
 
+        pi_{t+1}(theta) is proportional to exp(-eta L_t(theta)) pi_t(theta)
+
+    SMC particles carry pi_t. They follow an index that moves, as the exact pi_t does.
+
+    Parameters
+    ----------
+    prior : Prior
+        pi_1, a bounded built-in prior: a ball, a sphere, a simplex or a box. theta . x must stay in [-1, 1].
+    within_task : BallEWA, GaussianEWA, OnlineGradient or your own
+        The learner of each task's link. See the notes for your own.
+    eta : float
+        The learning rate across tasks.
+    task_loss : {"prequential", "mix"}
+        L_t. The paper's is "prequential", the mean loss of the predictions. "mix" is minus the log evidence divided by
+        zeta and the number of rows, and needs `BallEWA`, or `GaussianEWA` with the squared loss.
+    predict : {"draw", "average"}
+        Predict with one draw from pi_t, as the paper does, or average over pi_t, which obeys the same bound for a
+        convex loss.
+    particles : int
+        The number of particles.
+    discount : float
+        The share of the past that each task keeps. Under 1, which is not in the paper, pi_t follows a change sooner.
+    rng : int or numpy.random.Generator, optional
+        The seed or generator.
+    threads : int, optional
+        The number of threads that move the particles.
+    client : dask.distributed.Client, optional
+        A client whose workers evaluate the past tasks.
+
+    Attributes
+    ----------
+    prior : Prior
+        pi_1.
+    within_task : object
+        The within-task learner, as it was given.
+    eta : float
+        The learning rate of any task that is not given its own.
+
+    Notes
+    -----
+    Your own within-task learner needs only `start(rng)`, which returns a state with `predict(z)` and `update(z, y)`.
+    It may name its `loss`, which is otherwise the squared loss. Set `symmetric = True` on it if z and -z are one model.
+    Your own learner, dictionary or loss runs in Python, so use fewer particles.
+
+    Examples
+    --------
     >>> import ewa, samplers
     >>> theta, tasks = ewa.simulate(tasks=30, rows=100, features=3, rng=0)
     >>> links = ewa.GaussianEWA(ewa.Chebyshev(8), scale=1 / np.arange(1, 9), zeta=5.0)
@@ -112,6 +156,7 @@ class EWALL:
 
     @property
     def tasks_seen(self) -> int:
+        """The number of tasks learned so far."""
         return self._belief.pi.rounds
 
     @property
@@ -121,19 +166,49 @@ class EWALL:
 
     @property
     def posterior(self) -> GibbsPosterior:
-        """pi_t, for MCMC and diagnostics."""
+        """pi_t as a `GibbsPosterior`, for MCMC and diagnostics."""
         return posterior_of(self._belief.pi)
 
     def learn_task(
         self, X: ArrayLike, y: ArrayLike, *, eta: float | None = None, within_task: Any = None
     ) -> TaskResult:
-        """Predict each row before its y, then update pi_t. `eta` and `within_task` apply to this task alone."""
+        """Predict each row before its y, then update pi_t. The task is learned wholly or not at all.
+
+        Parameters
+        ----------
+        X : array_like
+            The task's rows, in order, of shape (n, dim).
+        y : array_like of shape (n,)
+            The targets.
+        eta : float, optional
+            The learning rate for this task alone.
+        within_task : optional
+            The within-task learner for this task alone.
+
+        Returns
+        -------
+        TaskResult
+            The `predictions` (n,) and their mean `loss`.
+        """
         task = self.start_task(eta=eta, within_task=within_task)
         task.learn(X, y)
         return task.finish()
 
     def start_task(self, *, eta: float | None = None, within_task: Any = None) -> "OpenTask":
-        """The same row by row. Nothing changes here until the task's `finish()`."""
+        """Open a task, to learn it row by row. pi_t does not change until the task's `finish()`.
+
+        Parameters
+        ----------
+        eta : float, optional
+            The learning rate for this task alone.
+        within_task : optional
+            The within-task learner for this task alone.
+
+        Returns
+        -------
+        OpenTask
+            The task, with `predict(x)`, `update(x, y)` and `finish()`.
+        """
         eta, learner = self._settings(eta, within_task)
         pi = self._belief.pi
         seed = self._seed + pi.rounds
@@ -149,7 +224,13 @@ class EWALL:
         return OpenTask(self, learner, runs, weights, partial(self._update, learner, eta, seed))
 
     def save(self, path: str | Path) -> None:
-        """Write the learner, with its training rows, for `ewa.load`."""
+        """Write the learner, with its training rows, for `ewa.load`.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write.
+        """
         parts, ((pi, pilots, freshness), rounding) = OwnParts(), self._belief
         state = {
             "prior": prior_state(self.prior),
@@ -243,7 +324,22 @@ class _Rows(NamedTuple):
 
 
 class OpenTask:
-    """Step 2, a task in progress: `predict(x)`, `update(x, y)`, and at its end `finish()`."""
+    """A task in progress (step 2 of Algorithm 1), as `EWALL.start_task` returns it.
+
+    Once it is finished, or its `EWALL` has learned another task, its methods raise `RuntimeError`.
+
+    Examples
+    --------
+    >>> import ewa, samplers
+    >>> links = ewa.GaussianEWA(ewa.Chebyshev(8), scale=1.0, zeta=5.0)
+    >>> learner = EWALL(samplers.L1Sphere(3), links, eta=1.0, task_loss="mix", rng=0)
+    >>> task = learner.start_task()
+    >>> task.predict([0.5, 0.0, -0.5])
+    0.0
+    >>> task.update([0.5, 0.0, -0.5], 2.0)
+    >>> task.finish().loss, learner.tasks_seen
+    (4.0, 1)
+    """
 
     def __init__(
         self,
@@ -263,15 +359,44 @@ class OpenTask:
         self._finished_calls = 0
 
     def predict(self, x: ArrayLike) -> float:
+        """Predict one row from the task's rows so far.
+
+        Parameters
+        ----------
+        x : array_like
+            The row's features, of shape (dim,).
+
+        Returns
+        -------
+        float
+            The prediction.
+        """
         self._check_open()
         row = self._checked(as_array("x", x, (self._owner.prior.dim,))[None])[0]
         return float(self._average(self._runs.predict(row)[None])[0])
 
     def update(self, x: ArrayLike, y: float) -> None:
+        """Learn one row within the task.
+
+        Parameters
+        ----------
+        x : array_like
+            The row's features, of shape (dim,).
+        y : float
+            Its target.
+        """
         self.learn(as_array("x", x, (self._owner.prior.dim,))[None], as_array("y", y, ()).reshape(1))
 
     def learn(self, X: ArrayLike, y: ArrayLike) -> None:
-        """`update` for several rows."""
+        """Learn several rows in order, as `update` would.
+
+        Parameters
+        ----------
+        X : array_like
+            The rows, of shape (n, dim).
+        y : array_like of shape (n,)
+            The targets.
+        """
         self._check_open()
         X = self._checked(X)
         y = as_array("y", y, (len(X),))
@@ -281,6 +406,13 @@ class OpenTask:
         vars(self).update(_runs=runs, _finished_calls=self._finished_calls + 1)  # one step, even for Ctrl-C
 
     def finish(self) -> TaskResult:
+        """Close the task and update pi_t. The task must have at least one row.
+
+        Returns
+        -------
+        TaskResult
+            The `predictions` (n,), each made before its y, and their mean `loss`.
+        """
         self._check_open()
         calls = self._calls[: self._finished_calls]
         if not calls:

@@ -19,11 +19,41 @@ _FLOAT32_CONDITION = 300  # of zeta times the prior's variance: a covariance upd
 
 
 class GaussianEWA(Recursive):
-    """Algorithm 2 with the prior N(0, diag(scale^2)) on the link's coefficients.
+    """Algorithm 2 with a Gaussian prior on the link's coefficients.
+
+    A link is `h(z) = sum_j beta_j phi_j(z)`. Row i is predicted by the mean of h(z_i) under mu_i, where::
+
+        mu_1 = N(0, diag(scale^2))
+        mu_{i+1} is proportional to exp(-zeta loss(h(z_i), y_i)) mu_i
 
     For the squared loss this is exact: online ridge regression with the noise variance 1/(2 zeta). For the logistic
     loss it is an approximation, which replaces each posterior by its Laplace fit, and has no mix loss.
 
+    Parameters
+    ----------
+    dictionary : Chebyshev, Fourier or your own
+        The functions phi_j. Your own is a list of functions of z, or one function from (n,) to (n, size), and runs in
+        Python. Set `symmetric = True` on it if z and -z are one model.
+    scale : float or array_like
+        The prior standard deviation of all coefficients, or an array (size,) with one for each.
+    zeta : float
+        The learning rate within a task.
+    loss : {"squared", "logistic"} or Loss
+        The logistic loss takes the labels -1 and 1, and predicts log odds.
+
+    Attributes
+    ----------
+    dictionary : callable
+        The dictionary, as one function of z.
+    loss : Loss
+        The loss.
+    scale : ndarray
+        Each coefficient's prior standard deviation, of shape (size,).
+    zeta : float
+        The learning rate within a task.
+
+    Examples
+    --------
     >>> from ewa import Chebyshev
     >>> GaussianEWA(Chebyshev(2), scale=1.0, zeta=0.5).run([0.0, 0.0, 0.0], [3.0, 3.0, 3.0])
     array([0. , 1.5, 2. ])

@@ -12,8 +12,37 @@ _UNUSED = Formula(0, 0.0)  # where Python computes the slopes of the user's own 
 
 
 class OnlineGradient(Recursive):
-    """Online gradient descent from 0 with a fixed step, projected on {sum_j j |beta_j| <= radius} (Zinkevich 2003).
+    """Projected online gradient descent on a link's coefficients (Zinkevich 2003).
 
+    A link is `h(z) = sum_j beta_j phi_j(z)`. beta starts at 0, and after each row::
+
+        beta = the projection of (beta - step * gradient of loss(h(z), y)) on {sum_j j |beta_j| <= radius}
+
+    Parameters
+    ----------
+    dictionary : Chebyshev, Fourier or your own
+        The functions phi_j. Your own is a list of functions of z, or one function from (n,) to (n, size), and runs in
+        Python. Set `symmetric = True` on it if z and -z are one model.
+    radius : float
+        The ball's radius.
+    step : float
+        The fixed step size.
+    loss : str, Loss or callable
+        A name that `samplers.Loss` takes, or your own function of `(prediction, y)`. It must have a slope.
+
+    Attributes
+    ----------
+    dictionary : callable
+        The dictionary, as one function of z.
+    loss : Loss
+        The loss.
+    radius : float
+        The ball's radius.
+    step : float
+        The step size.
+
+    Examples
+    --------
     >>> from ewa import Chebyshev
     >>> OnlineGradient(Chebyshev(1), radius=1.5, step=0.25).run([0.0, 0.0, 0.0], [2.0, 2.0, 2.0])
     array([0. , 1. , 1.5])

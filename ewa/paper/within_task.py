@@ -64,11 +64,37 @@ class WithinTask:
     mirrors = False  # whether it does the same with -z as with z
 
     def start(self, rng: Seed = None) -> "LinkState":
-        """One task's state, with `predict(z)` and `update(z, y)`."""
+        """Start one task, to learn it row by row.
+
+        Parameters
+        ----------
+        rng : int or numpy.random.Generator, optional
+            The seed or generator.
+
+        Returns
+        -------
+        LinkState
+            The task's state, with `predict(z)` and `update(z, y)`.
+        """
         return LinkState(self, int(as_generator(rng).integers(2**62)))
 
     def run(self, z: ArrayLike, y: ArrayLike, *, rng: Seed = None) -> np.ndarray:
-        """The predictions for one task, each made before its y."""
+        """Learn one task from the start, and predict each row before its y.
+
+        Parameters
+        ----------
+        z : array_like of shape (n,)
+            The rows' indices, in [-1, 1].
+        y : array_like of shape (n,)
+            The targets.
+        rng : int or numpy.random.Generator, optional
+            The seed or generator.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The predictions.
+        """
         return self.start(rng).learn(z, y)
 
     def runs(self, thetas: np.ndarray, seed: int, *, rough: bool = False, mix: bool = False) -> Runs:
@@ -114,7 +140,16 @@ class _Progress(NamedTuple):
 
 
 class LinkState:
-    """One task in progress. A refused row leaves it as it was."""
+    """One task in progress, as a within-task learner's `start` returns it. A refused row leaves it as it was.
+
+    Examples
+    --------
+    >>> from ewa import Chebyshev, GaussianEWA
+    >>> state = GaussianEWA(Chebyshev(2), scale=1.0, zeta=0.5).start()
+    >>> state.update(0.0, 3.0)
+    >>> round(state.predict(0.0), 6)
+    1.5
+    """
 
     def __init__(self, learner: WithinTask, seed: int) -> None:
         self._learner = learner
@@ -122,25 +157,59 @@ class LinkState:
 
     @property
     def posterior(self) -> GibbsPosterior:
-        """mu_i, the law of the link's coefficients after the rows so far."""
+        """mu_i, the law of the link's coefficients after the rows so far, under `GaussianEWA` or `BallEWA`."""
         z, y = self._progress.rows.values.T
         return self._learner.posterior_after(z, y)
 
     @property
     def cloud(self) -> Cloud:
-        """The particles that carry mu_i, for a learner that has them."""
+        """The particles that carry mu_i, under `BallEWA` only."""
         return self._progress.runs.cloud()
 
     def predict(self, z: float) -> float:
+        """Predict one row from the rows so far.
+
+        Parameters
+        ----------
+        z : float
+            The row's index, in [-1, 1].
+
+        Returns
+        -------
+        float
+            The prediction.
+        """
         index = as_array("z", z, ()).reshape(1)
         check_index(index)
         return float(self._progress.runs.predict(index)[0])
 
     def update(self, z: float, y: float) -> None:
+        """Learn one row.
+
+        Parameters
+        ----------
+        z : float
+            The row's index, in [-1, 1].
+        y : float
+            Its target.
+        """
         self.learn(as_array("z", z, ()).reshape(1), as_array("y", y, ()).reshape(1))
 
     def learn(self, z: ArrayLike, y: ArrayLike) -> np.ndarray:
-        """Several rows' predictions, each made before its y."""
+        """Predict and learn several rows in order.
+
+        Parameters
+        ----------
+        z : array_like of shape (n,)
+            The rows' indices, in [-1, 1].
+        y : array_like of shape (n,)
+            The targets.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The predictions, each made before its y.
+        """
         z = as_array("z", z, (None,))
         y = as_array("y", y, z.shape)
         check_index(z)

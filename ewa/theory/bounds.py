@@ -14,13 +14,46 @@ from samplers.toolkit import Prior, as_count, as_positive, as_prior
 
 
 class Rates(NamedTuple):
+    """The result of `paper_rates`, a named tuple.
+
+    Attributes
+    ----------
+    eta : float
+        The learning rate across tasks, for `EWALL`.
+    zeta : float
+        The learning rate within a task, for `BallEWA`.
+
+    Examples
+    --------
+    >>> paper_rates(C=2.0, T=100, n=16, S=2).zeta
+    0.5
+    """
+
     eta: float
     zeta: float
 
 
 def paper_rates(C: float, T: int, n: int, S: int) -> Rates:
-    """eta = 2/(C sqrt T) and zeta = sqrt(8 S/(C^2 n)): a loss in [0, C], T tasks of n rows, and S functions.
+    """The learning rates of the paper's theorems: `eta = 2/(C sqrt(T))` and `zeta = sqrt(8 S/(C^2 n))`.
 
+    Parameters
+    ----------
+    C : float
+        The bound on the loss, which lies in [0, C].
+    T : int
+        The number of tasks.
+    n : int
+        The number of rows in each task.
+    S : int
+        The dictionary's size.
+
+    Returns
+    -------
+    Rates
+        The pair `(eta, zeta)`.
+
+    Examples
+    --------
     >>> paper_rates(C=2.0, T=100, n=16, S=2)
     Rates(eta=0.1, zeta=0.5)
     """
@@ -30,7 +63,22 @@ def paper_rates(C: float, T: int, n: int, S: int) -> Rates:
 
 @dataclass(frozen=True)
 class Bound:
-    """On the regret `within_task`, and on the compound regret, `total`. No regret can pass the loss's own bound `C`."""
+    """The result of `regret_bound`: bounds on the mean regret a row. It prints as a sentence.
+
+    Attributes
+    ----------
+    within_task : float
+        The bound on the regret within a task.
+    total : float
+        The bound on the compound regret, which includes `within_task`.
+    C : float
+        The loss's own bound, which no regret can pass.
+
+    Examples
+    --------
+    >>> print(Bound(within_task=0.1, total=0.3, C=4.0))
+    regret <= 0.3, of which 0.1 within a task (C = 4)
+    """
 
     within_task: float
     total: float
@@ -38,6 +86,7 @@ class Bound:
 
     @property
     def vacuous(self) -> bool:
+        """Whether `total` is at least `C`, so that the bound says nothing."""
         return self.total >= self.C
 
     def __str__(self) -> str:
@@ -48,8 +97,35 @@ class Bound:
 def regret_bound(
     prior: Prior, within_task: Any, *, eta: float, tasks: int, rows: int, max_y: float = 1.0, max_x: float = 1.0
 ) -> Bound:
-    """For `EWALL` with `BallEWA` or `OnlineGradient`. It holds in expectation, and leaves out Monte Carlo error.
+    """Bound the compound regret of `EWALL` with `BallEWA` or `OnlineGradient`.
 
+    The bound is the within-task regret, plus `eta C^2/8`, plus the price of finding theta under the prior. It holds in
+    expectation, and leaves out Monte Carlo error. docs/methods.md says how it departs from the paper's.
+
+    Parameters
+    ----------
+    prior : L1Ball, WeightedL1Ball or L1Sphere
+        The prior of theta.
+    within_task : BallEWA or OnlineGradient
+        The within-task learner.
+    eta : float
+        The learning rate across tasks.
+    tasks : int
+        The number of tasks.
+    rows : int
+        The number of rows in each task.
+    max_y : float
+        A bound on `|y|`.
+    max_x : float
+        A bound on every `|x_j|`.
+
+    Returns
+    -------
+    Bound
+        The bounds on the mean regret a row.
+
+    Examples
+    --------
     >>> import ewa, samplers
     >>> eta, zeta = paper_rates(C=9.0, T=1000, n=100, S=8)
     >>> links = ewa.BallEWA(ewa.Chebyshev(8), radius=2.0, zeta=zeta)

@@ -19,7 +19,24 @@ _SMOOTHINGS = (0.1, 0.02, 0.004)  # widths over which a loss's corners are round
 
 
 class Hindsight(NamedTuple):
-    """`loss` is the mean over tasks of the mean loss of `links` (tasks, S) on the index `theta`."""
+    """The result of `best_in_hindsight`, a named tuple.
+
+    Attributes
+    ----------
+    loss : float
+        The mean over tasks of each task's mean loss, with these links on this index.
+    theta : ndarray
+        The best index found, of shape (dim,).
+    links : ndarray
+        The coefficients of each task's best link, of shape (tasks, size).
+
+    Examples
+    --------
+    >>> from ewa import Chebyshev
+    >>> tasks = [([[0.5, 0.0]], [0.25]), ([[0.0, 0.5]], [3.0])]
+    >>> best_in_hindsight(tasks, L1Sphere(2), Chebyshev(1), radius=1.0).links.round(3).tolist()
+    [[0.25], [1.0]]
+    """
 
     loss: float
     theta: np.ndarray
@@ -36,9 +53,44 @@ def best_in_hindsight(
     starts: ArrayLike | None = None,
     rng: Seed = 0,
 ) -> Hindsight:
-    """The links are a convex problem, but theta is not: it is searched from `starts`, or from draws of the prior.
+    """Find the shared index, and each task's link, with the least loss in hindsight.
 
-    A missed optimum makes a regret look smaller than it is, so give the true index or the learner's where you can.
+    It minimises, over theta in the prior's support and links h_t with `sum_j j |beta_j| <= radius`::
+
+        the mean over tasks t of the mean over rows i of loss(h_t(theta . x_ti), y_ti)
+
+    The links are a convex problem, but theta is not, so it is searched locally. A missed optimum makes a regret look
+    smaller than it is, so give the true index or the learner's as `starts` where you can.
+
+    Parameters
+    ----------
+    tasks : sequence of tuple
+        Each task's X (n, dim) and y (n,). Tasks may differ in length.
+    prior : Prior
+        A prior on an l1 ball or sphere, in which theta lies. theta . x must stay in [-1, 1].
+    dictionary : Chebyshev, Fourier or your own
+        The functions of which a link is made.
+    radius : float
+        The links lie in `sum_j j |beta_j| <= radius`.
+    loss : str, Loss or callable
+        A name that `samplers.Loss` takes, or your own function of `(prediction, y)`, which runs in Python.
+    starts : array_like, optional
+        Indices (dim,) or (k, dim) in the prior's support, from which to search. By default they are drawn from it.
+    rng : int or numpy.random.Generator
+        The seed of those draws.
+
+    Returns
+    -------
+    Hindsight
+        The least `loss` found, with its `theta` and `links`.
+
+    Examples
+    --------
+    >>> from ewa import Chebyshev
+    >>> X = np.random.default_rng(0).uniform(-1, 1, (20, 2))
+    >>> best = best_in_hindsight([(X, X @ [0.75, 0.25])], L1Sphere(2), Chebyshev(2), radius=4.0)
+    >>> np.abs(best.theta).round(2)
+    array([0.75, 0.25])
     """
     problem = _Problem(tasks, as_prior(prior).dim, dictionary, radius, loss)
     if prior.reach is None or not prior.symmetric or isinstance(prior, Box | L2Ball):
@@ -71,7 +123,35 @@ def best_in_hindsight(
 def compound_regret(
     losses: ArrayLike, tasks: TaskList, prior: Prior, dictionary: Any, *, radius: float, **search: Any
 ) -> float:
-    """The mean of a learner's `losses`, one for each task, less the best in hindsight. `search` is passed on to it."""
+    """The mean of a learner's task losses, less the loss of `best_in_hindsight`.
+
+    Parameters
+    ----------
+    losses : array_like of shape (tasks,)
+        The learner's mean loss on each task.
+    tasks : sequence of tuple
+        Each task's X (n, dim) and y (n,). Tasks may differ in length.
+    prior : Prior
+        A prior on an l1 ball or sphere, in which theta lies. theta . x must stay in [-1, 1].
+    dictionary : Chebyshev, Fourier or your own
+        The functions of which a link is made.
+    radius : float
+        The links lie in `sum_j j |beta_j| <= radius`.
+    **search
+        `loss`, `starts` and `rng`, which are passed to `best_in_hindsight`.
+
+    Returns
+    -------
+    float
+        The mean regret a row.
+
+    Examples
+    --------
+    >>> from ewa import Chebyshev
+    >>> tasks = [([[0.5, 0.0], [0.0, 0.5]], [2.0, 2.0])]
+    >>> round(compound_regret([4.0], tasks, L1Sphere(2), Chebyshev(1), radius=1.0), 6)
+    3.0
+    """
     mean = float(as_array("losses", losses, (len(tasks),)).mean())
     return mean - best_in_hindsight(tasks, prior, dictionary, radius=radius, **search).loss
 
@@ -79,8 +159,30 @@ def compound_regret(
 def within_task_regret(
     predictions: ArrayLike, z: ArrayLike, y: ArrayLike, dictionary: Any, *, radius: float, loss: Any = "squared"
 ) -> float:
-    """The predictions' mean loss, less that of the best link on z.
+    """The mean loss of one task's predictions, less that of the best link on z in hindsight.
 
+    Parameters
+    ----------
+    predictions : array_like of shape (n,)
+        The learner's predictions.
+    z : array_like of shape (n,)
+        The rows' indices, in [-1, 1].
+    y : array_like of shape (n,)
+        The targets.
+    dictionary : Chebyshev, Fourier or your own
+        The functions of which a link is made.
+    radius : float
+        The links lie in `sum_j j |beta_j| <= radius`.
+    loss : str, Loss or callable
+        A name that `samplers.Loss` takes, or your own function of `(prediction, y)`, which runs in Python.
+
+    Returns
+    -------
+    float
+        The mean regret a row.
+
+    Examples
+    --------
     >>> from ewa import Chebyshev
     >>> round(within_task_regret([0.0, 0.0], [0.0, 0.0], [2.0, 2.0], Chebyshev(1), radius=1.0), 6)
     3.0

@@ -90,9 +90,25 @@ class BOCPDState(NamedTuple):
 
 @dataclass(frozen=True)
 class BOCPD:
-    """Bayesian online change-point detection (Adams and MacKay 2007) on the tasks' weights.
+    """A detector by Bayesian online change-point detection (Adams and MacKay 2007) on the tasks' weights.
 
-    A change is reported when the likeliest run starts after the last change. Only the likeliest runs are kept.
+    Within a run the weights are N(mean, variance I), with both unknown. A change is reported when the likeliest run
+    starts after the last change. Only the 32 likeliest runs are kept.
+
+    Parameters
+    ----------
+    hazard : float
+        The prior probability of a change before each task, strictly between 0 and 1.
+
+    Examples
+    --------
+    >>> detector, state = BOCPD(), None
+    >>> weights = np.array([[0.0], [0.1]] * 5 + [[9.0], [9.1]] * 5)
+    >>> for task, w in enumerate(weights):
+    ...     changed, state = detector.detect(state, task, w)
+    ...     if changed:
+    ...         print(task)
+    10
     """
 
     saved_as: ClassVar[str] = "BOCPD"
@@ -103,6 +119,24 @@ class BOCPD:
             raise ValueError(f"hazard must lie between 0 and 1, not {self.hazard}")
 
     def detect(self, state: BOCPDState | None, task: int, weights: np.ndarray) -> tuple[bool, BOCPDState]:
+        """Tell whether a task opens a new slot.
+
+        Parameters
+        ----------
+        state : object or None
+            The state that the last call returned, or `None` for the first task.
+        task : int
+            The task's number, counted from 0.
+        weights : ndarray
+            The task's weights, of any shape.
+
+        Returns
+        -------
+        changed : bool
+            Whether a change is detected.
+        state : object
+            The state for the next call.
+        """
         w = weights.flatten()
         if state is None:
             return False, _first_state(w)

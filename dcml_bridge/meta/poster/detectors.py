@@ -10,7 +10,18 @@ from samplers.toolkit import as_count
 
 @dataclass(frozen=True, eq=False)
 class Boundaries:
-    """The tasks, counted from 0, at which the environment is known to change."""
+    """A detector that is told when the environment changes.
+
+    Parameters
+    ----------
+    starts : iterable of int
+        The tasks, counted from 0, that open a new slot.
+
+    Examples
+    --------
+    >>> [task for task in range(9) if Boundaries([5, 2]).detect(None, task, np.zeros(1))[0]]
+    [2, 5]
+    """
 
     saved_as: ClassVar[str] = "Boundaries"
     starts: Any
@@ -20,6 +31,24 @@ class Boundaries:
         object.__setattr__(self, "starts", np.unique(np.array(starts, dtype=np.int64)))
 
     def detect(self, state: None, task: int, weights: np.ndarray) -> tuple[bool, None]:
+        """Tell whether a task opens a new slot.
+
+        Parameters
+        ----------
+        state : None
+            Unused, since this detector keeps no state.
+        task : int
+            The task's number, counted from 0.
+        weights : ndarray
+            The task's weights, which are unused.
+
+        Returns
+        -------
+        changed : bool
+            Whether the task opens a slot.
+        state : None
+            The state for the next call.
+        """
         position = self.starts.searchsorted(task)
         return bool(position < len(self.starts) and self.starts[position] == task), None
 
@@ -29,7 +58,18 @@ class Boundaries:
 
 @dataclass(frozen=True)
 class Window:
-    """A change every `length` tasks."""
+    """A detector that reports a change at regular intervals.
+
+    Parameters
+    ----------
+    length : int
+        The number of tasks in each slot.
+
+    Examples
+    --------
+    >>> [task for task in range(9) if Window(3).detect(None, task, np.zeros(1))[0]]
+    [3, 6]
+    """
 
     saved_as: ClassVar[str] = "Window"
     length: int = 10
@@ -38,6 +78,24 @@ class Window:
         as_count("the window's length", self.length)
 
     def detect(self, state: None, task: int, weights: np.ndarray) -> tuple[bool, None]:
+        """Tell whether a task opens a new slot.
+
+        Parameters
+        ----------
+        state : None
+            Unused, since this detector keeps no state.
+        task : int
+            The task's number, counted from 0.
+        weights : ndarray
+            The task's weights, which are unused.
+
+        Returns
+        -------
+        changed : bool
+            Whether the task opens a slot.
+        state : None
+            The state for the next call.
+        """
         return task > 0 and task % self.length == 0, None
 
     def saved_settings(self) -> dict[str, Any]:
