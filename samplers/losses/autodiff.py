@@ -105,8 +105,8 @@ def from_jax(function: Callable[..., Any]) -> Any:
     --------
     This needs the extra `jax`.
 
-    >>> loss = from_jax(lambda x: (x**2).sum())  # doctest: +SKIP
-    >>> loss.gradient_many(np.array([[1.0, 2.0]]))  # doctest: +SKIP
+    >>> loss = from_jax(lambda x: (x**2).sum())
+    >>> loss.gradient_many(np.array([[1.0, 2.0]]))
     [array([5.]), array([[2., 4.]])]
     """
     return _JaxLoss(function)
@@ -130,8 +130,8 @@ def from_torch(function: Callable[..., Any]) -> Any:
     --------
     This needs the extra `torch`.
 
-    >>> loss = from_torch(lambda x: (x**2).sum())  # doctest: +SKIP
-    >>> loss.gradient_many(np.array([[1.0, 2.0]]))  # doctest: +SKIP
+    >>> loss = from_torch(lambda x: (x**2).sum())
+    >>> loss.gradient_many(np.array([[1.0, 2.0]]))
     [array([5.]), array([[2., 4.]])]
     """
     return _TorchLoss(function)

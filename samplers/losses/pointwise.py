@@ -158,7 +158,7 @@ class Loss:
     def lipschitz(self, max_prediction: float, max_y: float = 1.0) -> float:
         """The steepest slope in the prediction over `|prediction| <= max_prediction` and `|y| <= max_y`.
 
-        It is found on a grid. The slope of `zero_one` counts as 0, although that loss is not Lipschitz.
+        It is found on a grid. It is infinite for `zero_one`, which jumps.
 
         Parameters
         ----------
@@ -172,6 +172,8 @@ class Loss:
         float
             The largest absolute derivative, which is L1 in the regret bounds.
         """
+        if self.name == "zero_one":
+            return float("inf")
         return float(np.abs(self.derivative(*self._grid(max_prediction, max_y))).max())
 
     def check_labels(self, y: np.ndarray) -> None:
