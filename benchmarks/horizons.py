@@ -29,7 +29,7 @@ def our_figures(panel: pd.DataFrame, season: int, horizon: int) -> dict:
         "score": float(np.sqrt(np.mean(scaled**2))),
         "coverage, first third": float(covered[found.step <= horizon / 3].mean()),
         "coverage, last third": float(covered[found.step > 2 * horizon / 3].mean()),
-        "coverage, worst weekday": float(covered.groupby(found.time.dt.dayofweek).mean().min()),
+        "coverage, worst weekday": float(covered.groupby(found.time.dt.day_of_week).mean().min()),
     }
 
 

@@ -336,7 +336,7 @@ def _close_surrogate(sample: Sample, rng: np.random.Generator) -> Choice | None:
     assert move.approximation is not None
     needs_exact = target.differentiable or _can_mix(target)
     if move.approximation.residual_variance < _NEARLY_EXACT or (move.approximation.is_close and not needs_exact):
-        return Choice(move, "a quadratic explains the loss, and its slices know the boundary")
+        return Choice(move, "a quadratic approximates the loss well, and proposals from it stay inside the constraint")
     return None
 
 

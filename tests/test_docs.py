@@ -57,6 +57,6 @@ def test_a_public_name_is_in_the_reference_with_its_arguments_and_an_example(nam
     if inspect.isclass(found) and issubclass(found, Warning):
         return
     signature = inspect.signature(found)
-    listed = [word for line in re.findall(r"^([\w, ]+) : ", text, re.MULTILINE) for word in line.split(", ")]
+    listed = [word for line in re.findall(r"^\**([\w, ]+) : ", text, re.MULTILINE) for word in line.split(", ")]
     assert set(signature.parameters) <= set(listed)
     assert inspect.isclass(found) or signature.return_annotation is None or "\nReturns\n" in text

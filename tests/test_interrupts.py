@@ -178,7 +178,7 @@ def test_an_estimator_stopped_at_any_line_has_learned_nothing(job):
         lines += event == "line"
         if lines == int(stop_at):
             raise KeyboardInterrupt
-        return trace if "estimators" in frame.f_code.co_filename else None
+        return trace if frame.f_globals.get("__name__", "").startswith(("ewa.estimators", "ewa.model")) else None
 
     while job.done(model) == 6:
         np.testing.assert_array_equal(job.result(model), before)

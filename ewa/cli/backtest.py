@@ -14,6 +14,7 @@ from ewa.cli.shell import print_json, say
 from ewa.horizons import by_step, with_seasonal_naive
 from ewa.tables import Table, write_csv
 from ewa.tables.matching import spelling
+from ewa.tables.messages import quoted
 from ewa.tables.times import placed_times
 
 FORECASTS = "backtest.csv"
@@ -56,7 +57,10 @@ def backtest_table(table: Table, options: Options, horizon: int, origins: int, o
         print_json({"horizon": horizon, "origins": found.origin.nunique(), **whole, "steps": by_distance})
         return
     print(f"{counted(len(found), 'forecast')} from {counted(found.origin.nunique(), 'origin')}: {schema.describe()}")
-    print(f"{'step':>5}{'root mean squared error':>25}{'seasonal naive':>16}{'inside 90% intervals':>22}")
+    if schema.classes:
+        print(f"The errors are those of the probability of {quoted(schema.classes[1])}, against 0 or 1.")
+    coverage = "" if schema.classes else "inside 90% intervals"
+    print(f"{'step':>5}{'root mean squared error':>25}{'seasonal naive':>16}{coverage:>22}")
     for step in steps.itertuples():
         coverage = "" if np.isnan(step.coverage) else f"{step.coverage:.0%}"
         print(f"{step.Index:>5}{step.error:>25.4g}{step.seasonal_naive_error:>16.4g}{coverage:>22}")

@@ -35,7 +35,7 @@ def made_up_shops(seed: int) -> tuple[pd.DataFrame, pd.Series]:
     columns = {
         "temperature": (19 + rng.normal(0, 3, (shape[0], 1)) + rng.normal(0, 3, shape)).round(1),
         "price": rng.choice([2.2, 2.5, 2.8, 3.1], shape),
-        "footfall": (_WEEK[days.dayofweek, None] * rng.normal(1200, 150, shape)).round().astype(int),
+        "footfall": (_WEEK[days.day_of_week, None] * rng.normal(1200, 150, shape)).round().astype(int),
         "advertising": rng.choice([0, 0, 25, 50, 100], shape),
         "rain_mm": (rng.exponential(4, shape) * (rng.random(shape) < 0.35)).round(1),
         "staff": rng.integers(2, 6, shape),

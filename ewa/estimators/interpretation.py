@@ -241,7 +241,10 @@ class SingleIndexModel(TransformerMixin, ContinualEstimator):
         features = described.features.sort_values("weight", key=lambda weights: -weights.abs(), kind="stable")
         shown = features[:_SUMMARY_FEATURES].rename(index=printable)
         width = min(max(map(len, shown.index)), _SUMMARY_WIDTH)
-        lines += [f"  {name:<{width}}  {row['weight']:+.3f} +- {row['std']:.3f}" for name, row in shown.iterrows()]
+        for name, row in shown.iterrows():
+            is_unused = not (row["weight"] or row["std"]) and described.index_structure == "single"
+            weight = "constant, or implied by others" if is_unused else f"{row['weight']:+.3f} +- {row['std']:.3f}"
+            lines.append(f"  {name:<{width}}  {weight}")
         if len(features) > len(shown):
             lines.append(f"  and {len(features) - len(shown)} smaller weights")
         return "\n".join(lines)

@@ -137,7 +137,7 @@ def compound_regret(
         The functions of which a link is made.
     radius : float
         The links lie in `sum_j j |beta_j| <= radius`.
-    **search
+    **search : keywords
         `loss`, `starts` and `rng`, which are passed to `best_in_hindsight`.
 
     Returns

@@ -91,7 +91,7 @@ def _check_manifest(path: str | Path, manifest: dict[str, Any], builders: Mappin
         )
     if manifest["kind"] not in builders:
         package = _PACKAGES.get(manifest["kind"], "ewa")
-        raise ModelFileError(f"{path} holds a {manifest['kind']}: open it with {package}.load")
+        raise ModelFileError(f"{path} holds a model of the kind {manifest['kind']}: open it with {package}.load")
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:

@@ -10,6 +10,8 @@ import pytest
 
 import ewa
 
+pytestmark = pytest.mark.slow
+
 
 def months(count=60, shops=3):
     rng = np.random.default_rng(0)

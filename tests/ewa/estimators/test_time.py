@@ -197,8 +197,8 @@ def test_later_visits_are_covered_at_uneven_distances():
 def test_a_noisy_weekday_is_covered_too():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"date": pd.date_range("2024-01-01", periods=420).repeat(5), "shop": list("abcde") * 420})
-    y = pd.Series(100 + rng.normal(size=len(X)) * np.where(X.date.dt.dayofweek == 0, 3, 1))
-    covered = pd.Series(inside(model().learn_rows(X, y).intervals, y))[700:].groupby(X.date.dt.dayofweek).mean()
+    y = pd.Series(100 + rng.normal(size=len(X)) * np.where(X.date.dt.day_of_week == 0, 3, 1))
+    covered = pd.Series(inside(model().learn_rows(X, y).intervals, y))[700:].groupby(X.date.dt.day_of_week).mean()
     assert covered.between(0.82, 0.97).all()
 
 
@@ -299,7 +299,7 @@ def test_the_public_panels(public_data, name, season, horizon, release):
     covered = found.y.between(found.lower, found.upper)
     for rows in (found.step <= horizon / 3, found.step > 2 * horizon / 3):
         assert 0.8 <= covered[rows].mean() <= 0.97
-    assert name != "chicago" or covered.groupby(found.time.dt.dayofweek).mean().between(0.8, 0.97).all()
+    assert name != "chicago" or covered.groupby(found.time.dt.day_of_week).mean().between(0.8, 0.97).all()
 
 
 @pytest.mark.slow
