@@ -110,7 +110,7 @@ class Reader:
         if self.model is None:
             return labels
         known = self.model.history.codes
-        if numbered := {one: as_whole_numbers(one) for one in set(labels) - known.keys()}:
+        if numbered := {one: as_whole_numbers(one) for one in set(labels) if one not in known}:
             labels = [numbered[one] if one in numbered and numbered[one] in known else one for one in labels]
         return as_known(labels, known) if from_a_table or self.estimator.task_column is not None else labels
 
