@@ -30,7 +30,8 @@ def default_beside_alone(settings: Settings):
 
 def _alone(learner: TorchLearner, X: np.ndarray, y: np.ndarray) -> Model:
     rows = learner.checked_rows(X, y, None)
-    weights = learner.solve_task(Task(rows.X, rows.y, learner.first_phi(rows.shape), _STRENGTH_ALONE, len(X)), None)
+    task = Task(rows.X, rows.y, learner.first_phi(rows.shape), _STRENGTH_ALONE, len(X))
+    weights = learner.solve_task(task, np.random.default_rng(0))
     return Model(weights, lambda X: learner.predictor(rows)(X, weights))
 
 
