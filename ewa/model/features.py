@@ -62,7 +62,7 @@ def fill_features(design: Design, row: np.ndarray, time: float, x: np.ndarray, f
         extend(design, row, features, np.bool_(False))
 
 
-@subroutine
+@inline
 def fill_clipped(design: Design, row: np.ndarray, time: float, x: np.ndarray, features: np.ndarray) -> bool:
     """The same for the nearest row within the range. Returns whether the row lies beyond it."""
     clipping = design.clipping

@@ -19,7 +19,7 @@ from ewa.model.kalman import (
     reset,
     task_size,
 )
-from samplers.toolkit import add_scaled, copy_into, dot, kernel
+from samplers.toolkit import add_scaled, copy_into, dot, inline, kernel, lean_kernel
 
 _BATCH = 256  # rows handed to BLAS at a time
 _FEW_TASKS = 200  # among more, what one task's deviation inherits from the doubt about m is not worth its cost
@@ -51,6 +51,14 @@ def common_system(
 
 
 @kernel
+def _add_products(batch: np.ndarray, gram: np.ndarray) -> None:
+    """A kernel of its own, since it allocates, and the loop over the rows would then pay for reference counts."""
+    product = np.dot(batch.T, batch)
+    for j in range(len(gram)):
+        add_scaled(gram[j], 1.0, product[j])
+
+
+@lean_kernel
 def _add_rows(
     design: Design,
     model: Filter,
@@ -80,9 +88,7 @@ def _add_rows(
             filled += 1
             i = lists.rows[i].next
             if filled == len(batch) or (i == NONE and task == len(lists.tasks) - 1):
-                product = np.dot(batch[:filled].T, batch[:filled])
-                for j in range(width):
-                    add_scaled(gram[j], 1.0, product[j])
+                _add_products(batch[:filled], gram)
                 filled = 0
         if not len(coefficients) and lists.tasks[task].slot != NONE:
             copy_into(model.states[lists.tasks[task].slot], room.state)
@@ -134,9 +140,17 @@ def _fill_deviations(
                 found.penalties[task] += deviation[j] * deviation[j] / prior_variance
         found.levels[task] = deviation[0]
         deviation[0] = 0.0
-        i = lists.tasks[task].first
-        while i != NONE:
-            fill_features(design, lists.X[i], lists.rows[i].time, room.x, room.features)
-            signal = dot(model.mean, room.features) + dot(deviation, room.features)
-            found.residuals[i] = model.sites[i, RESPONSE] / size - signal
-            i = lists.rows[i].next
+        _fill_residuals(design, model, lists, room, task, deviation, found.residuals)
+
+
+@inline
+def _fill_residuals(
+    design: Design, model: Filter, lists: Lists, room: Room, task: int, deviation: np.ndarray, residuals: np.ndarray
+) -> None:
+    size = task_size(model, task, lists.tasks[task]["count"])
+    i = lists.tasks[task].first
+    while i != NONE:
+        fill_features(design, lists.X[i], lists.rows[i].time, room.x, room.features)
+        signal = dot(model.mean, room.features) + dot(deviation, room.features)
+        residuals[i] = model.sites[i, RESPONSE] / size - signal
+        i = lists.rows[i].next

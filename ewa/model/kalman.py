@@ -115,7 +115,7 @@ def drift_kept(design: Design, elapsed: float) -> float:
     return design.drift.persistence ** (abs(elapsed) / design.step)
 
 
-@subroutine
+@inline
 def advance(design: Design, state: np.ndarray, elapsed: float) -> None:
     """Let the drift run for this time."""
     if design.drift.variance:

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from samplers.toolkit import inline
+from samplers.toolkit import subroutine
 
 _DAY = 86_400.0  # seconds
 _PERIODS = (_DAY, 7 * _DAY, 365.2425 * _DAY)
@@ -30,7 +30,7 @@ def visible_harmonics(step: float, span: float) -> np.ndarray:
     return np.flatnonzero(np.repeat(visible, 2))
 
 
-@inline
+@subroutine
 def fill_harmonics(time: float, out: np.ndarray) -> None:
     """All of them, each with a variance of 1. An unknown time gets their mean, which is 0."""
     place = 0
