@@ -70,16 +70,12 @@ def backtest(model: Any, X: Any, y: Any, *, horizon: int, origins: int = 10, tas
     steps = np.where(known, np.searchsorted(np.unique(times[known]), times), -1)
 
     def part(chosen: np.ndarray) -> tuple[Any, dict[str, Any]]:
-        table = (
-            X.iloc[chosen] if isinstance(X, pd.DataFrame) else (X if hasattr(X, "schema") else np.asarray(X))[chosen]
-        )
-        return table, {} if tasks is None else {"tasks": labels[chosen]}
+        return _rows_of(X, chosen), {} if tasks is None else {"tasks": labels[chosen]}
 
     found = []
     for start in _first_steps(int(steps.max()) + 1, horizon, origins):
-        past, future = (
-            np.flatnonzero((low <= steps) & (steps < high)) for low, high in ((0, start), (start, start + horizon))
-        )
+        past = np.flatnonzero(known & (steps < start))
+        future = np.flatnonzero((start <= steps) & (steps < start + horizon))
         future = future[np.argsort(steps[future], kind="stable")]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # of outliers and of new tasks, at every origin again
@@ -89,6 +85,12 @@ def backtest(model: Any, X: Any, y: Any, *, horizon: int, origins: int = 10, tas
         columns = {"origin": origin, "step": steps[future] - start + 1, "task": labels[future].tolist()}
         found.append(pd.DataFrame(columns | {"time": shown[future], "y": target[future].tolist()} | forecasts))
     return pd.concat(found, ignore_index=True)
+
+
+def _rows_of(X: Any, chosen: np.ndarray) -> Any:
+    if isinstance(X, pd.DataFrame):
+        return X.iloc[chosen]
+    return X[chosen] if hasattr(X, "schema") else np.asarray(X)[chosen]  # a `Dataset` has a schema
 
 
 def _first_steps(steps: int, horizon: int, origins: int) -> list[int]:

@@ -14,7 +14,15 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from ewa.estimators.checks import checked_weights, warn, warn_of_a_leap, warn_of_far_values, warn_of_outliers
+from ewa.estimators.checks import (
+    checked_weights,
+    warn,
+    warn_of_a_leap,
+    warn_of_doubled_keys,
+    warn_of_far_values,
+    warn_of_outliers,
+    warn_of_replaced_rows,
+)
 from ewa.estimators.labels import as_label
 from ewa.estimators.learning import appended, as_given, changes_the_past, relearned, result_of
 from ewa.estimators.placing import has_keys, place, time_order
@@ -23,7 +31,7 @@ from ewa.limits import MAX_FEATURES
 from ewa.model import distances, saving, schedule
 from ewa.model.clock import Clock
 from ewa.model.fitting.index_search import Resources
-from ewa.model.history import NONE
+from ewa.model.history import NONE, Batch
 from ewa.model.intervals import NO_LEVELS
 from ewa.model.likelihoods import Likelihood
 from ewa.model.model import Forecasts, Model
@@ -381,15 +389,11 @@ class ContinualEstimator(BaseEstimator):
             coded, 1.0 if weights is None else weights, model.history.latest_time if is_fitted else 0.0
         )
 
-        # The rows that count, in the order of learning. A classifier's 0 is the first label in that order.
         order = np.arange(len(y))
-        if rows.times is not None:
+        if rows.times is not None:  # a classifier's 0 is the first label in this order
             order = time_order(batch, self._oriented(coded, self.__dict__ | attributes))
         if weights is not None:
-            can_replace = batch.details["has_key"] & (batch.details["time"] <= model.history.latest_time)
-            order = order[((weights > 0) | can_replace)[order]]
-            if not len(order):
-                raise ValueError("sample_weight is zero in every row, so there is nothing to learn")
+            order = _without_weightless(order, weights, batch, model.history.latest_time)
         if rows.times is not None or weights is not None:
             batch = batch[order]
             batch.y[:], attributes = self._coded(y[order], classes)
@@ -410,14 +414,9 @@ class ContinualEstimator(BaseEstimator):
         if not is_fitted:  # a row without a y may have come before any that had one
             result.predictions[np.isnan(result.predictions)] = self._first_prediction
         warn_of_outliers(result.set_aside if result.set_aside is not None else order[:0], coded)
-        if replaced := np.count_nonzero(placement.replaced != NONE):
-            warn(
-                f"rows replaced those that had the same task and time: {replaced:,} of {len(y):,}. If such rows are "
-                "separate events, give them finer times, or set time_column=None"
-            )
+        warn_of_replaced_rows(int(np.count_nonzero(placement.replaced != NONE)), len(y))
         if had_keys and (doubled := learned.model.doubled_keys - doubled_before) > 0:
-            rest = "" if has_keys(learned.model) else " From now on all rows are events, and none replaces another."
-            warn(f"{doubled:,} of the rows repeat a task and a time, and are learned as further events.{rest}")
+            warn_of_doubled_keys(doubled, has_keys(learned.model))
         if not is_fitted:
             attributes |= _input_attributes(rows.columns) | {"metadata_": getattr(self, "metadata_", {})}
         attributes |= _attributes(learned.model, rows.names if rows.schema or not is_fitted else self._feature_names)
@@ -429,9 +428,8 @@ class ContinualEstimator(BaseEstimator):
         """The model that is to learn these rows, which is wider if they bring new levels; and its features' means."""
         features = rows.X.shape[1]
         if not self.__sklearn_is_fitted__():
-            return self._new_model(features, rows.schema), None if rows.schema is None else RunningMeans.of_nothing(
-                features
-            )
+            means = None if rows.schema is None else RunningMeans.of_nothing(features)
+            return self._new_model(features, rows.schema), means
         if rows.schema is None:
             return self._model, self._means
         if features == self._model.history.X.shape[1]:
@@ -475,6 +473,15 @@ class ContinualEstimator(BaseEstimator):
     def _take_over(self, fitted: Self) -> None:
         kept = {name: value for name, value in self.__dict__.items() if not _is_learned(name)}
         self.__dict__ = kept | {name: value for name, value in vars(fitted).items() if _is_learned(name)}
+
+
+def _without_weightless(order: np.ndarray, weights: np.ndarray, batch: Batch, latest_time: float) -> np.ndarray:
+    """A row of weight 0 is left out, unless it may replace a learned row."""
+    can_replace = batch.details["has_key"] & (batch.details["time"] <= latest_time)
+    counts = (weights > 0) | can_replace
+    if not counts.any():
+        raise ValueError("sample_weight is zero in every row, so there is nothing to learn")
+    return order[counts[order]]
 
 
 def _attributes(model: Model, names: Any) -> dict[str, Any]:

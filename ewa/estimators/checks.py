@@ -132,3 +132,16 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_globals.get("__package__") == __package__:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
+
+
+def warn_of_replaced_rows(replaced: int, rows: int) -> None:
+    if replaced:
+        warn(
+            f"rows replaced those that had the same task and time: {replaced:,} of {rows:,}. If such rows are "
+            "separate events, give them finer times, or set time_column=None"
+        )
+
+
+def warn_of_doubled_keys(doubled: int, still_has_keys: bool) -> None:
+    rest = "" if still_has_keys else " From now on all rows are events, and none replaces another."
+    warn(f"{doubled:,} of the rows repeat a task and a time, and are learned as further events.{rest}")

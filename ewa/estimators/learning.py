@@ -18,7 +18,6 @@ from ewa.model.schedule import RowCounts
 from ewa.results import TaskResult
 from ewa.tables.filling import RunningMeans
 
-_STATUSES = np.array(["new", "replaced", "unchanged", "no y"])
 _MOST_STRAGGLERS = 10  # still to come. With more, the date is just arriving, and each call would learn all rows again
 
 
@@ -93,7 +92,9 @@ def result_of(
     model, (predictions, intervals), is_learned = learned.model, learned.forecasts, learned.numbers != NONE
     losses = model.likelihood.losses(predictions[is_learned], y[is_learned])
     loss = float(losses.sum()) / len(losses) if len(losses) else np.nan
-    status = _STATUSES[(placement.replaced != NONE) + 2 * placement.is_unchanged + 3 * np.isnan(y)]
+    status = np.where(placement.is_unchanged, "unchanged", "new")
+    status[placement.replaced != NONE] = "replaced"
+    status[np.isnan(y)] = "no y"
     if not model.likelihood.has_noise:
         return TaskResult(oriented(predictions), loss, None, None, status, learned.numbers)
     outliers = model.history.details["number"][model.set_aside(learned.first_changed)]

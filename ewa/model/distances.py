@@ -27,6 +27,7 @@ _ROWS_A_DISTANCE = 400  # that are forecast from one origin, for each doubling o
 _LAST_STRETCH = 1.4  # from the middle of the last doubling to its end
 _FEWEST_ERRORS = 10  # at one distance, from which a width is read
 _PRIOR_ERRORS = 10.0  # independent errors that the filter's own width counts for, against a narrower one
+_RANDOM_STREAM = 2  # keeps these draws apart from the others that the same seed and row count give
 
 
 class Widths(NamedTuple):
@@ -67,9 +68,14 @@ def _distances(model: Model, rows: Batch) -> np.ndarray:
     return model.history.time_since_last_row(model.history.codes_of(rows.labels), rows.times)
 
 
+def _doublings(model: Model, distances: np.ndarray) -> np.ndarray:
+    """How often the usual time to a task's next row doubles within each distance."""
+    return np.floor(np.log2(distances / model.clock.next_row))
+
+
 def _measured_widths(model: Model, resources: Resources) -> Widths:
     distances, errors, tasks, times = _past_errors(model, resources)
-    doublings = np.floor(np.log2(distances / model.clock.next_row))
+    doublings = _doublings(model, distances)
     log_distances, factors = [], []
     for doubling in np.unique(doublings):
         chosen = doublings == doubling
@@ -87,7 +93,7 @@ def _measured_widths(model: Model, resources: Resources) -> Widths:
 
 def _past_errors(model: Model, resources: Resources) -> np.ndarray:
     """Each forecast's distance, its error over its side of the 90% interval, its task's code, and its row's time."""
-    rng = np.random.default_rng([model.seed, model.rows_at.refresh, 2])
+    rng = np.random.default_rng([model.seed, model.rows_at.refresh, _RANDOM_STREAM])
     rows = _affordable_rows(model, rng)
     places = (np.linspace(_FIRST_ORIGIN, 1, _ORIGINS, endpoint=False) * len(rows)).astype(int)
     origins = np.unique(Dates.of(rows.times).firsts[places])
@@ -98,7 +104,7 @@ def _past_errors(model: Model, resources: Resources) -> np.ndarray:
         learned, later = origin, rows[origin:]
         distances = _distances(twin, later)
         far = rng.permutation(np.flatnonzero(distances > model.clock.next_row))
-        doublings = np.floor(np.log2(distances[far] / model.clock.next_row))
+        doublings = _doublings(model, distances[far])
         far = np.concatenate([far[:0], *(far[doublings == one][:_ROWS_A_DISTANCE] for one in np.unique(doublings))])
         asked = later[far]
         lower, median, upper = twin.predict(asked, _LEVELS).quantiles.T
