@@ -160,7 +160,7 @@ class Energy:
 
     def check_unchanged(self, points: np.ndarray, then: np.ndarray, use: str) -> None:
         """Catch a loss that has changed since its energies at these points were `then`."""
-        now = self.evaluate_many(np.ascontiguousarray(points))
+        now = self.evaluate_many(points)
         slack = _FLOAT64_SLACK if all(isinstance(term.loss, FunctionLoss) for term in self.terms) else _FLOAT32_SLACK
         if (changed := ~np.isclose(now, then, rtol=1e-6, atol=slack)).any():
             k = changed.argmax()
@@ -288,6 +288,7 @@ def _losses(loss: Any, points: np.ndarray) -> np.ndarray:
 
 def _in_pieces(loss: Any, evaluate: Evaluation, points: np.ndarray, threads: int) -> np.ndarray:
     """The losses, in pieces that fill the threads and leave room for Ctrl-C."""
+    points = np.ascontiguousarray(points)  # kernels read them by rows, and do not check
     is_function = isinstance(loss, FunctionLoss)
     if is_function and loss.cost is None and len(points) > 1 and loss.native is not None:
         loss.cost = _measured_cost(evaluate, points[:LANES])

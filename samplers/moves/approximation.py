@@ -112,7 +112,7 @@ def _by_differences(target: Target, centre: np.ndarray, factor: np.ndarray) -> t
     def heights(points: np.ndarray) -> np.ndarray:
         return target.energy.evaluate_many(points.reshape(-1, len(centre)), target.threads, lenient=True)[None]
 
-    steps = np.ascontiguousarray(factor.T) * shares[:, None]
+    steps = factor.T * shares[:, None]
     (slope,), (hessian,) = differences(heights, centre[None], steps[None], heights(centre)[0])
     inverse = np.linalg.inv(steps)
     with np.errstate(invalid="ignore"):

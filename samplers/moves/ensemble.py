@@ -61,5 +61,5 @@ class Ensemble(FreeMove):
         self.energy = self.target.evaluate(self.points)
 
     def _log_target(self, free: np.ndarray) -> np.ndarray:
-        points, log_density = self.fit.frame.to_points(np.ascontiguousarray(free))
+        points, log_density = self.fit.frame.to_points(free)
         return log_density - self.target.evaluate(points, log_density > -np.inf)

@@ -185,3 +185,12 @@ def test_both_labellings_of_a_mixture_far_from_zero_are_weighed(prior):
 def test_a_density_that_is_infinite_on_a_bound(seed):
     draws = GibbsPosterior(Box([0], 1), lambda x: 0.5 * np.log(x[0]) - 9.5 * np.log1p(-x[0])).sample(rng=seed)
     assert stats.kstest(draws.values.ravel()[::4], stats.beta(0.5, 10.5).cdf).pvalue > 1e-3
+
+
+@pytest.mark.slow
+def test_newtons_method_starts_a_correlated_law_in_many_dimensions_with_no_gradient():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 50)) @ rng.normal(size=(50, 50)), rng.normal(size=200)
+    draws = GibbsPosterior(Flat(50), numba.njit(half_squares), data=(X, y)).sample(rng=0)
+    assert "importance sampling around the one mode" in draws.plan.start
+    assert_moments(draws, np.linalg.lstsq(X, y)[0], np.linalg.norm(np.linalg.pinv(X), axis=1))
