@@ -133,11 +133,11 @@ def certify(prior: Prior, risk: EmpiricalRisk, *, delta: float = 0.05, rng: Seed
     _check_range(prior, risk, population.particles.points)
     rows, sampling_delta = len(risk.y), (1 - _MONTE_CARLO_SHARE) * delta
     rate, population = _best_rate(population, term, rows, sampling_delta)
-    measured = np.array([_risk_and_kl(cloud, rate) for cloud in population.replicas(_REPLICAS)])
+    measured = np.array([_risk_and_kl(Cloud(replica), rate) for replica in population.replicas(_REPLICAS)])
     mean_risk, kl = measured.mean(axis=0)
     risk_margin, kl_margin = _margins(measured, _MONTE_CARLO_SHARE * delta / 2)
     bound = seeger_bound(mean_risk + risk_margin, max(kl + kl_margin, 0.0), rows, sampling_delta)
-    return Certificate(rate, float(mean_risk), max(float(kl), 0.0), bound, population.cloud, delta, rows)
+    return Certificate(rate, float(mean_risk), max(float(kl), 0.0), bound, Cloud(population), delta, rows)
 
 
 def seeger_bound(risk: float, kl: float, rows: int, delta: float) -> float:
@@ -161,7 +161,7 @@ def _best_rate(population: Population, term: Term, rows: int, delta: float) -> t
     rate, best = 1.0, (math.inf, 1.0, population)
     while rate <= min(_MOST_RATE * rows, _PATIENCE * max(best[1], math.sqrt(rows))):
         population = population.retargeted(term._replace(rate=rate), effort)
-        bound = seeger_bound(*_risk_and_kl(population.cloud, rate), rows, delta)
+        bound = seeger_bound(*_risk_and_kl(Cloud(population), rate), rows, delta)
         if bound < best[0]:
             best = bound, rate, population
         rate *= _RATE_FACTOR

@@ -10,14 +10,15 @@ from numpy.typing import ArrayLike
 
 from samplers._numba.vectorised import repeated_after_withdrawal
 from samplers.checks import MAX_CHAINS, Seed, as_count, as_generator, as_threads, check_out, check_room
+from samplers.folding import folded, principal_axis
 from samplers.losses.energy import Energy, make_term, usable_threads
 from samplers.mcmc.chains import Chains
-from samplers.mcmc.origin import ChainOrigin
+from samplers.mcmc.start import Init
 from samplers.moves.target import Target
 from samplers.plan import as_method
 from samplers.priors.base import Prior, as_prior
 from samplers.progress import progress_bar
-from samplers.results.cloud import Cloud, fold
+from samplers.results.cloud import Cloud
 from samplers.results.draws import Draws
 from samplers.smc.change import Effort
 from samplers.smc.population import Population
@@ -199,13 +200,13 @@ class GibbsPosterior:
         method, target = as_method(method), self._target(threads)
         self._check_past()
         with progress_bar(progress, "Warming up", None):
-            backend = Chains(target, method, chains, init, as_generator(rng))
+            backend = Chains(target, method, chains, _as_init(init), as_generator(rng))
             backend.warm_up(warmup)
         with progress_bar(progress, "Sampling", chains * draws) as report:
             run = backend.run(np.empty(shape) if out is None else out, report, client)
         self._warn(backend.correlation, stacklevel=4)  # past the decorator
         self._check_symmetry(run.values[:, -1])
-        return ChainOrigin(backend, self.names, self.loss, self.rate).draws(run)
+        return Draws._of(backend, run, self.names, (self.rate, self.loss))  # noqa: SLF001
 
     def stream(self, rng: Seed = None) -> Iterator[np.ndarray]:
         """Warm up MCMC chains, and iterate over their draws without end.
@@ -229,10 +230,9 @@ class GibbsPosterior:
             size, axis = _FIRST_BATCH, None
             while True:
                 values = backend.run(np.empty((_STREAM_CHAINS, size // _STREAM_CHAINS, self.prior.dim))).values
-                if self.symmetric:
-                    axis = fold(values).mean(axis=(0, 1)) if axis is None else axis
-                    values[values @ axis < 0] *= -1
-                yield values.reshape(size, -1)
+                if self.symmetric and axis is None:
+                    axis = principal_axis(values)
+                yield folded(values, axis).reshape(size, -1)
                 size = min(2 * size, _LARGEST_BATCH)
 
         return chain.from_iterable(batches())
@@ -274,7 +274,7 @@ class GibbsPosterior:
             population = population.retargeted(self.term, Effort(count, before_moving=reach, lenient=True))
             reach(1.0)
         self._check_symmetry(population.particles.points[:_MIRRORED])
-        return population.named_cloud(self.names, progress)
+        return Cloud(population, self.names, progress)
 
     def _check_past(self) -> None:
         """Refuse to replay the losses of an online learner if they have changed since it met them."""
@@ -301,6 +301,14 @@ class GibbsPosterior:
         if correlation > _MIXES_BADLY:
             advice = "Check diagnose() before you trust these draws"
             warnings.warn(f"the chains mix badly even after thinning. {advice}", MixingWarning, stacklevel=stacklevel)
+
+
+def _as_init(init: Any) -> Any:
+    """An earlier result as weighted points. Anything else stays as it is."""
+    if not isinstance(init, Draws | Cloud):
+        return init
+    weights = init.weights if isinstance(init, Cloud) else np.ones(init.energy.size)
+    return Init(init.values.reshape(len(weights), -1), weights, init.energy.ravel())
 
 
 def posterior_of(population: Population) -> GibbsPosterior:

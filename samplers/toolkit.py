@@ -24,7 +24,6 @@ from samplers._numba.lanes import (
     full,
     polynomial,
     scratch,
-    total,
     view,
     where,
 )
@@ -46,9 +45,9 @@ from samplers.cluster import NoWorker, gather, ready_workers
 from samplers.growing import Growing
 from samplers.kernels.blocks import aligned_empty, combine, in_blocks
 from samplers.kernels.linalg import add_scaled, copy_into, dot
-from samplers.kernels.random import new_streams
+from samplers.losses.built_in import Formula
 from samplers.losses.energy import Energy, Term
-from samplers.losses.formulas import Formula, loss_slope, loss_value
+from samplers.losses.formulas import loss_slope, loss_value
 from samplers.losses.pointwise import as_loss
 from samplers.losses.rows import RowLoss
 from samplers.losses.table import NEGLIGIBLE, fits_in_weights
@@ -62,6 +61,5 @@ from samplers.priors.base import Prior, as_prior, prior_from_state, prior_state
 from samplers.progress import progress_bar
 from samplers.results.arviz import as_inference_data, import_arviz
 from samplers.results.cloud import Cloud
-from samplers.results.draws import Draws
 from samplers.smc.change import Effort
 from samplers.smc.population import Population

@@ -17,7 +17,7 @@ from ewa.model.fitting.index_search import Resources, candidates, index_prior, i
 from ewa.model.history import History
 from ewa.model.model import Model
 from ewa.model.structure import Past, Structure, no_states
-from samplers.toolkit import Effort, Growing, Population
+from samplers.toolkit import Cloud, Effort, Growing, Population
 
 _MOVES = 30  # in a stage from the Gaussian, after which few particles are still copies
 
@@ -69,7 +69,7 @@ def _draw(structure: Structure, past: Past, rng: np.random.Generator, resources:
     laplace = _Laplace.at_mode(structure, past)
     points = laplace.draw(resources.particles, rng)
     start = Population.at(index_prior("single", len(indexed)), points, index_term(laplace), rng)
-    cloud = start.retargeted(index_term(loss), Effort(resources.threads, _MOVES)).cloud
+    cloud = Cloud(start.retargeted(index_term(loss), Effort(resources.threads, _MOVES)))
     return IndexCloud(past.scaling.indexed_features, cloud.values, cloud.weights)
 
 

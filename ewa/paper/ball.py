@@ -145,7 +145,7 @@ class _CloudRuns(Runs):
     def cloud(self) -> Cloud:
         """Its stages are short by design, so none counts as unmixed."""
         population = self._engines[0].tracker(0).population
-        return population._replace(particles=population.particles._replace(unmixed=0)).cloud
+        return Cloud(population._replace(particles=population.particles._replace(unmixed=0)))
 
     def mix_loss(self) -> np.ndarray:
         return np.array([-engine.learners.numbers["log_evidence"][0] / self._learner.zeta for engine in self._engines])

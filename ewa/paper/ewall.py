@@ -162,7 +162,7 @@ class EWALL:
     @property
     def cloud(self) -> Cloud:
         """pi_t as weighted particles, folded onto one sign where theta and -theta are one model."""
-        return self._belief.pi.cloud
+        return Cloud(self._belief.pi)
 
     @property
     def posterior(self) -> GibbsPosterior:

@@ -1,4 +1,4 @@
-"""Losses of a prediction against y, as kernels see them. Each built-in formula is written once, on lanes."""
+"""Losses of a prediction against y, as kernels see them. `built_in.py` has ours, and here is the user's own."""
 
 import math
 from functools import lru_cache
@@ -11,7 +11,6 @@ from samplers._numba.lanes import (
     LANES,
     LaneArray,
     Lanes,
-    any_lane,
     convert,
     full,
     get_lane,
@@ -19,7 +18,6 @@ from samplers._numba.lanes import (
     set_lane,
     where,
 )
-from samplers._numba.maths import exp, log, maximum, minimum, sigmoid, softplus, wide_exp
 from samplers._numba.native import REAL, caller, is_jitted, of_two_numbers, version
 from samplers._numba.vectorised import (
     NO_LANE,
@@ -30,26 +28,12 @@ from samplers._numba.vectorised import (
     vectorised_handle,
 )
 
-NAMES = ("squared", "absolute", "huber", "pinball", "logistic", "hinge", "zero_one", "poisson")
-SQUARED, ABSOLUTE, HUBER, PINBALL, LOGISTIC, HINGE, ZERO_ONE, POISSON = range(len(NAMES))
 DIFFERENCE_STEP = 1e-6  # near the cube root of float64's precision, which balances rounding against curvature
 MOST_SUMMED = 100  # rows: a product of so many factors under 2 fits in float32
 
 _FLOAT64 = np.empty(0)
 _call_at = caller(REAL(REAL, REAL))
 _functions: dict[int, Any] = {0: None}  # the user's Numba functions by address
-
-
-class Formula(NamedTuple):
-    """A built-in loss."""
-
-    kind: int
-    parameter: float
-
-    @property
-    def cost(self) -> float:
-        """Rough seconds for one prediction."""
-        return 1e-9
 
 
 class OwnFormula(NamedTuple):
@@ -89,81 +73,12 @@ def weighted_sum(formula: Any, predictions: LaneArray, table: np.ndarray) -> Lan
 
 
 @implements(weighted_sum, OwnFormula)
-def _row_by_row(formula: Any, predictions: LaneArray, table: np.ndarray) -> Lanes:
+def sum_row_by_row(formula: Any, predictions: LaneArray, table: np.ndarray) -> Lanes:
     y, weight = np.uint64(table.shape[1] - 2), np.uint64(table.shape[1] - 1)
     sums = full(predictions, 0.0)
     for i in range(len(table)):
         sums += table[i, weight] * loss_value(formula, predictions[i], full(predictions, table[i, y]))
     return sums
-
-
-_inlined_row_by_row = inline(_row_by_row)
-
-
-@implements(weighted_sum, Formula)
-def _weighted_sum(formula: Formula, predictions: LaneArray, table: np.ndarray) -> Lanes:
-    """Logistic losses of one weight share one logarithm: that of the product of 1 + exp(-|margin|)."""
-    y, weight = np.uint64(table.shape[1] - 2), np.uint64(table.shape[1] - 1)
-    alike = formula.kind == LOGISTIC
-    for i in range(len(table) if alike else 0):
-        if table[i, weight] != table[0, weight]:
-            alike = False
-            break
-    if alike:
-        sums, product = full(predictions, 0.0), full(predictions, 1.0)
-        for i in range(len(table)):
-            sums += maximum(-table[i, y] * predictions[i], 0.0)
-            product += product * exp(-abs(predictions[i]))
-        if not any_lane((product > 0.0) ^ True):  # the logarithm would hide a NaN
-            return table[0, weight] * (sums + log(product))
-    return _inlined_row_by_row(formula, predictions, table)
-
-
-@implements(loss_value, Formula)
-def _value(formula: Formula, prediction: Lanes, y: Lanes) -> Lanes:
-    error = prediction - y
-    if formula.kind == SQUARED:
-        return error * error
-    if formula.kind == ABSOLUTE:
-        return abs(error)
-    if formula.kind == HUBER:
-        inner = minimum(abs(error), formula.parameter)
-        return inner * (abs(error) - 0.5 * inner)
-    if formula.kind == PINBALL:
-        return maximum(-formula.parameter * error, (1.0 - formula.parameter) * error)
-    if formula.kind == LOGISTIC:
-        return softplus(-(prediction * y))
-    if formula.kind == HINGE:
-        return maximum(1.0 - prediction * y, 0.0)
-    if formula.kind == ZERO_ONE:
-        return where(prediction * y > 0.0, 0.0, full(prediction, 1.0))
-    return wide_exp(prediction) - y * prediction
-
-
-@implements(loss_slope, Formula)
-def _slope(formula: Formula, prediction: Lanes, y: Lanes) -> Lanes:
-    error = prediction - y
-    zero = full(prediction, 0.0)
-    if formula.kind == SQUARED:
-        return 2.0 * error
-    if formula.kind == ABSOLUTE:
-        return where(error > 0.0, 1.0, where(error < 0.0, -1.0, zero))
-    if formula.kind == HUBER:
-        return maximum(minimum(error, formula.parameter), -formula.parameter)
-    if formula.kind == PINBALL:
-        return where(error > 0.0, 1.0 - formula.parameter, where(error < 0.0, -formula.parameter, zero))
-    if formula.kind == LOGISTIC:
-        return -(y * sigmoid(-(prediction * y)))
-    if formula.kind == HINGE:
-        return where(prediction * y < 1.0, -y, zero)
-    if formula.kind == ZERO_ONE:
-        return zero
-    return wide_exp(prediction) - y
-
-
-@implements(value_and_slope, Formula)
-def _value_and_slope(formula: Formula, prediction: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
-    return loss_value(formula, prediction, y), loss_slope(formula, prediction, y)
 
 
 @subroutine

@@ -12,13 +12,12 @@ from samplers._numba.jit import lean_kernel
 from samplers._numba.lanes import LANES, view
 from samplers._numba.vectorised import repeated_after_withdrawal
 from samplers.checks import as_choice, as_positive
-from samplers.losses.formulas import DIFFERENCE_STEP, NAMES, Formula, loss_slope, loss_value, own_formula
-from samplers.losses.table import ANY_LABEL, COUNTS, SIGNS
+from samplers.losses.built_in import BUILT_IN, Formula, Traits
+from samplers.losses.formulas import DIFFERENCE_STEP, loss_slope, loss_value, own_formula
+from samplers.losses.table import COUNTS, SIGNS
 from samplers.missing import as_floats
 
-_DEFAULT_PARAMETERS = {"huber": 1.0, "pinball": 0.5}
 _SIGNS = frozenset({-1.0, 1.0})
-_OF_SIGNS = ("logistic", "hinge", "zero_one")  # the losses whose y is -1 or 1
 
 
 @lean_kernel
@@ -82,17 +81,18 @@ class Loss:
         *,
         derivative: Callable[..., Any] | None = None,
     ) -> None:
-        self.name = "custom" if callable(loss) else as_choice("loss", loss, NAMES)
+        self.name = "custom" if callable(loss) else as_choice("loss", loss, BUILT_IN)
         self.function = loss if callable(loss) else None
         self.given_derivative = derivative
-        default = _DEFAULT_PARAMETERS.get(self.name)
-        if parameter is not None and default is None:
-            raise ValueError(f"the {self.name} loss takes no parameter")
-        self.parameter = default if parameter is None else as_positive(f"the {self.name} parameter", parameter)
-        if self.name == "pinball" and parameter is not None and parameter >= 1:
-            raise ValueError(f"the pinball loss's quantile must lie between 0 and 1, not {parameter}")
-        self.labels = SIGNS if self.name in _OF_SIGNS else COUNTS if self.name == "poisson" else ANY_LABEL
-        self._built_in = None if callable(loss) else Formula(NAMES.index(loss), self.parameter or 0.0)
+        self._traits = BUILT_IN.get(self.name, Traits())
+        self.labels, self.parameter = self._traits.labels, self._traits.parameter
+        if parameter is not None:
+            if self.parameter is None:
+                raise ValueError(f"the {self.name} loss takes no parameter")
+            self.parameter = as_positive(f"the {self.name} parameter", parameter)
+            if self.parameter >= (limit := self._traits.parameter_below):
+                raise ValueError(f"the {self.name} parameter must lie between 0 and {limit:g}, not {parameter}")
+        self._built_in = None if callable(loss) else Formula(list(BUILT_IN).index(loss), self.parameter or 0.0)
         own_formula(self.function, derivative)  # compiled now, and not within a round
 
     @property
@@ -108,12 +108,17 @@ class Loss:
     @property
     def convex(self) -> bool:
         """Whether the loss is known to be convex in the prediction."""
-        return self.name not in ("custom", "zero_one")
+        return self._traits.convex
 
     @property
     def has_slope(self) -> bool:
         """Whether its derivative says anything of where it is lower."""
-        return self.name != "zero_one"
+        return self._traits.has_slope
+
+    @property
+    def steepest(self) -> float:
+        """A bound on its slope, or infinity if none is known."""
+        return max(self.parameter or 1.0, 1.0) if self._traits.lipschitz else math.inf
 
     def __call__(self, prediction: ArrayLike, y: ArrayLike) -> np.ndarray:
         return self._evaluate(self.function, False, prediction, y)
@@ -172,16 +177,16 @@ class Loss:
         float
             The largest absolute derivative, which is L1 in the regret bounds.
         """
-        if self.name == "zero_one":
+        if not self.has_slope:
             return float("inf")
         return float(np.abs(self.derivative(*self._grid(max_prediction, max_y))).max())
 
     def check_labels(self, y: np.ndarray) -> None:
         """Refuse a y that this loss does not take."""
-        if self.name in _OF_SIGNS and not _SIGNS.issuperset(y.ravel().tolist()):  # for one row, far quicker than NumPy
+        if self.labels == SIGNS and not _SIGNS.issuperset(y.ravel().tolist()):  # for one row, far quicker than NumPy
             raise ValueError(f"the {self.name} loss takes the labels -1 and 1, but {_first(y, np.abs(y) != 1)}")
-        if self.name == "poisson" and y.min() < 0:
-            raise ValueError(f"the poisson loss takes counts of 0 or more, but {_first(y, y < 0)}")
+        if self.labels == COUNTS and y.min() < 0:
+            raise ValueError(f"the {self.name} loss takes counts of 0 or more, but {_first(y, y < 0)}")
 
     def check_slope(self, user: str) -> None:
         """Refuse a loss whose derivative says nothing of where it is lower."""
@@ -190,10 +195,10 @@ class Loss:
 
     def _grid(self, max_prediction: float, max_y: float) -> tuple[np.ndarray, np.ndarray]:
         # The grid holds the corners, where every built-in loss and its slope peak.
-        max_y = 1.0 if self.name in _OF_SIGNS else as_positive("max_y", max_y, zero=True)
+        max_y = 1.0 if self.labels == SIGNS else as_positive("max_y", max_y, zero=True)
         line = np.linspace(-1, 1, 101)
         predictions = as_positive("max_prediction", max_prediction, zero=True) * line[:, None]
-        return predictions, max_y * (np.abs(line) if self.name == "poisson" else line)
+        return predictions, max_y * (np.abs(line) if self.labels == COUNTS else line)
 
     def _evaluate(self, function: Any, slope: bool, prediction: ArrayLike, y: ArrayLike) -> np.ndarray:
         prediction, y = as_floats(prediction), as_floats(y)

@@ -8,17 +8,8 @@ import numpy as np
 from samplers._numba.jit import allocating, inline, kernel, lean_kernel
 from samplers._numba.lanes import LANES, Lanes, convert, full, scratch, store_first, view
 from samplers.kernels.blocks import Points, combine, fill_block
-from samplers.losses.formulas import (
-    HUBER,
-    POISSON,
-    SQUARED,
-    ZERO_ONE,
-    Formula,
-    OwnFormula,
-    loss_value,
-    value_and_slope,
-    weighted_sum,
-)
+from samplers.losses.built_in import SQUARED, Formula
+from samplers.losses.formulas import OwnFormula, loss_value, value_and_slope, weighted_sum
 
 FLOAT32_ROUNDING = 6e-8
 _RUN = 64  # rows that are summed at the lanes' precision, before float64 takes over
@@ -94,30 +85,30 @@ def _fill_run(rows: np.ndarray, scale: float, frame: np.ndarray, run: np.ndarray
 
 
 @inline
-def _rounding(formula: Formula, run: np.ndarray) -> float:
+def _rounding(formula: Formula, steepest: float, run: np.ndarray) -> float:
     """The sum of squares of bounds on float32's error in each row's weighted loss."""
     dim, squares = run.shape[1] - 3, 0.0
     for i in range(len(run)):
         reach = 0.0
         for j in range(dim):
             reach += abs(run[i, j])
-        steepest = max(formula.parameter, 1.0) if formula.kind == HUBER else 1.0
         if formula.kind == SQUARED:
             steepest = 2.0 * (abs(run[i, dim] - run[i, dim + 1]) + reach)
-        squares += (
-            FLOAT32_ROUNDING * run[i, dim + 2] * steepest * (reach + abs(run[i, dim]) + abs(run[i, dim + 1]))
-        ) ** 2
+        size = reach + abs(run[i, dim]) + abs(run[i, dim + 1])
+        squares += (FLOAT32_ROUNDING * run[i, dim + 2] * steepest * size) ** 2
     return squares
 
 
 @allocating
-def _replay_offsets(formula: Formula, rows: np.ndarray, scale: float, points: Points, out: np.ndarray) -> bool:
+def _replay_offsets(
+    formula: Formula, steepest: float, rows: np.ndarray, scale: float, points: Points, out: np.ndarray
+) -> bool:
     """In float32. False, leaving `out` unfinished, as soon as its rounding could matter."""
     room, rounding = np.empty((min(len(rows), _RUN), rows.shape[1] + 1), np.float32), 0.0
     for first in range(0, len(rows), _RUN):
         run = room[: min(len(rows) - first, _RUN)]
         _fill_run(rows[first : first + _RUN], scale, points.frame, run)
-        rounding += _rounding(formula, run)
+        rounding += _rounding(formula, steepest, run)
         if not math.sqrt(rounding) < _REPLAY_BUDGET:
             return False
         _add_run(formula, run, points.offsets, 1.0, out)
@@ -139,11 +130,10 @@ def _replay_blocks(formula: Any, rows: np.ndarray, scale: float, blocks: np.ndar
 
 @kernel
 def replay_built_in(parameters: np.ndarray, rows: np.ndarray, scale: float, points: Points, out: np.ndarray) -> None:
-    """As `TableLoss.replay_kernel` describes. The parameters are those of a `Formula`."""
+    """As `TableLoss.replay_kernel` describes. The parameters are a `Formula`'s, and then `Loss.steepest`."""
     formula = Formula(int(parameters[0]), parameters[1])
     _clear(out)
-    has_bound = formula.kind != ZERO_ONE and formula.kind != POISSON
-    if not (has_bound and len(points.offsets) and _replay_offsets(formula, rows, scale, points, out)):
+    if not (len(points.offsets) and _replay_offsets(formula, parameters[2], rows, scale, points, out)):
         _replay_blocks(formula, rows, scale, points.blocks, out)
 
 

@@ -17,7 +17,6 @@ from samplers.priors.base import Prior
 
 _Y, _WEIGHT = -2, -1  # a table's columns after the features
 _ROUNDING_BUDGET = 0.05  # nats, if every row's rounding fell the same way; it is usually a hundred times less
-_LIPSCHITZ = ("absolute", "huber", "pinball", "logistic", "hinge")  # the losses whose rounding can be bounded
 _FLOAT32_FROM = 16  # rows; with fewer, making the float32 copy costs more than it saves
 _SPARE_ROWS = 64  # that a squared loss gathers beyond twice its columns before they are reduced again
 _A_FEATURE = 3e-11  # seconds, for one row and one point
@@ -80,7 +79,7 @@ class RowLoss(TableLoss):
         if formula is None:
             return 0, np.empty(0)
         kernel = replay_own if isinstance(formula, OwnFormula) else replay_built_in
-        return replay_address(kernel), np.array(formula, np.float64)
+        return replay_address(kernel), np.array([*formula, self.loss.steepest], np.float64)
 
     @property
     def columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -93,10 +92,7 @@ class RowLoss(TableLoss):
             X, y, weights = self.columns
             pieces = np.array_split(points, 1 + len(points) * len(y) // _PREDICTIONS_A_CALL)
             return np.concatenate([(self.loss(piece @ X.T, y) * weights).sum(axis=1) for piece in pieces])
-        table, out = (
-            self._narrowest,
-            np.empty(len(points)),
-        )
+        table, out = self._narrowest, np.empty(len(points))
         sum_rows(self.loss.formula, table, points, aligned_empty((self.dim, LANES), table.dtype), out)
         return out
 
@@ -136,10 +132,10 @@ class RowLoss(TableLoss):
         weighted = X.T * weights
         return QuadraticLoss.unchecked(2 * weighted @ X, 2 * weighted @ y, float(weights @ y**2))
 
-    def expansion(self, means: np.ndarray, offsets: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def expansion(self, means: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient and the Hessian, averaged over a law under which row i predicts means[i] + offsets[i, k].
 
-        Offset k has the probability chances[k], and their mean is 0. A row's curvature is the regression of its slope
+        A row's offsets are equally likely, and their mean is 0. Its curvature is the regression of its slope
         on its prediction, which a loss with a corner has too. Where the loss is +inf, both may be NaN.
         """
         X, y, weights = self.columns
@@ -148,21 +144,22 @@ class RowLoss(TableLoss):
             slopes = self.loss.derivative(predictions, y[:, None])
         else:
             slopes = call_on_lanes(self.loss.formula, True, predictions, y[:, None], predictions.shape)
-        curvatures = (slopes * offsets) @ chances / np.maximum(offsets**2 @ chances, 1e-300)
-        return (weights * (slopes @ chances)) @ X, (X.T * (weights * curvatures)) @ X
+        curvatures = np.einsum("ik,ik->i", slopes, offsets) / np.maximum(
+            np.einsum("ik,ik->i", offsets, offsets), 1e-300
+        )
+        return (weights * np.einsum("ik->i", slopes) / slopes.shape[1]) @ X, (X.T * (weights * curvatures)) @ X
 
     @cached_property
     def _narrowest(self) -> np.ndarray:
         """The table in float32, if that cannot put the loss off by more than the budget."""
         table = self.shortest
-        if self.reach is None or self.loss.name not in _LIPSCHITZ or len(table) < _FLOAT32_FROM:
+        if self.reach is None or self.loss.steepest == np.inf or len(table) < _FLOAT32_FROM:
             return table
         columns = np.abs(table.T, order="C")  # NumPy is slow along short rows
         weights = columns[_WEIGHT]
         sizes = (columns[:_Y] * self.reach[:, None]).max(axis=0) + columns[_Y]
-        steepest = max(self.loss.parameter or 1.0, 1.0)
         in_range = max(columns.max(), self.reach.max(), 1 / weights.min(), 1 / self.reach.min()) < 1e12
-        error = FLOAT32_ROUNDING * steepest * (weights * sizes).sum()
+        error = FLOAT32_ROUNDING * self.loss.steepest * (weights * sizes).sum()
         return table.astype(np.float32) if in_range and error < _ROUNDING_BUDGET else table
 
     def _is_reducible(self, table: np.ndarray) -> bool:

@@ -10,8 +10,6 @@ from samplers.moves.base import Sample
 from samplers.moves.fit import Preconditioner, StudentFit, fit_student
 from samplers.moves.target import Target
 from samplers.priors.base import Prior
-from samplers.results.cloud import Cloud
-from samplers.results.draws import Draws
 from samplers.smc.change import Effort
 from samplers.smc.population import Population
 from samplers.starts.importance import Trial, refitted, resample, try_fit
@@ -20,7 +18,6 @@ from samplers.starts.variational import variational_fit
 
 _POINTS = 1024  # of a start: enough to tune any move, and to evaluate again if they come from an earlier result
 _WALKERS = 64  # of the default four chains, each of which should get a start of its own
-_FEWEST_SCREENED = 4 * _WALKERS  # since the best quarter is kept
 _NEAR = 0.1  # the share of their ESS that earlier points must keep, to stand for the new posterior
 
 
@@ -43,16 +40,16 @@ class Init(NamedTuple):
 
 
 def checked_init(prior: Prior, init: Any, chains: int, rng: np.random.Generator) -> Init:
-    if not isinstance(init, Draws | Cloud):
+    if not isinstance(init, Init):
         shape = (prior.dim,) if np.ndim(init) == 1 else (chains, prior.dim)
         points = np.array(np.broadcast_to(as_array("init", init, shape), (chains, prior.dim)), order="C")
         if not (inside := prior.contains(points)).all():
             raise ValueError(f"the init of chain {inside.argmin()} lies outside the prior, {prior!r}")
         return Init(points)
-    if init.values.shape[-1] != prior.dim:
-        raise ValueError(f"init has {init.values.shape[-1]} coordinates, but the prior has {prior.dim}")
-    points, energy = init.values.reshape(-1, prior.dim), init.energy.ravel()
-    weights = init.weights if isinstance(init, Cloud) else np.ones(len(points))
+    points, weights, energy = init
+    assert weights is not None and energy is not None
+    if points.shape[1] != prior.dim:
+        raise ValueError(f"init has {points.shape[1]} coordinates, but the prior has {prior.dim}")
     kept = rng.permutation(len(points))[:_POINTS]
     kept = kept[prior.contains(points[kept]) & (weights[kept] > 0)]
     if not len(kept):
@@ -60,56 +57,77 @@ def checked_init(prior: Prior, init: Any, chains: int, rng: np.random.Generator)
     return Init(points[kept], weights[kept], energy[kept])
 
 
-def find_start(target: Target, init: Init | None, rng: np.random.Generator) -> Start:
-    """A law with one mode is found as quickly without the user's points as with them."""
-    if init is not None:
-        given = _from_points(target, init, rng) if init.weights is None else _from_earlier(target, init, rng)
-        if given.on_target or not (target.log_concave and plan.newton_starts(target)):
-            return given
-    lenient = target.made_lenient()
-    if plan.must_temper(target):
-        return _tempered(target, rng)
-    if plan.tries_variational(target) and (fit := variational_fit(target)) is not None:
-        trial = try_fit(lenient, fit, plan.next_trial(target, [])[0], rng)
-        if plan.follows_target(trial):
-            return _from_trial(target, trial, "importance sampling from the variational Gaussian", rng)
-    if not plan.newton_starts(target):
-        points, energy, _ = screened(lenient, max(plan.screening(target), _FEWEST_SCREENED), rng)
-        best = np.argsort(energy - target.prior.log_density(points), kind="stable")[: max(len(points) // 4, 1)]
-        return unfitted(target, points[rng.permutation(best)], "the best of some random points", rng)
-
-    frame, modes = find_modes(lenient, plan.screening(target), plan.newton_starts(target), rng)
-    trial, count = _best_trial(lenient, laplace_fit(lenient, frame, modes, rng), rng), len(modes.free)
-    if count == 1 and plan.follows_target(trial):
-        return _from_trial(target, trial, "importance sampling around the one mode that Newton's method found", rng)
-    tempered = _tempered(target, rng) if plan.should_temper(target, count, trial) else None
-    if tempered is not None and count == 1:
-        return tempered
-    share = max(_POINTS // (count * (1 if tempered is None else 8)), 2 * target.prior.dim)
-    parts = [around(lenient, frame, modes.taken(np.array([k])), share, rng) for k in range(count)]
-    points = rng.permutation(np.vstack(parts + ([] if tempered is None else [tempered.sample.points])))
-    points = points[lenient.evaluate(points) < np.inf]
-    found = "the one mode" if count == 1 else f"each of the {count} modes"
-    description = f"points around {found} that Newton's method found"
-    if tempered is not None:
-        description += " and particles tempered from the prior"
-    start = unfitted(target, points, description, rng)._replace(modes=count)
-    if count == 1:
-        start.sample.fit = trial.fit
+def anywhere(target: Target, init: Init | None, count: int, rng: np.random.Generator) -> Start:
+    """For a move that needs no start near the posterior."""
+    points = target.prior.scattered(count, rng) if init is None else init.points
+    start = _unfitted(target, points, "random points" if init is None else "your init", rng)
+    start.sample.effective = 0.0  # they tell nothing of the law
     return start
 
 
-def unfitted(target: Target, points: np.ndarray, description: str, rng: np.random.Generator) -> Start:
+def find_start(target: Target, init: Init | None, rng: np.random.Generator) -> Start:
+    if init is not None:
+        given = _from_points(target, init, rng) if init.weights is None else _from_earlier(target, init, rng)
+        if given.on_target or not plan.ignores_init(target):
+            return given
+    ways = {"tempering": _tempered, "screening": _screened, "variational": _variational, "modes": _from_modes}
+    return next(filter(None, (ways[name](target, rng) for name in plan.starts(target))))
+
+
+def _screened(target: Target, rng: np.random.Generator) -> Start:
+    points, energy, _ = screened(target.made_lenient(), plan.screened_points(target), rng)
+    best = np.argsort(energy - target.prior.log_density(points), kind="stable")[:_WALKERS]
+    return _unfitted(target, points[rng.permutation(best)], "the best of some random points", rng)
+
+
+def _variational(target: Target, rng: np.random.Generator) -> Start | None:
+    """None unless a trial of its proposals bears it out."""
+    fit = variational_fit(target)
+    if fit is None or not plan.follows_target(trial := try_fit(target.made_lenient(), fit, plan.FIRST_TRIAL, rng)):
+        return None
+    return _from_trial(target, trial, "importance sampling from the variational Gaussian", rng)
+
+
+def _from_modes(target: Target, rng: np.random.Generator) -> Start:
+    lenient = target.made_lenient()
+    frame, modes = find_modes(lenient, plan.screened_points(target), plan.newton_starts(target), rng)
+    trial, count = _best_trial(lenient, laplace_fit(lenient, frame, modes, rng), rng), len(modes.free)
+    if count == 1 and plan.follows_target(trial):
+        return _from_trial(target, trial, "importance sampling around the one mode that Newton's method found", rng)
+
+    found = "the one mode" if count == 1 else f"each of the {count} modes"
+    description, parts, share = f"points around {found} that Newton's method found", [], _POINTS // count
+    if plan.should_temper(target, count, trial):
+        tempered = _tempered(target, rng)
+        if count == 1:
+            return tempered
+        # The particles weigh the modes. A few points at each still cover one that tempering has missed.
+        description += " and particles tempered from the prior"
+        parts, share = [tempered.sample.points], share // 8
+    parts += [around(frame, modes, k, max(share, 2 * target.prior.dim), rng) for k in range(count)]
+    points = rng.permutation(np.vstack(parts))
+    start = _unfitted(target, points[lenient.evaluate(points) < np.inf], description, rng)
+    if count == 1:
+        start.sample.fit = trial.fit
+    return start._replace(modes=count)
+
+
+def _unfitted(target: Target, points: np.ndarray, description: str, rng: np.random.Generator) -> Start:
     """From points that do not follow the target."""
     sample = Sample(target, points, target.evaluate(points), len(points), Preconditioner.first(target.prior.dim), rng)
     return Start(sample, description, on_target=False)
 
 
 def _best_trial(target: Target, fit: StudentFit, rng: np.random.Generator) -> Trial:
-    trials: list[Trial] = []
-    while (next_trial := plan.next_trial(target, trials))[0]:
-        size, refits = next_trial
-        trials.append(try_fit(target, refitted(target, trials[-1], rng) if refits else fit, size, rng))
+    """Refit the Student-t to its own weighted proposals while that gains, and then try its tails."""
+    trials = [try_fit(target, fit, plan.FIRST_TRIAL, rng)]
+    while plan.is_worth_refitting(target, trials):
+        trials.append(try_fit(target, refitted(target, trials[-1], rng), plan.LATER_TRIAL, rng))
+    if plan.must_try_tails(target, trials[-1]):
+        fit = refitted(target, trials[-1], rng) if len(trials) > 1 else fit
+        trials.append(try_fit(target, fit, plan.TRIAL_OF_TAILS, rng))
+        if plan.misses_tails(trials[-1]):
+            trials.append(try_fit(target, refitted(target, trials[-1], rng), plan.TRIAL_OF_TAILS, rng))
     if not plan.follows_target(trials[-1]):
         return max(trials, key=lambda trial: trial.acceptance)
     # The last trial may have ended the search by a lucky miss of the tails.
@@ -119,9 +137,8 @@ def _best_trial(target: Target, fit: StudentFit, rng: np.random.Generator) -> Tr
 
 def _from_trial(target: Target, trial: Trial, description: str, rng: np.random.Generator) -> Start:
     effective = 1 / (trial.weights @ trial.weights)
-    sample = Sample(
-        target, *trial.resampled(min(_POINTS, len(trial.weights)), rng), effective, trial.fit.preconditioner, rng
-    )
+    points, energy = trial.resampled(min(_POINTS, len(trial.weights)), rng)
+    sample = Sample(target, points, energy, effective, trial.fit.preconditioner, rng)
     sample.fit = trial.fit
     return Start(sample, description, True, trial)
 
@@ -131,15 +148,13 @@ def _tempered(target: Target, rng: np.random.Generator) -> Start:
     particles = population.tempered(target.energy, Effort(target.threads, lenient=True)).particles
     weights = np.exp(particles.log_weights)
     chosen = rng.permutation(resample(weights, len(weights), rng))
-    effective = 1 / (weights @ weights)
-    sample = Sample(
-        target, particles.points[chosen], particles.energy[chosen], effective, particles.preconditioner, rng
-    )
+    points, energy = particles.points[chosen], particles.energy[chosen]
+    sample = Sample(target, points, energy, 1 / (weights @ weights), particles.preconditioner, rng)
     return Start(sample, f"{len(weights):,} particles tempered from the prior", on_target=True)
 
 
 def _from_points(target: Target, init: Init, rng: np.random.Generator) -> Start:
-    start = unfitted(target, init.points, "your init", rng)
+    start = _unfitted(target, init.points, "your init", rng)
     if start.sample.energy.max() == np.inf:
         raise ValueError(f"the loss is +inf at the init of chain {start.sample.energy.argmax()}")
     if target.prior.connected:  # so few points tell nothing of the law's shape
@@ -161,12 +176,11 @@ def _from_earlier(target: Target, init: Init, rng: np.random.Generator) -> Start
     weights /= weights.sum()
     effective, description = 1 / (weights @ weights), "the points of your init"
     if effective < max(_NEAR * len(weights), _WALKERS, 2 * target.prior.dim):
-        return unfitted(target, init.points[allowed], description, rng)
+        return _unfitted(target, init.points[allowed], description, rng)
     previous = Preconditioner.first(target.prior.dim)
     if not plan.must_temper(target):
-        trial = _best_trial(
-            target.made_lenient(), fit_student(target, init.points, weights, effective, previous, rng), rng
-        )
+        fit = fit_student(target, init.points, weights, effective, previous, rng)
+        trial = _best_trial(target.made_lenient(), fit, rng)
         if plan.follows_target(trial):
             return _from_trial(target, trial, f"importance sampling around {description}", rng)
     chosen = rng.permutation(resample(weights, len(weights), rng))

@@ -19,9 +19,8 @@ MAX_DIFFERENCED_DIM = 400  # a Hessian by differences takes d^2 evaluations
 MAX_EXPANDED_DIM = 1000  # and its axes take d^3 operations
 # The middles of a Gaussian's eighths, at a variance of 1. Evenly spread, they also find a loss's corners.
 _NODES = np.array([-1.66, -0.96, -0.53, -0.17, 0.17, 0.53, 0.96, 1.66])
-_CHANCES = np.full(len(_NODES), 1 / len(_NODES))
 _RIDGE = 1e-10  # of a variance, which keeps a covariance positive definite in float64
-_POINTS_A_PARAMETER = 3  # that a regression needs before it improves on what it corrects
+_POINTS_A_DIMENSION = 3  # from which the points span every direction
 _WORST_SHARE = 0.5  # of the energy's variance, that the quadratic may leave unexplained and still be worth steering by
 _NEGLIGIBLE = 0.1  # a variance in nats that hardly lowers an acceptance rate
 
@@ -53,7 +52,7 @@ def can_approximate(target: Target) -> bool:
     prior, energy = target.prior, target.energy
     limit = MAX_EXPANDED_DIM if has_expansion(energy) else MAX_DIFFERENCED_DIM
     sloped = all(term.loss.loss.has_slope for term in energy.terms if isinstance(term.loss, RowLoss))
-    return prior.sweepable and sloped and not energy.symmetric and prior.dim <= limit
+    return prior.truncates_gaussians and sloped and not energy.symmetric and prior.dim <= limit
 
 
 def approximate(sample: Sample) -> Approximation | None:
@@ -63,7 +62,6 @@ def approximate(sample: Sample) -> Approximation | None:
         return None
     factor = _spanning_factor(points, prior.spread)
     centre = np.einsum("ij->j", points) / len(points)  # `mean` is slow along short rows
-    offsets = points - centre
     if has_expansion(energy):
         with np.errstate(invalid="ignore", over="ignore"):  # a loss that overflows is caught below
             slope, hessian = mean_expansion(energy, centre, factor)
@@ -71,14 +69,14 @@ def approximate(sample: Sample) -> Approximation | None:
         slope, hessian = _by_differences(sample.target, centre, factor)
     if not (np.isfinite(hessian).all() and np.isfinite(slope).all() and np.isfinite(values).all()):
         return None
-    convex = all(isinstance(term.loss, RowLoss) and term.loss.convex for term in energy.terms)
-    if not convex:
+    if not all(isinstance(term.loss, RowLoss) and term.loss.convex for term in energy.terms):
         allowance = 0.0 if prior.precision is None else MOST_CANCELLED * np.diag(prior.precision)
         hessian = _convex_part(hessian + allowance, factor) - allowance
-        convex = prior.precision is None or np.linalg.eigvalsh(hessian)[0] >= 0
     if not survives_rounding(prior, hessian, hessian @ centre - slope):
         return None
-    return _calibrated(centre, slope, hessian, offsets, values, factor, convex)
+    offsets = points - centre
+    residuals = values - offsets @ slope - 0.5 * np.einsum("ij,ij->i", offsets @ hessian, offsets)
+    return Approximation(centre, slope, hessian, float(residuals.var()), float(values.var()))
 
 
 def mean_expansion(energy: Energy, centre: np.ndarray, factor: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -88,7 +86,7 @@ def mean_expansion(energy: Energy, centre: np.ndarray, factor: np.ndarray | None
         if isinstance(term.loss, RowLoss):
             X = term.loss.columns[0]
             spreads = np.ones(len(X)) if factor is None else np.sqrt(squared_lengths(X @ factor))
-            own_slope, own_hessian = term.loss.expansion(X @ centre, spreads[:, None] * _NODES, _CHANCES)
+            own_slope, own_hessian = term.loss.expansion(X @ centre, spreads[:, None] * _NODES)
         else:
             own_slope, own_hessian = term.loss.A @ centre - term.loss.b, term.loss.A
         slope += term.rate * own_slope
@@ -99,7 +97,7 @@ def mean_expansion(energy: Energy, centre: np.ndarray, factor: np.ndarray | None
 def _spanning_factor(points: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """Of the points' covariance, with a little of its diagonal, and a trace of the prior's for points that coincide."""
     covariance = np.atleast_2d(np.cov(points, rowvar=False, bias=True))
-    ridge = covariance.diagonal() * (_RIDGE if len(points) > _POINTS_A_PARAMETER * len(spread) else 1.0)
+    ridge = covariance.diagonal() * (_RIDGE if len(points) > _POINTS_A_DIMENSION * len(spread) else 1.0)
     return np.linalg.cholesky(covariance + np.diag(ridge + (_RIDGE * spread) ** 2))
 
 
@@ -126,32 +124,3 @@ def _convex_part(hessian: np.ndarray, factor: np.ndarray) -> np.ndarray:
         return hessian
     roots = np.linalg.solve(factor.T, directions) * np.sqrt(np.maximum(curvatures, 0))
     return roots @ roots.T
-
-
-def _calibrated(
-    centre: np.ndarray,
-    slope: np.ndarray,
-    hessian: np.ndarray,
-    offsets: np.ndarray,
-    values: np.ndarray,
-    factor: np.ndarray,
-    convex: bool,
-) -> Approximation:
-    """With the slope and the Hessian's scale corrected by a regression on the points, where they are enough for one.
-
-    What was measured at the centre differs from its mean over the population, which is what a move meets.
-    """
-    count, dim = offsets.shape
-    bowl = 0.5 * np.einsum("ij,ij->i", offsets @ hessian, offsets)
-    residuals = values - values.mean() - offsets @ slope - bowl
-    residuals -= residuals.mean()
-    if count >= _POINTS_A_PARAMETER * (dim + 2):
-        inverse = np.linalg.inv(factor)
-        design = np.column_stack([offsets @ inverse.T, bowl - bowl.mean()])
-        gram = design.T @ design + np.eye(dim + 1)  # one point's worth of shrinkage keeps it invertible
-        change = np.linalg.solve(gram, design.T @ residuals)
-        if change[-1] > -1 and (change[-1] <= 0 or convex):  # scaling up must not deepen a downward curve
-            slope = slope + change[:-1] @ inverse
-            hessian = hessian * (1 + change[-1])
-            residuals = (residuals - design @ change) * np.sqrt(count / (count - dim - 2))
-    return Approximation(centre, slope, hessian, float(residuals.var()), float(values.var()))

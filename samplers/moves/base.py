@@ -72,8 +72,8 @@ class Move:
     min_windows = 2
     thin = 1  # steps between two draws, as a first guess
     max_thin = 1
-    correlation = 0.3  # between successive draws, which thinning aims at: 4 x 1,000 such draws pass the diagnosis
-    forgotten = 0.05  # the correlation with their starts at which particles have moved enough
+    draw_correlation = 0.3  # between successive draws, which thinning aims at: 4 x 1,000 such draws pass the diagnosis
+    particle_correlation = 0.05  # with their starts, at which particles have moved enough
     adapting = True  # whether a step may tune the next, which chains allow in the warm-up only
     acceptance = 1.0  # of the last step
     points: np.ndarray
@@ -92,21 +92,23 @@ class Move:
     def step(self, rng: np.random.Generator) -> None:
         raise NotImplementedError
 
+    def advance(self, steps: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """Make several steps. Returns the move's own statistics of each walker, if it has any, under ArviZ's names."""
+        for _ in range(steps):
+            self.step(rng)
+        return {}
+
     def fill(self, trace: Trace, thin: int, rng: np.random.Generator) -> Iterator[int]:
         """Write every `thin`-th state. It yields how many it has written, often enough for a progress bar."""
         for column in range(trace.energy.shape[1]):
-            for _ in range(thin):
-                self.step(rng)
+            for name, values in self.advance(thin, rng).items():
+                trace.statistics.setdefault(name, np.empty(trace.energy.shape, values.dtype))[:, column] = values
             trace.values[:, column], trace.energy[:, column] = self.points, self.energy
             yield column + 1
 
-    def memory(self, before: np.ndarray, now: np.ndarray) -> float:
-        """The walkers' correlation with earlier points of theirs."""
+    def correlation(self, before: np.ndarray, now: np.ndarray) -> float:
+        """Of the walkers with earlier points of theirs."""
         return mean_correlation(before, now)
-
-    def handed_on(self, step_size: float) -> float:
-        """The step size that the next stage of SMC starts a random walk with."""
-        return step_size
 
 
 class ProposingMove(Move):
@@ -138,7 +140,7 @@ def chosen(accepted: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray
 
 
 def mean_correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Over the columns that vary in `second`. Where `first` holds copies of one value, nothing has been forgotten."""
+    """Over the columns that vary in `second`. Where `first` holds copies of one value, it counts as 1."""
     first, second = first - first[0], second - second[0]
     weights = np.full(len(first), 1 / len(first))
     first, second = first - weights @ first, second - weights @ second

@@ -30,7 +30,7 @@ class Stretch(NamedTuple):
 class CompiledMove(Move):
     cost: float  # rough seconds for one step of a block
 
-    def advance(self, stretch: Stretch) -> None:
+    def run_kernel(self, stretch: Stretch) -> None:
         """Several threads call it at once, each for its own walkers."""
         raise NotImplementedError
 
@@ -49,9 +49,8 @@ class CompiledMove(Move):
 
         def job(k: int, steps: int, first: int, end: int) -> None:
             own, own_streams = slice(edges[k], edges[k + 1]), streams[edges[k] // LANES :]
-            self.advance(
-                Stretch(self.points[own], own_streams, steps, first, end, trace.values[own], trace.energy[own])
-            )
+            stretch = Stretch(self.points[own], own_streams, steps, first, end, trace.values[own], trace.energy[own])
+            self.run_kernel(stretch)
 
         for first in range(0, draws, draws_a_call):
             end = min(first + draws_a_call, draws)

@@ -39,10 +39,5 @@ class CrossFitted(Move):
         first.step(rng)
         second.step(rng)
         self.points, self.energy = np.vstack([first.points, second.points]), np.append(first.energy, second.energy)
-        self.acceptance, self.step_size = (
-            (first.acceptance + second.acceptance) / 2,
-            (first.step_size + second.step_size) / 2,
-        )
-
-    def handed_on(self, step_size: float) -> float:
-        return self.step_size
+        self.acceptance = (first.acceptance + second.acceptance) / 2
+        self.step_size = (first.step_size + second.step_size) / 2

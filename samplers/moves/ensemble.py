@@ -1,10 +1,7 @@
 """emcee as a back end: each chain is one independent ensemble, moved by `DEMove` in the prior's free coordinates."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from samplers.moves.base import Trace
 from samplers.moves.free import FreeMove
 from samplers.moves.pcn import PCN
 from samplers.moves.target import Target
@@ -31,21 +28,14 @@ class Ensemble(FreeMove):
             pilot = PCN(self.target)
             pilot.fit, pilot.frame = self.fit, self.frame
             pilot.start(points, energy, rng)
-            for _ in range(_SPREADING_STEPS):
-                pilot.step(rng)
+            pilot.advance(_SPREADING_STEPS, rng)
             points, energy = pilot.points, pilot.energy
         super().start(points, energy, rng)
 
     def step(self, rng: np.random.Generator) -> None:
-        self._advance(1, rng)
+        self.advance(1, rng)
 
-    def fill(self, trace: Trace, thin: int, rng: np.random.Generator) -> Iterator[int]:
-        for column in range(trace.energy.shape[1]):
-            self._advance(thin, rng)
-            trace.values[:, column], trace.energy[:, column] = self.points, self.energy
-            yield column + 1
-
-    def _advance(self, iterations: int, rng: np.random.Generator) -> None:
+    def advance(self, steps: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         import emcee
 
         ensembles = []
@@ -55,10 +45,11 @@ class Ensemble(FreeMove):
             # Set here, since emcee's own wrapper prints its arguments and a traceback on any exception, even Ctrl-C.
             sampler.log_prob_fn = self._log_target
             state = emcee.State(free, random_state=np.random.RandomState(rng.integers(2**32, size=8)).get_state())
-            ensembles.append(sampler.run_mcmc(state, iterations, store=False, skip_initial_state_check=True).coords)
+            ensembles.append(sampler.run_mcmc(state, steps, store=False, skip_initial_state_check=True).coords)
         self.free = np.concatenate(ensembles)
         self.points, self.log_density = self.fit.frame.to_points(self.free)
         self.energy = self.target.evaluate(self.points)
+        return {}
 
     def _log_target(self, free: np.ndarray) -> np.ndarray:
         points, log_density = self.fit.frame.to_points(free)

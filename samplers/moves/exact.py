@@ -11,6 +11,7 @@ from samplers.moves.target import Target
 
 class Exact(Move):
     name = "exact"
+    reason = "the posterior is Gaussian"
     walkers_a_chain = 1
 
     def __init__(self, target: Target, law: GaussianLaw) -> None:

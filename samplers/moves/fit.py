@@ -5,18 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samplers.moves.target import Frame, Target, folded
+from samplers.folding import folded, principal_axis
+from samplers.moves.target import Frame, Target
 from samplers.priors.free import first_tuning
 
 MAX_DENSE = 400  # above this dimension only the variances are fitted, since a full factor costs more than it gains
-_VARIANCE_FLOOR = 1e-4  # of the last fit's: points that have not moved shrink the fit a hundredfold at most
+VARIANCE_FLOOR = 1e-4  # of the last fit's: points that have not moved shrink the fit a hundredfold at most
 _SMALLEST_SCALE = 1e-150  # whose square is still a float64
 _MOST_PASSES = 8  # each narrows a thin direction some twentyfold
-_FAR_ABOVE_NOISE = (
-    30.0  # a covariance that departs by so much from the last one is fitted again, in its own coordinates
-)
-_AXIS_POINTS = 4096  # enough to find a principal axis
-_AXIS_ITERATIONS = 30  # an axis that takes more is so weak that any direction serves
+_FAR_ABOVE_NOISE = 30.0  # times: a covariance that departs so far from the last one gets another pass
 
 
 class Preconditioner(NamedTuple):
@@ -125,7 +122,7 @@ def tuned_frame(
     target: Target, points: np.ndarray, weights: np.ndarray, previous: Preconditioner, rng: np.random.Generator
 ) -> tuple[Frame, np.ndarray]:
     """And the points' free coordinates in it."""
-    axis = folding_axis(points, weights) if target.energy.symmetric else None
+    axis = principal_axis(points, weights) if target.energy.symmetric else None
     frame = Frame(target.prior, previous.tuning.copy(), axis)
     return frame, target.prior.to_free(folded(points, axis), frame.tuning, rng, retune=True)
 
@@ -134,13 +131,13 @@ def _correction(white: np.ndarray, weights: np.ndarray, effective: float, *, den
     """A factor of the shrunken covariance, and whether another pass would add nothing."""
     dim = white.shape[1]
     if not dense:
-        return np.sqrt(weights @ white**2 + _VARIANCE_FLOOR)[None], True
+        return np.sqrt(weights @ white**2 + VARIANCE_FLOOR)[None], True
     covariance = (white.T * weights) @ white
     size = covariance.trace() / dim
     departure = ((covariance - size * np.eye(dim)) ** 2).sum() + 1e-300
     noise = size * size * dim * (dim + 1) / effective
     shrinkage = min(noise / departure, 1.0)
-    shrunken = (1 - shrinkage) * covariance + (shrinkage * size + _VARIANCE_FLOOR * min(size or 1.0, 1.0)) * np.eye(dim)
+    shrunken = (1 - shrinkage) * covariance + (shrinkage * size + VARIANCE_FLOOR * min(size or 1.0, 1.0)) * np.eye(dim)
     return np.linalg.cholesky(shrunken), not departure > _FAR_ABOVE_NOISE * noise > 0
 
 
@@ -150,18 +147,3 @@ def _fit_dof(white: np.ndarray, weights: np.ndarray) -> float:
     mean = float(weights @ distances)
     excess = float(weights @ (distances / mean) ** 2) - 1 - 2 / dim if mean > 0 else 0.0
     return 4.0 + 1 / max(excess / (2 + 4 / dim), 1 / lightest_dof(dim))
-
-
-def folding_axis(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The points' principal axis through 0, by power iteration, with its largest coordinate positive."""
-    stride = 1 + len(points) // _AXIS_POINTS
-    points, weights = points[::stride], weights[::stride]
-    image = points[np.argmax(weights * np.einsum("ij,ij->i", points, points))]
-    axis = np.zeros(points.shape[1])
-    for _ in range(_AXIS_ITERATIONS):
-        length = math.sqrt((image * image).sum())
-        if length == 0 or (axis * image).sum() > (1 - 1e-8) * length:
-            break
-        axis = image / length
-        image = np.einsum("i,ij->j", weights * np.einsum("ij,j->i", points, axis), points)
-    return -axis if axis[np.abs(axis).argmax()] < 0 else axis

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from samplers.folding import folded
 from samplers.moves.base import Move, Sample, accepts, check_connected, chosen, most_walk_steps
 from samplers.moves.fit import StudentFit
-from samplers.moves.target import Frame, Target, folded
+from samplers.moves.target import Frame, Target
 
 
 class FreeMove(Move):

@@ -5,12 +5,11 @@ step size within a few trajectories. A trajectory's length is random, about a qu
 """
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from samplers.moves.base import Sample, Trace, accepts, chosen
+from samplers.moves.base import Sample, accepts, chosen
 from samplers.moves.free import FreeMove
 from samplers.moves.metric import Metric
 from samplers.moves.target import Target
@@ -19,8 +18,7 @@ _ACCEPTANCE = 0.75  # what the step size is tuned to: a little above the optimum
 _GAIN = 1.5  # of the log step size
 _SMALLEST_STEP, _LARGEST_STEP = 1e-12, 1.2
 _JITTER = 0.7, 1.15  # each walker's step over the tuned one. Short ones free a walker where the law is narrow
-_LENGTHS = 1.4, 2.2
-_MOST_WIDTH = 3.0  # of the points in the metric's units, by which the lengths grow. More is a sign of a poor start
+_LENGTHS = 1.4, 2.2  # of a trajectory, in standard deviations: around a quarter period, which decorrelates a Gaussian
 _MOST_STEPS = 128  # in a trajectory
 _DIVERGENT = 1000.0  # nats that a trajectory has gained, as in Stan
 _RUNAWAY = 20.0  # nats of kinetic energy, beyond twice the first
@@ -38,8 +36,8 @@ class _State(NamedTuple):
 class HMC(FreeMove):
     name = "hmc"
     window = 8
-    forgotten = 0.15  # the metric is not fitted to single particles, so what is left of them biases nothing
-    correlation = 0.38  # it is then the energy's, and the coordinates themselves are nearly independent
+    particle_correlation = 0.15  # the metric is not fitted to single particles, so what is left of them biases nothing
+    draw_correlation = 0.38  # it is then the energy's, and the coordinates themselves are nearly independent
     _trajectories = 0
 
     def __init__(self, target: Target) -> None:
@@ -49,7 +47,7 @@ class HMC(FreeMove):
         if not target.prior.differentiable:
             raise ValueError("method='hmc' needs the prior's gradient too: give it one, or use 'slice'")
         self.max_thin = 8  # one trajectory is nearly an independent draw where HMC works at all
-        self.step_size = 0.7 * target.prior.dim**-0.25
+        self.step_size = self._gaussian_step = 0.7 * target.prior.dim**-0.25  # as suits a standard Gaussian
         self.metric = Metric.round(target.prior.dim)
 
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
@@ -58,8 +56,8 @@ class HMC(FreeMove):
         state = self._state_at(free, sample.points[0])
         usable = np.isfinite(state.energy)
         self.metric = self.metric.refitted(free[usable], state.gradient[usable], sample.effective)
-        self._width = min(max(self.metric.width_of(free[usable]), 1.0), _MOST_WIDTH)
-        self.step_size = max(self.step_size, min(4 * self.step_size, 0.7 * free.shape[1] ** -0.25 / 2))
+        # A better metric may allow far longer steps, which tuning alone would be slow to reach.
+        self.step_size = max(self.step_size, min(4 * self.step_size, self._gaussian_step / 2))
 
     def start(self, points: np.ndarray, energy: np.ndarray, rng: np.random.Generator) -> None:
         super().start(points, energy, rng)
@@ -75,11 +73,8 @@ class HMC(FreeMove):
         sizes = self.step_size * rng.uniform(*_JITTER, (len(momentum), 1))
         # The first trajectories are cut short, since they only find the step size.
         self._trajectories += 1
-        steps = min(
-            math.ceil(self._width * rng.uniform(*_LENGTHS) / self.step_size),
-            4 * self._trajectories if self.adapting else _MOST_STEPS,
-            _MOST_STEPS,
-        )
+        most_steps = min(4 * self._trajectories, _MOST_STEPS) if self.adapting else _MOST_STEPS
+        steps = min(math.ceil(rng.uniform(*_LENGTHS) / self.step_size), most_steps)
         state, gained = self._integrate(momentum, sizes, steps, start_kinetic)
         kinetic = self.metric.kinetic_energy(momentum)
         gained = np.where(np.isnan(gained), self._rise(state) + kinetic - start_kinetic, gained)
@@ -136,16 +131,9 @@ class HMC(FreeMove):
         self.target.met_forbidden |= bool((energy[inside] == np.inf).any())
         return _State(free, points, np.where(inside, log_density, 0.0), energy, gradient)
 
-    def fill(self, trace: Trace, thin: int, rng: np.random.Generator) -> Iterator[int]:
-        shape = trace.energy.shape
-        trace.statistics.update(energy=np.empty(shape), diverging=np.zeros(shape, bool), step_size=np.empty(shape))
-        for column in range(shape[1]):
-            for _ in range(thin):
-                self.step(rng)
-                trace.statistics["diverging"][:, column] |= self.diverged
-            trace.values[:, column], trace.energy[:, column] = self.points, self.energy
-            trace.statistics["energy"][:, column], trace.statistics["step_size"][:, column] = (
-                self.hamiltonian,
-                self.step_size,
-            )
-            yield column + 1
+    def advance(self, steps: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        diverging = np.zeros(len(self.points), bool)
+        for _ in range(steps):
+            self.step(rng)
+            diverging |= self.diverged
+        return {"energy": self.hamiltonian, "diverging": diverging, "step_size": np.array(self.step_size)}

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samplers.moves.fit import squared_lengths
+
 _MAX_ROTATED = 500  # dimensions up to which the eigenvectors are worth finding
-_CUTOFF = 2.0, 4.0  # a direction whose variance is within this factor of 1 is left alone: in few and in many dimensions
-_FLOAT32_RANGE = 1e4  # of the variances
-_MANY = 64  # dimensions, from which the fit is noisy and a rotation costs as much as a gradient
+_CUTOFF = 3.0  # a direction whose variance is within this factor of 1 is left alone, since the fit is noisy
 _RIDGE = 1e-10  # of the mean variance, for directions that the points do not span
 
 
@@ -21,11 +21,10 @@ class Metric(NamedTuple):
     scale: np.ndarray
     directions: np.ndarray  # (dim, k), orthonormal
     variances: np.ndarray
-    narrow_directions: np.ndarray  # the same in float32, unless that would lose a small variance
 
     @classmethod
     def round(cls, dim: int) -> "Metric":
-        return cls(np.ones(dim), np.empty((dim, 0)), np.empty(0), np.empty((dim, 0)))
+        return cls(np.ones(dim), np.empty((dim, 0)), np.empty(0))
 
     def draw_momentum(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         normal = rng.standard_normal(shape)
@@ -34,27 +33,15 @@ class Metric(NamedTuple):
         return normal / self.scale
 
     def velocity(self, momentum: np.ndarray) -> np.ndarray:
-        """Its rotation may be in float32: leapfrog stays exact under any odd function of the momentum."""
         scaled = momentum * self.scale
         if len(self.variances):
-            directions = self.narrow_directions
-            scaled += (
-                scaled.astype(directions.dtype) @ directions * (self.variances - 1).astype(directions.dtype)
-            ) @ directions.T
+            scaled += (scaled @ self.directions * (self.variances - 1)) @ self.directions.T
         return scaled * self.scale
 
     def kinetic_energy(self, momentum: np.ndarray) -> np.ndarray:
         scaled = momentum * self.scale
         with np.errstate(over="ignore", invalid="ignore"):
-            return 0.5 * (
-                np.einsum("ij,ij->i", scaled, scaled) + (scaled @ self.directions) ** 2 @ (self.variances - 1)
-            )
-
-    def width_of(self, free: np.ndarray) -> float:
-        """The points' root mean variance in this metric's units. It is above 1 where the metric is a compromise."""
-        scaled = (free - free.mean(axis=0)) / self.scale
-        squares = np.vdot(scaled, scaled) + ((scaled @ self.directions) ** 2 @ (1 / self.variances - 1)).sum()
-        return float(np.sqrt(max(squares, 0.0) / free.size))
+            return 0.5 * (squared_lengths(scaled) + (scaled @ self.directions) ** 2 @ (self.variances - 1))
 
     def refitted(self, free: np.ndarray, gradients: np.ndarray, effective: float) -> "Metric":
         """A coordinate in which the points or the gradients do not vary keeps its scale."""
@@ -67,14 +54,21 @@ class Metric(NamedTuple):
         scale = np.where(varies, np.sqrt(spreads / np.where(varies, pulls, 1.0)), self.scale)
         if not varies.all() or dim > _MAX_ROTATED or min(count, 8 * effective) < 1.5 * dim:
             return Metric.round(dim)._replace(scale=scale)
-        covariance, precision = (rows.T @ rows / count for rows in (free / scale, gradients * scale))
-        values, axes = np.linalg.eigh(precision + _RIDGE * precision.trace() / dim * np.eye(dim))
-        root, inverse_root = axes * np.sqrt(values), axes / np.sqrt(values)
-        middle, turn = np.linalg.eigh(root.T @ (covariance + _RIDGE * covariance.trace() / dim * np.eye(dim)) @ root)
-        factor = inverse_root @ turn * np.maximum(middle, _RIDGE**2 * middle[-1]) ** 0.25
-        variances, directions = np.linalg.eigh(factor @ factor.T)
-        variances = np.maximum(variances, _RIDGE * variances[-1])
-        kept = np.abs(np.log(variances)) > np.log(_CUTOFF[dim > _MANY])
-        directions = np.ascontiguousarray(directions[:, kept])
-        precision = np.float32 if variances[-1] < _FLOAT32_RANGE * variances[0] else np.float64
-        return Metric(scale, directions, variances[kept], directions.astype(precision))
+        variances, directions = _geometric_mean(_covariance(free / scale), _covariance(gradients * scale))
+        kept = np.abs(np.log(variances)) > np.log(_CUTOFF)
+        return Metric(scale, np.ascontiguousarray(directions[:, kept]), variances[kept])
+
+
+def _covariance(centred: np.ndarray) -> np.ndarray:
+    covariance = centred.T @ centred / len(centred)
+    return covariance + _RIDGE * covariance.diagonal().mean() * np.eye(len(covariance))
+
+
+def _geometric_mean(covariance: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues and eigenvectors of the matrix M for which M precision M = covariance."""
+    values, axes = np.linalg.eigh(precision)
+    root, inverse_root = axes * np.sqrt(values), axes / np.sqrt(values)
+    middle, rotation = np.linalg.eigh(root.T @ covariance @ root)
+    factor = inverse_root @ rotation * np.maximum(middle, _RIDGE**2 * middle[-1]) ** 0.25
+    variances, directions = np.linalg.eigh(factor @ factor.T)
+    return np.maximum(variances, _RIDGE * variances[-1]), directions

@@ -10,47 +10,34 @@ import math
 
 import numpy as np
 
-from samplers.moves.base import Sample, chosen
+from samplers.moves.base import chosen
 from samplers.moves.fit import squared_lengths
 from samplers.moves.free import FreeMove
 
 _ACCEPTANCE = 0.3  # what the step is tuned to: between the best rates for one and for many dimensions
 _GAIN = 2.0  # of the log step. A population's acceptance rate is nearly exact
 _SHORTEST_STEP = 1e-12
-_SHORTER = 0.4  # every other step: in a corner, one that suits most walkers strands those nearest the corner
 
 
 class PCN(FreeMove):
     name = "metropolis"
     step_size = 1.0
-    _steps = 0
-
-    def tune(self, sample: Sample, rng: np.random.Generator) -> None:
-        narrowing = np.median(self.fit.spreads / sample.fit.spreads) if hasattr(self, "fit") else 1.0
-        self.step_size = min(self.step_size * max(float(narrowing), 1.0), 1.0)
-        super().tune(sample, rng)
 
     def start(self, points: np.ndarray, energy: np.ndarray, rng: np.random.Generator) -> None:
         super().start(points, energy, rng)
         self.white = self.fit.whitened(self.free)
 
     def step(self, rng: np.random.Generator) -> None:
-        (count, dim), dof = self.white.shape, self.fit.dof
-        self._steps += 1
-        step = self.step_size * (_SHORTER if self.step_size < 1 and self._steps % 2 == 0 else 1.0)
+        (count, dim), dof, step = self.white.shape, self.fit.dof, self.step_size
         distances = dof + squared_lengths(self.white)
         scales = dof / rng.chisquare(dof, count) if step == 1 else distances / rng.chisquare(dof + dim, count)
-        white = math.sqrt(1 - step * step) * self.white + step * np.sqrt(scales)[:, None] * rng.standard_normal(
-            (count, dim)
-        )
+        noise = np.sqrt(scales)[:, None] * rng.standard_normal((count, dim))
+        white = math.sqrt(1 - step * step) * self.white + step * noise
         log_hastings = (dof + dim) / 2 * np.log((dof + squared_lengths(white)) / distances)
         self.white = chosen(self.decide(self.fit.coloured(white), log_hastings, rng), white, self.white)
         if self.adapting:
             tuned = self.step_size * math.exp(_GAIN * (self.acceptance - _ACCEPTANCE))
             self.step_size = min(max(tuned, _SHORTEST_STEP), 1.0)
-
-    def handed_on(self, step_size: float) -> float:
-        return self.step_size
 
     def log_weights(self) -> np.ndarray:
         """Of the target over the t, at each walker, up to a constant."""

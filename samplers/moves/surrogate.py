@@ -17,7 +17,7 @@ from samplers.moves.base import ProposingMove, Sample, most_walk_steps
 from samplers.moves.quadratic import TruncatedGaussian, gaussian_axes, run_updates, set_gradient, truncated_gaussian
 from samplers.moves.target import Target
 
-_LONGEST_RUN = 3  # sweeps, after which a walker has mostly forgotten its start, even on the boundary
+_LONGEST_RUN = 3  # sweeps, after which a walker is mostly decorrelated from its start, even on the boundary
 _SHORTEST_SHARE = 0.3  # a run's length is random down to this share, since a short one frees a walker in the tails
 _ACCEPTANCE = 0.5  # what the length is tuned to: a rejection wastes the whole run as well as the evaluation
 _WIDER = 10.0  # than the points, so that the limit does not bind
@@ -45,22 +45,22 @@ def _run(
 
 class Surrogate(ProposingMove):
     name = "surrogate"
-    approximation: Approximation | None = None
     run_share = 1.0  # of the longest run
 
     def __init__(self, target: Target) -> None:
-        if not target.prior.sweepable:
+        if not target.prior.truncates_gaussians:
             raise ValueError(f"method='surrogate' needs an l1 ball or a Gaussian prior, or a Box, not {target.prior!r}")
         super().__init__(target)
+        self.approximation = Approximation.flat(target.prior)
         self.max_thin = most_walk_steps(target.prior.dim)
 
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
         """Where no approximation can be made, the last one stays. At first that is 0, so the prior alone proposes."""
         prior, found = self.target.prior, approximate(sample)
-        if found is not None and self.approximation is None:
+        if found is not None and self.approximation.residual_variance == np.inf:
             # The surrogate's error grows along a run as a random walk does, and one nat of it is affordable.
             self.run_share = 1 / max(found.residual_variance, 1.0)
-        self.approximation = found or self.approximation or Approximation.flat(prior)
+        self.approximation = found or self.approximation
         centre, slope, A, *_ = self.approximation
         # An unbounded box has no spread of its own to limit the axes by.
         spread = prior.spread if prior.proper else np.maximum(prior.spread, _WIDER * sample.points.std(axis=0))

@@ -176,7 +176,7 @@ class Sweep(CompiledMove):
     name = "sweep"
     min_windows = 3
     thin = 2
-    forgotten = 0.25  # no proposal is fitted to the particles, so what is left of them biases nothing
+    particle_correlation = 0.25  # no proposal is fitted to the particles, so what is left of them biases nothing
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -193,11 +193,11 @@ class Sweep(CompiledMove):
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
         self._model = linear_model(self._rows, sample.points)
 
-    def advance(self, stretch: Stretch) -> None:
+    def run_kernel(self, stretch: Stretch) -> None:
         block = aligned_empty((stretch.points.shape[1], LANES))
         _run(self.target.prior.geometry, self._model.with_own_room(), stretch, block)
 
-    def memory(self, before: np.ndarray, now: np.ndarray) -> float:
+    def correlation(self, before: np.ndarray, now: np.ndarray) -> float:
         """Each coordinate counts by its variance, so that a few large ones are not hidden among a thousand near 0."""
         before, now = before - before.mean(axis=0), now - now.mean(axis=0)
         squares = np.vdot(before, before) * np.vdot(now, now)
@@ -206,7 +206,7 @@ class Sweep(CompiledMove):
 
 def rows_to_sweep(prior: Prior, energy: Energy) -> SweptRows | None:
     """The energy as one table of rows, if the prior has a sweep and the losses are compiled and of one kind."""
-    if not prior.has_sweep or not energy.terms or any(term.rate == 0 for term in energy.terms):
+    if not prior.has_sweep or not any(term.rate for term in energy.terms):
         return None
     losses = [term.loss for term in energy.terms]
     if all(isinstance(loss, RowLoss) and loss.loss.key == losses[0].loss.key for loss in losses):

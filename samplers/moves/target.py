@@ -4,6 +4,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
+from samplers.folding import folded
 from samplers.losses.energy import Energy, bad_loss
 from samplers.priors.base import Prior
 
@@ -107,8 +108,3 @@ class Frame(NamedTuple):
         if self.axis is not None:
             log_density[points @ self.axis < 0] = -np.inf
         return points, log_density
-
-
-def folded(points: np.ndarray, axis: np.ndarray | None) -> np.ndarray:
-    """With each point on the axis's side."""
-    return points if axis is None else points * np.where(points @ axis < 0, -1.0, 1.0)[:, None]

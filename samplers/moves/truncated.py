@@ -58,7 +58,7 @@ class TruncatedSlice(CompiledMove):
                 prior, self._law.A, self._law.b, directions.T * lengths[:, None] * prior.spread
             )
 
-    def advance(self, stretch: Stretch) -> None:
+    def run_kernel(self, stretch: Stretch) -> None:
         _run(self._law, stretch, aligned_empty((2, stretch.points.shape[1], LANES)))
         stretch.energy[:, stretch.first : stretch.end] += self._constant
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samplers import plan
 from samplers._numba.interrupts import uninterrupted
 from samplers._numba.lanes import LANES
 from samplers._numba.native import (
@@ -34,7 +35,7 @@ from samplers.moves.fit import Preconditioner
 from samplers.online import renewal, rounds
 from samplers.online.past import SPARE_ROWS, compact_all
 from samplers.online.pilots import RECORD_ROWS, first_record, pilot_count
-from samplers.online.state import GENERAL_ROUND, MOST_STAGES, NUMBERS, REPLAY, Learners, Model, Room
+from samplers.online.state import GENERAL_ROUND, LAST_MOVES, MOST_STAGES, NUMBERS, REPLAY, Learners, Model, Room
 from samplers.online.tracker import Pilots, Tracker
 from samplers.priors.base import Prior
 from samplers.priors.free import first_tuning
@@ -43,8 +44,6 @@ from samplers.smc.population import Population
 from samplers.smc.tempering import Particles, Stage
 
 _PAIR = 2 * LANES  # particles come in blocks and their mirror images
-_MAX_FITTED_DIM = 64  # beyond it, a cloud no longer fits a covariance well enough to propose from
-_PARTICLES_A_DIMENSION = 4  # and neither does it with fewer than these
 _LONG_REPLAY = 5e-3  # seconds, from which threads pay and Ctrl-C should be heard
 _WORK_A_THREAD = 2_000_000  # rounds * particles * dim: about half a millisecond
 _COPIES = 4  # of the points, in all their forms, counted as float64
@@ -79,8 +78,7 @@ class Engine:
         learners.numbers["table"] = [table.ctypes.data for table in tables]
         learners.numbers["capacity"] = [len(table) for table in tables]
         replay, parameters = loss.replay_kernel()
-        fits = prior.dim <= min(_MAX_FITTED_DIM, settings.particles / _PARTICLES_A_DIMENSION)
-        renews = bool(replay) and fits and prior.free_map is not None and settings.effort.method == "auto"
+        renews = bool(replay) and plan.renews_in_kernel(prior, settings.particles, settings.effort.method)
         self.model = Model(
             particles=settings.particles,
             width=loss.width,
@@ -164,6 +162,7 @@ class Engine:
             stream=learners.stream[k].copy(),
             met_forbidden=not loss.convex,
             unmixed=int(numbers["unmixed"]),
+            last_move=LAST_MOVES[numbers["last_move"]],
         )
         rows = self._tables[k][: numbers["rows"]]  # only a compaction ever changes rows that were written
         past = loss.with_rows(rows.copy() if self._compacts else rows)
@@ -318,7 +317,7 @@ def empty_learners(settings: Settings, size: int) -> Learners:
         energy=np.zeros((size, count)),
         weights=np.zeros((size, count), np.float32),
         tuning=np.tile(first_tuning(prior.dim), (size, 1)),
-        factor=np.tile(np.eye(prior.dim if prior.dim <= _MAX_FITTED_DIM else 0), (size, 1, 1)),
+        factor=np.tile(np.eye(prior.dim if prior.dim <= plan.MAX_FITTED_DIM else 0), (size, 1, 1)),
         stream=np.empty((size, 4, LANES), np.uint64),
         stages=np.zeros((size, MOST_STAGES, 3)),
         pilots=np.empty((size, settings.pilots // LANES, prior.dim, LANES)),
@@ -345,10 +344,15 @@ def _as_learner(settings: Settings, tracker: Tracker) -> Learners:
         learner.record[0] = tracker.pilots.record
     stages = population.stages[-MOST_STAGES:]
     learner.stages[0, : len(stages)] = np.reshape(stages, (-1, 3))
-    known = {"rounds": population.rounds, "freshness": tracker.freshness}
-    known |= {"log_evidence": particles.log_evidence, "step": particles.step, "unmixed": particles.unmixed}
-    for field, value in (known | {"stages": len(stages)}).items():
-        learner.numbers[field] = value
+    numbers, last_move = learner.numbers, particles.last_move
+    numbers["rounds"], numbers["stages"], numbers["freshness"] = population.rounds, len(stages), tracker.freshness
+    numbers["log_evidence"], numbers["step"], numbers["unmixed"] = (
+        particles.log_evidence,
+        particles.step,
+        particles.unmixed,
+    )
+    positions = {name: position for position, (name, _) in enumerate(LAST_MOVES)}
+    numbers["last_move"] = LAST_MOVES.index(last_move) if last_move in LAST_MOVES else positions[last_move[0]]
     return learner
 
 

@@ -158,7 +158,7 @@ class OnlineEWA:
     @property
     def cloud(self) -> Cloud:
         """A single learner's present particles, as a `Cloud` that later rounds do not change."""
-        return self._population("cloud").cloud
+        return Cloud(self._population("cloud"))
 
     @property
     def posterior(self) -> GibbsPosterior:

@@ -10,7 +10,7 @@ from samplers.checks import MAX_PARTICLES, as_count, as_discount, as_threads
 from samplers.losses.pointwise import Loss, as_loss
 from samplers.losses.rows import RowLoss
 from samplers.online.engine import Engine, Settings, empty_learners
-from samplers.online.state import MOST_STAGES, NUMBERS
+from samplers.online.state import LAST_MOVES, MOST_STAGES, NUMBERS
 from samplers.priors.base import prior_from_state, prior_state
 from samplers.priors.custom import CustomPrior
 from samplers.smc.change import Effort
@@ -77,6 +77,7 @@ def _from_state(state: State, given: dict[str, Any]) -> tuple[list[str], Parts]:
     rows = sizes.floats(state["rows"], int(lengths.sum()), prior.dim + 2)
     if not 0 <= lengths.min() <= lengths.max() <= len(rows) or learners.numbers["stages"].max() > MOST_STAGES:
         raise ValueError("the counts of rows or of stages are impossible")
+    learners.numbers["last_move"] %= len(LAST_MOVES)
     if learners.weights.min() < 0 or not np.allclose(learners.weights.sum(axis=1), 1.0, atol=1e-3):
         raise ValueError("the particles' weights do not sum to 1")
     draw_streams = sizes.checked(state["draw_generators"], np.uint64, *learners.stream.shape)

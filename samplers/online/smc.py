@@ -90,7 +90,7 @@ class SMC:
     @property
     def cloud(self) -> Cloud:
         """The present particles, as a `Cloud` that later updates do not change."""
-        return self._tracker().population.cloud
+        return Cloud(self._tracker().population)
 
     @property
     def posterior(self) -> GibbsPosterior:

@@ -6,11 +6,22 @@ import numpy as np
 
 from samplers._numba.jit import inline
 from samplers.online.pilots import calls_for_search
+from samplers.plan import MOVES
+from samplers.smc.tempering import NO_MOVE
 
 MOST_STAGES = 32  # of one compiled round. Each narrows the law some fourfold; a longer way goes to the general loop
 LEAST_ESS = 0.42  # of the particles. Mirrored draws make a mean as exact here as independent ones would at a half
 STALE = 0.7  # the freshness at which particles are renewed even if their weights hold
 _FIRST_ROUNDS = 10  # within which a law is taken to have no far mode
+
+# What `cloud.plan` says of the last renewal: a move's name, and the reason for it.
+LAST_MOVES = (
+    NO_MOVE,
+    ("importance", "fresh draws from a fitted Student-t have even weights"),
+    ("metropolis", "fresh draws from a fitted Student-t have uneven weights"),
+    *((name, "the compiled round's own moves do not suit this law") for name in (*MOVES, "exact", "own")),
+)
+FRESH_DRAWS, PCN_STEPS = 1, 2
 
 NUMBERS = np.dtype(
     [
@@ -25,6 +36,7 @@ NUMBERS = np.dtype(
         ("freshness", np.float64),  # see `freshness_after`
         ("step", np.float64),  # of the last Metropolis moves
         ("acceptance", np.float64),  # of independent proposals, as last seen
+        ("last_move", np.int64),  # its position in LAST_MOVES
         ("stages", np.int64),  # of the last round
         ("unmixed", np.int64),  # stages so far that ran out of moves
     ],

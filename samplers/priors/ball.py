@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from samplers._numba.jit import implements, inline, lean_kernel
 from samplers._numba.lanes import LANES, Lanes, full, total, view, where
 from samplers._numba.maths import exp, log, minimum
-from samplers.checks import as_positive, as_positive_array
+from samplers.checks import MAX_DIM, as_count, as_positive, as_positive_array
 from samplers.kernels.random import uniform
 from samplers.priors.base import INSIDE, ROUNDING, Prior, fill_draws
 from samplers.priors.diamonds import norms, step_around, step_inside
@@ -37,7 +37,6 @@ _PAIRED_SHARE = 0.5  # of a sweep's steps. Either kind alone is then at most twi
 
 class BallGeometry(NamedTuple):
     reach: np.ndarray  # radius/weights
-    norm_weights: np.ndarray  # weights/radius
 
 
 @implements(fill_draws, BallGeometry)
@@ -47,7 +46,7 @@ def _fill_draws(ball: BallGeometry, stream: np.ndarray, rows: np.ndarray) -> Non
 
 @inline
 def _plain_scale(dim: int) -> float:
-    """Free coordinates over boundary * x at the centre, where the two maps agree."""
+    """Free coordinates over x / reach at the centre, where the two maps agree."""
     return math.exp(math.lgamma(dim + 1.0) / dim) / laplace_slope(0.0)
 
 
@@ -141,62 +140,7 @@ def _sweep(ball: BallGeometry, model: Any, block: np.ndarray, stream: np.ndarray
             norm = step_inside(ball.reach, model, j, norm, block, stream)
 
 
-class _Ball:
-    """What the two balls share."""
-
-    dim: int
-    uniform = log_concave = has_sweep = True
-
-    def _set_boundary(self, weights: np.ndarray, radius: float) -> None:
-        self.radius = as_positive("radius", radius)
-        self.reach = self.radius / weights
-        self.norm_weights = weights / self.radius
-        self.geometry = BallGeometry(self.reach, self.norm_weights)
-        self.free_map = FreeMap(self.norm_weights[None], _to_points, _to_free, _pull_back)
-        self.linear_map: Any = (
-            np.full(1 + self.dim, _PLAIN),
-            self.reach * LAPLACE_SLOPE * math.exp(-math.lgamma(self.dim + 1) / self.dim),
-        )
-        self.spread = self.reach * math.sqrt(2 / ((self.dim + 1) * (self.dim + 2)))  # |x_j|/reach_j is Beta(1, d)
-
-    def holds(self, points: np.ndarray) -> np.ndarray:
-        return (np.abs(points) * self.norm_weights).sum(axis=-1) <= 1 + ROUNDING
-
-    def room(self, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        return (1 - self.norm_weights @ np.abs(centre)) / (np.abs(steps) @ self.norm_weights)
-
-
-class L1Ball(_Ball, Prior):  # type: ignore[misc]
-    """The uniform law on the l1 ball `{x : sum_j |x_j| <= radius}`.
-
-    Parameters
-    ----------
-    dim : int
-        The number of coordinates.
-    radius : float, default 1.0
-        The radius, above 0.
-
-    Attributes
-    ----------
-    radius : float
-        The radius.
-
-    Examples
-    --------
-    >>> ball = L1Ball(3, radius=2.0)
-    >>> bool(ball.contains(ball.sample(100, rng=0)).all())
-    True
-    """
-
-    def __init__(self, dim: int, radius: float = 1.0) -> None:
-        super().__init__(dim)
-        self._set_boundary(np.ones(self.dim), radius)
-
-    def arguments(self) -> dict[str, Any]:
-        return {"dim": self.dim, "radius": self.radius}
-
-
-class WeightedL1Ball(_Ball, Prior):  # type: ignore[misc]
+class WeightedL1Ball(Prior):
     """The uniform law on the weighted l1 ball `{x : sum_j weights_j |x_j| <= radius}`.
 
     Parameters
@@ -219,10 +163,54 @@ class WeightedL1Ball(_Ball, Prior):  # type: ignore[misc]
     False
     """
 
+    uniform = log_concave = has_sweep = True
+
     def __init__(self, weights: ArrayLike, radius: float = 1.0) -> None:
         self.weights = as_positive_array("weights", weights, (None,))
         super().__init__(len(self.weights))
-        self._set_boundary(self.weights, radius)
+        self.radius = as_positive("radius", radius)
+        self.reach = self.radius / self.weights
+        self.norm_weights = self.weights / self.radius
+        self.spread = self.reach * math.sqrt(2 / ((self.dim + 1) * (self.dim + 2)))  # |x_j|/reach_j is Beta(1, d)
+        self.geometry = BallGeometry(self.reach)
+        self.free_map = FreeMap(self.norm_weights[None], _to_points, _to_free, _pull_back)
+        plain_slope = LAPLACE_SLOPE * math.exp(-math.lgamma(self.dim + 1) / self.dim)
+        self.linear_map = np.full(1 + self.dim, _PLAIN), self.reach * plain_slope
 
     def arguments(self) -> dict[str, Any]:
         return {"weights": self.weights, "radius": self.radius}
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        return (np.abs(points) * self.norm_weights).sum(axis=-1) <= 1 + ROUNDING
+
+    def room(self, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return (1 - self.norm_weights @ np.abs(centre)) / (np.abs(steps) @ self.norm_weights)
+
+
+class L1Ball(WeightedL1Ball):
+    """The uniform law on the l1 ball `{x : sum_j |x_j| <= radius}`.
+
+    Parameters
+    ----------
+    dim : int
+        The number of coordinates.
+    radius : float, default 1.0
+        The radius, above 0.
+
+    Attributes
+    ----------
+    radius : float
+        The radius.
+
+    Examples
+    --------
+    >>> ball = L1Ball(3, radius=2.0)
+    >>> bool(ball.contains(ball.sample(100, rng=0)).all())
+    True
+    """
+
+    def __init__(self, dim: int, radius: float = 1.0) -> None:
+        super().__init__(np.ones(as_count("dim", dim, 1, MAX_DIM)), radius)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"dim": self.dim, "radius": self.radius}

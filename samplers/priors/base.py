@@ -1,17 +1,19 @@
 """What a prior must provide.
 
-A new prior is one file with a subclass of `Prior`. It writes `arguments` and `holds`, and it needs two more things:
+A new prior is one file with a subclass of `Prior`, which sets `spread` and writes:
 
-- Exact draws: a *geometry*, which is a named tuple that kernels can read and that implements `fill_draws`.
-- *Free coordinates*, in which it has a density on all of R^d: either `to_points`, `to_free` and `pull_back` in NumPy,
-  or a `FreeMap` of kernels, with which an online round needs no Python.
+- `arguments`, `holds` and, unless it is uniform, `log_density`.
+- Exact draws: `fill` in NumPy; or a *geometry*, which is a named tuple that kernels can read and that implements
+  `fill_draws`. Only a geometry can be drawn from in `@njit` code.
+- *Free coordinates*, in which it has a density on all of R^d: `to_points`, `to_free` and `pull_back` in NumPy; or a
+  `FreeMap` of kernels, with which an online round needs no Python.
 
 Its geometry may add a `sweep` of its own for linear models (see `lines.py`).
 """
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,8 +122,8 @@ class Prior:
     spread: np.ndarray  # each coordinate's standard deviation, or another typical size
 
     proper = True  # whether it is a probability law, and so has exact draws
-    uniform = False  # whether the density is constant within `boundary` or `bounds`
-    norm_weights = np.empty(0)  # the boundary sum_j normal_j |x_j| <= 1, if it has that one
+    uniform = False  # whether the density is constant within the boundary that `norm_weights` or `bounds` give
+    norm_weights = np.empty(0)  # the boundary sum_j norm_weights_j |x_j| <= 1, if it has that one
     bounds = np.empty((2, 0))  # each coordinate's lowest and highest value, if those are its boundary
     precision: np.ndarray | None = None  # of each coordinate, if the prior is Gaussian around `centre`
     reach: np.ndarray | None = None  # the largest |x_j|, if the prior is bounded
@@ -165,7 +167,7 @@ class Prior:
         return not self.log_concave and (self.usual_reach is None or self.sparse)
 
     @property
-    def sweepable(self) -> bool:
+    def truncates_gaussians(self) -> bool:
         """Whether its product with a Gaussian is a Gaussian, within its boundary if it has one."""
         return self.uniform or (self.proper and self.precision is not None)
 
@@ -201,7 +203,7 @@ class Prior:
         return -largest, largest
 
     def room(self, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """How many times each row of `steps` fits on either side of the centre, if the prior is `sweepable`."""
+        """How many times each row of `steps` fits on either side of the centre, if the prior `truncates_gaussians`."""
         return np.full(len(steps), np.inf)
 
     def pulled_inside(self, points: np.ndarray) -> np.ndarray:
@@ -209,8 +211,8 @@ class Prior:
         return points
 
     def scattered(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Exact draws, or any points of the support if it has none."""
-        if self.proper:
+        """Points all over the support, as candidates for a start. They need not be exact draws."""
+        if self.proper and self.free_map is None:
             return self.sample(count, rng=rng)
         return self.to_points(rng.standard_normal((count, self.dim)), first_tuning(self.dim))[0]
 
@@ -267,16 +269,9 @@ class Prior:
         iterator of ndarray
             Shape (dim,). The draws. They are made in batches, and none is overwritten.
         """
-        source = self.source(rng)
-        rows = max(LANES, _STREAM_NUMBERS // self.dim)
-
-        def batches() -> Iterator[np.ndarray]:
-            while True:
-                out = np.empty((rows, self.dim))
-                draw(source, out)
-                yield out
-
-        return chain.from_iterable(batches())
+        self.check_proper("an exact draw")
+        generator, rows = as_generator(rng), max(LANES, _STREAM_NUMBERS // self.dim)
+        return chain.from_iterable(self.sample(rows, rng=generator) for _ in count())
 
     def source(self, rng: Seed = None) -> Source:
         """Give a built-in prior a form that `samplers.draw` takes in your own `@njit` code.
@@ -292,6 +287,10 @@ class Prior:
             The prior with a random stream of its own. Use it in one thread at a time.
         """
         self.check_proper("an exact draw")
+        if not self.geometry:
+            raise TypeError(
+                f"a {type(self).__name__} cannot be drawn inside @njit: pass an array from its sample(size)"
+            )
         return Source(self.geometry, self.dim, new_stream(as_generator(rng)))
 
     def contains(self, x: ArrayLike) -> Any:
@@ -314,12 +313,17 @@ class Prior:
         return bool(inside) if points.ndim == 1 else inside
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Prior) or type(self.geometry) is not type(other.geometry) or self.dim != other.dim:
+        if not isinstance(other, Prior) or self.dim != other.dim:
             return False
-        return all(np.array_equal(mine, theirs) for mine, theirs in zip(self.geometry, other.geometry, strict=True))
+        mine, theirs = self._definition(), other._definition()
+        return mine[0] is theirs[0] and all(map(np.array_equal, mine[1], theirs[1]))
 
     def __hash__(self) -> int:
-        return hash((type(self.geometry), self.dim))
+        return hash((self._definition()[0], self.dim))
+
+    def _definition(self) -> tuple[type, Any]:
+        """Two classes with one geometry are one law."""
+        return (type(self.geometry), self.geometry) if self.geometry else (type(self), self.arguments().values())
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in self.arguments().items())})"
@@ -331,8 +335,13 @@ def as_prior(prior: Any) -> Prior:
     return prior
 
 
-def _built_in() -> dict[str, Any]:
-    return {kind.__name__: kind for kind in Prior.__subclasses__()}
+def _built_in(parent: Any = Prior) -> dict[str, Any]:
+    """By name. A class stands before its parent."""
+    kinds: dict[str, Any] = {}
+    for kind in parent.__subclasses__():
+        if kind.__module__.startswith("samplers."):
+            kinds |= _built_in(kind) | {kind.__name__: kind}
+    return kinds
 
 
 def prior_state(prior: Prior) -> dict[str, Any]:

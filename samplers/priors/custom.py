@@ -1,19 +1,17 @@
 """The user's own prior. Its free coordinates are its points, centred and scaled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
-from itertools import chain, count
 from typing import Any
 
 import numpy as np
 
 from samplers.calls.function import FunctionLoss
-from samplers.checks import Seed, as_array, as_generator
-from samplers.priors.base import Prior, Source
+from samplers.checks import as_array
+from samplers.priors.base import Prior
 
 _PILOT = 512  # draws that test the functions, and tell the prior's centre and spread
 _QUARTILES_APART = 1.35  # a Gaussian's standard deviations
-_STREAM_BATCH = 256
 
 
 class CustomPrior(Prior):
@@ -55,7 +53,7 @@ class CustomPrior(Prior):
         for name, function in {"log_density": log_density, "sample": sample, "gradient": gradient or sample}.items():
             if not callable(function):
                 raise TypeError(f"{name} must be a function, not {function!r}")
-        self.functions: tuple[Any, Any, Any] = log_density, sample, gradient
+        self.functions = log_density, sample, gradient
         self.differentiable = gradient is not None
         self._density = FunctionLoss(log_density, None, gradient, role="the prior's log_density")
         self._pilot = self.sample(_PILOT, rng=0)
@@ -107,15 +105,3 @@ class CustomPrior(Prior):
                 shown = np.array2string(draws[inside.argmin()], precision=6, threshold=10)
                 raise ValueError(f"the prior's sample left its own support: log_density is -inf at its draw {shown}")
             rows[:] = draws
-
-    def stream(self, rng: Seed = None) -> Iterator[np.ndarray]:
-        generator = as_generator(rng)
-        return chain.from_iterable(self.sample(_STREAM_BATCH, rng=generator) for _ in count())
-
-    def source(self, rng: Seed = None) -> Source:
-        raise TypeError("a CustomPrior cannot be drawn inside @njit: pass an array of its draws, from sample(size)")
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, CustomPrior) and self.arguments() == other.arguments()
-
-    __hash__ = Prior.__hash__

@@ -20,7 +20,7 @@ _STEP = 4.0  # the longest, in widths. A uniform step of that range has the best
 
 @inline
 def step_around(reach: np.ndarray, model: Any, j: int, block: np.ndarray, stream: np.ndarray) -> None:
-    """x_j with another coordinate. `reach` is 1/boundary."""
+    """x_j with another coordinate. `reach` is the largest |x_j| that the boundary allows."""
     x, generator = view(block, 0), view(stream, 0)
     k = (j + 1 + below(stream, len(block) - 1)) % len(block)
     u, v = x[j] * (1.0 / reach[j]), x[k] * (1.0 / reach[k])

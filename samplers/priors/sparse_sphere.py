@@ -13,6 +13,7 @@ from samplers.kernels.random import below, normal_lanes, uniform, uniforms
 from samplers.priors.base import ROUNDING, Prior, fill_draws
 from samplers.priors.lines import NO_PARTNER, accepts, advance, open_line, rise, sweep
 
+RARELY_USED = 0.05  # a coordinate that is 0 in all but this share of the draws has too few values to judge
 _EXCHANGING_SHARE = 0.1  # of a sweep's updates, that also try an exchange with any other coordinate
 _SMALLEST = 1e-300
 

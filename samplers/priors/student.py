@@ -7,15 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from samplers._numba.jit import implements, inline
-from samplers._numba.lanes import (
-    LANES,
-    LaneArray,
-    Lanes,
-    full,
-    store_first,
-    view,
-    where,
-)
+from samplers._numba.lanes import LANES, LaneArray, Lanes, full, store_first, view, where
 from samplers._numba.maths import exp, log, log_add_exp, minimum, sin_cos_pi
 from samplers.checks import as_positive, as_positive_array
 from samplers.kernels.random import normal_lanes, uniform, uniforms
@@ -30,8 +22,6 @@ _NARROW = 0.2  # a scale, over the loss's own width, at which most draws from th
 _FEWEST_REDRAWS = 0.04  # of a coefficient in a sweep. They then take a fifth of its time
 _USUAL_REDRAWS = 3.0  # several, since only half of them come from the side that suits the coefficient
 _MOST_REDRAWS = 8.0  # of the few large coefficients among many narrow ones, which then cost little and mix slowest
-_STRETCHING_SHARE = 0.3  # of the updates, under a loss that is not squared
-_SHORTEST_STRETCH = 0.01  # in the logarithm of a coordinate; the longest is 1
 
 
 class StudentGeometry(NamedTuple):
@@ -90,21 +80,13 @@ def _redraws(student: StudentGeometry, model: Any, j: int) -> float:
 
 
 @inline
-def _nudge(student: StudentGeometry, model: Any, j: int, k: int, x: LaneArray, stream: np.ndarray) -> None:
-    """Stretch x_j, if k is j. Else exchange it with its partner x_k, or trade between the two."""
-    generator, zero = view(stream, 0), full(x, 0.0)
-    other = 0.0 if k == j else -model.signs[j]
+def _trade(student: StudentGeometry, model: Any, j: int, k: int, x: LaneArray, stream: np.ndarray) -> None:
+    """Exchange x_j with its partner x_k, or move a random amount from the one to the other."""
+    generator, zero, other = view(stream, 0), full(x, 0.0), -model.signs[j]
     curvature = open_line(model, zero, j, zero + 1.0, k, zero + other)[1]
-    log_ratio = zero
-    if k == j:
-        log_ratio = _SHORTEST_STRETCH ** uniform(stream) * normal_lanes(generator)  # also the log Jacobian
-        t = x[j] * (exp(log_ratio) - 1.0)
-    elif uniform(stream) < 0.5:
-        t = -other * x[k] - x[j]
-    else:
-        t = normal_lanes(generator) / math.sqrt(curvature)
+    t = -other * x[k] - x[j] if uniform(stream) < 0.5 else normal_lanes(generator) / math.sqrt(curvature)
     risen = rise(model, t)[0]
-    log_ratio += _log_density(student, j, x[j] + t) - _log_density(student, j, x[j])
+    log_ratio = _log_density(student, j, x[j] + t) - _log_density(student, j, x[j])
     log_ratio += _log_density(student, k, x[k] + other * t) - _log_density(student, k, x[k])
     accepted = accepts(log_ratio - risen, generator)
     t = where(accepted, t, 0.0)
@@ -121,13 +103,10 @@ def _sweep(student: StudentGeometry, model: Any, block: np.ndarray, stream: np.n
         view(model.allowances, 0)[j] = -log(uniforms(view(stream, 0)))
     try_offers(model, block)
     for j in range(len(block)):
-        redraws = int(_redraws(student, model, j) + uniform(stream))
-        for _ in range(redraws):
+        for _ in range(int(_redraws(student, model, j) + uniform(stream))):
             _redraw(student, model, j, view(block, 0), view(stream, 0))
-        stretches = redraws > 0 and not model.rows.is_squared and uniform(stream) < _STRETCHING_SHARE
-        k = j if stretches else model.partners[j]
-        if k != NO_PARTNER:
-            _nudge(student, model, j, k, view(block, 0), stream)
+        if model.partners[j] != NO_PARTNER:
+            _trade(student, model, j, model.partners[j], view(block, 0), stream)
 
 
 class StudentT(Prior):

@@ -1,50 +1,19 @@
 """Weighted particles."""
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from samplers.losses.energy import Energy
-from samplers.moves.fit import folding_axis
-from samplers.moves.target import folded
+from samplers.folding import folded, principal_axis
 from samplers.plan import Plan
-from samplers.priors.base import Prior
 from samplers.progress import progress_bar
 from samplers.results.arviz import as_inference_data
 from samplers.results.diagnosis import Diagnosis
 from samplers.results.populations import POPULATIONS, Replica, diagnose_populations, evidence_error
+from samplers.smc.population import Population
 
 _CHAINS = 4  # populations that go to ArviZ
-
-
-def fold(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """Replace x by -x, in place, wherever it points away from the points' principal axis."""
-    points = values.reshape(-1, values.shape[-1])
-    axis = folding_axis(points, np.ones(len(points)) if weights is None else weights)
-    points *= np.where(np.einsum("ij,j->i", points, axis) < 0, -1.0, 1.0)[:, None]
-    points += 0.0  # no negative zeros
-    return values
-
-
-class Origin(Protocol):
-    """The population behind a cloud."""
-
-    @property
-    def prior(self) -> Prior: ...
-
-    @property
-    def energy(self) -> Energy: ...
-
-    @property
-    def rounds(self) -> int: ...
-
-    @property
-    def plan(self) -> Plan: ...
-
-    def replicas(self, count: int, report: Callable[[float], None]) -> "list[Cloud]":
-        """Independent clouds of the same size and target. `report` is told of each."""
 
 
 class Cloud:
@@ -76,35 +45,22 @@ class Cloud:
     True
     """
 
-    def __init__(
-        self,
-        points: np.ndarray,
-        weights: np.ndarray,
-        log_evidence: float,
-        symmetric: bool,
-        stages: tuple[Any, ...],
-        energy: np.ndarray | None = None,
-        origin: Origin | None = None,
-        unmixed: int = 0,
-        names: tuple[str, ...] | None = None,
-        progress: bool = False,
-    ) -> None:
-        self._origin = origin
-        self._progress = progress
-        self._rounds = 0 if origin is None else origin.rounds
-        self._unmixed = unmixed
+    def __init__(self, population: Population, names: tuple[str, ...] | None = None, progress: bool = False) -> None:
+        self._population: Population | None = population
         self._names = names
-        self._points = points
-        self._symmetric = symmetric
-        self.weights = weights
-        self.log_evidence = log_evidence
-        self.stages = stages
-        self.energy = np.zeros(len(weights)) if energy is None else energy
+        self._progress = progress
+        self._points = population.particles.points
+        self._symmetric = population.energy.symmetric
+        self._is_from_prior = population.rounds == 1  # in one change of target, as the other populations are
+        self.weights = np.exp(population.particles.log_weights)
+        self.log_evidence = population.particles.log_evidence
+        self.stages = population.stages
+        self.energy = population.particles.energy.copy()
 
     @cached_property
     def values(self) -> np.ndarray:
         """The particles, of shape (particles, dim), which are folded if the posterior is symmetric."""
-        return fold(self._points.copy(), self.weights) if self._symmetric else self._points.copy()
+        return folded(self._points, principal_axis(self._points, self.weights) if self._symmetric else None).copy()
 
     def mean(self) -> np.ndarray:
         """The weighted mean of each coordinate, of shape (dim,)."""
@@ -121,7 +77,7 @@ class Cloud:
     @cached_property
     def plan(self) -> Plan | None:
         """The `Plan`, which says how the particles were last moved and why, and how the loss was evaluated."""
-        return None if self._origin is None else self._origin.plan
+        return None if self._population is None else self._population.plan
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -131,7 +87,7 @@ class Cloud:
     @property
     def log_evidence_error(self) -> float:
         """The standard error of `log_evidence`, from its spread over eight independent populations."""
-        return evidence_error(self._populations, alike=self._rounds == 1)
+        return evidence_error(self._replicas, alike=self._is_from_prior)
 
     def diagnose(self) -> Diagnosis:
         """Say whether the cloud can be trusted, by comparing it with seven independent populations.
@@ -145,8 +101,8 @@ class Cloud:
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
-        populations, convex = self._populations, self._origin is not None and self._origin.energy.convex
-        return diagnose_populations(populations, self.names, not self._points.all(), convex, self._rounds == 1)
+        populations, convex = self._replicas, self._population is not None and self._population.energy.convex
+        return diagnose_populations(populations, self.names, not self._points.all(), convex, self._is_from_prior)
 
     def to_arviz(self) -> Any:
         """Convert the cloud for ArviZ, as four chains.
@@ -160,27 +116,25 @@ class Cloud:
             The first on ArviZ 0.23, and the second on 1.x. The variable is `x`, over the named `coordinate`.
         """
         rng, length = np.random.default_rng(0), -(-len(self.weights) // _CHAINS)
-        series = np.array([replica.series[replica.resampled(length, rng)] for replica in self._populations[:_CHAINS]])
+        series = np.array([replica.series[replica.resampled(length, rng)] for replica in self._replicas[:_CHAINS]])
         groups = {"posterior": {"x": series[..., :-1]}, "sample_stats": {"lp": series[..., -1]}}
         evidence = {"log_evidence": self.log_evidence, "log_evidence_error": self.log_evidence_error}
         return as_inference_data(groups, self.names, method="smc", **evidence)
 
     @cached_property
-    def _populations(self) -> list[Replica]:
-        if self._origin is None:
+    def _replicas(self) -> list[Replica]:
+        if self._population is None:
             raise ValueError("a cloud that was pickled or copied has left its loss behind: call diagnose() before that")
-        axis = self.mean() if self._symmetric else np.zeros(self._points.shape[1])
+        axis = self.mean() if self._symmetric else None
+        replicas = [Replica.of(self._population, axis)]
         with progress_bar(self._progress, "Tempering more populations to compare", POPULATIONS - 1) as report:
-            clouds = (self, *self._origin.replicas(POPULATIONS - 1, report))
-        return [Cloud._as_replica(cloud, self._origin.prior, axis) for cloud in clouds]
-
-    def _as_replica(self, prior: Prior, axis: np.ndarray) -> Replica:
-        log_density = np.where(self.weights > 0, prior.log_density(self._points) - self.energy, 0.0)
-        series = np.column_stack([folded(self._points, axis), log_density])
-        return Replica(series, self.energy, self.weights, self.log_evidence, self._unmixed)
+            for population in self._population.replicas(POPULATIONS - 1):
+                replicas.append(Replica.of(population, axis))
+                report(1)
+        return replicas
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_origin": None, "plan": self.plan}  # it holds the loss, which may not pickle
+        return vars(self) | {"_population": None, "plan": self.plan}  # it holds the loss, which may not pickle
 
     def __repr__(self) -> str:
         return f"<Cloud of {len(self.weights)} particles, log evidence {self.log_evidence:.6g}>"

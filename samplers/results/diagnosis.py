@@ -8,12 +8,12 @@ import numpy as np
 
 from samplers.checks import MAX_NUMBERS
 from samplers.moves.components import MAX_DIM
+from samplers.priors.sparse_sphere import RARELY_USED
 from samplers.results.arviz import import_arviz
 from samplers.results.findings import Finding
 
 MIN_ESS = 400  # Vehtari et al.'s, from which R-hat itself can be trusted
 MAX_RHAT = 1.01
-RARELY_USED = 0.05  # a coordinate that is 0 in all but this share of the draws has too few values to rank
 LOG_DENSITY = "the log density"  # which is judged like a coordinate
 _MIN_DRAWS = 8  # a chain, whose halves ArviZ needs to hold four each
 _APART = 1.25  # an R-hat that more draws alone rarely mend

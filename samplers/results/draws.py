@@ -1,36 +1,19 @@
 """MCMC draws, and their way into ArviZ."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
 from samplers.checks import as_count, check_room
+from samplers.folding import folded, principal_axis
+from samplers.losses.risk import EmpiricalRisk
+from samplers.mcmc.chains import Chains
+from samplers.mcmc.runs import Run, joined
 from samplers.plan import Plan
 from samplers.results.arviz import as_inference_data
 from samplers.results.diagnosis import Diagnosis, diagnose
-
-
-class Run(NamedTuple):
-    """A stretch of all chains. Each array begins with the axes (chains, draws)."""
-
-    values: np.ndarray
-    energy: np.ndarray
-    statistics: dict[str, np.ndarray]  # the method's own, under ArviZ's names
-
-
-class Origin(Protocol):
-    """The chains and the posterior behind some draws."""
-
-    def extended(self, draws: "Draws", count: int) -> "Draws": ...
-
-    def warm_up(self) -> "Draws": ...
-
-    def log_prior(self, values: np.ndarray) -> np.ndarray | float: ...
-
-    def log_likelihood(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's term at each draw, and the rows' y."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +57,27 @@ class Draws:
     _sparse: bool = field(default=False, repr=False)
     _statistics: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
     _convex: bool = field(default=False, repr=False)
-    _origin: Origin | None = field(default=None, repr=False)
+    _chains: Chains | None = field(default=None, repr=False)
+    _rated_loss: tuple[float, Any] | None = field(default=None, repr=False)  # as the user gave them
+
+    @classmethod
+    def _of(cls, chains: Chains, run: Run, names: tuple[str, ...], rated_loss: tuple[float, Any]) -> "Draws":
+        """A symmetric law's values are folded in place."""
+        prior, energy = chains.target.prior, chains.target.energy
+        if energy.symmetric:
+            run.values[:] = folded(run.values, principal_axis(run.values))
+        for_diagnosis = prior.sparse, run.statistics, energy.convex
+        return cls(
+            run.values,
+            run.energy,
+            names,
+            chains.move.name,
+            chains.thin,
+            chains.plan,
+            *for_diagnosis,
+            chains,
+            rated_loss,
+        )
 
     def mean(self) -> np.ndarray:
         """The mean of each coordinate over all chains, of shape (dim,)."""
@@ -97,9 +100,15 @@ class Draws:
         Draws
             These draws, followed by the new ones.
         """
-        chains, length, dim = self.values.shape
-        check_room("the draws", chains, length + as_count("draws", draws), dim)
-        return self._known_origin("extend").extended(self, draws)
+        count, length, dim = self.values.shape
+        check_room("the draws", count, length + as_count("draws", draws), dim)
+        chains = self._known_chains("extend").twin()
+        energy = chains.target.energy
+        energy.check_unchanged(self.values[:, -1], self.energy[:, -1], "extend")
+        more = chains.run(np.empty((count, draws, dim)))
+        more = more._replace(values=folded(more.values, self.mean() if energy.symmetric else None))
+        whole = joined([Run(self.values, self.energy, self._statistics), more])
+        return replace(self, values=whole.values, energy=whole.energy, _statistics=whole.statistics, _chains=chains)
 
     def to_arviz(self, warmup: bool = False, log_likelihood: bool = False) -> Any:
         """Convert the draws for ArviZ.
@@ -119,11 +128,13 @@ class Draws:
         """
         groups = {"posterior": {"x": self.values}, "sample_stats": self._sample_stats()}
         if warmup:
-            early = self._known_origin("to_arviz(warmup=True)").warm_up()
-            groups |= {"warmup_posterior": {"x": early.values}, "warmup_sample_stats": Draws._sample_stats(early)}
+            chains = self._known_chains("to_arviz(warmup=True)")
+            run = chains.warm_up_run()
+            values = folded(run.values, self.mean() if chains.target.energy.symmetric else None)
+            early = replace(self, values=values, energy=run.energy, _statistics=run.statistics)
+            groups |= {"warmup_posterior": {"x": values}, "warmup_sample_stats": Draws._sample_stats(early)}
         if log_likelihood:
-            terms, y = self._known_origin("to_arviz(log_likelihood=True)").log_likelihood(self.values)
-            groups |= {"log_likelihood": {"y": terms}, "observed_data": {"y": y}}
+            groups |= self._row_groups()
         return as_inference_data(groups, self.names, method=self.method, thin=self.thin)
 
     def diagnose(self) -> Diagnosis:
@@ -145,17 +156,27 @@ class Draws:
     @cached_property
     def _log_prior(self) -> np.ndarray | float:
         """Found when first needed, since under some priors it takes as long as the sampling."""
-        return 0.0 if self._origin is None else self._origin.log_prior(self.values)
+        return 0.0 if self._chains is None else self._chains.target.prior.log_density(self.values)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_origin": None, "_log_prior": self._log_prior}  # it holds the loss, which may not pickle
+        """Without the loss, which may not pickle."""
+        return vars(self) | {"_chains": None, "_rated_loss": None, "_log_prior": self._log_prior}
 
-    def _known_origin(self, call: str) -> Origin:
-        if self._origin is None:
+    def _known_chains(self, call: str) -> Chains:
+        if self._chains is None:
             raise ValueError(
                 f"draws that were pickled or copied have left their chains behind: call {call} before that"
             )
-        return self._origin
+        return self._chains
+
+    def _row_groups(self) -> dict[str, dict[str, np.ndarray]]:
+        self._known_chains("to_arviz(log_likelihood=True)")
+        rate, risk = self._rated_loss or (1.0, None)
+        if not isinstance(risk, EmpiricalRisk):
+            raise ValueError("log_likelihood=True needs a loss that is an EmpiricalRisk, which has rows")
+        check_room("the rows' log likelihoods", *self.energy.shape, len(risk.y))
+        losses = np.array([risk.row_losses(chain @ risk.X.T) for chain in self.values])
+        return {"log_likelihood": {"y": -rate / len(risk.y) * losses}, "observed_data": {"y": risk.y}}
 
     def _sample_stats(self) -> dict[str, np.ndarray]:
         """Without a momentum, ArviZ's `energy` is the potential alone, and nothing diverges."""

@@ -6,8 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from samplers.checks import most_particles
+from samplers.folding import folded
 from samplers.results.diagnosis import LOG_DENSITY, Diagnosis, arviz_statistics, funnel_findings, worth_judging
 from samplers.results.findings import Finding
+from samplers.smc.population import Population
+from samplers.starts.importance import resample
 
 POPULATIONS = 8  # with the cloud's own. Two of their standard deviations then cover its error 19 times in 20
 _MIN_ESS = 100  # of one population: its means are then within a tenth of a standard deviation
@@ -25,11 +28,17 @@ class Replica(NamedTuple):
     log_evidence: float
     unmixed: int  # stages that ran out of moves
 
+    @classmethod
+    def of(cls, population: Population, axis: np.ndarray | None) -> "Replica":
+        particles, weights = population.particles, np.exp(population.particles.log_weights)
+        log_density = np.where(weights > 0, population.prior.log_density(particles.points) - particles.energy, 0.0)
+        series = np.column_stack([folded(particles.points, axis), log_density])
+        return cls(series, particles.energy, weights, particles.log_evidence, particles.unmixed)
+
     def resampled(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The positions of equally weighted particles, chosen systematically, in random order."""
         shuffled = rng.permutation(len(self.weights))
-        chosen = self.weights[shuffled][:-1].cumsum().searchsorted((np.arange(count) + rng.random()) / count)
-        return rng.permutation(shuffled[chosen])
+        return rng.permutation(shuffled[resample(self.weights[shuffled], count, rng)])
 
 
 def evidence_error(replicas: list[Replica], alike: bool) -> float:

@@ -33,6 +33,11 @@ class Change(NamedTuple):
     def symmetric(self) -> bool:
         return self.new.symmetric and (self.old.symmetric or not self.old.terms)
 
+    @property
+    def is_whole_target(self) -> bool:
+        """Whether `new` is all of the energy, and not one more round."""
+        return self.replaces or not self.old.terms
+
     def parts(self, points: np.ndarray, energy: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
         """The base and the difference, from the energy at a level. At level 1 the base is given as 0."""
         if level == 1.0 or (level > 0 and not self.old.terms):

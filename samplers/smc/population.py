@@ -3,7 +3,7 @@
 Whoever holds a population commits a step by one assignment, so neither an error nor Ctrl-C leaves it half-done.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,6 @@ from samplers.moves.fit import Preconditioner
 from samplers.moves.target import Target
 from samplers.plan import Plan
 from samplers.priors.base import Prior
-from samplers.results.cloud import Cloud
 from samplers.smc.change import Change, Effort
 from samplers.smc.tempering import Particles, Stage, absorbed, at_prior, safe_advance, temper
 
@@ -40,8 +39,7 @@ class Population(NamedTuple):
     def from_prior(cls, prior: Prior, count: int, rng: np.random.Generator) -> "Population":
         prior.check_proper("SMC")
         check_room("the particles", WORKING_COPIES, as_count("particles", count, 2, MAX_PARTICLES), prior.dim)
-        stream = new_stream(rng)
-        return cls(prior, at_prior(prior, prior.sample(count, rng=rng), stream), Energy())
+        return cls.at_draws(prior, prior.sample(count, rng=rng), rng)
 
     @classmethod
     def at_draws(cls, prior: Prior, points: np.ndarray, rng: np.random.Generator) -> "Population":
@@ -55,40 +53,16 @@ class Population(NamedTuple):
         return cls(prior, particles, Energy(term))
 
     @property
-    def cloud(self) -> Cloud:
-        return self.named_cloud(None)
-
-    @property
     def plan(self) -> Plan:
         start = f"{len(self.particles.points):,} draws from the prior, tempered"
         return Plan(start, *self.particles.last_move, *self.energy.evaluation())
 
-    def named_cloud(self, names: tuple[str, ...] | None, progress: bool = False) -> Cloud:
-        particles = self.particles
-        weights = np.exp(particles.log_weights)
-        symmetric, energy = self.energy.symmetric, particles.energy.copy()
-        return Cloud(
-            particles.points,
-            weights,
-            particles.log_evidence,
-            symmetric,
-            self.stages,
-            energy,
-            self,
-            particles.unmixed,
-            names,
-            progress,
-        )
-
-    def replicas(self, count: int, report: Callable[[float], None] = lambda done: None) -> list[Cloud]:
-        """Independent clouds of the same size, tempered from the prior to the present target."""
+    def replicas(self, count: int) -> Iterator["Population"]:
+        """Independent populations of the same size, tempered from the prior to the present target."""
         self.check_unchanged("a diagnosis")
         effort = Effort(usable_threads(self.energy, None, as_threads(None)), lenient=True)
-        clouds = []
         for rng in np.random.default_rng(self.particles.stream.ravel()).spawn(count):
-            clouds.append(self.afresh(self.energy, effort, rng).cloud)
-            report(1)
-        return clouds
+            yield self.afresh(self.energy, effort, rng)
 
     def afresh(self, energy: Energy, effort: Effort, rng: np.random.Generator | None = None) -> "Population":
         """As many particles, tempered from the prior to this energy."""

@@ -1,7 +1,7 @@
 """The SMC loop: carry weighted particles from one target to another.
 
 It passes through the targets exp(-base - level * difference) * prior, for a level from 0 to 1. Each stage reweights as
-far as the ESS allows, resamples, and moves the particles until they have forgotten where they were.
+far as the ESS allows, resamples, and moves the particles until they are decorrelated from where they were.
 """
 
 import math
@@ -9,17 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samplers import plan
 from samplers.kernels.random import new_stream
-from samplers.losses.conjugate import GaussianLaw, conjugate_law
+from samplers.losses.conjugate import GaussianLaw
 from samplers.moves.base import Sample
+from samplers.moves.exact import Exact
 from samplers.moves.fit import Preconditioner
 from samplers.moves.target import Target
 from samplers.priors.base import Prior
 from samplers.smc.change import Change, tempered
 from samplers.smc.mutation import Mutation
-from samplers.smc.weights import ESS_SHARE, LAST_SHARE, absorb, reweight
+from samplers.smc.weights import ESS_SHARE, absorb, reweight
 from samplers.starts.importance import resample
 
+NO_MOVE = "none", "the weights have held so far"
 MAX_STAGES = 2000  # each roughly halves the volume, and float64 has no room for more
 _WIDENING = 1.0  # the most that a stage towards a wider law adds to a log weight
 _HALVINGS = 3  # of one step, whose moves found mass that the weights had missed
@@ -40,7 +43,7 @@ class Particles(NamedTuple):
     stream: np.ndarray
     met_forbidden: bool  # whether any target so far was seen to forbid a point
     unmixed: int = 0  # stages so far that ran out of moves
-    last_move: tuple[str, str] = ("none", "the weights have held so far")  # and the reason for it
+    last_move: tuple[str, str] = NO_MOVE  # its name, and the reason for it
 
 
 class Stage(NamedTuple):
@@ -76,17 +79,17 @@ def temper(
 ) -> tuple[Particles, tuple[Stage, ...]]:
     """The particles under the new target. `difference` is the change in energy at their present points."""
     effort, count, rng = change.effort, len(difference), np.random.default_rng(particles.stream.ravel())
-    law = conjugate_law(prior, change.at(1.0)) if effort.method == "auto" else None
+    law = plan.exact_law(Target(prior, change.at(1.0)), effort.method)
     if law is not None:
         return _drawn_exactly(particles, law, change, rng), (Stage(1.0, count, 1),)
     level, base, stages = 0.0, particles.energy, list[Stage]()
     # Only moves can find mass where no particle is, so a whole new target must end with them.
-    wary = prior.hides_mass and (change.replaces or not change.old.terms) and effort.max_moves is None
-    halvings, longest, was_rough = 0, math.inf, False
+    may_miss_mass = prior.hides_mass and change.is_whole_target and effort.max_moves is None
+    halvings, longest, was_irregular = 0, math.inf, False
     while level < 1.0:
         room, log_weights = 1.0 - level, particles.log_weights.copy()
         reach = min(room, safe_advance(difference)) if change.dropped > 0 and change.old.terms else room
-        advance, log_factor, ess = reweight(log_weights, difference, min(reach, longest), ESS_SHARE, LAST_SHARE)
+        advance, log_factor, ess = reweight(log_weights, difference, min(reach, longest), ESS_SHARE)
         reached = 1.0 if advance == room else level + advance
         _check_progress(count, ess, reached, len(stages))
         weighted = particles._replace(
@@ -95,15 +98,15 @@ def temper(
             log_evidence=particles.log_evidence + log_factor,
             met_forbidden=particles.met_forbidden or bool(difference.max() == np.inf),
         )
-        # A rough law's last step may open a region where no particle is, which only moves can find.
-        must_move = wary or change.must_move or (was_rough and change.replaces) or effort.lenient
+        # An irregular law's last step may open a region where no particle is, which only moves can find.
+        must_move = may_miss_mass or change.must_move or (was_irregular and change.replaces) or effort.lenient
         if reached == 1.0 and ess >= ESS_SHARE * count and not must_move:
             return weighted, (*stages, Stage(1.0, ess, 0))
         moved, mutation = _moved(prior, weighted, ess, change, reached, rng)
-        if wary and change.replaces and halvings < _HALVINGS and _has_shifted(weighted, moved):
+        if may_miss_mass and change.replaces and halvings < _HALVINGS and _has_shifted(weighted, moved):
             halvings, longest = halvings + 1, advance / 2
             continue
-        particles, level, halvings, longest, was_rough = moved, reached, 0, math.inf, mutation.is_rough
+        particles, level, halvings, longest, was_irregular = moved, reached, 0, math.inf, mutation.is_irregular
         base, difference = change.parts(particles.points, particles.energy, level)
         stages.append(Stage(level, ess, mutation.moves))
     return particles, tuple(stages)
@@ -120,8 +123,9 @@ def _moved(
     chosen = resample(np.exp(particles.log_weights), count, rng)
     sample = Sample(target, particles.points[chosen], particles.energy[chosen], ess, particles.preconditioner, rng)
     target.walkers = sample.points, sample.energy
-    mutation = Mutation(sample, effort.max_moves, is_read=level == 1.0 and (change.replaces or not change.old.terms))
-    step, sample = mutation.run(effort.method, particles.step, rng), mutation.sample
+    mutation = Mutation(sample, particles.step, effort.max_moves, is_final=level == 1.0 and change.is_whole_target)
+    mutation.run(effort.method, rng)
+    sample = mutation.sample
     # Fair signs keep the particles a sample of the whole of a symmetric law.
     signs = rng.choice([-1.0, 1.0], (count, 1)) if change.symmetric else 1.0
     moved = Particles(
@@ -130,11 +134,11 @@ def _moved(
         energy=sample.energy,
         log_evidence=particles.log_evidence,
         preconditioner=sample.preconditioner,
-        step=step,
+        step=mutation.step_size,
         stream=new_stream(rng),
         met_forbidden=particles.met_forbidden or target.met_forbidden,
         unmixed=particles.unmixed + (not mutation.mixed),
-        last_move=(mutation.move, mutation.reason),
+        last_move=mutation.last_move,
     )
     return moved, mutation
 
@@ -147,7 +151,7 @@ def _drawn_exactly(particles: Particles, law: GaussianLaw, change: Change, rng: 
         energy=change.at(1.0).evaluate_many(points),
         log_evidence=law.log_evidence,
         stream=new_stream(rng),
-        last_move=("exact", "the posterior is Gaussian"),
+        last_move=(Exact.name, Exact.reason),
     )
 
 

@@ -10,7 +10,6 @@ from samplers._numba.maths import exp, maximum
 from samplers.kernels.random import uniform
 
 ESS_SHARE = 0.5  # of the particles: a stage of tempering ends when the ESS falls to this
-LAST_SHARE = 0.4  # and a last step may take it down to this, so that the moves are made on the target itself
 _NEGLIGIBLE = 1e-9  # a change in the log weights that leaves the ESS as it is
 _MODERATE = 1e3  # nats, which float64 holds to 1e-13
 _STEP_PRECISION = 1.002  # as a ratio; the ESS then misses its share by under 1%
@@ -57,14 +56,11 @@ def _longest_step(log_weights: np.ndarray, excess: np.ndarray, largest: float, r
 
 
 @kernel
-def reweight(
-    log_weights: np.ndarray, change: np.ndarray, room: float, share: float, last_share: float
-) -> tuple[float, float, float]:
+def reweight(log_weights: np.ndarray, change: np.ndarray, room: float, share: float) -> tuple[float, float, float]:
     """Multiply the weights by exp(-step * change), for the longest step up to `room` that keeps the ESS's share.
 
-    The whole of `room` is taken if that keeps `last_share`. The weights stay normalised. A change of +inf removes a
-    particle, even at step 0. Returns the step, the log of the factor by which the evidence grows, and the ESS, which
-    is 0 if no particle is left.
+    The weights stay normalised. A change of +inf removes a particle, even at step 0. Returns the step, the log of the
+    factor by which the evidence grows, and the ESS, which is 0 if no particle is left.
     """
     lowest, highest = math.inf, -math.inf
     for i in range(len(change)):
@@ -80,7 +76,7 @@ def reweight(
         excess[i] = change[i] - lowest if log_weights[i] > -math.inf else 0.0
     step = room
     log_mass, ess = _weigh(log_weights, excess, step)
-    if ess < last_share * len(change):
+    if ess < share * len(change):
         step = _longest_step(log_weights, excess, highest - lowest, room, share)
         log_mass, ess = _weigh(log_weights, excess, step)
     for i in range(len(change)):

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from samplers.folding import folded
 from samplers.moves.fit import MAX_DENSE, Preconditioner, StudentFit, fit_student, tuned_frame
-from samplers.moves.target import Frame, Target, folded
+from samplers.moves.target import Frame, Target
 from samplers.priors.free import first_tuning
-from samplers.starts.newton import Modes, descend, heights_at, towards_mean
+from samplers.starts.newton import Modes, descend, heights_at
 
 # Under a vague prior the parameters are of moderate size as a rule, and a loss often overflows at the prior's draws.
 _SCALES = np.array([0.3, 1.0, 1.0, 1.0, 3.0, 10.0, 30.0, 300.0])
@@ -27,7 +28,7 @@ def screened(target: Target, count: int, rng: np.random.Generator) -> tuple[np.n
     inside = prior.holds(points)
     points, groups = points[inside], groups[inside]
     if prior.proper:
-        draws = prior.sample(count - len(points) // 2, rng=rng)
+        draws = prior.scattered(count - len(points) // 2, rng)
         points, groups = np.vstack([points, draws]), np.append(groups, -1 - np.arange(len(draws)) % 4)
     energy = target.evaluate(points)
     allowed = energy < np.inf
@@ -122,30 +123,26 @@ def _is_one_basin(target: Target, mode: Modes, free: np.ndarray, height: float) 
     return bool(heights_at(target, Frame(target.prior, first_tuning(len(free))), line).max() < height + 1.0)
 
 
-def around(target: Target, frame: Frame, mode: Modes, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Points of the support from the first mode's Gaussian."""
-    points, log_density = frame.to_points(
-        mode.free[0] + rng.standard_normal((count, mode.free.shape[1])) @ mode.factors[0].T
-    )
-    return np.vstack([frame.to_points(mode.free[:1])[0], points[log_density > -np.inf]])
+def around(frame: Frame, modes: Modes, k: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Mode k, followed by points of the support from its Gaussian."""
+    offsets = rng.standard_normal((count, modes.free.shape[1])) @ modes.factors[k].T
+    points, log_density = frame.to_points(np.vstack([modes.free[k], modes.free[k] + offsets]))
+    return points[log_density > -np.inf]
 
 
 def laplace_fit(target: Target, frame: Frame, mode: Modes, rng: np.random.Generator) -> StudentFit:
     """The t at the first mode, in the coordinates that suit a law of its width."""
     dim, mode = target.prior.dim, mode.taken(np.arange(1))
-    points = around(target, frame, mode, 4 * dim + 64, rng)
+    points = around(frame, mode, 0, 4 * dim + 64, rng)
     previous = Preconditioner(frame.tuning, mode.factors[0])
     tuned = tuned_frame(target, points, np.ones(len(points)), previous, rng)[0]
-    has_mean_step = target.differentiable and target.log_concave
     if tuned.axis is not None or not np.array_equal(tuned.tuning, frame.tuning):
         rough = fit_student(target, points, None, len(points), previous, rng)
         tuned, whole = rough.frame, rough.frame._replace(axis=None)
         free = whole.to_free(folded(points[:1], tuned.axis), rng)
         mode = Modes(free, rough.factor[None], heights_at(target, whole, free))
         if mode.heights[0] < np.inf:
-            mode = descend(target, whole, mode, iterations=1 if has_mean_step or dim > MAX_DENSE / 4 else 4)
-    if has_mean_step:
-        mode = towards_mean(target, tuned._replace(axis=None), mode)
+            mode = descend(target, whole, mode, iterations=1 if dim > MAX_DENSE / 4 else 4)
     return StudentFit(tuned, mode.free[0], mode.factors[0])
 
 

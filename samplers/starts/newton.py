@@ -18,10 +18,8 @@ _FLATTEST = 1 / 16  # a curvature. So a factor grows at most fourfold in an iter
 _RETREAT = 0.2  # of a factor whose differences met a forbidden point
 _CONVERGED = 0.1  # nats that an iteration gains
 _SETTLED = 4.0  # the factor within which the curvatures are those of the last iteration
-_MOST_ITERATIONS = 60
-_MOST_IDLE = 4
-_PATIENCE = 64  # iterations. A start that at its present pace is further than so many from the best is given up
-_HOPELESS = 30.0  # nats above the best start, at least, for that
+_MOST_ITERATIONS = 60  # in which a factor can grow or shrink over most of the range of float64
+_MOST_IDLE = 4  # successive iterations without a gain
 
 
 class Modes(NamedTuple):
@@ -60,21 +58,6 @@ def _by_gradients(
         return (ahead + behind).mean(axis=1) / 2, (change + change.swapaxes(1, 2)) / 2
 
 
-def towards_mean(target: Target, frame: Frame, mode: Modes) -> Modes:
-    """One step to the Gaussian under which the mean gradient is 0, which is nearer than the mode's to a skewed law.
-
-    The mean is over 2 d points at the typical distance, a rule that is exact for cubics. The height is not updated.
-    """
-    radius = np.sqrt(mode.free.shape[1])
-    (slope,), (hessian,) = _by_gradients(target, frame, mode.free, radius * mode.factors.swapaxes(1, 2))
-    if not np.isfinite(hessian).all():
-        return mode
-    curvatures, axes = np.linalg.eigh(hessian / radius**2)
-    turn = axes / np.sqrt(np.maximum(curvatures, 1 / _SETTLED))
-    shift, factor = slope / radius @ turn, mode.factors[0] @ turn
-    return Modes(mode.free - factor @ shift, factor[None], mode.heights) if np.abs(shift).max() < _SETTLED else mode
-
-
 def descend(target: Target, frame: Frame, starts: Modes, iterations: int = _MOST_ITERATIONS) -> Modes:
     """Where each start ends. The target is lenient."""
     modes, active = Modes(*(part.copy() for part in starts)), np.arange(len(starts.free))
@@ -85,12 +68,11 @@ def descend(target: Target, frame: Frame, starts: Modes, iterations: int = _MOST
         modes.free[active], modes.factors[active], modes.heights[active] = after
         gains, gaps = before.heights - after.heights, after.heights - modes.heights.min()
         idle[active] = np.where(gains < _CONVERGED, idle[active] + 1, 0)
-        is_hopeless = (gaps > _HOPELESS) & (gaps > _PATIENCE * gains) & (is_settled | (gains > 0))
         # The lowest starts go on while a direction seems flat, which is how an improper posterior shows.
         # At a corner some direction always seems flat, but the factor's volume does not keep growing.
         growth = np.linalg.slogdet(after.factors)[1] - np.linalg.slogdet(before.factors)[1]
         is_stuck = (idle[active] >= _MOST_IDLE) & ~(is_widening & (growth > 0) & (gaps < 1.0))
-        active = active[~((is_settled & (gains < _CONVERGED)) | is_hopeless | is_stuck)]
+        active = active[~((is_settled & (gains < _CONVERGED)) | is_stuck)]
         if not len(active):
             break
     return modes

@@ -122,7 +122,7 @@ def test_columns_too_correlated_for_sweeps():
     clouds = [posterior.sample_smc(rng=seed) for seed in range(12)]
     scores = [np.append((cloud.mean() - mean) / spread, cloud.std() / spread - 1) for cloud in clouds]
     assert np.sqrt(np.mean(np.square(scores))) < 0.05
-    assert all(cloud._unmixed == 0 for cloud in clouds)
+    assert all(cloud._population.particles.unmixed == 0 for cloud in clouds)
 
 
 def test_a_separable_problem_in_many_dimensions_gets_the_gradient():

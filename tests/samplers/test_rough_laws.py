@@ -20,12 +20,12 @@ def test_the_mixtures_density_against_scipy():
     fit = fit_components(points, np.zeros(1000), 1000, rng)
     terms = [
         np.log(mass) + stats.multivariate_t(mean, factor @ factor.T, dof).logpdf(points)
-        for mass, mean, factor, dof in zip(*fit[:4], strict=True)
+        for mass, mean, factor, dof in zip(fit.masses, fit.means, fit.factors, fit.dof, strict=True)
     ]
-    log_density, shares = fit.log_density_and_shares(points)
+    log_density, responsibilities, _ = fit.membership(points)
     assert len(terms) > 2
     np.testing.assert_allclose(log_density - 1.5 * np.log(np.pi), special.logsumexp(terms, axis=0))
-    np.testing.assert_allclose(shares.T, special.softmax(terms, axis=0), atol=1e-12)
+    np.testing.assert_allclose(responsibilities, special.softmax(terms, axis=0), atol=1e-12)
 
 
 def test_auto_takes_the_mixture_on_a_banana_and_gets_its_tail():

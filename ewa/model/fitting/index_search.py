@@ -43,7 +43,8 @@ def candidates(structure: Structure, past: Past) -> np.ndarray:
 def tempered(name: str, loss: IndexLoss, particles: int, rng: np.random.Generator, resources: Resources) -> Cloud:
     prior = index_prior(name, len(loss.covariance))
     effort = Effort(resources.threads, schedule.max_moves(len(loss.rows.y), prior.dim, prior.sparse))
-    return Population.from_prior(prior, particles, rng).retargeted(index_term(loss.on(resources.client)), effort).cloud
+    start = Population.from_prior(prior, particles, rng)
+    return Cloud(start.retargeted(index_term(loss.on(resources.client)), effort))
 
 
 def search(

@@ -130,7 +130,7 @@ def test_kernels_without_avx512(run_python):
 def test_code_that_changes_after_its_import_is_not_cached_as_the_new_code(run_python, tmp_path):
     ignored = shutil.ignore_patterns("__pycache__")
     source = (
-        shutil.copytree(Path(samplers.__file__).parent, tmp_path / "samplers", ignore=ignored) / "losses/formulas.py"
+        shutil.copytree(Path(samplers.__file__).parent, tmp_path / "samplers", ignore=ignored) / "losses/built_in.py"
     )
     call = "print(samplers.Loss('squared')(3, 1))"
     edit = f"path = pathlib.Path({str(source)!r}); path.write_text(path.read_text().replace('error * error', 'error'))"

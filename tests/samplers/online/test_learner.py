@@ -239,10 +239,11 @@ def test_a_source_runs_out_of_room_and_outlives_its_learner():
     with pytest.raises(ValueError, match="out of room"):
         play(learner.source(5), X, Y, np.empty(X.shape))
     assert learner.rounds == 5
-    source, draws = OnlineEWA(BALL, cauchy, rate=5.0, particles=64, rng=0).source(20), np.empty((20, 2))
+    kept = OnlineEWA(BALL, cauchy, rate=5.0, particles=64, rng=0)
+    source, draws = copy.copy(kept).source(20), np.empty((20, 2))
     gc.collect()
-    play(source, X[:20], X[:20] @ [0.5, 0.2], draws)
-    assert np.abs(draws[-1] - [0.5, 0.2]).max() < 0.3
+    play(source, X[:20], Y[:20], draws)
+    np.testing.assert_array_equal(draws, kept.run(X[:20], Y[:20]).draws)
 
 
 @pytest.mark.parametrize("size", [None, 2])
@@ -335,3 +336,14 @@ def test_load_refuses_parts_that_are_not_the_learners(tmp_path):
         samplers.load(path, loss=lambda prediction, y: abs(prediction - y), rate=2.0)
     with pytest.raises(ValueError, match="not the one"):
         samplers.load(path, loss=lambda prediction, y: (prediction - y) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("prior", "move"), [(BALL, "importance"), (L1Ball(30, 0.1), "metropolis"), (StudentT(2, 0.1), "sweep")]
+)
+def test_the_plan_names_the_last_renewal(prior, move):
+    learner = OnlineEWA(prior, rate=20.0, particles=256, rng=0)
+    assert learner.cloud.plan.move == "none"
+    rows = np.random.default_rng(0).normal(size=(100, prior.dim))
+    learner.run(rows, 0.3 * rows[:, 0])
+    assert learner.cloud.plan.move == copy.copy(learner).cloud.plan.move == move

@@ -18,7 +18,7 @@ from tests import naive
 def test_reweight(count, scale):
     rng = np.random.default_rng(0)
     old, change = special.log_softmax(0.2 * rng.normal(size=count)), scale * rng.lognormal(size=count)
-    step, log_factor, ess = reweight(new := old.copy(), change, 0.7, 0.5, 0.4)
+    step, log_factor, ess = reweight(new := old.copy(), change, 0.7, 0.5)
     np.testing.assert_allclose(new, special.log_softmax(old - step * change), atol=1e-10)
     assert log_factor == pytest.approx(special.logsumexp(old - step * change))
     assert ess == pytest.approx(1 / np.exp(2 * new).sum())
@@ -27,9 +27,9 @@ def test_reweight(count, scale):
 
 def test_an_infinite_change_removes_a_particle():
     log_weights = np.full(20, -np.log(20))
-    assert reweight(log_weights, np.r_[np.inf, np.zeros(19)], 1.0, 0.5, 0.4) == pytest.approx((1, np.log(0.95), 19))
+    assert reweight(log_weights, np.r_[np.inf, np.zeros(19)], 1.0, 0.5) == pytest.approx((1, np.log(0.95), 19))
     assert log_weights[0] == -np.inf
-    assert reweight(log_weights, np.r_[0, np.full(19, np.inf)], 1.0, 0.5, 0.4)[2] == 0
+    assert reweight(log_weights, np.r_[0, np.full(19, np.inf)], 1.0, 0.5)[2] == 0
 
 
 def compiled_resample(weights, count, rng):
