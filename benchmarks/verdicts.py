@@ -18,10 +18,8 @@ from samplers.toolkit import import_arviz
 
 RESULTS = Path(__file__).with_name("verdicts.json")
 WRONG = 4.0  # standard errors
-_NEVER_PASS, _FEWER = (
-    ("Borderline", "Funnel 3", "Eight schools"),
-    5,
-)  # times as few seeds, since they take most of the time
+_NEVER_PASS = "Borderline", "Funnel 3", "Eight schools"
+_FEWER = 5  # times as few seeds go to those, since they take most of the time
 
 
 class Outcome(NamedTuple):

@@ -20,14 +20,14 @@ from samplers.results.cloud import Cloud
 from samplers.smc.change import Effort
 from samplers.smc.population import Population
 
-_PARTICLES = 1024
+_PARTICLES = 1024  # which measure KL to a few tenths of a nat, little beside log(2 sqrt(n)/delta)
 _RATE_FACTOR = 1.25  # between the rates that are tried. The bound is flat around its best, so finer steps gain nothing
 _MOST_RATE = 20.0  # times the rows. The best rate is n times a log odds ratio, which is smaller unless the risk is 0
 _PATIENCE = 3.0  # the search ends at this multiple of the best rate so far
 _REPLICAS = 4  # populations that measure the chosen posterior afresh, since the choice favours a lucky estimate
 _MONTE_CARLO_SHARE = 0.1  # of delta, for the errors of the risk and of KL, half each
 _BEYOND_THE_DRAWS = 10.0  # how much further than its draws' predictions an unbounded prior's loss is checked
-_ROUNDING = 1e-12
+_ROUNDING = 1e-12  # by which a loss may leave [0, 1]
 
 
 @dataclass(frozen=True, eq=False)

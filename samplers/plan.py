@@ -15,7 +15,7 @@ from samplers.checks import as_choice
 from samplers.losses.conjugate import GaussianLaw, conjugate_law, gram_form
 from samplers.losses.rows import RowLoss
 from samplers.moves import components
-from samplers.moves.approximation import can_approximate, has_expansion
+from samplers.moves.approximation import Approximation, can_approximate, has_expansion
 from samplers.moves.base import Move, Sample
 from samplers.moves.cross_fitted import CrossFitted
 from samplers.moves.ensemble import Ensemble
@@ -61,6 +61,9 @@ FIRST_TRIAL = 512  # independence proposals, which measure their acceptance rate
 LATER_TRIAL = 1536  # after a refit, and enough for the next one
 TRIAL_OF_TAILS = 4096  # as many as a default run has draws
 _MOST_REFITS = 8  # each reaches some twice as far into a tail as the last
+_NEAR = 0.1  # the share of their ESS that an earlier result's points must keep, to stand for a new posterior
+_FAR = 12.0  # nats: a change in energy with this spread takes about as many stages as starting from the prior
+_MUCH_WIDER = 0.2  # of a change, in one stage. Each stage towards a wider law misses a little of its tails
 _LEAST_GAIN = 1.1  # in the acceptance rate, for which a refit is worth its trial
 
 # Acceptance rates of independence proposals.
@@ -72,12 +75,14 @@ _HOPELESS = 0.03  # at which the fit has missed the law
 _OUTLYING = 20.0  # a weight this far above the median holds a walker so much longer, and marks tails that the t misses
 _STICKY = 100.0  # and one this far above it holds a few per cent of a whole trial, which no thinning makes good
 _NEARLY_EXACT = 1.0  # the variance of a surrogate's error, in nats, up to which most of its longest runs are accepted
+_MOST_UNEXPLAINED = 0.5  # the share of the energy's variance that it may miss, and still beat a random walk
 _OVERFITTING = 0.15  # d^2 over the particles, from which moves fitted to them narrow a cloud by half a per cent
 _FEW_ROWS = 4  # for each coordinate. With more, a sweep costs more than it gains on a gradient
 _QUARTILES_APART = 1.1  # standard deviations, under the exponential law, which has the heaviest log-concave tail
 _JUDGED_POINTS = 100  # fewer do not give the quartiles
 _MIXTURE_FITS = 6  # in a stage. Each reaches a little further than the particles that it was fitted to
 _MOST_SWEEPS, _MOST_TRAJECTORIES = 40, 20  # in a stage: several times what they take where they work at all
+GOOD_WEIGHTS = 0.6  # the ESS's share from which fresh draws replace an online cloud, and last some rounds
 _PARTICLES_A_DIMENSION = 4  # with fewer, a cloud does not fit a covariance well enough to propose from
 
 
@@ -164,6 +169,11 @@ def must_temper(target: Target) -> bool:
 def ignores_init(target: Target) -> bool:
     """The only mode of a log-concave law is a better start than points that do not follow the law."""
     return target.log_concave and "modes" in starts(target)
+
+
+def is_near(target: Target, ess: float, count: int, walkers: int) -> bool:
+    """Whether so many earlier points, reweighted to this ESS, can give each walker a start and span every direction."""
+    return ess >= max(_NEAR * count, walkers, 2 * target.prior.dim)
 
 
 def screened_points(target: Target) -> int:
@@ -277,7 +287,7 @@ def after_window(move: Move, sample: Sample, diverged: bool) -> Choice | None:
     """Another move for a provisional one, if a window of the warm-up shows the need."""
     if diverged:
         return _for_irregular_law(sample.target, "HMC diverged")
-    if isinstance(move, Surrogate) and not move.approximation.is_close:
+    if isinstance(move, Surrogate) and not _is_close(move.approximation):
         return _for_irregular_law(sample.target, "a quadratic approximates the loss only near its mode")
     if not isinstance(move, HMC) and _has_heavy_tails(sample.points):
         return _for_irregular_law(sample.target, "the law has heavy tails")
@@ -303,7 +313,7 @@ def _for_irregular_law(target: Target, reason: str) -> Choice:
     return Choice(Mixture(target) if _can_fit_mixture(target) else Slice(target), reason)
 
 
-# Which moves particles take.
+# How particles reach a new target, and which moves they take.
 
 
 class StageProgress(Protocol):
@@ -316,6 +326,11 @@ class StageProgress(Protocol):
     is_irregular: bool  # whether one Student-t failed to cover the law
     is_capped: bool  # whoever caps the moves has traded accuracy for time
     is_final: bool  # whether the cloud is the result. Its tails then matter, which mix long after its bulk
+
+
+def restarts_from_prior(change: np.ndarray, safe_advance: float) -> bool:
+    """Whether a new target is reached sooner, or more exactly, from the prior than by this change in the energies."""
+    return not len(change) or change.std() > _FAR or safe_advance < _MUCH_WIDER
 
 
 def renews_in_kernel(prior: Prior, particles: int, method: Any) -> bool:
@@ -426,9 +441,13 @@ def _close_surrogate(sample: Sample, rng: np.random.Generator) -> Choice | None:
     move = Surrogate(target)
     move.tune(sample, rng)
     has_no_rival = not (target.differentiable or _can_fit_mixture(target))  # but for a random walk
-    if move.approximation.residual_variance < _NEARLY_EXACT or (move.approximation.is_close and has_no_rival):
+    if move.approximation.residual_variance < _NEARLY_EXACT or (_is_close(move.approximation) and has_no_rival):
         return Choice(move, "a quadratic approximates the loss well, and proposals from it stay inside the constraint")
     return None
+
+
+def _is_close(approximation: Approximation) -> bool:
+    return approximation.residual_variance < max(_MOST_UNEXPLAINED * approximation.energy_variance, _NEARLY_EXACT)
 
 
 def _can_sweep(target: Target) -> bool:

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model, type_callable
 
-LANES = 16
+LANES = 16  # one AVX-512 register of float32
 Lanes = Any  # in annotations: a vector inside a kernel
 LaneArray = Any  # in annotations: the result of `view` or `scratch`
 
@@ -286,10 +286,8 @@ def load_strided(_: Any, array: Any, stride: Any, count: Any) -> Any:
     kind = LanesType(array.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector, last = (
-            ir.Constant(context.get_value_type(kind), ir.Undefined),
-            builder.sub(values[2], values[2].type(1)),
-        )
+        vector = ir.Constant(context.get_value_type(kind), ir.Undefined)
+        last = builder.sub(values[2], values[2].type(1))
         for lane in range(LANES):
             row = builder.select(builder.icmp_signed("<", last, last.type(lane)), last, last.type(lane))
             number = builder.load(_lane_pointer(builder, values[0], builder.mul(values[1], row)))

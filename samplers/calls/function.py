@@ -34,10 +34,8 @@ from samplers.calls.data import copy_arrays, same_arrays
 from samplers.kernels.blocks import fill_block
 from samplers.kernels.linalg import copy_into
 
-ARITHMETIC = (
-    ArithmeticError,
-    ValueError,
-)  # what a loss raises far out: `math.log(-1)` and a singular matrix raise the second
+# What a loss raises far out. `math.log(-1)` and a singular matrix raise the second.
+ARITHMETIC = ArithmeticError, ValueError
 IN_LANES = "compiled, and vectorised: 16 points at once, in the lanes"
 _FEWEST_TO_VECTORISE = 4  # points. Its call costs about as much as so many of the function's own, at worst
 

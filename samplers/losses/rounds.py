@@ -23,7 +23,7 @@ from samplers.losses.table import REPLAY_TYPES, TableLoss, replay_address
 
 _NUMBERS = (bool, int, float, np.number, np.bool_)
 _WORD = 8  # bytes, at which each array or number starts in its row
-_TIMED_ROUNDS = 16
+_TIMED_ROUNDS = 16  # enough to hide the cost of the call
 
 Layout = Any  # a tuple's class and its items' layouts; an array's dtype and shape; or a number's type
 

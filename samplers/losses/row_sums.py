@@ -11,7 +11,7 @@ from samplers.kernels.blocks import Points, combine, fill_block
 from samplers.losses.built_in import SQUARED, Formula
 from samplers.losses.formulas import OwnFormula, loss_value, value_and_slope, weighted_sum
 
-FLOAT32_ROUNDING = 6e-8
+FLOAT32_ROUNDING = 6e-8  # its unit roundoff, 2^-24
 _RUN = 64  # rows that are summed at the lanes' precision, before float64 takes over
 _TOGETHER = 4  # rows that share each load of the points, and hide each other's latency
 _REPLAY_BUDGET = 1e-3  # nats: the root sum of squares of the rows' largest roundings, up to which float32 serves

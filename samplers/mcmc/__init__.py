@@ -1,1 +1,1 @@
-"""Markov chains: choosing a method, warming it up, and running it."""
+"""Markov chains: starting them, warming them up, and running them."""

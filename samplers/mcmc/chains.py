@@ -127,7 +127,7 @@ class Chains:
 
         if self._choice.is_provisional and not (is_drifting or is_last) and self._windows >= move.min_windows:
             diverging = run.statistics.get("diverging", np.zeros(steps, bool)).reshape(-1, steps)
-            if (better := plan.after_window(move, sample, diverging[:, steps // 2 :].any())) is not None:
+            if (better := plan.after_window(move, sample, bool(diverging[:, steps // 2 :].any()))) is not None:
                 self._adopt(better, sample, move.points[walkers], move.energy[walkers])
                 return False
         self._tune(sample, move.points[walkers], move.energy[walkers])

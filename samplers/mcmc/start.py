@@ -18,7 +18,6 @@ from samplers.starts.variational import variational_fit
 
 _POINTS = 1024  # of a start: enough to tune any move, and to evaluate again if they come from an earlier result
 _WALKERS = 64  # of the default four chains, each of which should get a start of its own
-_NEAR = 0.1  # the share of their ESS that earlier points must keep, to stand for the new posterior
 
 
 class Start(NamedTuple):
@@ -175,7 +174,7 @@ def _from_earlier(target: Target, init: Init, rng: np.random.Generator) -> Start
     weights = np.exp(log_weights - log_weights.max())
     weights /= weights.sum()
     effective, description = 1 / (weights @ weights), "the points of your init"
-    if effective < max(_NEAR * len(weights), _WALKERS, 2 * target.prior.dim):
+    if not plan.is_near(target, effective, len(weights), _WALKERS):
         return _unfitted(target, init.points[allowed], description, rng)
     previous = Preconditioner.first(target.prior.dim)
     if not plan.must_temper(target):

@@ -21,8 +21,6 @@ MAX_EXPANDED_DIM = 1000  # and its axes take d^3 operations
 _NODES = np.array([-1.66, -0.96, -0.53, -0.17, 0.17, 0.53, 0.96, 1.66])
 _RIDGE = 1e-10  # of a variance, which keeps a covariance positive definite in float64
 _POINTS_A_DIMENSION = 3  # from which the points span every direction
-_WORST_SHARE = 0.5  # of the energy's variance, that the quadratic may leave unexplained and still be worth steering by
-_NEGLIGIBLE = 0.1  # a variance in nats that hardly lowers an acceptance rate
 
 
 class Approximation(NamedTuple):
@@ -37,10 +35,6 @@ class Approximation(NamedTuple):
     @classmethod
     def flat(cls, prior: Prior) -> "Approximation":
         return cls(prior.centre, np.zeros(prior.dim), np.zeros((prior.dim, prior.dim)), np.inf, np.inf)
-
-    @property
-    def is_close(self) -> bool:
-        return self.residual_variance < _WORST_SHARE * self.energy_variance + _NEGLIGIBLE
 
 
 def has_expansion(energy: Energy) -> bool:

@@ -71,7 +71,6 @@ class Move:
     window = 16  # steps of a warm-up between two fits
     min_windows = 2
     thin = 1  # steps between two draws, as a first guess
-    max_thin = 1
     draw_correlation = 0.3  # between successive draws, which thinning aims at: 4 x 1,000 such draws pass the diagnosis
     particle_correlation = 0.05  # with their starts, at which particles have moved enough
     adapting = True  # whether a step may tune the next, which chains allow in the warm-up only
@@ -82,6 +81,7 @@ class Move:
     def __init__(self, target: Target) -> None:
         """Raises a ValueError if the move does not suit the prior or the loss."""
         self.target = target
+        self.max_thin = _most_walk_steps(target.prior.dim)  # unless a step does more than one of a random walk
 
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
         """Learn from points of the target. `start` follows."""
@@ -126,7 +126,7 @@ class ProposingMove(Move):
         self.acceptance = np.count_nonzero(accepted) / len(accepted)
 
 
-def most_walk_steps(dim: int) -> int:
+def _most_walk_steps(dim: int) -> int:
     """Between two draws: five times the d/0.3 steps that a random walk needs, within what a run can afford."""
     return min(60 + 15 * dim, 2000)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from samplers.folding import folded
-from samplers.moves.base import Move, Sample, accepts, check_connected, chosen, most_walk_steps
+from samplers.moves.base import Move, Sample, accepts, check_connected, chosen
 from samplers.moves.fit import StudentFit
 from samplers.moves.target import Frame, Target
 
@@ -17,7 +17,6 @@ class FreeMove(Move):
     def __init__(self, target: Target) -> None:
         check_connected(self.name, target)
         super().__init__(target)
-        self.max_thin = most_walk_steps(target.prior.dim)
 
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
         self.fit, self.frame = sample.fit, sample.fit.frame

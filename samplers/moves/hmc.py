@@ -16,7 +16,7 @@ from samplers.moves.target import Target
 
 _ACCEPTANCE = 0.75  # what the step size is tuned to: a little above the optimum for smooth laws, 0.65
 _GAIN = 1.5  # of the log step size
-_SMALLEST_STEP, _LARGEST_STEP = 1e-12, 1.2
+_SMALLEST_STEP, _LARGEST_STEP = 1e-12, 1.2  # with its jitter, the largest is well under 2, where leapfrog is unstable
 _JITTER = 0.7, 1.15  # each walker's step over the tuned one. Short ones free a walker where the law is narrow
 _LENGTHS = 1.4, 2.2  # of a trajectory, in standard deviations: around a quarter period, which decorrelates a Gaussian
 _MOST_STEPS = 128  # in a trajectory

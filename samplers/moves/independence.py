@@ -17,7 +17,7 @@ from samplers.moves.fit import StudentFit, log_student, squared_lengths
 from samplers.moves.free import FreeMove
 from samplers.moves.target import Target
 
-_WIDE_SHARE, _WIDE_DOF = 0.07, 3.0
+_WIDE_SHARE, _WIDE_DOF = 0.07, 3.0  # few enough to cost a near-Gaussian law little, with a finite variance
 _CAUCHY_SHARE, _CAUCHY_SCALE = 0.15, 2.0  # its scale is in the coordinate's own
 _LARGEST_LOG = 600.0  # whose exponential is well within float64
 _NUMBERS_A_BATCH = 2**16  # in the proposals that are made at once: 512 kB, which stays in the cache

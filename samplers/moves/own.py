@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from samplers.missing import as_floats
-from samplers.moves.base import ProposingMove, check_connected, most_walk_steps
+from samplers.moves.base import ProposingMove, check_connected
 from samplers.moves.target import Target
 
 
@@ -15,7 +15,6 @@ class OwnMove(ProposingMove):
     def __init__(self, target: Target, proposer: Any) -> None:
         check_connected(self.name, target)
         super().__init__(target)
-        self.max_thin = most_walk_steps(target.prior.dim)
         self._proposer = proposer
 
     def propose(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

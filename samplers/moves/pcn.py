@@ -16,7 +16,7 @@ from samplers.moves.free import FreeMove
 
 _ACCEPTANCE = 0.3  # what the step is tuned to: between the best rates for one and for many dimensions
 _GAIN = 2.0  # of the log step. A population's acceptance rate is nearly exact
-_SHORTEST_STEP = 1e-12
+_SHORTEST_STEP = 1e-12  # which float64 can still add to a white coordinate
 
 
 class PCN(FreeMove):

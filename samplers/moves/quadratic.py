@@ -129,10 +129,8 @@ def _along_axis(law: TruncatedGaussian, k: int, x: LaneArray, g: LaneArray, norm
     high = minimum(high, left + _WINDOW)
     for j in range(law.bounds.shape[1]):
         if axis[j] != 0.0:
-            first, second = (
-                (law.bounds[0, j] - x[j]) * (INSIDE / axis[j]),
-                (law.bounds[1, j] - x[j]) * (INSIDE / axis[j]),
-            )
+            first = (law.bounds[0, j] - x[j]) * (INSIDE / axis[j])
+            second = (law.bounds[1, j] - x[j]) * (INSIDE / axis[j])
             low, high = maximum(low, minimum(first, second)), minimum(high, maximum(first, second))
     t = full(x, 0.0)
     for _ in range(_SHRINKAGES):

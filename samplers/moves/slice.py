@@ -67,9 +67,8 @@ class Slice(FreeMove):
     ) -> None:
         """`line` gives the free coordinates of some walkers at these offsets, and the log of its density's ratio."""
         depths = rng.standard_exponential(len(self.free))
-        state = self.free, self.points, self.log_density, self.energy = [
-            part.copy() for part in (self.free, self.points, self.log_density, self.energy)
-        ]
+        state = [part.copy() for part in (self.free, self.points, self.log_density, self.energy)]
+        self.free, self.points, self.log_density, self.energy = state
         trials = 0
         while len(who) > _LAST_SEARCHERS * len(depths) * self.adapting and trials < self._limit():
             trials += 1
@@ -80,10 +79,8 @@ class Slice(FreeMove):
             inside = (self.energy[who] - energy) + (log_density - self.log_density[who]) + log_jacobian > -depths[who]
             for whole, part in zip(state, (free, points, log_density, energy), strict=True):
                 whole[who[inside]] = part[inside]
-            left[who], right[who] = (
-                np.where(offsets < 0, offsets, left[who]),
-                np.where(offsets < 0, right[who], offsets),
-            )
+            left[who] = np.where(offsets < 0, offsets, left[who])
+            right[who] = np.where(offsets < 0, right[who], offsets)
             who = who[~inside]
         if self.adapting:
             self._trials += (trials - self._trials) / 8  # a mean over the last lines

@@ -13,7 +13,7 @@ from samplers._numba.lanes import LANES, full, store_first, view
 from samplers.kernels.blocks import aligned_empty, in_blocks, out_of_blocks
 from samplers.kernels.random import below, new_stream, uniform
 from samplers.moves.approximation import Approximation, approximate
-from samplers.moves.base import ProposingMove, Sample, most_walk_steps
+from samplers.moves.base import ProposingMove, Sample
 from samplers.moves.quadratic import TruncatedGaussian, gaussian_axes, run_updates, set_gradient, truncated_gaussian
 from samplers.moves.target import Target
 
@@ -52,7 +52,6 @@ class Surrogate(ProposingMove):
             raise ValueError(f"method='surrogate' needs an l1 ball or a Gaussian prior, or a Box, not {target.prior!r}")
         super().__init__(target)
         self.approximation = Approximation.flat(target.prior)
-        self.max_thin = most_walk_steps(target.prior.dim)
 
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
         """Where no approximation can be made, the last one stays. At first that is 0, so the prior alone proposes."""

@@ -9,7 +9,7 @@ from samplers.losses.energy import Energy, bad_loss
 from samplers.priors.base import Prior
 
 _NEGLIGIBLE = 25.0  # nats above a walker, and beyond the usual range in so many dimensions: the posterior is not there
-_HALVINGS = 12
+_HALVINGS = 12  # of the way to a point that fails: the edge of the failures is then known to 1 part in 4,000
 
 
 class Target:
@@ -69,11 +69,8 @@ class Target:
                 break
             heights = self.energy.evaluate_many(middle, lenient=True) - self.prior.log_density(middle)
             fails, is_open = np.isnan(heights)[:, None], ~(heights > highest)
-            near, far, failed = (
-                np.where(fails, near, middle)[is_open],
-                np.where(fails, middle, far)[is_open],
-                failed[is_open],
-            )
+            near, far = np.where(fails, near, middle)[is_open], np.where(fails, middle, far)[is_open]
+            failed = failed[is_open]
             if not len(failed):
                 return
             middle = (near + far) / 2

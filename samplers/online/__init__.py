@@ -1,6 +1,8 @@
 """Online EWA: particles that follow pi_t from round to round.
 
-`rounds.py` and `renewal.py` are the compiled round, on the state of `state.py`, and `engine.py` owns that state in
-Python. What the compiled round cannot do goes to `tracker.py`, which serves any loss by the general tempering loop.
+`rounds.py` is the compiled round, on the state of `state.py`, and `engine.py` owns that state in Python. `renewal.py`,
+`stage.py` and `pcn.py` renew its particles.
+
+What the compiled round cannot do goes to `tracker.py`, which serves any loss by the general tempering loop.
 `pilots.py` watches for a new leader on both. `learner.py` and `smc.py` are the public faces.
 """

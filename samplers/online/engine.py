@@ -35,7 +35,17 @@ from samplers.moves.fit import Preconditioner
 from samplers.online import renewal, rounds
 from samplers.online.past import SPARE_ROWS, compact_all
 from samplers.online.pilots import RECORD_ROWS, first_record, pilot_count
-from samplers.online.state import GENERAL_ROUND, LAST_MOVES, MOST_STAGES, NUMBERS, REPLAY, Learners, Model, Room
+from samplers.online.state import (
+    GENERAL_ROUND,
+    LAST_MOVES,
+    MOST_STAGES,
+    NUMBERS,
+    REPLAY,
+    Learners,
+    Model,
+    Room,
+    position_of,
+)
 from samplers.online.tracker import Pilots, Tracker
 from samplers.priors.base import Prior
 from samplers.priors.free import first_tuning
@@ -92,6 +102,7 @@ class Engine:
             to_free=_to_free_address(prior.free_map.to_free) if renews else 0,
             prior_parameters=prior.free_map.parameters if renews else np.empty((0, 0)),
             renew=0,
+            good_ess=plan.GOOD_WEIGHTS * settings.particles,
             max_moves=settings.effort.max_moves or 0,
             has_far_modes=prior.hides_mass,
             owner=id(self),
@@ -306,7 +317,7 @@ def empty_learners(settings: Settings, size: int) -> Learners:
     prior, count = settings.prior, -(-settings.particles // _PAIR) * _PAIR
     check_room("the particles", _COPIES, size, count + settings.pilots, prior.dim)
     numbers = np.zeros(size, NUMBERS)
-    numbers[["scale", "rate", "freshness", "step", "acceptance"]] = 1.0
+    numbers[["scale", "rate", "freshness", "step"]] = 1.0
     numbers["compact_at"] = SPARE_ROWS + prior.dim
     shape = (size, count // LANES, prior.dim, LANES)
     return Learners(
@@ -344,15 +355,11 @@ def _as_learner(settings: Settings, tracker: Tracker) -> Learners:
         learner.record[0] = tracker.pilots.record
     stages = population.stages[-MOST_STAGES:]
     learner.stages[0, : len(stages)] = np.reshape(stages, (-1, 3))
-    numbers, last_move = learner.numbers, particles.last_move
+    numbers = learner.numbers
     numbers["rounds"], numbers["stages"], numbers["freshness"] = population.rounds, len(stages), tracker.freshness
-    numbers["log_evidence"], numbers["step"], numbers["unmixed"] = (
-        particles.log_evidence,
-        particles.step,
-        particles.unmixed,
-    )
-    positions = {name: position for position, (name, _) in enumerate(LAST_MOVES)}
-    numbers["last_move"] = LAST_MOVES.index(last_move) if last_move in LAST_MOVES else positions[last_move[0]]
+    for field in ("log_evidence", "step", "unmixed"):
+        numbers[field] = getattr(particles, field)
+    numbers["last_move"] = position_of(*particles.last_move)
     return learner
 
 

@@ -22,7 +22,7 @@ _ENERGY_DECORRELATED = 0.25  # the same for the energy, whose one correlation is
 _UNMIXED = 0.3  # a correlation at which particles that ran out of moves go to the general loop
 _MOST_MOVES = 60  # by when the general loop's other moves would have been quicker
 _MOVES_BETWEEN_SIGNALS = 8  # at which Ctrl-C is heard
-_SHORTEST_STEP = 1e-12
+_SHORTEST_STEP = 1e-12  # which float64 can still add to a white coordinate
 
 
 @subroutine
@@ -91,8 +91,6 @@ def move(
         if not evaluate(model, stage, trial, cloud):
             return 0
         acceptance = _accept(stage, cloud, trial, stream)
-        if moves == 1:
-            own.acceptance = acceptance if step == 1.0 else 0.0
         own.step = step = min(max(step * math.exp(_GAIN * (acceptance - _ACCEPTANCE)), _SHORTEST_STEP), 1.0)
         for k in range(len(start)):
             view(energy, 0)[k] = stage_energy(cloud, stage, k)

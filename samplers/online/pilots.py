@@ -26,7 +26,7 @@ RECORD_ROWS = 4
 _ADVANTAGE, _MEMORY, _SLUMP, _SINCE_SEARCH, _EXCESS, _ALARM, _EXCESS_AT_SEARCH, _ALARM_AT_SEARCH = range(8)
 
 _PILOT_SHARE = 0.25  # of the particles
-_FEWEST_PILOTS = 64
+_FEWEST_PILOTS = 64  # fewer would miss a basin that holds a twentieth of the prior too often
 _EXCESS_EVIDENCE = 1.5  # nats. Pilots that see only what the cloud sees rarely pass it by so much
 _LEAST_ALARM = 7.0  # nats, the log of a thousand particles: a region that is behind by less is still in the cloud
 _WON_BACK = 0.1  # the share of its deficit that a pilot must regain, which chance gives only in the first rounds

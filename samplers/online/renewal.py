@@ -17,7 +17,7 @@ from samplers._numba.pointers import table_at
 from samplers.kernels.blocks import Points, set_offsets
 from samplers.kernels.linalg import copy_into
 from samplers.kernels.random import fill_gamma, fill_normal
-from samplers.moves.fit import lightest_dof
+from samplers.moves.fit import student_dof
 from samplers.online.pcn import move
 from samplers.online.stage import RoundCloud, RoundStage, empty_cloud, evaluate, fit_student, stage_energy
 from samplers.online.state import (
@@ -34,11 +34,9 @@ from samplers.online.state import (
 from samplers.smc.weights import fill_resampled, reweight
 
 _STAGE_SHARE = 0.3  # of the particles: the ESS at which a stage of tempering ends. It still fits a covariance
-_GOOD_WEIGHTS = 0.6  # the ESS's share from which fresh draws replace the particles, and last some rounds
-_WORTH_TRYING = 0.45  # the acceptance rate of independent proposals that goes with such weights, less a margin
 _SPREADING = 0.3  # by which moves raise the variance in one dimension, if the fit was made to a part of the law
 
-_lightest_dof = inline(lightest_dof)
+_student_dof = inline(student_dof)
 
 
 class _Draft(NamedTuple):
@@ -64,7 +62,7 @@ def temper(learners: Learners, model: Model, room: Room, k: int, added: int, kep
     own, dim = draft.numbers[0], len(draft.factor)
     table = table_at(own.table, own.capacity, model.width)
     rows = table[: own.rows], table[own.rows : own.rows + added], own.scale, own.scale * kept
-    student = draft.tuning, np.empty(dim), draft.factor, _lightest_dof(dim)
+    student = draft.tuning, np.empty(dim), draft.factor, _student_dof(dim)
     level, is_spreading = 0.0, False
     own.stages, own.freshness = 0, freshness
     while level < 1.0 or is_spreading:
@@ -81,7 +79,7 @@ def temper(learners: Learners, model: Model, room: Room, k: int, added: int, kep
         _normalise(draft.log_weights, draft.weights)
         fit_student(model, stage, draft.cloud, draft.weights, ess, draft.stream)
         own.freshness, own.last_move, is_spreading, record[2] = 1.0, FRESH_DRAWS, False, 1
-        if own.acceptance < _WORTH_TRYING or not _renew_by_fresh_draws(model, stage, draft, trial):
+        if not _renew_by_fresh_draws(model, stage, draft, trial):
             own.last_move = PCN_STEPS
             _resample(draft, trial, model.particles)
             record[2] = move(model, stage, draft.cloud, trial, draft.numbers, draft.stream)
@@ -157,7 +155,7 @@ def _renew_by_fresh_draws(model: Model, stage: RoundStage, draft: _Draft, trial:
     for i in range(model.particles, len(log_weights)):
         log_weights[i] = -math.inf
     log_mass, ess = _normalise(log_weights, room)
-    if not ess >= _GOOD_WEIGHTS * model.particles:
+    if not ess >= model.good_ess:
         return False
     log_volume = 0.5 * (dim * math.log(math.pi) - stage.dof * math.log(stage.dof))  # of the t, as `place` leaves it
     log_volume += math.lgamma(0.5 * stage.dof) - math.lgamma(0.5 * (stage.dof + dim))

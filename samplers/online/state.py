@@ -19,7 +19,7 @@ LAST_MOVES = (
     NO_MOVE,
     ("importance", "fresh draws from a fitted Student-t have even weights"),
     ("metropolis", "fresh draws from a fitted Student-t have uneven weights"),
-    *((name, "the compiled round's own moves do not suit this law") for name in (*MOVES, "exact", "own")),
+    *((name, "the compiled round's own moves do not suit this law") for name in ("own", "exact", *MOVES)),
 )
 FRESH_DRAWS, PCN_STEPS = 1, 2
 
@@ -35,7 +35,6 @@ NUMBERS = np.dtype(
         ("log_evidence", np.float64),
         ("freshness", np.float64),  # see `freshness_after`
         ("step", np.float64),  # of the last Metropolis moves
-        ("acceptance", np.float64),  # of independent proposals, as last seen
         ("last_move", np.int64),  # its position in LAST_MOVES
         ("stages", np.int64),  # of the last round
         ("unmixed", np.int64),  # stages so far that ran out of moves
@@ -76,6 +75,7 @@ class Model(NamedTuple):
     to_free: int
     prior_parameters: np.ndarray
     renew: int  # `renewal.temper`, or 0 if the general loop makes every renewal
+    good_ess: float  # from which fresh draws replace the particles
     max_moves: int  # in a stage; 0 if the user set no limit
     has_far_modes: bool
     owner: int  # the id of the `Engine`, which kernels call with one of the requests below
@@ -91,6 +91,13 @@ class Room(NamedTuple):
     weights: np.ndarray
     record: np.ndarray
     row: np.ndarray  # (1, width)
+
+
+def position_of(name: str, reason: str) -> int:
+    """In LAST_MOVES, where a move of the general loop is known by its name alone."""
+    if (name, reason) in LAST_MOVES:
+        return LAST_MOVES.index((name, reason))
+    return max(position for position, (known, _) in enumerate(LAST_MOVES) if known in (name, "own"))
 
 
 def freshness_after(freshness: float, kept: float, rounds: int, has_far_modes: bool) -> float:

@@ -17,7 +17,7 @@ LAPLACE_SLOPE, _BEND = 0.8, 0.35  # z (0.8 + 0.35 |z|) is within 7% of a normal 
 LOGIT_SLOPE, LOGIT_BEND = 1.6, 0.07  # and 1.6 z + 0.07 z^3 is as near its logit (Page 1977)
 _THINNEST = 1e-12  # a shell that float64 can still tell
 _FASTEST_THINNING = 0.01  # of the last thickness, so that copies of one point cannot flatten a shell
-MOST_NEWTON_STEPS = 60
+MOST_NEWTON_STEPS = 60  # a guard: an inverse takes under ten as a rule
 SOLVED = 1e-13  # the residual at which an inverse is found
 
 

@@ -97,11 +97,8 @@ def _to_points(
         z, x, mean = view(free[k], 0), view(points[k], 0), full(out, 0.0)
         for j in range(dim):
             mean += z[j] * (1.0 / dim)
-        log_density, flux, top = (
-            -0.5 * dim * (mean / tuning[0]) * (mean / tuning[0]),
-            full(out, 0.0),
-            full(out, -math.inf),
-        )
+        log_density = -0.5 * dim * (mean / tuning[0]) * (mean / tuning[0])
+        flux, top = full(out, 0.0), full(out, -math.inf)
         for j in range(dim):
             x[j], slope = _log_gamma(parameters, j, z[j] - mean)
             x[j] = x[j] + tuning[1 + j]
@@ -143,10 +140,8 @@ def _to_free(
                 shift, flux = shift + z[j] + gaps[j] * inverses[j], flux + inverses[j]
             for j in range(dim):
                 step = (gaps[j] - shift / flux) * inverses[j]
-                z[j], largest = (
-                    z[j] + minimum(maximum(step, -_LONGEST_STEP), _LONGEST_STEP),
-                    maximum(abs(step), largest),
-                )
+                z[j] = z[j] + minimum(maximum(step, -_LONGEST_STEP), _LONGEST_STEP)
+                largest = maximum(abs(step), largest)
             if not any_lane(largest > math.sqrt(SOLVED)):  # the next error is this one's square
                 break
     if retune:

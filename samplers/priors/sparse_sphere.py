@@ -15,7 +15,7 @@ from samplers.priors.lines import NO_PARTNER, accepts, advance, open_line, rise,
 
 RARELY_USED = 0.05  # a coordinate that is 0 in all but this share of the draws has too few values to judge
 _EXCHANGING_SHARE = 0.1  # of a sweep's updates, that also try an exchange with any other coordinate
-_SMALLEST = 1e-300
+_SMALLEST = 1e-300  # stands for 0 in a logarithm
 
 
 class SparseGeometry(NamedTuple):

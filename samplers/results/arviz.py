@@ -36,9 +36,8 @@ def as_inference_data(groups: dict[str, dict[str, np.ndarray]], names: tuple[str
     labels = {"coords": {"coordinate": list(names)}, "dims": {"x": ["coordinate"], "y": ["row"]}, "save_warmup": True}
     old = arviz.__version__.startswith("0.")  # where the nested form gives garbage with no error
     with warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", ".*(More chains|chain dimension to be longer)"
-        )  # a guess that axes are swapped
+        # ArviZ guesses that the axes are swapped.
+        warnings.filterwarnings("ignore", ".*(More chains|chain dimension to be longer)")
         data = arviz.from_dict(**groups, **labels) if old else arviz.from_dict(groups, **labels)
     data.posterior.attrs.update(inference_library="ewa-engine", **attributes)
     return data

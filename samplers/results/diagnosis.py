@@ -13,7 +13,7 @@ from samplers.results.arviz import import_arviz
 from samplers.results.findings import Finding
 
 MIN_ESS = 400  # Vehtari et al.'s, from which R-hat itself can be trusted
-MAX_RHAT = 1.01
+MAX_RHAT = 1.01  # theirs too
 LOG_DENSITY = "the log density"  # which is judged like a coordinate
 _MIN_DRAWS = 8  # a chain, whose halves ArviZ needs to hold four each
 _APART = 1.25  # an R-hat that more draws alone rarely mend

@@ -1,1 +1,1 @@
-"""Sequential Monte Carlo: weights, the tempering loop, and its compiled form for a linear model."""
+"""Sequential Monte Carlo: weights, the tempering loop, and the population that it carries."""

@@ -17,13 +17,11 @@ from samplers.losses.rows import RowLoss
 from samplers.losses.table import TableLoss
 from samplers.moves.fit import Preconditioner
 from samplers.moves.target import Target
-from samplers.plan import Plan
+from samplers.plan import Plan, restarts_from_prior
 from samplers.priors.base import Prior
 from samplers.smc.change import Change, Effort
 from samplers.smc.tempering import Particles, Stage, absorbed, at_prior, safe_advance, temper
 
-_FAR = 12.0  # a change in energy with this spread takes about as many stages as starting from the prior
-_MUCH_WIDER = 0.2  # each stage towards a wider law misses a little of its tails, so many such stages are avoided
 _FEWEST_ALLOWED = 0.1  # of the particles, from which enough are left to fit a move to
 _WITNESSES = 8  # particles at which past losses are evaluated again. At one, a change can cancel by chance
 
@@ -110,7 +108,7 @@ class Population(NamedTuple):
         difference = _first_energies(self.prior, new, particles.points, effort)
         alive = np.isfinite(difference) & np.isfinite(particles.log_weights)
         difference[alive] -= particles.energy[alive]
-        if particles.met_forbidden or _is_far(difference[alive]):
+        if particles.met_forbidden or restarts_from_prior(difference[alive], safe_advance(difference[alive])):
             return self.afresh(new, effort)._replace(rounds=self.rounds + 1).unless_withdrawn(before, effort)
         if withdrawals() == before:
             self.check_past()
@@ -183,8 +181,3 @@ def _is_users_code(loss: Any) -> bool:
     if isinstance(loss, RowLoss):
         return loss.loss.function is not None
     return isinstance(loss, FunctionLoss)
-
-
-def _is_far(difference: np.ndarray) -> bool:
-    """Whether a target is reached sooner, or more exactly, from the prior."""
-    return not len(difference) or difference.std() > _FAR or safe_advance(difference) < _MUCH_WIDER

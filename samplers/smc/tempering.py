@@ -19,7 +19,7 @@ from samplers.moves.target import Target
 from samplers.priors.base import Prior
 from samplers.smc.change import Change, tempered
 from samplers.smc.mutation import Mutation
-from samplers.smc.weights import ESS_SHARE, absorb, reweight
+from samplers.smc.weights import ESS_SHARE, reweight
 from samplers.starts.importance import resample
 
 NO_MOVE = "none", "the weights have held so far"
@@ -63,15 +63,22 @@ def at_prior(prior: Prior, points: np.ndarray, stream: np.ndarray) -> Particles:
 
 
 def absorbed(particles: Particles, difference: np.ndarray) -> tuple[Particles, tuple[Stage, ...]] | None:
-    """What `temper` would give for a change that the weights can take as they are, in one kernel. Otherwise None."""
-    log_weights, energy = np.empty(len(difference)), np.empty(len(difference))
-    log_factor, ess = absorb(particles.log_weights, particles.energy, difference, log_weights, energy)
-    if not ess >= ESS_SHARE * len(difference):
+    """The particles after an ordinary round, whose whole change the weights can take. None if they cannot."""
+    log_weights = particles.log_weights.copy()
+    step, log_factor, ess = reweight(log_weights, difference, 1.0, ESS_SHARE)
+    if step < 1.0:
         return None
-    reweighted = particles._replace(
-        log_weights=log_weights, energy=energy, log_evidence=particles.log_evidence + log_factor
+    weighted = _reweighted(particles, log_weights, log_factor, particles.energy + difference)
+    return weighted, (Stage(1.0, ess, 0),)
+
+
+def _reweighted(particles: Particles, log_weights: np.ndarray, log_factor: float, energy: np.ndarray) -> Particles:
+    return particles._replace(
+        log_weights=log_weights,
+        energy=energy,
+        log_evidence=particles.log_evidence + log_factor,
+        met_forbidden=particles.met_forbidden or bool(energy[energy.argmax()] == np.inf),
     )
-    return reweighted, (Stage(1.0, ess, 0),)
 
 
 def temper(
@@ -92,12 +99,7 @@ def temper(
         advance, log_factor, ess = reweight(log_weights, difference, min(reach, longest), ESS_SHARE)
         reached = 1.0 if advance == room else level + advance
         _check_progress(count, ess, reached, len(stages))
-        weighted = particles._replace(
-            log_weights=log_weights,
-            energy=tempered(base, difference, reached),
-            log_evidence=particles.log_evidence + log_factor,
-            met_forbidden=particles.met_forbidden or bool(difference.max() == np.inf),
-        )
+        weighted = _reweighted(particles, log_weights, log_factor, tempered(base, difference, reached))
         # An irregular law's last step may open a region where no particle is, which only moves can find.
         must_move = may_miss_mass or change.must_move or (was_irregular and change.replaces) or effort.lenient
         if reached == 1.0 and ess >= ESS_SHARE * count and not must_move:

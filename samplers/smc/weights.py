@@ -1,4 +1,4 @@
-"""Log weights: how far a change of target can go, the reweighting itself, and resampling."""
+"""Log weights: how far a change of target can go, the reweighting itself, and drawing by weight."""
 
 import math
 
@@ -11,7 +11,6 @@ from samplers.kernels.random import uniform
 
 ESS_SHARE = 0.5  # of the particles: a stage of tempering ends when the ESS falls to this
 _NEGLIGIBLE = 1e-9  # a change in the log weights that leaves the ESS as it is
-_MODERATE = 1e3  # nats, which float64 holds to 1e-13
 _STEP_PRECISION = 1.002  # as a ratio; the ESS then misses its share by under 1%
 
 
@@ -82,23 +81,6 @@ def reweight(log_weights: np.ndarray, change: np.ndarray, room: float, share: fl
     for i in range(len(change)):
         log_weights[i] -= step * excess[i] + log_mass
     return step, log_mass - step * lowest, ess
-
-
-@lean_kernel
-def absorb(
-    log_weights: np.ndarray, energy: np.ndarray, change: np.ndarray, new_log_weights: np.ndarray, new_energy: np.ndarray
-) -> tuple[float, float]:
-    """An ordinary round, which takes a whole change at once. Returns the log of the evidence's factor, and the ESS.
-
-    The ESS is NaN if the change is not finite, or so large that its own rounding could matter.
-    """
-    log_mass, ess = _weigh(log_weights, change, 1.0)
-    moderate = True
-    for i in range(len(change)):
-        new_log_weights[i] = log_weights[i] - change[i] - log_mass
-        new_energy[i] = energy[i] + change[i]
-        moderate &= abs(change[i]) < _MODERATE
-    return log_mass, ess if moderate else math.nan
 
 
 @lean_kernel

@@ -9,7 +9,7 @@ from samplers.moves.fit import StudentFit, fit_student
 from samplers.moves.independence import Proposals, propose_from
 from samplers.moves.target import Target
 
-_MAX_THIN = 30
+_MAX_THIN = 30  # beyond which proposals are no quicker than any other move
 _CORRELATION = 0.3  # between thinned draws
 _LONGEST_HOLD = 3.0  # draws, by the trial's largest weight. A whole run meets weights several times as large
 _CAPPED_A_DIMENSION = 3  # of the largest weights are cut to one size, so that a refit rests on enough points

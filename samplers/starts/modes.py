@@ -137,10 +137,10 @@ def laplace_fit(target: Target, frame: Frame, mode: Modes, rng: np.random.Genera
     previous = Preconditioner(frame.tuning, mode.factors[0])
     tuned = tuned_frame(target, points, np.ones(len(points)), previous, rng)[0]
     if tuned.axis is not None or not np.array_equal(tuned.tuning, frame.tuning):
-        rough = fit_student(target, points, None, len(points), previous, rng)
-        tuned, whole = rough.frame, rough.frame._replace(axis=None)
+        first = fit_student(target, points, None, len(points), previous, rng)
+        tuned, whole = first.frame, first.frame._replace(axis=None)
         free = whole.to_free(folded(points[:1], tuned.axis), rng)
-        mode = Modes(free, rough.factor[None], heights_at(target, whole, free))
+        mode = Modes(free, first.factor[None], heights_at(target, whole, free))
         if mode.heights[0] < np.inf:
             mode = descend(target, whole, mode, iterations=1 if dim > MAX_DENSE / 4 else 4)
     return StudentFit(tuned, mode.free[0], mode.factors[0])

@@ -8,7 +8,7 @@ from samplers.moves.approximation import mean_expansion
 from samplers.moves.fit import StudentFit
 from samplers.moves.target import Frame, Target
 
-_MOST_ITERATIONS = 12
+_MOST_ITERATIONS = 12  # it takes a few where it converges at all
 _WIDER = 10.0  # than a uniform prior is the Gaussian that stands for it. That only keeps the mean in range
 _CONVERGED = 0.1  # the squared length of a step in standard deviations. The next one would be about its square
 
