@@ -2,7 +2,10 @@
 
 `starts` says how chains find the posterior, `for_chains` which move they then take, and `for_particles` which moves a
 stage of SMC takes. Most choices rest on the acceptance rate of independence proposals from a fitted Student-t, which is
-high if the posterior is nearly Gaussian in the prior's free coordinates.
+high if the posterior is nearly Gaussian in the prior's free coordinates. A proposal's *weight* is the posterior's
+density over the t's. A law is *regular* if it has one mode and one scale, so that one step size serves everywhere.
+
+The limits of what a move can do at all, such as the mixture's dimension, stand in that move's file.
 """
 
 from collections.abc import Callable, Iterator
@@ -46,14 +49,15 @@ MOVES: dict[str, Callable[[Target], Move]] = {
 }
 
 # Dimensions.
-_FEW_DIMENSIONS = 10  # in which random points can still find a basin that holds a thousandth of the prior
+_VERY_FEW_DIMENSIONS = 5  # in which only a curved ridge keeps a fitted Student-t from an ample acceptance rate
+_FEW_DIMENSIONS = 10  # in which random points still explore a law, and a Student-t still fits any regular one
 MAX_FITTED_DIM = 64  # up to which a thousand points fit a covariance well enough to propose from
 _MAX_NEWTON_DIM_WITH_GRADIENT = 200  # above it, HMC's own warm-up arrives sooner
 
 # Starts.
 _EXPENSIVE = 2e-5  # seconds a point, as the loss declares. A timed cost must not steer the draws
 _MANY_SCREENED = 8192  # points, in few dimensions
-_SOME_SCREENED = 1024  # in more, or where the loss is expensive or there is no mode to miss
+_SOME_SCREENED = 1024  # in more dimensions, or where the loss is expensive or there is no mode to miss
 _MOST_STARTS = 12  # of Newton's method. They find a basin that holds a quarter of the screened points
 _HESSIAN_BUDGET = 1200  # evaluations for one iteration of all those starts
 _TEMPERED_PARTICLES, _SWEPT_PARTICLES = 1024, 128  # sweeps need no fitted covariance, and so fewer
@@ -63,7 +67,7 @@ TRIAL_OF_TAILS = 4096  # as many as a default run has draws
 _MOST_REFITS = 8  # each reaches some twice as far into a tail as the last
 _NEAR = 0.1  # the share of their ESS that an earlier result's points must keep, to stand for a new posterior
 _FAR = 12.0  # nats: a change in energy with this spread takes about as many stages as starting from the prior
-_MUCH_WIDER = 0.2  # of a change, in one stage. Each stage towards a wider law misses a little of its tails
+_MUCH_WIDER = 0.2  # if one stage can safely make less of a change, many would each miss a little of the new tails
 _LEAST_GAIN = 1.1  # in the acceptance rate, for which a refit is worth its trial
 
 # Acceptance rates of independence proposals.
@@ -72,9 +76,9 @@ _ENOUGH = 0.25  # at which only a move that knows the boundary is quicker
 _HOPELESS = 0.03  # at which the fit has missed the law
 
 # Moves.
-_OUTLYING = 20.0  # a weight this far above the median holds a walker so much longer, and marks tails that the t misses
-_STICKY = 100.0  # and one this far above it holds a few per cent of a whole trial, which no thinning makes good
-_NEARLY_EXACT = 1.0  # the variance of a surrogate's error, in nats, up to which most of its longest runs are accepted
+_OUTLYING = 20.0  # times the median weight. A walker stays as much longer at such a point, in a tail that the t misses
+_STICKY = 100.0  # times the median weight. Such a point would fill a few per cent of a run, however it is thinned
+_NEARLY_EXACT = 1.0  # the variance of a surrogate's error, in nats, up to which even its far proposals are accepted
 _MOST_UNEXPLAINED = 0.5  # the share of the energy's variance that it may miss, and still beat a random walk
 _OVERFITTING = 0.15  # d^2 over the particles, from which moves fitted to them narrow a cloud by half a per cent
 _FEW_ROWS = 4  # for each coordinate. With more, a sweep costs more than it gains on a gradient
@@ -262,9 +266,10 @@ def for_chains(sample: Sample, trial: Trial | None, modes: int, rng: np.random.G
         return choice
     acceptance = 0.0 if trial is None else trial.acceptance
     is_covered = modes == 1 and trial is not None and _covers_tails(target, trial)
-    # In many dimensions, proposals fail for that reason alone, and so tell nothing of the law's shape.
-    tells_nothing = target.prior.dim > (components.MAX_DIM if target.prior.far_modes else _FEW_DIMENSIONS)
-    may_be_regular = modes == 1 and (target.log_concave or is_covered or tells_nothing)
+    # In many dimensions, proposals fail even on a regular law. But under a prior with far modes that is no safe guess,
+    # as long as a mixture can be fitted instead.
+    has_excuse = target.prior.dim > (components.MAX_DIM if target.prior.far_modes else _FEW_DIMENSIONS)
+    may_be_regular = modes == 1 and (target.log_concave or is_covered or has_excuse)
 
     if is_covered and acceptance >= _AMPLE:
         choice = _independence(target, acceptance)
@@ -273,9 +278,7 @@ def for_chains(sample: Sample, trial: Trial | None, modes: int, rng: np.random.G
     elif is_covered:
         choice = _independence(target, acceptance)
     elif target.differentiable and (may_be_regular or not _can_fit_mixture(target)):
-        choice = Choice(
-            HMC(target), "the loss has a gradient, and the law is too far from Gaussian to propose from one"
-        )
+        choice = Choice(HMC(target), "the loss has a gradient, and independence proposals do not suit the law")
     elif may_be_regular and target.prior.dim <= MAX_DENSE and not target.prior.hides_mass:
         choice = Choice(PCN(target), "the loss has no gradient, and independence proposals are rarely accepted")
     else:
@@ -284,7 +287,7 @@ def for_chains(sample: Sample, trial: Trial | None, modes: int, rng: np.random.G
 
 
 def after_window(move: Move, sample: Sample, diverged: bool) -> Choice | None:
-    """Another move for a provisional one, if a window of the warm-up shows the need."""
+    """Another move for a provisional one, if the last window of steps in the warm-up shows the need."""
     if diverged:
         return _for_irregular_law(sample.target, "HMC diverged")
     if isinstance(move, Surrogate) and not _is_close(move.approximation):
@@ -295,10 +298,10 @@ def after_window(move: Move, sample: Sample, diverged: bool) -> Choice | None:
 
 
 def _covers_tails(target: Target, trial: Trial) -> bool:
+    """Whether independence proposals can be relied on. The more are accepted, the larger a weight is put up with."""
     if trial.acceptance >= _AMPLE:
         return trial.largest_weight < _STICKY
-    # In very few dimensions, a rate under that marks a curved ridge.
-    may_be_ridge = target.prior.dim <= _FEW_DIMENSIONS / 2 and not target.log_concave
+    may_be_ridge = target.prior.dim <= _VERY_FEW_DIMENSIONS and not target.log_concave
     return trial.acceptance >= _ENOUGH and not (may_be_ridge or misses_tails(trial))
 
 
@@ -317,19 +320,25 @@ def _for_irregular_law(target: Target, reason: str) -> Choice:
 
 
 class StageProgress(Protocol):
-    """Resampled particles, and how the moves so far have fared."""
+    """Resampled particles, and how the moves so far have fared. The driver updates it after each move that it makes.
+
+    The plan writes what only it can know: `step_size`, `is_irregular`, and that particles are not `mixed` after all.
+    """
 
     sample: Sample
     step_size: float  # of the last pCN steps, which the next stage starts with
     mixed: bool
     drifted: bool  # whether the last move changed the energies by more than chance does
     is_irregular: bool  # whether one Student-t failed to cover the law
-    is_capped: bool  # whoever caps the moves has traded accuracy for time
+    is_capped: bool  # whether `max_moves` is set, which trades accuracy for time
     is_final: bool  # whether the cloud is the result. Its tails then matter, which mix long after its bulk
 
 
 def restarts_from_prior(change: np.ndarray, safe_advance: float) -> bool:
-    """Whether a new target is reached sooner, or more exactly, from the prior than by this change in the energies."""
+    """Whether a new target is reached sooner, or more exactly, from the prior than by this change in the energies.
+
+    `safe_advance` is the share of the change that one stage may make without outrunning the particles' tails.
+    """
     return not len(change) or change.std() > _FAR or safe_advance < _MUCH_WIDER
 
 
@@ -359,7 +368,11 @@ def for_particles(stage: StageProgress, method: Any, rng: np.random.Generator) -
 
 
 def _for_bulk(stage: StageProgress, rng: np.random.Generator) -> Iterator[Choice]:
-    """pCN steps. If another move is eligible, the first is an independence proposal, whose acceptance rate decides."""
+    """pCN steps, unless another move is eligible and does better.
+
+    In that case pCN starts with its longest step, which is an independence proposal, and is given up if few of those
+    are accepted. It is taken up again if the other moves turn out not to suit either.
+    """
     target, reason = stage.sample.target, "one Student-t fits the particles"
     overfits = target.prior.dim**2 > _OVERFITTING * len(stage.sample.points) and not stage.is_capped
     walk = CrossFitted(target) if overfits else PCN(target)
@@ -409,7 +422,9 @@ def _has_few_rows(target: Target) -> bool:
 def _covers_particles(sample: Sample, rng: np.random.Generator) -> bool:
     """False if the tails are heavy, or if the Student-t is far too thin at some particle.
 
-    In more dimensions the weights vary more widely even under a Gaussian, which the lower half of them shows.
+    Even under a Gaussian, the log weights spread further in more dimensions. So the limit on the largest is raised by
+    their standard deviation, times the dimension over _FEW_DIMENSIONS. That deviation is measured below the median,
+    where no missed tail can inflate it.
     """
     walk = PCN(sample.target)
     walk.tune(sample, rng)

@@ -1,6 +1,7 @@
-"""The built-in losses of a prediction against y. A new one gets a line in BUILT_IN, a value and a slope, all here.
+"""The built-in losses of a prediction against y.
 
-Each formula is written once, on lanes, and serves every kernel.
+A new one gets a line in BUILT_IN, a number under that table, and a branch in `_value` and in `_slope`. Each formula is
+written once, on lanes, and serves every kernel.
 """
 
 import math
@@ -69,7 +70,9 @@ def _value(formula: Formula, prediction: Lanes, y: Lanes) -> Lanes:
         return maximum(1.0 - prediction * y, 0.0)
     if formula.kind == ZERO_ONE:
         return where(prediction * y > 0.0, 0.0, full(prediction, 1.0))
-    return wide_exp(prediction) - y * prediction
+    if formula.kind == POISSON:
+        return wide_exp(prediction) - y * prediction
+    return full(prediction, math.nan)
 
 
 @implements(loss_slope, Formula)
@@ -90,7 +93,9 @@ def _slope(formula: Formula, prediction: Lanes, y: Lanes) -> Lanes:
         return where(prediction * y < 1.0, -y, zero)
     if formula.kind == ZERO_ONE:
         return zero
-    return wide_exp(prediction) - y
+    if formula.kind == POISSON:
+        return wide_exp(prediction) - y
+    return full(prediction, math.nan)
 
 
 @implements(value_and_slope, Formula)

@@ -127,7 +127,7 @@ class Energy:
 
     def evaluation(self) -> tuple[bool, str]:
         """Whether every loss has run in the lanes, and how they have."""
-        ways = sorted({_evaluation(term.loss) for term in self.terms}) or [IN_LANES]
+        ways = sorted({_evaluation(term.loss) for term in self.terms}) or ["none yet"]
         return ways == [IN_LANES], "; ".join(ways)
 
     def plus(self, new: Term) -> "Energy":
@@ -232,7 +232,9 @@ def _is_differentiable(loss: Any) -> bool:
 def _evaluation(loss: Any) -> str:
     if isinstance(loss, FunctionLoss):
         return loss.evaluation
-    if isinstance(loss, TableLoss) and loss.row_cost is not None:
+    if isinstance(loss, TableLoss) and loss.row_cost is None:
+        return "in Python, on arrays of predictions. A Numba function of two numbers would be faster"
+    if isinstance(loss, TableLoss):
         return IN_LANES if all(map(is_in_use, loss.handles[:1])) else "compiled, point by point"
     return IN_LANES if isinstance(loss, QuadraticLoss) else "in batches, by its own code"
 

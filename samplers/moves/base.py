@@ -1,7 +1,12 @@
 """What a move is. The same one serves MCMC chains and SMC particles.
 
 A move carries a population of *walkers*, all in step, and each of its steps leaves the target exactly invariant. A new
-move subclasses `Move` and writes `step`. One that only proposes subclasses `ProposingMove` and writes `propose`.
+move has a `name`, and subclasses one of these:
+
+- `ProposingMove`, and writes `propose`, just as a user's own move does.
+- `FreeMove`, in `free.py`, to work in the prior's free coordinates, where there is no boundary. It writes `step`, and
+  hands its proposals to `decide`. `hmc.py` shows how to get gradients there.
+- `Move` itself, and writes `step`.
 """
 
 from collections.abc import Iterator
@@ -112,16 +117,20 @@ class Move:
 
 
 class ProposingMove(Move):
-    """Metropolis-Hastings on the points themselves."""
+    """Metropolis-Hastings on the points themselves. The prior, its support and the loss are dealt with here."""
 
-    def propose(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """A point for each walker, and the log of prior(new) q(back) / (prior(old) q(forth)), or -inf to refuse it."""
+    def propose(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray | float]:
+        """A new point for each of these, and log q(back)/q(forth)."""
         raise NotImplementedError
 
     def step(self, rng: np.random.Generator) -> None:
-        proposals, log_ratio = self.propose(rng)
-        energy = self.target.evaluate(proposals, log_ratio > -np.inf)
-        accepted = accepts(self.energy - energy + log_ratio, rng)
+        prior = self.target.prior
+        proposals, log_hastings = self.propose(self.points, rng)
+        is_possible = prior.holds(proposals) & (log_hastings > -np.inf)
+        proposals = chosen(is_possible, proposals, self.points)
+        energy = self.target.evaluate(proposals, is_possible)
+        log_prior_ratio = prior.log_density(proposals) - prior.log_density(self.points)
+        accepted = accepts((self.energy - energy) + log_prior_ratio + log_hastings, rng)
         self.points, self.energy = chosen(accepted, proposals, self.points), chosen(accepted, energy, self.energy)
         self.acceptance = np.count_nonzero(accepted) / len(accepted)
 

@@ -17,21 +17,19 @@ class OwnMove(ProposingMove):
         super().__init__(target)
         self._proposer = proposer
 
-    def propose(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        prior, result = self.target.prior, self._proposer.propose(self.points.copy(), rng)
+    def propose(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        result = self._proposer.propose(points.copy(), rng)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(
                 "the move's propose(points, rng) must return a pair: the proposals, and log q(back)/q(forth)"
             )
         proposals, log_hastings = map(as_floats, result)
-        if proposals.shape != self.points.shape or log_hastings.shape not in ((), self.energy.shape):
+        if np.isnan(proposals).any() or not (log_hastings < np.inf).all():
+            raise ValueError("the move's propose(points, rng) returned a NaN or None, or a log ratio of +inf")
+        is_symmetric = log_hastings.shape == () and log_hastings == 0  # any other single number is a sum over all rows
+        if proposals.shape != points.shape or not (is_symmetric or log_hastings.shape == (len(points),)):
             raise ValueError(
-                f"the move's propose(points, rng) must return the shapes {self.points.shape} and {self.energy.shape}, "
+                f"the move's propose(points, rng) must return the shapes {points.shape} and {(len(points),)}, "
                 f"one row for each point, but it returned {proposals.shape} and {log_hastings.shape}"
             )
-        if np.isnan(proposals).any() or not (log_hastings < np.inf).all():
-            raise ValueError("the move's propose(points, rng) returned a NaN, or a log ratio of +inf")
-        inside = prior.holds(proposals)
-        proposals[~inside] = self.points[~inside]
-        log_ratio = prior.log_density(proposals) - prior.log_density(self.points) + log_hastings
-        return proposals, np.where(inside, log_ratio, -np.inf)
+        return proposals, log_hastings

@@ -124,8 +124,8 @@ class SparseMetropolis(ProposingMove):
         variance = (sample.points / self._radius).var(axis=0).sum() / np.count_nonzero(sample.points, axis=1).mean()
         self._proposal = self._proposal._replace(spread=math.sqrt(variance / 2) or self._proposal.spread / 10)
 
-    def propose(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def propose(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The prior is part of the Hastings factors."""
-        proposals, log_hastings = self.points / self._radius, np.empty(len(self.points))
+        proposals, log_hastings = points / self._radius, np.empty(len(points))
         _propose(self._proposal, proposals, new_stream(rng), log_hastings)
         return proposals * self._radius, log_hastings

@@ -68,13 +68,11 @@ class Surrogate(ProposingMove):
             A, b = A + np.diag(prior.precision), b + prior.precision * prior.centre
         self._law = truncated_gaussian(prior, A, b, axes)
 
-    def propose(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        prior, (count, dim) = self.target.prior, self.points.shape
-        blocks, rises, longest = in_blocks(self.points), np.empty(count), _LONGEST_RUN * self._law.updates
+    def propose(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        count, dim = points.shape
+        blocks, rises, longest = in_blocks(points), np.empty(count), _LONGEST_RUN * self._law.updates
         _run(self._law, self.run_share * longest, blocks, aligned_empty((3, dim, LANES)), new_stream(rng), rises)
-        proposals = out_of_blocks(blocks, count)
-        log_ratio = rises + prior.log_density(proposals) - prior.log_density(self.points)
-        return proposals, np.where(prior.holds(proposals), log_ratio, -np.inf)
+        return out_of_blocks(blocks, count), rises
 
     def step(self, rng: np.random.Generator) -> None:
         super().step(rng)

@@ -180,11 +180,12 @@ class Sweep(CompiledMove):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
+        if not target.prior.has_sweep:
+            raise ValueError(f"method='sweep' needs a built-in prior that has a sweep, and {target.prior!r} has none")
         rows = rows_to_sweep(target.prior, target.energy)
         if rows is None:
             raise ValueError(
-                "method='sweep' needs a built-in prior, other than Flat, Box or L2Ball, and a compiled EmpiricalRisk "
-                "or a QuadraticLoss that is a sum of squares"
+                "method='sweep' needs a compiled EmpiricalRisk, or a QuadraticLoss that is a sum of squares"
             )
         self._rows, self.cost = rows, _AN_ENTRY * rows.X.size
         self.max_thin = min(2 + _MOST_UPDATES // target.prior.dim, _MOST_SWEEPS)

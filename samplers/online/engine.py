@@ -36,27 +36,33 @@ from samplers.online import renewal, rounds
 from samplers.online.past import SPARE_ROWS, compact_all
 from samplers.online.pilots import RECORD_ROWS, first_record, pilot_count
 from samplers.online.state import (
+    FRESH_DRAWS,
     GENERAL_ROUND,
-    LAST_MOVES,
     MOST_STAGES,
     NUMBERS,
+    PCN_STEPS,
     REPLAY,
     Learners,
     Model,
     Room,
-    position_of,
 )
 from samplers.online.tracker import Pilots, Tracker
 from samplers.priors.base import Prior
 from samplers.priors.free import first_tuning
 from samplers.smc.change import Effort
 from samplers.smc.population import Population
-from samplers.smc.tempering import Particles, Stage
+from samplers.smc.tempering import NO_MOVE, Particles, Stage
 
 _PAIR = 2 * LANES  # particles come in blocks and their mirror images
 _LONG_REPLAY = 5e-3  # seconds, from which threads pay and Ctrl-C should be heard
 _WORK_A_THREAD = 2_000_000  # rounds * particles * dim: about half a millisecond
 _COPIES = 4  # of the points, in all their forms, counted as float64
+_COMPILED_MOVES = {
+    FRESH_DRAWS: ("importance", "fresh draws from a fitted Student-t have even weights"),
+    PCN_STEPS: ("metropolis", "fresh draws from a fitted Student-t have uneven weights"),
+}
+
+LastMove = tuple[str, str]  # a name, and the reason for that move
 
 
 class Settings(NamedTuple):
@@ -76,11 +82,14 @@ class Settings(NamedTuple):
 class Engine:
     """Independent learners with the same settings. Whoever reads or changes them from Python holds `lock`."""
 
-    def __init__(self, settings: Settings, learners: Learners, tables: list[np.ndarray]) -> None:
+    def __init__(
+        self, settings: Settings, learners: Learners, tables: list[np.ndarray], general_moves: list[LastMove]
+    ) -> None:
         """It takes the arrays over. Each table holds at least its learner's past rows."""
         prior, loss = settings.prior, settings.loss
         self.settings = settings
         self.learners = learners
+        self.general_moves = general_moves  # the general loop's last, for each learner
         self.lock = threading.RLock()
         self._tables = tables
         self._spare: Learners | None = None
@@ -127,7 +136,7 @@ class Engine:
             learners.record[:] = first_record(np.zeros(settings.pilots), 0.0, 0)
         learners.weights[:, : settings.particles] = 1 / settings.particles
         rounds.set_all_offsets(learners)
-        return cls(settings, learners, list(np.empty((size, SPARE_ROWS, settings.loss.width))))
+        return cls(settings, learners, list(np.empty((size, SPARE_ROWS, settings.loss.width))), [NO_MOVE] * size)
 
     @classmethod
     def from_tracker(cls, settings: Settings, tracker: Tracker) -> "Engine":
@@ -137,18 +146,17 @@ class Engine:
             table = term.loss.times(term.rate).table.values
         learners = _as_learner(settings, tracker.with_pilots(settings.effort) if settings.pilots else tracker)
         learners.numbers["rows"] = len(table)
-        return cls(settings, learners, [table])
+        return cls(settings, learners, [table], [tracker.population.particles.last_move])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.settings, *self.contents())
 
-    def contents(self, which: np.ndarray | None = None) -> tuple[Learners, list[np.ndarray]]:
-        """A copy of these learners, by default all, and of their past rows."""
+    def contents(self, which: np.ndarray | None = None) -> tuple[Learners, list[np.ndarray], list[LastMove]]:
+        """A copy of these learners, by default all, as the constructor takes them."""
         which = np.arange(len(self._tables)) if which is None else which
         learners = _taken(self.learners, which, empty_learners(self.settings, len(which)))
-        return learners, [
-            self._tables[k][:rows].copy() for k, rows in zip(which, learners.numbers["rows"], strict=True)
-        ]
+        tables = [self._tables[k][:rows].copy() for k, rows in zip(which, learners.numbers["rows"], strict=True)]
+        return learners, tables, [self.general_moves[k] for k in which]
 
     def copy(self, which: np.ndarray | None = None) -> "Engine":
         return Engine(self.settings, *self.contents(which))
@@ -173,7 +181,7 @@ class Engine:
             stream=learners.stream[k].copy(),
             met_forbidden=not loss.convex,
             unmixed=int(numbers["unmixed"]),
-            last_move=LAST_MOVES[numbers["last_move"]],
+            last_move=_COMPILED_MOVES.get(numbers["last_move"], self.general_moves[k]),
         )
         rows = self._tables[k][: numbers["rows"]]  # only a compaction ever changes rows that were written
         past = loss.with_rows(rows.copy() if self._compacts else rows)
@@ -310,6 +318,7 @@ class Engine:
         learner.numbers[["rows", "compact_at", "scale", "rate"]] = carried
         learner.tuning[0], learner.factor[0] = self.learners.tuning[k], self.learners.factor[k]
         self._write([k], learner, {})
+        self.general_moves[k] = tracker.population.particles.last_move
 
 
 def empty_learners(settings: Settings, size: int) -> Learners:
@@ -359,7 +368,6 @@ def _as_learner(settings: Settings, tracker: Tracker) -> Learners:
     numbers["rounds"], numbers["stages"], numbers["freshness"] = population.rounds, len(stages), tracker.freshness
     for field in ("log_evidence", "step", "unmixed"):
         numbers[field] = getattr(particles, field)
-    numbers["last_move"] = position_of(*particles.last_move)
     return learner
 
 

@@ -10,7 +10,7 @@ from samplers.checks import MAX_PARTICLES, as_count, as_discount, as_threads
 from samplers.losses.pointwise import Loss, as_loss
 from samplers.losses.rows import RowLoss
 from samplers.online.engine import Engine, Settings, empty_learners
-from samplers.online.state import LAST_MOVES, MOST_STAGES, NUMBERS
+from samplers.online.state import MOST_STAGES, NUMBERS
 from samplers.priors.base import prior_from_state, prior_state
 from samplers.priors.custom import CustomPrior
 from samplers.smc.change import Effort
@@ -26,7 +26,7 @@ Parts = tuple[Engine, np.ndarray, Any, int | None]  # the engine, its streams fo
 def save(path: str | Path, engine: Engine, draw_streams: np.ndarray, rate: Any, size: int | None) -> None:
     parts, (prior, rows, particles, discount, *_) = OwnParts(), engine.settings
     loss: Loss = rows.loss  # type: ignore[attr-defined]
-    (numbers, *arrays), tables = engine.contents()
+    (numbers, *arrays), tables, general_moves = engine.contents()
     state = {
         "prior": parts.refer("prior", prior) if isinstance(prior, CustomPrior) else prior_state(prior),
         "loss": parts.refer("loss", loss.function)
@@ -37,6 +37,7 @@ def save(path: str | Path, engine: Engine, draw_streams: np.ndarray, rate: Any, 
         "numbers": {name: numbers[name] for name in _SAVED_NUMBERS},
         "arrays": dict(zip(engine.learners._fields[1:], arrays, strict=True)),
         "rows": np.concatenate(tables),
+        "general_moves": list(map(list, general_moves)),
         "draw_generators": draw_streams,
     }
     write_model(path, "OnlineEWA", state)
@@ -77,10 +78,12 @@ def _from_state(state: State, given: dict[str, Any]) -> tuple[list[str], Parts]:
     rows = sizes.floats(state["rows"], int(lengths.sum()), prior.dim + 2)
     if not 0 <= lengths.min() <= lengths.max() <= len(rows) or learners.numbers["stages"].max() > MOST_STAGES:
         raise ValueError("the counts of rows or of stages are impossible")
-    learners.numbers["last_move"] %= len(LAST_MOVES)
     if learners.weights.min() < 0 or not np.allclose(learners.weights.sum(axis=1), 1.0, atol=1e-3):
         raise ValueError("the particles' weights do not sum to 1")
     draw_streams = sizes.checked(state["draw_generators"], np.uint64, *learners.stream.shape)
-    engine = Engine(settings, learners, np.split(rows, lengths.cumsum()[:-1]))
+    general_moves = [
+        (str(name), str(reason)) for _, (name, reason) in zip(lengths, state["general_moves"], strict=True)
+    ]
+    engine = Engine(settings, learners, np.split(rows, lengths.cumsum()[:-1]), general_moves)
     stored = [name for name in given if not (isinstance(state[name], dict) and "own" in state[name])]
     return stored, (engine, draw_streams, rate if "rate" in stored else parts.find(rate), options["size"])

@@ -6,22 +6,13 @@ import numpy as np
 
 from samplers._numba.jit import inline
 from samplers.online.pilots import calls_for_search
-from samplers.plan import MOVES
-from samplers.smc.tempering import NO_MOVE
 
 MOST_STAGES = 32  # of one compiled round. Each narrows the law some fourfold; a longer way goes to the general loop
 LEAST_ESS = 0.42  # of the particles. Mirrored draws make a mean as exact here as independent ones would at a half
 STALE = 0.7  # the freshness at which particles are renewed even if their weights hold
 _FIRST_ROUNDS = 10  # within which a law is taken to have no far mode
 
-# What `cloud.plan` says of the last renewal: a move's name, and the reason for it.
-LAST_MOVES = (
-    NO_MOVE,
-    ("importance", "fresh draws from a fitted Student-t have even weights"),
-    ("metropolis", "fresh draws from a fitted Student-t have uneven weights"),
-    *((name, "the compiled round's own moves do not suit this law") for name in ("own", "exact", *MOVES)),
-)
-FRESH_DRAWS, PCN_STEPS = 1, 2
+GENERAL_LOOP, FRESH_DRAWS, PCN_STEPS = range(3)  # what last renewed the particles
 
 NUMBERS = np.dtype(
     [
@@ -35,7 +26,7 @@ NUMBERS = np.dtype(
         ("log_evidence", np.float64),
         ("freshness", np.float64),  # see `freshness_after`
         ("step", np.float64),  # of the last Metropolis moves
-        ("last_move", np.int64),  # its position in LAST_MOVES
+        ("last_move", np.int64),  # GENERAL_LOOP, FRESH_DRAWS or PCN_STEPS
         ("stages", np.int64),  # of the last round
         ("unmixed", np.int64),  # stages so far that ran out of moves
     ],
@@ -91,13 +82,6 @@ class Room(NamedTuple):
     weights: np.ndarray
     record: np.ndarray
     row: np.ndarray  # (1, width)
-
-
-def position_of(name: str, reason: str) -> int:
-    """In LAST_MOVES, where a move of the general loop is known by its name alone."""
-    if (name, reason) in LAST_MOVES:
-        return LAST_MOVES.index((name, reason))
-    return max(position for position, (known, _) in enumerate(LAST_MOVES) if known in (name, "own"))
 
 
 def freshness_after(freshness: float, kept: float, rounds: int, has_far_modes: bool) -> float:

@@ -163,7 +163,7 @@ class WeightedL1Ball(Prior):
     False
     """
 
-    uniform = log_concave = has_sweep = True
+    uniform = symmetric = log_concave = has_sweep = True
 
     def __init__(self, weights: ArrayLike, radius: float = 1.0) -> None:
         self.weights = as_positive_array("weights", weights, (None,))

@@ -12,7 +12,6 @@ Its geometry may add a `sweep` of its own for linear models (see `lines.py`).
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import chain, count
 from typing import Any, NamedTuple
 
@@ -128,6 +127,7 @@ class Prior:
     precision: np.ndarray | None = None  # of each coordinate, if the prior is Gaussian around `centre`
     reach: np.ndarray | None = None  # the largest |x_j|, if the prior is bounded
     log_concave = False  # whether its log density is concave, so that a convex loss leaves one mode
+    symmetric = False  # whether x and -x are equally likely
     connected = True  # whether a path leads from any point to any other
     sparse = False  # whether coordinates are exactly 0, and so need moves that add and remove them
     has_sweep = False  # whether its geometry implements `sweep`
@@ -149,17 +149,9 @@ class Prior:
         raise NotImplementedError
 
     @property
-    def symmetric(self) -> bool:
-        """Whether x and -x are equally likely."""
-        return not self.centre.any()
-
-    @cached_property
     def usual_reach(self) -> np.ndarray | None:
-        """`sum_j |x_j|/usual_reach_j` is at most 1: always if the prior is bounded, and otherwise as a rule.
-
-        None if its tails are too heavy for any such rule.
-        """
-        return self.dim * (np.abs(self.centre) + 2 * self.spread) if self.reach is None else self.reach
+        """`sum_j |x_j|/usual_reach_j` is at most 1, as a rule. None if its tails may be too heavy for any such rule."""
+        return self.reach
 
     @property
     def hides_mass(self) -> bool:
@@ -176,7 +168,10 @@ class Prior:
         return 0.0
 
     def to_points(self, free: np.ndarray, tuning: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The points (n, dim) of free coordinates, and the prior's log density in those: -inf if there is no point."""
+        """The points (n, dim) of free coordinates, and the prior's log density in those, which includes the Jacobian.
+
+        It is -inf where there is no point. `tuning` is for a map that adapts to the posterior; others ignore it.
+        """
         blocks = in_blocks(free)
         points, log_density = np.empty(blocks.shape), np.empty(len(blocks) * LANES)
         self.free_map.to_points(self.free_map.parameters, tuning, blocks, points, log_density)
@@ -198,7 +193,7 @@ class Prior:
         return out_of_blocks(blocks, len(free))
 
     def extremes(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest and highest X @ x for each row, if the prior is bounded. These are an l1 ball's."""
+        """The lowest and highest X @ x for each row. A bounded prior that lies in no l1 ball writes its own."""
         largest = np.abs(X * self.reach).max(axis=1)
         return -largest, largest
 
@@ -346,8 +341,10 @@ def _built_in(parent: Any = Prior) -> dict[str, Any]:
 
 def prior_state(prior: Prior) -> dict[str, Any]:
     """A prior as names, numbers and arrays. A user's subclass is saved as the prior that it derives from."""
-    name = next(name for name, kind in _built_in().items() if isinstance(prior, kind))
-    return {"kind": name, "arguments": prior.arguments()}
+    for name, kind in _built_in().items():
+        if isinstance(prior, kind):
+            return {"kind": name, "arguments": prior.arguments()}
+    raise TypeError(f"cannot save {prior!r}, which is not one of the priors in samplers: make it a CustomPrior")
 
 
 def prior_from_state(state: dict[str, Any]) -> Prior:

@@ -138,6 +138,7 @@ class Box(Prior):
             raise ValueError("a bound beyond 1e150 is lost to float64: give np.inf for none")
         is_bounded = np.isfinite(self.bounds).all(axis=0)
         self.proper = bool(is_bounded.all())
+        self.symmetric = bool((self.low == -self.high).all())
         self.geometry = BoxGeometry(self.low, self.high)
         self.free_map = FreeMap(self.bounds, _to_points, _to_free, _pull_back)
         finite = np.where(is_bounded, self.bounds, 0.0)
@@ -148,10 +149,6 @@ class Box(Prior):
     @property
     def usual_reach(self) -> np.ndarray | None:  # type: ignore[override]
         return None if self.reach is None else self.dim * self.reach
-
-    @property
-    def symmetric(self) -> bool:
-        return bool((self.low == -self.high).all())
 
     def arguments(self) -> dict[str, Any]:
         return {"low": self.low, "high": self.high}

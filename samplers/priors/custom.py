@@ -39,7 +39,6 @@ class CustomPrior(Prior):
     """
 
     thread_safe = False
-    usual_reach = None  # type: ignore[assignment]
 
     def __init__(
         self,

@@ -27,8 +27,7 @@ class Flat(Prior):
     """
 
     proper = False
-    log_concave = True
-    usual_reach = None  # type: ignore[assignment]
+    symmetric = log_concave = True
 
     def __init__(self, dim: int) -> None:
         super().__init__(dim)

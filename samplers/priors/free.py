@@ -25,7 +25,7 @@ class FreeMap(NamedTuple):
     """A prior's map, as kernels on blocks (blocks, dim, LANES) that share their signatures with every other prior's.
 
     to_points(parameters, tuning, free, points, log_densities) writes each point, and the log density of its free
-    coordinates, normalised, which is -inf where they stand for no point.
+    coordinates, which is -inf where they stand for no point. It is normalised, for the compiled round's evidence.
 
     to_free(parameters, tuning, retune, points, free, stream) writes free coordinates, drawn from their law given the
     points. With `retune`, it first writes the map's `tuning`, some numbers that suit it to these points.

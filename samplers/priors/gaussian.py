@@ -1,6 +1,7 @@
 """Independent Gaussian coordinates. The free coordinates are their normal scores."""
 
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,6 +96,7 @@ class Gaussian(Prior):
         super().__init__(dim)
         self.centre = self.mean.copy()
         self.spread = self.scale.copy()
+        self.symmetric = not self.centre.any()
         self.free_map = FreeMap(np.array([self.centre, self.spread]), _to_points, _to_free)
         self.linear_map = first_tuning(dim), self.spread
         self.geometry = GaussianGeometry(self.centre, self.spread)
@@ -102,6 +104,10 @@ class Gaussian(Prior):
     @property
     def precision(self) -> np.ndarray:  # type: ignore[override]
         return self.spread**-2.0
+
+    @cached_property
+    def usual_reach(self) -> np.ndarray:  # type: ignore[override]
+        return self.dim * (np.abs(self.centre) + 2 * self.spread)
 
     def arguments(self) -> dict[str, Any]:
         return {"mean": self.mean, "scale": self.scale}

@@ -98,7 +98,7 @@ class L2Ball(Prior):
     True
     """
 
-    log_concave = True
+    symmetric = log_concave = True
 
     def __init__(self, dim: int, radius: float = 1.0) -> None:
         super().__init__(dim)

@@ -149,7 +149,7 @@ class SparseL1Sphere(Prior):
     """
 
     connected = False
-    sparse = True
+    symmetric = sparse = True
 
     def __init__(self, dim: int, radius: float = 1.0, *, sparsity: float = 0.1) -> None:
         super().__init__(dim)

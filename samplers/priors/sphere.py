@@ -143,6 +143,8 @@ class L1Sphere(Prior):
     1.0
     """
 
+    symmetric = True
+
     def __init__(self, dim: int, radius: float = 1.0) -> None:
         super().__init__(dim)
         self.radius = as_positive("radius", radius)

@@ -141,8 +141,7 @@ class StudentT(Prior):
     2.0
     """
 
-    has_sweep = needs_sweep = True
-    usual_reach = None  # type: ignore[assignment]
+    symmetric = has_sweep = needs_sweep = True
 
     def __init__(self, dim: int, scale: ArrayLike, dof: float = 3.0) -> None:
         super().__init__(dim)

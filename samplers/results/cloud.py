@@ -1,5 +1,6 @@
 """Weighted particles."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ from samplers.plan import Plan
 from samplers.progress import progress_bar
 from samplers.results.arviz import as_inference_data
 from samplers.results.diagnosis import Diagnosis
+from samplers.results.findings import suspecting
 from samplers.results.populations import POPULATIONS, Replica, diagnose_populations, evidence_error
 from samplers.smc.population import Population
 
@@ -101,8 +103,12 @@ class Cloud:
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
-        populations, convex = self._replicas, self._population is not None and self._population.energy.convex
-        return diagnose_populations(populations, self.names, not self._points.all(), convex, self._is_from_prior)
+        replicas, population = self._replicas, self._population
+        assert population is not None
+        verdict = diagnose_populations(
+            replicas, self.names, not self._points.all(), population.energy.convex, self._is_from_prior
+        )
+        return replace(verdict, findings=suspecting(population.plan.move, verdict.findings))
 
     def to_arviz(self) -> Any:
         """Convert the cloud for ArviZ, as four chains.

@@ -10,7 +10,7 @@ from samplers.checks import MAX_NUMBERS
 from samplers.moves.components import MAX_DIM
 from samplers.priors.sparse_sphere import RARELY_USED
 from samplers.results.arviz import import_arviz
-from samplers.results.findings import Finding
+from samplers.results.findings import Finding, suspecting
 
 MIN_ESS = 400  # Vehtari et al.'s, from which R-hat itself can be trusted
 MAX_RHAT = 1.01  # theirs too
@@ -117,7 +117,7 @@ def diagnose(
         findings += _hamiltonian_findings(statistics, other)
     if energy is not None:
         findings += funnel_findings(energy, log_density, dim)
-    return Diagnosis(findings, ess[:dim], rhat[:dim], tail[:dim], judged[:dim] if sparse else None)
+    return Diagnosis(suspecting(method, findings), ess[:dim], rhat[:dim], tail[:dim], judged[:dim] if sparse else None)
 
 
 def funnel_findings(energy: np.ndarray, log_density: np.ndarray, dim: int) -> list[Finding]:

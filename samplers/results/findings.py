@@ -12,6 +12,7 @@ _ADVICE = {
     "divergences": f"Use {{other}}, or choose {_ONE_SCALE}.",
     "low_bfmi": "Use {other}.",
     "funnel": f"Choose {_ONE_SCALE}, such as the non-centred form of a hierarchical model.",
+    "own_move": "Check its log ratio and the length of its steps, and compare with method='auto'.",
     "unmixed": "Raise max_moves if you set it; otherwise use more particles, or check with sample().",
     "too_few_particles": "Use particles={particles}.",
     "beyond_particles": "More particles will not mend that within the limits: check with sample().",
@@ -27,6 +28,7 @@ class Finding:
     kind : str
         For draws, one of "too_short", "frozen", "separate_modes", "high_rhat", "low_ess", "divergences", "low_bfmi" and
         "funnel". For a cloud, one of "unmixed", "too_few_particles", "beyond_particles" and "funnel".
+        "own_move" comes before any of these if the move was your own.
     observation : str
         What was found, in words.
     more_draws : int or None
@@ -59,3 +61,10 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.observation} {self.advice}"
+
+
+def suspecting(method: str, findings: list[Finding]) -> list[Finding]:
+    """A faulty move can cause any finding, and no other advice would then help."""
+    if method != "own" or not findings:
+        return findings
+    return [Finding("own_move", "Your own move may be the cause of what follows."), *findings]

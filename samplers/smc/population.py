@@ -52,7 +52,7 @@ class Population(NamedTuple):
 
     @property
     def plan(self) -> Plan:
-        start = f"{len(self.particles.points):,} draws from the prior, tempered"
+        start = f"{len(self.particles.points):,} draws from the prior" + (", tempered" if self.rounds else "")
         return Plan(start, *self.particles.last_move, *self.energy.evaluation())
 
     def replicas(self, count: int) -> Iterator["Population"]:

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from samplers import SMC, EmpiricalRisk, GibbsPosterior, OnlineEWA, plan
+from samplers import SMC, Box, EmpiricalRisk, GibbsPosterior, OnlineEWA, plan
 from samplers.moves.base import ProposingMove
 from samplers.priors.base import Prior
 from tests import naive
 
 
 class Logistic(Prior):
-    """Independent logistic coordinates. Over their standard deviation, they are their own free coordinates."""
+    """Independent logistic coordinates around 1/2. Scaled, they are their own free coordinates."""
 
     log_concave = True
 
@@ -26,10 +26,11 @@ class Logistic(Prior):
         return np.isfinite(points).all(axis=-1)
 
     def log_density(self, points):
-        return -2 * np.logaddexp(points / (2 * self.scale), -points / (2 * self.scale)).sum(axis=-1)
+        halves = (points - 0.5) / (2 * self.scale)
+        return -2 * np.logaddexp(halves, -halves).sum(axis=-1)
 
     def fill(self, rng, rows):
-        rows[:] = rng.logistic(0, self.scale, rows.shape)
+        rows[:] = rng.logistic(0.5, self.scale, rows.shape)
 
     def to_points(self, free, tuning):
         return self.spread * free, self.log_density(self.spread * free)
@@ -38,7 +39,7 @@ class Logistic(Prior):
         return points / self.spread
 
     def pull_back(self, free, tuning, points, gradients):
-        return self.spread * (gradients + np.tanh(points / (2 * self.scale)) / self.scale)
+        return self.spread * (gradients + np.tanh((points - 0.5) / (2 * self.scale)) / self.scale)
 
 
 class RandomWalk(ProposingMove):
@@ -47,9 +48,8 @@ class RandomWalk(ProposingMove):
     def tune(self, sample, rng):
         self.scale = sample.points.std(axis=0)
 
-    def propose(self, rng):
-        prior, proposals = self.target.prior, self.points + self.scale * rng.normal(size=self.points.shape)
-        return proposals, prior.log_density(proposals) - prior.log_density(self.points)
+    def propose(self, points, rng):
+        return points + self.scale * rng.normal(size=points.shape), 0.0
 
 
 PRIOR, X, Y = Logistic(2, 0.3), np.array([[1.0, 0.5], [0.0, 1.0], [1.0, -1.0]]), np.array([0.9, 0.1, 0.5])
@@ -94,3 +94,8 @@ def test_rounds():
 
 def test_priors_are_equal_if_their_arguments_are():
     assert Logistic(2, 0.3) == PRIOR != Logistic(2, 0.4)
+
+
+def test_a_new_move_keeps_to_the_support():
+    box = Box([0.0, 0.0], 0.5)
+    assert box.contains(GibbsPosterior(box, RISK, RATE).sample(64, method="walk", rng=0).values).all()

@@ -52,6 +52,7 @@ def test_a_finding_has_a_kind_and_advice_that_can_be_followed():
         (lambda points, rng: points, TypeError, "must return a pair"),
         (lambda points, rng: (points[0], 0.0), ValueError, "must return the shapes"),
         (lambda points, rng: (points, np.zeros(points.shape)), ValueError, "must return the shapes"),
+        (lambda points, rng: (points, rng.normal()), ValueError, "must return the shapes"),
         (lambda points, rng: (points * np.nan, 0.0), ValueError, "returned a NaN"),
         (lambda points, rng: (points, np.nan), ValueError, "returned a NaN"),
         (None, TypeError, "an object with propose"),
@@ -69,4 +70,4 @@ def test_a_move_that_always_leaves_the_support_does_not_pass():
     move = SimpleNamespace(propose=lambda points, rng: (points + rng.normal(size=points.shape), 0.0))
     with pytest.warns(UserWarning, match="mix badly"):
         draws = GibbsPosterior(L1Sphere(2), EmpiricalRisk(np.eye(2), [1.0, 2.0])).sample(method=move, rng=0)
-    assert not draws.diagnose().converged
+    assert draws.diagnose().findings[0].kind == "own_move"

@@ -341,9 +341,11 @@ def test_load_refuses_parts_that_are_not_the_learners(tmp_path):
 @pytest.mark.parametrize(
     ("prior", "move"), [(BALL, "importance"), (L1Ball(30, 0.1), "metropolis"), (StudentT(2, 0.1), "sweep")]
 )
-def test_the_plan_names_the_last_renewal(prior, move):
+def test_the_plan_names_the_last_renewal(prior, move, tmp_path):
     learner = OnlineEWA(prior, rate=20.0, particles=256, rng=0)
     assert learner.cloud.plan.move == "none"
     rows = np.random.default_rng(0).normal(size=(100, prior.dim))
     learner.run(rows, 0.3 * rows[:, 0])
-    assert learner.cloud.plan.move == copy.copy(learner).cloud.plan.move == move
+    learner.save(tmp_path / "learner.ewa")
+    assert learner.cloud.plan.move == move
+    assert learner.cloud.plan == copy.copy(learner).cloud.plan == samplers.load(tmp_path / "learner.ewa").cloud.plan
