@@ -129,6 +129,7 @@ class Choice(NamedTuple):
     move: Move
     reason: str
     # For chains:
+    start: np.ndarray | None = None  # a point at which all walkers may start, if it makes no difference
     needs_warm_up: bool = True
     is_provisional: bool = False  # whether `after_window` may still replace it
     # For a stage of SMC:
@@ -241,7 +242,7 @@ def exact_law(target: Target, method: Any) -> GaussianLaw | None:
 def without_start(target: Target, method: Any) -> Choice | None:
     """A move that needs no start near the posterior, if there is one."""
     if (law := exact_law(target, method)) is not None:
-        return Choice(Exact(target, law), Exact.reason, needs_warm_up=False)
+        return Choice(Exact(target, law), Exact.reason, start=law.mean)
     if method not in ("auto", "slice") or not target.prior.uniform:
         return None
     quadratic = gram_form(target.prior, target.energy)

@@ -34,7 +34,7 @@ class Chains:
         self._warm_up_runs: list[Run] = []
         given = None if init is None else checked_init(target.prior, init, count, rng)
         if (choice := plan.without_start(target, method)) is not None:
-            start = anywhere(target, given, count * choice.move.walkers_a_chain, rng)
+            start = anywhere(choice, given, count * choice.move.walkers_a_chain, rng)
         else:
             choice = plan.named(target, method)  # which refuses a method that does not suit, before the search
             start = find_start(target, given, rng)
@@ -69,7 +69,7 @@ class Chains:
             steps_left = math.inf if self._choice.needs_warm_up else 0
         else:
             steps_left = math.ceil(_STEPS_A_DRAW * draws)
-        while steps_left and self._windows < _MAX_WINDOWS:
+        while steps_left and self.move.window and self._windows < _MAX_WINDOWS:
             steps = self.move.window
             if draws is not None:  # equal windows that use up the steps
                 steps = math.ceil(steps_left / min(_MAX_WINDOWS - self._windows, math.ceil(steps_left / steps)))

@@ -56,10 +56,15 @@ def checked_init(prior: Prior, init: Any, chains: int, rng: np.random.Generator)
     return Init(points[kept], weights[kept], energy[kept])
 
 
-def anywhere(target: Target, init: Init | None, count: int, rng: np.random.Generator) -> Start:
+def anywhere(choice: plan.Choice, init: Init | None, count: int, rng: np.random.Generator) -> Start:
     """For a move that needs no start near the posterior."""
-    points = target.prior.scattered(count, rng) if init is None else init.points
-    start = _unfitted(target, points, "random points" if init is None else "your init", rng)
+    target = choice.move.target
+    if choice.start is not None:
+        start = _unfitted(target, choice.start[None], "none is needed", rng)
+    elif init is None:
+        start = _unfitted(target, target.prior.scattered(count, rng), "random points", rng)
+    else:
+        start = _unfitted(target, init.points, "your init", rng)
     start.sample.effective = 0.0  # they tell nothing of the law
     return start
 

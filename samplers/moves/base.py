@@ -73,7 +73,7 @@ class Move:
 
     name: ClassVar[str]
     walkers_a_chain = 16  # one vector of lanes. More would make runs so short that the diagnosis misses a stuck walker
-    window = 16  # steps of a warm-up between two fits
+    window = 16  # steps of a warm-up between two fits, or 0 for a move that has nothing to tune
     min_windows = 2
     thin = 1  # steps between two draws, as a first guess
     draw_correlation = 0.3  # between successive draws, which thinning aims at: 4 x 1,000 such draws pass the diagnosis

@@ -13,6 +13,7 @@ class Exact(Move):
     name = "exact"
     reason = "the posterior is Gaussian"
     walkers_a_chain = 1
+    window = 0
 
     def __init__(self, target: Target, law: GaussianLaw) -> None:
         super().__init__(target)
