@@ -31,11 +31,11 @@ class Preconditioner(NamedTuple):
 class StudentFit:
     """*White* coordinates are those in which it is the standard t: free = mean + factor @ white."""
 
-    def __init__(self, frame: Frame, mean: np.ndarray, factor: np.ndarray) -> None:
+    def __init__(self, frame: Frame, mean: np.ndarray, factor: np.ndarray, dof: float | None = None) -> None:
         self.frame = frame
         self.mean = mean
         self.factor = factor
-        self.dof = student_dof(len(mean))
+        self.dof = dof or lightest_dof(len(mean))
         self._inverse = _inverse(factor)
 
     @property
@@ -66,8 +66,8 @@ class StudentFit:
         return (directions * lengths).T[:count]
 
 
-def student_dof(dim: int) -> float:
-    """At these degrees of freedom, a Gaussian's squared distance varies only a little less than the t's."""
+def lightest_dof(dim: int) -> float:
+    """Tails stay this heavy at least: a Gaussian's squared distance then varies only a little less than the t's."""
     return 4.0 * dim + 10.0
 
 
@@ -105,15 +105,17 @@ def fit_student(
     weights = np.full(len(points), 1 / len(points)) if weights is None else weights
     frame, free = tuned_frame(target, points, weights, previous, rng)
     mean, factor = weights @ free, previous.factor
+    white = _times(_inverse(factor), free - mean)
     for _ in range(_MOST_PASSES):
-        white = _times(_inverse(factor), free - mean)
         correction, is_settled = _correction(white, weights, effective, dense=len(factor) > 1)
         factor = factor @ correction if len(factor) > 1 else factor * correction
+        white = _times(_inverse(correction), white)
         if is_settled:
             break
+    dof = _fit_dof(white, weights)
     # Halfway between matching the t's scale to the points' and matching its variance.
-    scaling = max(math.sqrt(1 - 1 / student_dof(len(mean))), _SMALLEST_SCALE / np.abs(factor).max())
-    return StudentFit(frame, mean, factor * scaling)
+    scaling = max(math.sqrt((dof - 1) / dof), _SMALLEST_SCALE / np.abs(factor).max())
+    return StudentFit(frame, mean, factor * scaling, dof)
 
 
 def tuned_frame(
@@ -137,3 +139,11 @@ def _correction(white: np.ndarray, weights: np.ndarray, effective: float, *, den
     shrinkage = min(noise / departure, 1.0)
     shrunken = (1 - shrinkage) * covariance + (shrinkage * size + VARIANCE_FLOOR * min(size or 1.0, 1.0)) * np.eye(dim)
     return np.linalg.cholesky(shrunken), not departure > _FAR_ABOVE_NOISE * noise > 0
+
+
+def _fit_dof(white: np.ndarray, weights: np.ndarray) -> float:
+    """A Student-t's squared distance has the relative variance 2/d + 2 (1 + 2/d)/(dof - 4)."""
+    dim, distances = white.shape[1], squared_lengths(white)
+    mean = float(weights @ distances)
+    excess = float(weights @ (distances / mean) ** 2) - 1 - 2 / dim if mean > 0 else 0.0
+    return 4.0 + 1 / max(excess / (2 + 4 / dim), 1 / lightest_dof(dim))

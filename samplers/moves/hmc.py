@@ -19,6 +19,7 @@ _GAIN = 1.5  # of the log step size
 _SMALLEST_STEP, _LARGEST_STEP = 1e-12, 1.2  # with its jitter, the largest is well under 2, where leapfrog is unstable
 _JITTER = 0.7, 1.15  # each walker's step over the tuned one. Short ones free a walker where the law is narrow
 _LENGTHS = 1.4, 2.2  # of a trajectory, in standard deviations: around a quarter period, which decorrelates a Gaussian
+_MOST_WIDTH = 3.0  # of the points in the metric's units, by which the lengths grow. More is a sign of a poor start
 _MOST_STEPS = 128  # in a trajectory
 _DIVERGENT = 1000.0  # nats that a trajectory has gained, as in Stan
 _RUNAWAY = 20.0  # nats of kinetic energy, beyond twice the first
@@ -56,6 +57,7 @@ class HMC(FreeMove):
         state = self._state_at(free, sample.points[0])
         usable = np.isfinite(state.energy)
         self.metric = self.metric.refitted(free[usable], state.gradient[usable], sample.effective)
+        self._width = min(max(self.metric.width_of(free[usable]), 1.0), _MOST_WIDTH)
         # A better metric may allow far longer steps, which tuning alone would be slow to reach.
         self.step_size = max(self.step_size, min(4 * self.step_size, self._gaussian_step / 2))
 
@@ -74,7 +76,7 @@ class HMC(FreeMove):
         # The first trajectories are cut short, since they only find the step size.
         self._trajectories += 1
         most_steps = min(4 * self._trajectories, _MOST_STEPS) if self.adapting else _MOST_STEPS
-        steps = min(math.ceil(rng.uniform(*_LENGTHS) / self.step_size), most_steps)
+        steps = min(math.ceil(self._width * rng.uniform(*_LENGTHS) / self.step_size), most_steps)
         state, gained = self._integrate(momentum, sizes, steps, start_kinetic)
         kinetic = self.metric.kinetic_energy(momentum)
         gained = np.where(np.isnan(gained), self._rise(state) + kinetic - start_kinetic, gained)

@@ -11,7 +11,8 @@ import numpy as np
 from samplers.moves.fit import squared_lengths
 
 _MAX_ROTATED = 500  # dimensions up to which the eigenvectors are worth finding
-_CUTOFF = 3.0  # a direction whose variance is within this factor of 1 is left alone, since the fit is noisy
+_CUTOFF = 2.0, 4.0  # a direction whose variance is within this factor of 1 is left alone: in few and in many dimensions
+_MANY = 64  # dimensions, from which the fit is noisy and a rotation costs as much as a gradient
 _RIDGE = 1e-10  # of the mean variance, for directions that the points do not span
 
 
@@ -43,6 +44,12 @@ class Metric(NamedTuple):
         with np.errstate(over="ignore", invalid="ignore"):
             return 0.5 * (squared_lengths(scaled) + (scaled @ self.directions) ** 2 @ (self.variances - 1))
 
+    def width_of(self, free: np.ndarray) -> float:
+        """The points' root mean variance in this metric's units. It is above 1 where the metric is a compromise."""
+        scaled = (free - free.mean(axis=0)) / self.scale
+        squares = np.vdot(scaled, scaled) + ((scaled @ self.directions) ** 2 @ (1 / self.variances - 1)).sum()
+        return float(np.sqrt(max(squares, 0.0) / free.size))
+
     def refitted(self, free: np.ndarray, gradients: np.ndarray, effective: float) -> "Metric":
         """A coordinate in which the points or the gradients do not vary keeps its scale."""
         count, dim = free.shape
@@ -55,7 +62,7 @@ class Metric(NamedTuple):
         if not varies.all() or dim > _MAX_ROTATED or min(count, 8 * effective) < 1.5 * dim:
             return Metric.round(dim)._replace(scale=scale)
         variances, directions = _geometric_mean(_covariance(free / scale), _covariance(gradients * scale))
-        kept = np.abs(np.log(variances)) > np.log(_CUTOFF)
+        kept = np.abs(np.log(variances)) > np.log(_CUTOFF[dim > _MANY])
         return Metric(scale, np.ascontiguousarray(directions[:, kept]), variances[kept])
 
 

@@ -17,7 +17,7 @@ from samplers._numba.pointers import table_at
 from samplers.kernels.blocks import Points, set_offsets
 from samplers.kernels.linalg import copy_into
 from samplers.kernels.random import fill_gamma, fill_normal
-from samplers.moves.fit import student_dof
+from samplers.moves.fit import lightest_dof
 from samplers.online.pcn import move
 from samplers.online.stage import RoundCloud, RoundStage, empty_cloud, evaluate, fit_student, stage_energy
 from samplers.online.state import (
@@ -36,7 +36,7 @@ from samplers.smc.weights import fill_resampled, reweight
 _STAGE_SHARE = 0.3  # of the particles: the ESS at which a stage of tempering ends. It still fits a covariance
 _SPREADING = 0.3  # by which moves raise the variance in one dimension, if the fit was made to a part of the law
 
-_student_dof = inline(student_dof)
+_lightest_dof = inline(lightest_dof)
 
 
 class _Draft(NamedTuple):
@@ -62,7 +62,7 @@ def temper(learners: Learners, model: Model, room: Room, k: int, added: int, kep
     own, dim = draft.numbers[0], len(draft.factor)
     table = table_at(own.table, own.capacity, model.width)
     rows = table[: own.rows], table[own.rows : own.rows + added], own.scale, own.scale * kept
-    student = draft.tuning, np.empty(dim), draft.factor, _student_dof(dim)
+    student = draft.tuning, np.empty(dim), draft.factor, _lightest_dof(dim)
     level, is_spreading = 0.0, False
     own.stages, own.freshness = 0, freshness
     while level < 1.0 or is_spreading:
