@@ -79,6 +79,8 @@ _HOPELESS = 0.03  # at which the fit has missed the law
 _OUTLYING = 20.0  # times the median weight. A walker stays as much longer at such a point, in a tail that the t misses
 _STICKY = 100.0  # times the median weight. Such a point would fill a few per cent of a run, however it is thinned
 _NEARLY_EXACT = 1.0  # the variance of a surrogate's error, in nats, up to which even its far proposals are accepted
+_LITTLE_THINNING = 2  # proposals a draw, which cost less than one step of the surrogate
+_NEAR_BOUNDARY = 6.0  # standard deviations of one coordinate, from the mean
 _MOST_UNEXPLAINED = 0.5  # the share of the energy's variance that it may miss, and still beat a random walk
 _OVERFITTING = 0.15  # d^2 over the particles, from which moves fitted to them narrow a cloud by half a per cent
 _FEW_ROWS = 4  # for each coordinate. With more, a sweep costs more than it gains on a gradient
@@ -272,7 +274,7 @@ def for_chains(sample: Sample, trial: Trial | None, modes: int, rng: np.random.G
     has_excuse = target.prior.dim > (components.MAX_DIM if target.prior.far_modes else _FEW_DIMENSIONS)
     may_be_regular = modes == 1 and (target.log_concave or is_covered or has_excuse)
 
-    if is_covered and acceptance >= _AMPLE:
+    if is_covered and acceptance >= _AMPLE and not _is_slowed_by_boundary(sample, trial):
         choice = _independence(target, acceptance)
     elif may_be_regular and (surrogate := _close_surrogate(sample, rng)) is not None:
         choice = surrogate
@@ -304,6 +306,14 @@ def _covers_tails(target: Target, trial: Trial) -> bool:
         return trial.largest_weight < _STICKY
     may_be_ridge = target.prior.dim <= _VERY_FEW_DIMENSIONS and not target.log_concave
     return trial.acceptance >= _ENOUGH and not (may_be_ridge or misses_tails(trial))
+
+
+def _is_slowed_by_boundary(sample: Sample, trial: Trial | None) -> bool:
+    """Whether proposals need much thinning near a boundary. The surrogate is then some three times as quick."""
+    prior, points = sample.target.prior, sample.points
+    if trial is None or trial.thin <= _LITTLE_THINNING or not prior.uniform:
+        return False
+    return bool(prior.room(points.mean(axis=0), np.diag(points.std(axis=0) + 1e-300)).min() < _NEAR_BOUNDARY)
 
 
 def _independence(target: Target, acceptance: float) -> Choice:
