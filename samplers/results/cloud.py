@@ -77,9 +77,10 @@ class Cloud:
         return np.minimum(np.einsum("i,ij->j", self.weights, self._points != 0), 1.0)
 
     @cached_property
-    def plan(self) -> Plan | None:
+    def plan(self) -> Plan:
         """The `Plan`, which says how the particles were last moved and why, and how the loss was evaluated."""
-        return None if self._population is None else self._population.plan
+        assert self._population is not None  # a copy has its plan already
+        return self._population.plan
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -103,12 +104,11 @@ class Cloud:
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
-        replicas, population = self._replicas, self._population
-        assert population is not None
-        verdict = diagnose_populations(
-            replicas, self.names, not self._points.all(), population.energy.convex, self._is_from_prior
-        )
-        return replace(verdict, findings=suspecting(population.plan.move, verdict.findings))
+        """A copy that was made after the replicas can still be judged."""
+        is_convex = self._population is not None and self._population.energy.convex
+        is_sparse = not self._points.all()
+        verdict = diagnose_populations(self._replicas, self.names, is_sparse, is_convex, self._is_from_prior)
+        return replace(verdict, findings=suspecting(self.plan.move, verdict.findings))
 
     def to_arviz(self) -> Any:
         """Convert the cloud for ArviZ, as four chains.

@@ -71,3 +71,9 @@ def test_a_move_that_always_leaves_the_support_does_not_pass():
     with pytest.warns(UserWarning, match="mix badly"):
         draws = GibbsPosterior(L1Sphere(2), EmpiricalRisk(np.eye(2), [1.0, 2.0])).sample(method=move, rng=0)
     assert draws.diagnose().findings[0].kind == "own_move"
+
+
+def test_a_cloud_that_was_pickled_after_its_replicas_can_be_diagnosed():
+    cloud = GibbsPosterior(PRIOR, EmpiricalRisk(np.eye(2), [1.0, 2.0])).sample_smc(rng=0)
+    assert cloud.log_evidence_error < 0.1
+    assert pickle.loads(pickle.dumps(cloud)).diagnose().summary == cloud.diagnose().summary
