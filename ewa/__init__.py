@@ -9,6 +9,7 @@ from ewa.lazy import lazy_names
 
 if TYPE_CHECKING:
     from ewa.aggregation.aggregator import Aggregator
+    from ewa.aggregation.hedge import Hedge
     from ewa.estimators.backtesting import backtest
     from ewa.estimators.classifier import SingleIndexClassifier
     from ewa.estimators.regressor import SingleIndexRegressor
@@ -29,6 +30,7 @@ __all__ = [
     "Chebyshev",
     "Fourier",
     "GaussianEWA",
+    "Hedge",
     "OnlineGradient",
     "SingleIndexClassifier",
     "SingleIndexRegressor",
@@ -44,6 +46,7 @@ _HOMES = {
     "EWALL": "paper.ewall",
     "Fourier": "paper.dictionaries",
     "GaussianEWA": "paper.gaussian",
+    "Hedge": "aggregation.hedge",
     "OnlineGradient": "paper.gradient",
     "SingleIndexClassifier": "estimators.classifier",
     "SingleIndexRegressor": "estimators.regressor",

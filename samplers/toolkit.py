@@ -45,11 +45,12 @@ from samplers.cluster import NoWorker, gather, ready_workers
 from samplers.growing import Growing
 from samplers.kernels.blocks import aligned_empty, combine, in_blocks
 from samplers.kernels.linalg import add_scaled, copy_into, dot
-from samplers.losses.built_in import Formula
+from samplers.losses.built_in import BUILT_IN, Formula
 from samplers.losses.energy import Energy, Term
 from samplers.losses.formulas import loss_slope, loss_value
 from samplers.losses.pointwise import as_loss
 from samplers.losses.rows import RowLoss
+from samplers.losses.scorer import NO_SCORER, Scorer, score, scorer_of
 from samplers.losses.table import NEGLIGIBLE, fits_in_weights
 from samplers.missing import as_floats, is_missing, unmasked
 from samplers.moves.fit import Preconditioner

@@ -2,14 +2,31 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
-from ewa.aggregation.hedge import LOG, SQUARED, VARIANTS, Hedges, combine_forecasts, new_hedges
+from ewa.aggregation.combining import LOG, SCORED, SQUARED, VARIANTS, Hedges, Variant, combine_forecasts, new_hedges
 from ewa.results import row_losses
-from samplers.toolkit import as_array, as_choice, as_positive, unmasked
+from samplers.toolkit import BUILT_IN, NO_SCORER, as_array, as_choice, as_loss, as_positive, scorer_of, unmasked
+
+
+class _LogLoss:
+    """Of a probability against a y of 0 or 1, with the methods of a `Loss` that are used here."""
+
+    name = "log"
+
+    def __call__(self, probability: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return row_losses(probability, y, log_loss=True)
+
+    def derivative(self, probability: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return (1 - 2 * y) * np.exp(self(probability, y))
+
+    def check_labels(self, y: np.ndarray) -> None:
+        if (wrong := np.flatnonzero((y != 0) & (y != 1))).size:
+            raise ValueError(f"the log loss takes the labels 0 and 1, but y[{wrong[0]}] is {y[wrong[0]]:g}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +54,7 @@ class Aggregate:
     weights: np.ndarray
     _forecasts: np.ndarray = field(repr=False)
     _y: np.ndarray = field(repr=False)
-    _log_loss: bool = field(repr=False)
+    _loss: Any = field(repr=False)
 
     @property
     def loss(self) -> float:
@@ -62,22 +79,30 @@ class Aggregate:
 
     @cached_property
     def best_mixture(self) -> np.ndarray:
-        """The fixed weights, of shape (K,) and summing to 1, with the least loss in hindsight."""
-        count, unit = self._filled.shape[1], self.expert_losses.min()
+        """The fixed weights, of shape (K,) and summing to 1, with the least loss in hindsight.
+
+        They are found by descent from the best expert, so for a loss that is not convex they may be a local best.
+        """
+        count, least = self._filled.shape[1], self.expert_losses[self.best_expert]
         start = np.eye(count)[self.best_expert]
-        if not unit > 0:
+        if not np.isfinite(least):
             return start
         forecasts, y = self._filled[self._scored], self._y[self._scored]
-        errors = forecasts - y[:, None]  # weights sum to 1, so a large level cancels here
+        best = forecasts[:, self.best_expert]
+        offsets = forecasts - best[:, None]  # weights sum to 1, so a large level cancels here
+        unit = np.abs(self._loss.derivative(best, y) @ offsets).max() / len(y)  # the steepest slope at the start
+        if not 0 < unit < np.inf:
+            return start
 
         def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            error = errors @ weights
-            slope = np.sign(error) / np.maximum(1 - np.abs(error), 1e-12) if self._log_loss else 2 * error
-            return row_losses(y + error, y, self._log_loss).mean() / unit, slope @ errors / (len(y) * unit)
+            mixed = best + offsets @ weights
+            slopes = self._loss.derivative(mixed, y) @ offsets / len(y)
+            return (self._loss(mixed, y).mean() - least) / unit, slopes / unit
 
         simplex = {"type": "eq", "fun": lambda w: w.sum() - 1, "jac": np.ones_like}
-        found = minimize(objective, start, jac=True, bounds=[(0, 1)] * count, constraints=simplex, tol=1e-12).x
-        return np.maximum(found, 0) / np.maximum(found, 0).sum()
+        found = minimize(objective, start, jac=True, bounds=[(0, 1)] * count, constraints=simplex, tol=1e-14)
+        weights = np.maximum(found.x, 0)
+        return weights / weights.sum() if found.fun < 0 else start
 
     @property
     def best_mixture_loss(self) -> float:
@@ -93,22 +118,25 @@ class Aggregate:
         return np.isfinite(self.predictions) & np.isfinite(self._y)
 
     def _mean_loss(self, predictions: np.ndarray) -> float:
-        losses = row_losses(predictions[self._scored], self._y[self._scored], self._log_loss)
-        return float(losses.mean()) if len(losses) else np.nan
+        if not self._scored.any():
+            return np.nan
+        return float(self._loss(predictions[self._scored], self._y[self._scored]).mean())
 
 
 class Aggregator:
     """Exponentially weighted aggregation of the forecasts of K experts.
 
     NaN marks a missing forecast, or a y that is not to be learned. By default the rate and the fixed share are tuned
-    online. A `rate` alone gives the textbook weights::
+    online, and under a convex loss the regret grows at most as the square root of the rows, on any stream. A `rate`
+    alone gives the textbook weights::
 
         w_k is proportional to exp(-rate * the summed loss of expert k)
 
     Parameters
     ----------
-    loss : {"squared", "log"}
-        The log loss is for probabilities of a target that is 0 or 1.
+    loss : str, Loss or callable, default "squared"
+        A `samplers.Loss`, such as `Loss("pinball", 0.9)` for forecasts of a quantile; the name of one; a function of
+        (prediction, y); or "log", for probabilities of a target that is 0 or 1.
     rate : float, optional
         A fixed learning rate.
     share : float, optional
@@ -122,8 +150,9 @@ class Aggregator:
     (0, True)
     """
 
-    def __init__(self, *, loss: str = "squared", rate: float | None = None, share: float | None = None) -> None:
-        self.loss = as_choice("loss", loss, ("squared", "log"))
+    def __init__(self, *, loss: Any = "squared", rate: float | None = None, share: float | None = None) -> None:
+        self.loss = as_choice("loss", loss, ("log", *BUILT_IN)) if isinstance(loss, str) else loss
+        self._loss: Any = _LogLoss() if loss == "log" else as_loss(loss)
         self.rate = None if rate is None else as_positive("rate", rate)
         self.share = None if share is None else as_positive("share", share, zero=True)
         if (self.share or 0) > 1:
@@ -155,10 +184,9 @@ class Aggregator:
         """
         table, hedges = self._checked(forecasts)
         y = as_array("y", y, (len(table),), missing=True)
-        if self.loss == "log" and (wrong := np.flatnonzero((y != 0) & (y != 1) & ~np.isnan(y))).size:
-            raise ValueError(f"the log loss takes the labels 0 and 1, but y[{wrong[0]}] is {y[wrong[0]]:g}")
-        hedges = hedges.copy()
-        result = Aggregate(*combine_forecasts(hedges, table, y), table, y, self.loss == "log")
+        self._loss.check_labels(np.where(np.isnan(y), 1.0, y))  # every loss takes the label 1
+        hedges, scorer = hedges.copy(), scorer_of(self._loss) if hedges.loss == SCORED else NO_SCORER
+        result = Aggregate(*combine_forecasts(hedges, table, y, scorer=scorer), table, y, self._loss)
         vars(self).update(_hedges=hedges, _count=table.shape[1])  # in one step, which Ctrl-C cannot split
         return result
 
@@ -197,7 +225,8 @@ class Aggregator:
         if self._hedges is not None:
             return table, self._hedges
         if self.rate is not None:
-            variants = [(False, self.share or 0.0)]
+            variants = [Variant(False, self.share or 0.0)]
         else:
-            variants = VARIANTS if self.share is None else [(False, self.share), (True, self.share)]
-        return table, new_hedges(table.shape[1], LOG if self.loss == "log" else SQUARED, variants, self.rate or 0.0)
+            variants = VARIANTS if self.share is None else [Variant(False, self.share), Variant(True, self.share)]
+        kind = {"squared": SQUARED, "log": LOG}.get(self._loss.name, SCORED)
+        return table, new_hedges(table.shape[1], kind, variants, self.rate or 0.0)

@@ -1,278 +1,106 @@
-"""Exponential weights whose rate tunes itself: AdaHedge (de Rooij, van Erven, Grunwald and Koolen 2014).
+"""Exponential weights over experts of whom only the losses are known."""
 
-The rate is log K over the summed gap between the weights' mean loss and their mix loss, so it has no unit. Several
-hedges run side by side, and one more weighs them. A hedge on the forecasts' own losses finds the best forecast; one on
-the loss's gradient finds the best mixture. A fixed share returns some weight to every forecast after each row, so that
-the best one may change. A missing forecast is charged the hedge's own loss.
-
-The rows of one date share their shocks, so they make one *round*, whose loss is their mean. Otherwise a single holiday
-would hand the weight to whichever forecast is always too low. A round with fewer rows than the recent ones counts for
-that much less, so a date that comes in two parts counts once.
-
-One extreme forecast or y would swell the summed gap for good, and leave the weights even. So what a row adds is
-limited to a multiple of the recent losses, and the gap to what rows of that size could have added up to.
-"""
-
-import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from samplers.toolkit import inline, kernel, subroutine
+from ewa.aggregation.adahedge import LARGEST_LOSS, MOST_SPARED, AdaHedge, fill_weights, learn_round
+from samplers.toolkit import as_array, as_count, as_positive, lean_kernel
 
-SQUARED, LOG = 0, 1
-FADING = -1.0  # stands for the share 1/(rows + 1)
-# Each hedge's (linear, share). A fading share suits a best forecast that stays, and 1% one that changes now and then.
-VARIANTS = [(linear, share) for linear in (False, True) for share in (FADING, 0.01)]
-_LARGEST_ERROR = 1e152  # so that its square is finite
-_LEAST_PROBABILITY = 1e-12  # so that a forecast that was certain and wrong has a finite log loss
-
-RECENT_ROWS, _IGNORED = 32, 2  # the largest recent loss but two is the yardstick: for Gaussian errors, 3 variances
-_LARGEST_EXCESS = 5.0  # yardsticks that one row may add
-_LARGEST_ROUND = 0.01  # of the rows so far. A few large dates would otherwise be too few rounds to learn from
-_SIZE_KEPT = 0.99  # of a full round's size, after a smaller one
-_LARGEST_GAP = 5.0  # yardsticks times the root of the rows, which is several times AdaHedge's own bound
+_MAX_EXPERTS = 10_000_000
+_SPARED = 1  # the largest round may be a mistake. A second of its size is taken at its word
 
 
-class Hedges(NamedTuple):
-    """Row h of each array is one hedge; the last row is the one that weighs the others."""
+class _State(NamedTuple):
+    """Never changed in place, so that an update takes effect in one assignment."""
 
-    loss: int
-    rate: float  # a fixed rate, or 0 to tune it
-    linear: np.ndarray  # whether the hedge sees the gradient
-    shares: np.ndarray
-    regrets: np.ndarray  # weights are proportional to exp(-rate * regrets)
-    gaps: np.ndarray
-    counts: np.ndarray  # of the rounds, of the rows in them, and of the rows in a full round
-    recent: np.ndarray  # the latest losses that were not 0, the last first
-
-    def copy(self) -> "Hedges":
-        """Hedges that may learn while these stay as they are."""
-        changing = (self.regrets, self.gaps, self.counts, self.recent)
-        return Hedges(self.loss, self.rate, self.linear, self.shares, *(array.copy() for array in changing))
+    hedge: AdaHedge  # over the experts that have prior weight
+    weights: np.ndarray  # of the same
+    regrets: np.ndarray  # against every expert
+    rounds: int
 
 
-def new_hedges(count: int, loss: int, variants: list[tuple[bool, float]], rate: float = 0.0) -> Hedges:
-    """`variants` lists each hedge's (linear, share)."""
-    linear, shares = (np.array(column) for column in zip(*variants, (False, FADING), strict=True))
-    regrets = np.zeros((len(shares), max(count, len(variants))))
-    gaps, counts, recent = np.zeros(len(shares)), np.zeros(3), np.zeros(RECENT_ROWS)
-    return Hedges(loss, rate, linear, shares.astype(float), regrets, gaps, counts, recent)
+class Hedge:
+    """Exponential weights over K experts, learned from a vector of their losses in each round.
 
+    With a `rate`, the weights are the textbook's::
 
-@inline
-def _loss(kind: int, forecast: float, row: tuple[float, float]) -> tuple[float, float]:
-    """The loss and its slope, on a row's y and the unit of its error. A row of the weight w has 1/sqrt(w) times it."""
-    y, unit = row
-    if kind == SQUARED:
-        error = min(max((forecast - y) / unit, -_LARGEST_ERROR), _LARGEST_ERROR)
-        return error * error, 2.0 * error / unit
-    given = max(forecast if y > 0.5 else 1.0 - forecast, _LEAST_PROBABILITY)
-    return -math.log(given) / unit**2, (-1.0 if y > 0.5 else 1.0) / given / unit**2
+        w_k is proportional to prior_k * exp(-rate * the summed loss of expert k)
 
+    Without one, the rate tunes itself. The losses may then have any scale and sign, and the regret grows at most as the
+    square root of the rounds, on any stream. To combine forecasts, use `Aggregator`.
 
-@inline
-def _rate(hedges: Hedges, h: int, count: int) -> float:
-    return hedges.rate if hedges.rate > 0.0 else math.log(max(count, 2)) / max(hedges.gaps[h], 1e-300)
+    Parameters
+    ----------
+    experts : int
+        The number of experts, K.
+    rate : float, optional
+        A fixed learning rate.
+    prior : array_like of shape (K,), optional
+        The first weights, up to a factor. By default they are even. An expert whose prior is 0 never gets weight.
 
-
-@inline
-def _weigh(hedges: Hedges, h: int, forecasts: np.ndarray, weights: np.ndarray) -> float:
-    """Write hedge h's weights on the forecasts that are there, and return its forecast."""
-    regrets, rate = hedges.regrets[h], _rate(hedges, h, len(forecasts))
-    least = math.inf
-    anchor = math.nan  # the best forecast; the others enter by their distance from it
-    mass = 0.0
-    offset = 0.0
-    for k in range(len(forecasts)):
-        if not math.isnan(forecasts[k]) and regrets[k] < least:
-            least, anchor = regrets[k], forecasts[k]
-    for k in range(len(forecasts)):
-        weights[k] = 0.0 if math.isnan(forecasts[k]) else math.exp(-rate * (regrets[k] - least))
-        mass += weights[k]
-    for k in range(len(forecasts)):
-        if weights[k] > 0.0:
-            weights[k] /= mass
-            offset += weights[k] * (forecasts[k] - anchor)
-    return anchor + offset  # exact where the forecasts agree
-
-
-class _Round(NamedTuple):
-    """Sums over a round's rows, for each hedge and each of its forecasts."""
-
-    weights: np.ndarray
-    excess: np.ndarray  # of the forecast's loss over the hedge's own
-
-
-@inline
-def _add_row(
-    hedges: Hedges,
-    h: int,
-    forecasts: np.ndarray,
-    weights: np.ndarray,
-    own: float,
-    row: tuple[float, float],
-    sums: _Round,
-) -> None:
-    """`own` is hedge h's forecast."""
-    own_loss, slope = _loss(hedges.loss, own, row)
-    for k in range(len(forecasts)):
-        sums.weights[h, k] += weights[k]
-        if not math.isnan(forecasts[k]):
-            loss = own_loss if hedges.linear[h] else _loss(hedges.loss, forecasts[k], row)[0]
-            sums.excess[h, k] += slope * (forecasts[k] - own) if hedges.linear[h] else loss - own_loss
-
-
-@inline
-def _learn(hedges: Hedges, h: int, weights: np.ndarray, excess: np.ndarray, rows: int, yardstick: float) -> None:
-    """From hedge h's sums over a round of so many rows, which it clears."""
-    count, fullness = len(weights), rows / hedges.counts[2]
-    for k in range(count):
-        weights[k] /= rows
-        excess[k] = fullness * min(max(excess[k] / rows, -_LARGEST_EXCESS * yardstick), _LARGEST_EXCESS * yardstick)
-    largest_gap = _LARGEST_GAP * yardstick * math.sqrt(hedges.counts[0] + 1.0)
-    if hedges.gaps[h] > largest_gap:  # the regrets shrink with it, which leaves the weights as they are
-        for k in range(count):
-            hedges.regrets[h, k] *= largest_gap / hedges.gaps[h]
-        hedges.gaps[h] = largest_gap
-    hedges.gaps[h] += _mixability_gap(weights, excess, _rate(hedges, h, count))
-    share = 1.0 / (hedges.counts[0] + 2.0) if hedges.shares[h] == FADING else hedges.shares[h]
-    _add_regrets(hedges.regrets[h], excess, _rate(hedges, h, count), fullness * share)
-    for k in range(count):
-        weights[k] = excess[k] = 0.0
-
-
-@inline
-def _mixability_gap(weights: np.ndarray, excess: np.ndarray, rate: float) -> float:
-    least = math.inf
-    for k in range(len(excess)):
-        if weights[k] > 0.0:
-            least = min(least, excess[k])
-    mass = 0.0
-    for k in range(len(excess)):
-        if weights[k] > 0.0:
-            mass += weights[k] * math.exp(-rate * (excess[k] - least))
-    return max(math.log(mass) / rate - least, 0.0)
-
-
-@inline
-def _add_regrets(regrets: np.ndarray, excess: np.ndarray, rate: float, share: float) -> None:
-    """Add one row, and spread a share of the weight evenly."""
-    count = len(excess)
-    least = math.inf
-    for k in range(count):
-        regrets[k] += excess[k]
-        least = min(least, regrets[k])
-    mass = 0.0
-    for k in range(count):
-        regrets[k] -= least
-        mass += math.exp(-rate * regrets[k])
-    if share > 0.0:
-        for k in range(count):
-            regrets[k] = -math.log((1.0 - share) * math.exp(-rate * regrets[k]) / mass + share / count) / rate
-
-
-@inline
-def _yardstick(hedges: Hedges, loss: float) -> float:
-    """Note a round's mean loss under the weights, and return the size of a large one. A fixed rate has no limits."""
-    recent = hedges.recent
-    if loss > 0.0:
-        for k in range(len(recent) - 1, 0, -1):
-            recent[k] = recent[k - 1]
-        recent[0] = loss
-    yardstick = math.inf
-    if not hedges.rate:
-        for _ in range(_IGNORED + 1):
-            below = 0.0
-            for value in recent:
-                below = max(below, value) if value < yardstick else below
-            yardstick = below or yardstick
-    return yardstick
-
-
-@subroutine
-def _combine(
-    hedges: Hedges, forecasts: np.ndarray, lower: np.ndarray, own: np.ndarray, upper: np.ndarray, weights: np.ndarray
-) -> float:
-    """One row's prediction. Writes each hedge's weights and forecast, the top one's weights, and their product."""
-    for h in range(len(own)):
-        own[h] = _weigh(hedges, h, forecasts, lower[h])
-    prediction = _weigh(hedges, len(own), own, upper)
-    for k in range(len(forecasts)):
-        weights[k] = 0.0
-        for h in range(len(own)):
-            weights[k] += upper[h] * lower[h, k]
-    return prediction
-
-
-@kernel
-def run_hedges(
-    hedges: Hedges,
-    forecasts: np.ndarray,
-    y: np.ndarray,
-    units: np.ndarray,
-    date_ends: np.ndarray,
-    predictions: np.ndarray,
-    weights: np.ndarray,
-) -> None:
-    """Write the predictions and weights of a date's rows, then learn each y that is not NaN."""
-    top, count = len(hedges.gaps) - 1, forecasts.shape[1]
-    lower = np.empty((top, count))  # each hedge's weights on the forecasts
-    own = np.empty(top)  # each hedge's forecast
-    upper = np.empty(top)  # the top hedge's weights on those
-    sums, rows, loss = _Round(np.zeros(hedges.regrets.shape), np.zeros(hedges.regrets.shape)), 0, 0.0
-    present = np.empty(count)
-    for i in range(len(y)):
-        if i == 0 or date_ends[i - 1] == i:
-            for k in range(date_ends[i] - 1, i - 1, -1):  # backwards, to end with the weights of row i
-                predictions[k] = _combine(hedges, forecasts[k], lower, own, upper, weights[k])
-            prediction, now = predictions[i], weights[i]
-        else:
-            prediction, now = _combine(hedges, forecasts[i], lower, own, upper, present), present
-        if not (math.isnan(y[i]) or math.isnan(prediction)):
-            row, rows = (y[i], units[i]), rows + 1
-            for k in range(count):
-                loss += now[k] * _loss(hedges.loss, forecasts[i, k], row)[0] if now[k] > 0.0 else 0.0
-            for h in range(top):
-                _add_row(hedges, h, forecasts[i], lower[h], own[h], row, sums)
-            _add_row(hedges, top, own, upper, prediction, row, sums)
-        if rows and (date_ends[i] == i + 1 or rows >= _LARGEST_ROUND * hedges.counts[1]):
-            yardstick = _yardstick(hedges, loss / rows)
-            hedges.counts[2] = max(_SIZE_KEPT * hedges.counts[2], rows)
-            for h in range(top + 1):
-                width = count if h < top else top
-                _learn(hedges, h, sums.weights[h, :width], sums.excess[h, :width], rows, yardstick)
-            hedges.counts[0] += rows / hedges.counts[2]
-            hedges.counts[1] += rows
-            rows, loss = 0, 0.0
-
-
-def combine_forecasts(
-    hedges: Hedges,
-    forecasts: np.ndarray,
-    y: np.ndarray | None = None,
-    units: np.ndarray | None = None,
-    date_ends: np.ndarray | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The predictions (n,), which are NaN where there is no forecast, and the weights (n, K).
-
-    With no y, nothing is learned. Errors count in their `units`. `date_ends` has, for each row, the end of the run of
-    rows that are all predicted before any of them is learned.
+    Examples
+    --------
+    >>> hedge = Hedge(3)
+    >>> for _ in range(100):
+    ...     hedge.update([2.0, 1.0, 5.0])
+    >>> hedge.weights.round(2), hedge.regret < 5
+    (array([0., 1., 0.]), True)
     """
-    predictions, weights = np.empty(len(forecasts)), np.empty(forecasts.shape)
-    y = np.full(len(forecasts), np.nan) if y is None else y
-    units = np.ones(len(y)) if units is None else units
-    date_ends = np.arange(1, len(y) + 1) if date_ends is None else date_ends
-    run_hedges(hedges, forecasts, y, units, date_ends, predictions, weights)
-    return predictions, weights
+
+    def __init__(self, experts: int, *, rate: float | None = None, prior: ArrayLike | None = None) -> None:
+        self.experts = as_count("experts", experts, 1, _MAX_EXPERTS)
+        self.rate = None if rate is None else as_positive("rate", rate)
+        first = np.ones(self.experts) if prior is None else as_array("prior", prior, (self.experts,))
+        if first.min() < 0 or first.max() == 0:
+            raise ValueError(f"prior must hold weights of 0 or more, and not only zeros; its least is {first.min():g}")
+        first /= first.max()
+        self._has_prior = first > 0
+        first = first[self._has_prior] / first.sum()
+        unlearned = np.zeros(len(first)), np.zeros(1), np.zeros(MOST_SPARED)
+        hedge = AdaHedge(self.rate or 0.0, 0.0, 0.0, first, *unlearned)
+        self._state = _State(hedge, first, np.zeros(self.experts), 0)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The weights (K,) for the next round, which sum to 1."""
+        weights = np.zeros(self.experts)
+        weights[self._has_prior] = self._state.weights
+        return weights
+
+    @property
+    def regret(self) -> float:
+        """The sum so far of `weights @ losses`, less the summed loss of the best expert."""
+        return float(self._state.regrets.max())
+
+    @property
+    def rounds(self) -> int:
+        """The number of updates that have taken effect."""
+        return self._state.rounds
+
+    def update(self, losses: ArrayLike) -> None:
+        """Learn one round. A call that raises changes nothing.
+
+        Parameters
+        ----------
+        losses : array_like of shape (K,)
+            Each expert's loss, which must be finite.
+        """
+        given = as_array("losses", losses, (self.experts,))
+        if np.abs(given).max() > LARGEST_LOSS:
+            raise ValueError(f"losses[{np.abs(given).argmax()}] is past the limit of {LARGEST_LOSS:g} in size")
+        hedge, weights, regrets, rounds = self._state
+        own = given[self._has_prior]
+        leader = own[weights.argmax()]  # taken off first, so that a large level that all losses share costs no digits
+        excess = (given - leader) - weights @ (own - leader)
+        hedge = hedge._replace(regrets=hedge.regrets.copy(), gap=hedge.gap.copy(), largest=hedge.largest.copy())
+        weights = np.empty(len(weights))
+        _update(hedge, excess[self._has_prior], rounds, weights)
+        self._state = _State(hedge, weights, regrets - excess, rounds + 1)
 
 
-def with_weight(hedges: Hedges, is_there: np.ndarray, raised: int, weight: float) -> Hedges:
-    """Hedges that each give one forecast at least this weight among those that are there."""
-    hedges, count = hedges.copy(), len(is_there)
-    others = is_there & (np.arange(count) != raised)
-    odds = weight / max(1 - weight, _LEAST_PROBABILITY)
-    for h in np.flatnonzero(hedges.gaps[:-1] > 0):
-        rate, regrets = _rate.py_func(hedges, h, count), hedges.regrets[h, :count]
-        regrets[raised] = min(regrets[raised], -(np.logaddexp.reduce(-rate * regrets[others]) + math.log(odds)) / rate)
-    return hedges
+@lean_kernel
+def _update(hedge: AdaHedge, excess: np.ndarray, rounds: int, weights: np.ndarray) -> None:
+    learn_round(hedge, excess, float(rounds), 1.0, _SPARED)
+    fill_weights(hedge, excess, weights)

@@ -9,8 +9,22 @@ from ewa.cli.inputs import encoded, new_schema
 from ewa.cli.outputs import claimed
 from ewa.cli.shell import print_json, say
 from ewa.tables import Table, printable, write_csv
+from samplers import Loss
 
 FILES = ("predictions.csv", "weights.csv")
+_OF_SIGNS = ("logistic", "hinge", "zero_one")  # the losses that take the labels -1 and 1
+
+
+def named_loss(text: str) -> str | Loss:
+    """From a name, or a name and its parameter, such as pinball:0.9."""
+    name, colon, parameter = text.partition(":")
+    if not colon:
+        return name
+    try:
+        number = float(parameter)
+    except ValueError:
+        raise ValueError(f"--loss {text}: a number must follow the colon, as in pinball:0.9.") from None
+    return Loss(name, number)
 
 
 def aggregate_table(
@@ -22,13 +36,14 @@ def aggregate_table(
     out: Path | None,
     as_json: bool,
 ) -> None:
-    kind = "classification" if aggregator.loss == "log" else "regression"
+    loss_name = getattr(aggregator.loss, "name", aggregator.loss)
+    kind = "classification" if loss_name in ("log", *_OF_SIGNS) else "regression"
     schema = new_schema(table, features, drop, target=target, kind=kind, numeric_only=True)
     if len(schema.classes or ()) > 2:
-        raise ValueError(f"--loss log takes forecasts of one of two classes, but {target} has more than two.")
+        raise ValueError(f"--loss {loss_name} takes forecasts of one of two classes, but {target} has more than two.")
     dataset = encoded(table, schema)
     names = schema.feature_names
-    result = aggregator.run(dataset.X, dataset.y)
+    result = aggregator.run(dataset.X, 2 * dataset.y - 1 if loss_name in _OF_SIGNS else dataset.y)
     if out is not None:
         with claimed(out):
             write_csv(
@@ -51,7 +66,7 @@ def aggregate_table(
         print_json({"rows": len(dataset.y), **losses, "best_expert": names[result.best_expert], "experts": experts})
         return
     best = printable(names[result.best_expert])
-    print(f"Mean {'log loss' if aggregator.loss == 'log' else 'squared error'} over {len(dataset.y):,} rows:")
+    print(f"Mean {'squared error' if loss_name == 'squared' else f'{loss_name} loss'} over {len(dataset.y):,} rows:")
     labels = ("the aggregate", "the plain average", f"the best expert in hindsight, {best}", "the best fixed mixture")
     for label, loss in zip(labels, losses.values(), strict=True):
         print(f"  {loss:<12.5g}{label}")

@@ -175,6 +175,12 @@ def diagnose(
         diagnose_model(model, out or model.parent, as_json, of_class, rng=seed, **sampling)
 
 
+_AGGREGATE_LOSSES = (
+    "squared, absolute, huber, pinball or poisson, with any parameter as in pinball:0.9. For a target of two classes, "
+    "log takes probabilities of the one that sorts last, and logistic, hinge and zero_one take scores."
+)
+
+
 @app.command()
 def aggregate(
     table: o.Table,
@@ -183,7 +189,7 @@ def aggregate(
         list[str] | None, Option(help="The forecasts; by default all numeric columns.", metavar="A,B")
     ] = None,
     drop: o.Drop = None,
-    loss: Annotated[str, Option(help="log takes probabilities of a 0/1 target.", metavar="squared|log")] = "squared",
+    loss: Annotated[str, Option(help=_AGGREGATE_LOSSES, metavar="NAME[:PARAMETER]")] = "squared",
     rate: Annotated[float | None, Option(help="A fixed rate; by default it is tuned online.")] = None,
     share: Annotated[float | None, Option(help="A fixed share; by default it is tuned online.")] = None,
     out: Annotated[Path | None, Option(help="For predictions.csv and weights.csv.", metavar="DIR")] = None,
@@ -197,9 +203,10 @@ def aggregate(
     """Combine columns of forecasts with exponential weights."""
     with working():
         from ewa import Aggregator
-        from ewa.cli.aggregate import FILES, aggregate_table
+        from ewa.cli.aggregate import FILES, aggregate_table, named_loss
         from ewa.tables import read_table
 
         cells = read_table(table, missing=missing or (), decimal=decimal, dates=dates, encoding=encoding, sheet=sheet)
         refuse_to_replace(table, out, FILES)
-        aggregate_table(cells, target, features, drop, Aggregator(loss=loss, rate=rate, share=share), out, as_json)
+        aggregator = Aggregator(loss=named_loss(loss), rate=rate, share=share)
+        aggregate_table(cells, target, features, drop, aggregator, out, as_json)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ewa.aggregation.hedge import VARIANTS, Hedges, combine_forecasts, new_hedges
+from ewa.aggregation.combining import VARIANTS, Hedges, combine_forecasts, new_hedges
 from ewa.blas import one_blas_thread
 from ewa.model import schedule
 from ewa.model.clock import Clock, Dates

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ewa.aggregation.hedge import RECENT_ROWS, VARIANTS, new_hedges
+from ewa.aggregation.combining import VARIANTS, new_hedges
 from ewa.model.clock import SEASONS, Clock
 from ewa.model.features import DEGREE, Design, Drift
 from ewa.model.forms import FORMS
@@ -55,7 +55,7 @@ def model_state(model: Model) -> State:
             "rounds": hedges.counts[0],
             "rows": hedges.counts[1],
             "round_rows": hedges.counts[2],
-            "recent": hedges.recent,
+            "largest": hedges.largest,
         },
         "intervals": {
             "shape": intervals.shape,
@@ -91,7 +91,7 @@ def model_from(state: State) -> Model:
             regrets=sizes.floats(weights["regrets"], *hedges.regrets.shape),
             gaps=sizes.floats(weights["gaps"], len(hedges.gaps)),
             counts=np.array([float(weights[key]) for key in ("rounds", "rows", "round_rows")]),
-            recent=sizes.floats(weights["recent"], RECENT_ROWS),
+            largest=sizes.floats(weights["largest"], *hedges.largest.shape),
         ),
         intervals=Intervals(
             shape=sizes.floats(state["intervals"]["shape"], len(KNOTS)),

@@ -1,4 +1,4 @@
-"""The reader of format 2, which turns its states into those of the present format.
+"""The reader of format 2, which turns its states into those of format 3.
 
 Its `EWALL` has no discount and no pilots. Its estimators have no clock, no row weights and no record of missing values.
 """
@@ -18,7 +18,7 @@ _YEAR, _DAY, _YEAR_2000 = 31_556_952, 86_400, 946_684_800  # in seconds
 _SEASONS, _RECORD_COLUMNS = 12, 5
 
 
-def present_state(kind: str, state: Saved) -> Saved:
+def as_format_3(kind: str, state: Saved) -> Saved:
     if kind == "OneVsRest":
         return state | {"estimators": [_estimator(one) for one in state["estimators"]]}
     return _ewall(state) if kind == "EWALL" else _estimator(state) if kind.startswith("SingleIndex") else state

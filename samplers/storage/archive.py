@@ -18,7 +18,7 @@ from samplers.storage.errors import ModelFileError
 from samplers.storage.labels import LABEL_TYPES
 from samplers.storage.members import MANIFEST, Members
 
-FORMAT = 3
+FORMAT = 4
 _LONGEST_DTYPE = 9000  # characters: NumPy reads no .npy header of over 10,000, and the shape is in there too
 _VIEWS = {"$matrix": np.matrix, "$recarray": np.recarray}  # subclasses that hold no more than a plain array
 

@@ -7,7 +7,7 @@ So a searched index that the evidence of all the rows clearly favours is raised 
 import numpy as np
 from scipy.special import softmax
 
-from ewa.aggregation.hedge import Hedges, with_weight
+from ewa.aggregation.combining import Hedges, with_weight
 from ewa.model.fitting.gauss_newton import feature_cost
 from ewa.model.forms import SEARCHED
 from ewa.model.kalman import TRUST

@@ -35,7 +35,7 @@ class Units(NamedTuple):
 class Likelihood:
     name: str  # in a saved model
     rule: Any  # a named tuple that implements `site` and `forecast`
-    loss: int  # by which the structures are weighed: one of those in `ewa.aggregation.hedge`
+    loss: int  # by which the structures are weighed: one of those in `ewa.aggregation.combining`
     signal_variance: float  # the prior variance of a structure's constant, in the units of the responses
     first_noise: float
     has_noise: bool  # whether the noise is learned, and with it outliers, steps and drift. The sites are then exact

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa.aggregation.hedge import SQUARED
+from ewa.aggregation.combining import SQUARED
 from ewa.model.likelihoods.base import Likelihood, Units, forecast, site
 from ewa.model.outliers import winsorised
 from ewa.model.scaling import centre_columns, varies

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from ewa.aggregation.hedge import LOG
+from ewa.aggregation.combining import LOG
 from ewa.model.likelihoods.base import Likelihood, forecast, site
 from ewa.results import row_losses
 from samplers.toolkit import implements, inline, lean_kernel

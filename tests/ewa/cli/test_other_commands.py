@@ -103,3 +103,13 @@ def test_the_demo_finds_its_true_index_and_shows_that_it_mixes(command, tmp_path
     found = ewa.load(tmp_path / "model.ewa").describe().features.weight[truth.index]
     assert table.sales.min() > 0 and (found - truth).abs().max() < 0.04
     assert "on the last posterior pass the diagnosis" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_aggregate_under_another_loss(command):
+    table = "y,low,high\n" + "".join(f"{k % 10},0,8.5\n" for k in range(200))
+    arguments = "ewa", "aggregate", "-", "--target", "y", "--loss"
+    assert json.loads(command(*arguments, "pinball:0.9", "--json", stdin=table).stdout)["best_expert"] == "high"
+    assert json.loads(command(*arguments, "pinball:0.1", "--json", stdin=table).stdout)["best_expert"] == "low"
+    assert "a number must follow" in command(*arguments, "pinball:high", stdin=table, status=2).stderr
+    scores = "y,right,wrong\n" + "no,-2,2\nyes,2.5,-2.5\n" * 50
+    assert "best expert in hindsight, right" in command(*arguments, "hinge", stdin=scores).stdout

@@ -84,7 +84,7 @@ def test_labels_keep_their_types(tmp_path):
 
 def test_the_file_holds_json_and_plain_arrays(saved):
     with zipfile.ZipFile(saved[1]) as archive:
-        assert json.loads(archive.read("model.json"))["format"] == 3
+        assert json.loads(archive.read("model.json"))["format"] == 4
         arrays = [np.load(io.BytesIO(archive.read(name)), allow_pickle=False) for name in archive.namelist()[1:]]
     assert any(np.array_equal(array, TASKS[0][0]) for array in arrays)
 
@@ -97,7 +97,7 @@ def test_damaged_and_newer_files(saved):
         with pytest.raises(ValueError, match="damaged"):
             ewa.load(saved[1])
     with zipfile.ZipFile(saved[1], "w") as archive:
-        archive.writestr("model.json", '{"format": 4}')
+        archive.writestr("model.json", '{"format": 5}')
     with pytest.raises(ValueError, match=r"newer.*Upgrade"):
         ewa.load(saved[1])
 
