@@ -38,6 +38,7 @@ WORKLOADS = {
     "P": Workload("real_models", "posteriordb", alone=False),
     "P-box": Workload("real_models", "box_and_jax", alone=False),
     "Q": Workload("high_dimensions", "grid_cells", alone=False),
+    "lanes": Workload("lanes", "vectorised_loss", alone=False),
     "simplex": Workload("forecasters", "convex_aggregation"),
     "rounds": Workload("rounds", "online_rounds"),
     "ball": Workload("ball", "ball_learner"),

@@ -20,6 +20,7 @@ from numba.core.registry import cpu_target
 from samplers._numba.compilers import HelperCompiler
 from samplers._numba.lanes import LanesType
 from samplers._numba.vectorising.arrays import WideArray
+from samplers._numba.vectorising.fusion import FuseLoops
 from samplers._numba.vectorising.numbers import OPTIONS, SUPPORTED
 
 _KEPT_OPTIONS = ("boundscheck", "error_model")
@@ -202,5 +203,6 @@ class _CheckingCompiler(HelperCompiler):
     def define_pipelines(self) -> list[Any]:
         (pipeline,) = super().define_pipelines()
         pipeline.add_pass_after(_CheckSafety, typed_passes.NopythonTypeInference)
+        pipeline.add_pass_after(FuseLoops, _CheckSafety)
         pipeline.finalize()
         return [pipeline]

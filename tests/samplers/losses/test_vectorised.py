@@ -66,7 +66,7 @@ def test_random_losses(first_seed, counting_allocations):
 
 def test_a_loss_that_raises_in_the_lanes_alone_leaks_once_at_most(counting_allocations):
     long = np.ones(200_000)  # more than an array of lanes may hold
-    loss = FunctionLoss(numba.njit(lambda x, y: (x * 2.0).sum() + (x[0] * y).sum()), long)
+    loss = FunctionLoss(numba.njit(lambda x, y: (x * 2.0).sum() + (x[0] * y)[::-1].sum()), long)
     np.testing.assert_allclose(loss.evaluate_many(POINTS[:32]), 2 * POINTS[:32].sum(axis=1) + 2e5 * POINTS[:32, 0])
     before = live_allocations()
     loss.evaluate_many(POINTS[:32])

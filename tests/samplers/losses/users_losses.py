@@ -23,6 +23,16 @@ def point_by_point(function):
     return function
 
 
+@in_lanes
+def reuses_arrays(x, data):
+    X, y = data
+    errors = y - X @ np.exp(-np.abs(x))
+    hidden = np.tanh(errors @ X) - errors.mean()
+    for _ in range(2):
+        errors = 0.5 * errors - X @ hidden
+    return errors @ (errors * y) + np.linalg.norm(hidden * hidden - x) + sum(errors[1:] - errors[:-1])
+
+
 @numba.njit
 def softplus(t):
     return max(t, 0.0) + math.log1p(math.exp(-abs(t)))
