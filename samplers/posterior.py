@@ -294,7 +294,9 @@ class GibbsPosterior:
             )
 
     def _target(self, threads: int | None) -> Target:
-        return Target(self.prior, Energy(self.term), usable_threads(self.term.loss, threads, as_threads(threads)))
+        energy = Energy(self.term)
+        energy.refresh()
+        return Target(self.prior, energy, usable_threads(self.term.loss, threads, as_threads(threads)))
 
     @staticmethod
     def _warn(correlation: float, stacklevel: int) -> None:

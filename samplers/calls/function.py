@@ -40,7 +40,7 @@ IN_LANES = "compiled, and vectorised: 16 points at once, in the lanes"
 _FEWEST_TO_VECTORISE = 4  # points. Its call costs about as much as so many of the function's own, at worst
 
 
-def call(function: Any, data: Any, x: np.ndarray) -> Any:
+def call(function: Any, data: Any, x: Any) -> Any:
     return function(x) if data is None else function(x, data)
 
 
@@ -168,7 +168,7 @@ class FunctionLoss:
                     self._call(self.function, points[first])
         else:
             for i, x in enumerate(points):
-                out[i] = self._as_number(self._call(self.function, x))
+                out[i] = as_number(self._call(self.function, x), self._role)
         return out
 
     def gradient_many(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -234,8 +234,9 @@ class FunctionLoss:
     def _wrong_result(demand: str, function: Any, native: Compiled) -> TypeError:
         return TypeError(f"{demand}, but {function.__name__} returns {native.kind.signature.return_type}")
 
-    def _as_number(self, value: Any) -> float:
-        try:
-            return float(value)
-        except (TypeError, ValueError):
-            raise TypeError(f"{self._role} must return one number, not {value!r}") from None
+
+def as_number(value: Any, role: str = "the loss") -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"{role} must return one number, not {value!r}") from None

@@ -1,90 +1,85 @@
 """Losses that JAX or PyTorch batch and differentiate. Neither is imported until it is asked for."""
 
-import copy
 from collections.abc import Callable
 from functools import cached_property
 from importlib import import_module
-from typing import Any, Self
+from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
-_BATCH = 64  # points a call, as many as walk in step. JAX compiles anew for each shape, so all calls have this one
+from samplers.calls.function import ARITHMETIC
+from samplers.priors.base import Prior
+
+_RUNNERS = {"jax": "JaxFunction", "torch": "TorchFunction"}  # the classes in `samplers.calls`, by their library
+_PROBES = 16  # points of the prior, at which the gradient is tried
 
 
-class _Batched:
-    """A function of one point, and of `data` if the posterior is given any."""
+class AutodiffLoss:
+    """A function of one point, and of `data` if there is any. Each call sees what the function closes over by then."""
 
-    library: str
-
-    def __init__(self, function: Callable[..., Any], data: Any = None) -> None:
+    def __init__(self, library: str, function: Callable[..., Any]) -> None:
         if not callable(function):
-            raise TypeError(f"from_{self.library} takes a function of x, or of x and data, not {function!r}")
-        try:
-            import_module(self.library)
-        except ImportError:
-            advice = f'Run pip install ".[{self.library}]" in your clone of ewa-engine.'
-            raise ImportError(f"from_{self.library} needs {self.library}. {advice}") from None
-        self.function, self.data = function, data
-
-    def with_data(self, data: Any) -> Self:
-        return type(self)(self.function, copy.deepcopy(data))
+            raise TypeError(f"from_{library} takes a function of x, or of x and data, not {function!r}")
+        if find_spec(library) is None:
+            advice = f'Run pip install ".[{library}]" in your clone of ewa-engine.'
+            raise ImportError(f"from_{library} needs {library}. {advice}")
+        self.library = library
+        self.runner = getattr(import_module(f"samplers.calls.{library}_function"), _RUNNERS[library])(function)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.function, self.data)
+        return AutodiffLoss, (self.library, self.runner.function)
 
     def evaluate_many(self, points: np.ndarray) -> np.ndarray:
-        return self._in_batches(points, with_gradient=False)[0]
+        return BoundLoss(self, None, None).evaluate_many(points)
 
     def gradient_many(self, points: np.ndarray) -> list[np.ndarray]:
-        return self._in_batches(points, with_gradient=True)
-
-    def _in_batches(self, points: np.ndarray, *, with_gradient: bool) -> list[np.ndarray]:
-        padded = points[np.minimum(np.arange(len(points) + -len(points) % _BATCH), len(points) - 1)]
-        results = [self._call(batch, with_gradient) for batch in padded.reshape(-1, _BATCH, points.shape[1])]
-        return [np.concatenate(parts)[: len(points)] for parts in zip(*results, strict=True)]
-
-    def _call(self, points: np.ndarray, with_gradient: bool) -> list[np.ndarray]:
-        raise NotImplementedError
-
-    def _of_point(self, x: Any, data: Any) -> Any:
-        return self.function(x) if self.data is None else self.function(x, data)
+        return BoundLoss(self, None, None).gradient_many(points)
 
 
-class _JaxLoss(_Batched):
-    library = "jax"
+class BoundLoss:
+    """An `AutodiffLoss` with its data, as a term holds it.
 
-    @cached_property
-    def _compiled(self) -> tuple[Any, Any, Any]:
-        import jax
+    Looking at the closure takes time, so `refresh` says when.
+    """
 
-        forms = (lambda x, data: (self._of_point(x, data),), jax.value_and_grad(self._of_point))
-        return *(jax.jit(jax.vmap(form, in_axes=(0, None))) for form in forms), jax.device_put(self.data)  # type: ignore[return-value]
+    def __init__(self, loss: AutodiffLoss, data: Any, prior: Prior | None) -> None:
+        self.loss = loss
+        self.data = data
+        self._prior = prior
+        self.refresh()
 
-    def _call(self, points: np.ndarray, with_gradient: bool) -> list[np.ndarray]:
-        import jax
+    def refresh(self) -> None:
+        self.loss.runner.refresh()
 
-        with jax.enable_x64(True):
-            return list(map(np.asarray, self._compiled[with_gradient](points, self._compiled[2])))
-
-
-class _TorchLoss(_Batched):
-    library = "torch"
+    @property
+    def evaluation(self) -> str:
+        if self.loss.runner.is_batched:
+            return f"in batches, by {self.loss.library}"
+        return f"point by point, since {self.loss.library} cannot batch it. It may not branch on the values of x"
 
     @cached_property
-    def _tensors(self) -> Any:
-        import torch
-        from torch.utils._pytree import tree_map_only
+    def has_gradient(self) -> bool:
+        """False if the library cannot differentiate it, or if it moves by jumps alone, as a count of errors does."""
+        assert self._prior is not None
+        points = self._prior.scattered(_PROBES, np.random.default_rng(0))
+        try:
+            values, gradients = self.loss.runner.evaluate(points, self.data, True)
+        except ARITHMETIC:  # which says nothing against the gradient
+            return True
+        except RuntimeError:  # if the fault is not the gradient's alone, evaluating the loss raises it again
+            return False
+        return gradients is not None and bool(gradients.any() or len(set(values[np.isfinite(values)])) < 2)
 
-        return tree_map_only(np.ndarray, torch.tensor, self.data)
+    def evaluate_many(self, points: np.ndarray) -> np.ndarray:
+        return self.loss.runner.evaluate(points, self.data, False)[0]
 
-    def _call(self, points: np.ndarray, with_gradient: bool) -> list[np.ndarray]:
-        import torch
-
-        with torch.set_grad_enabled(with_gradient):
-            x = torch.tensor(points, requires_grad=with_gradient)
-            losses = torch.vmap(self._of_point, in_dims=(0, None))(x, self._tensors)
-            gradients = torch.autograd.grad(losses.sum(), x) if with_gradient else ()
-        return [result.detach().numpy() for result in (losses, *gradients)]
+    def gradient_many(self, points: np.ndarray) -> list[np.ndarray]:
+        """A gradient can be NaN where the loss is fine, as in a `where`. It is then 0: any force leaves HMC exact."""
+        values, gradients = self.loss.runner.evaluate(points, self.data, True)
+        if gradients is None:
+            raise TypeError(f"{self.loss.library} cannot differentiate this loss")
+        return [values, np.where(np.isfinite(gradients), gradients, 0.0)]
 
 
 def from_jax(function: Callable[..., Any]) -> Any:
@@ -93,8 +88,8 @@ def from_jax(function: Callable[..., Any]) -> Any:
     Parameters
     ----------
     function : callable
-        The loss of one point x (dim,), or of x and the posterior's `data`. Arrays that it closes over keep their own
-        precision, so use NumPy arrays, or give them as `data=`.
+        The loss of one point x (dim,), or of x and the posterior's `data`. Give it NumPy arrays: those that JAX made
+        in its default mode were rounded to float32. A function that branches on the values of x runs point by point.
 
     Returns
     -------
@@ -109,7 +104,7 @@ def from_jax(function: Callable[..., Any]) -> Any:
     >>> loss.gradient_many(np.array([[1.0, 2.0]]))
     [array([5.]), array([[2., 4.]])]
     """
-    return _JaxLoss(function)
+    return AutodiffLoss("jax", function)
 
 
 def from_torch(function: Callable[..., Any]) -> Any:
@@ -119,7 +114,8 @@ def from_torch(function: Callable[..., Any]) -> Any:
     ----------
     function : callable
         The loss of one float64 tensor x (dim,), or of x and the posterior's `data`, whose arrays become tensors.
-        `torch.vmap` batches it, so it may not branch on the values of x: use `torch.where`.
+        `torch.vmap` batches it, unless it branches on the values of x. It then runs point by point, which is far
+        slower.
 
     Returns
     -------
@@ -134,4 +130,4 @@ def from_torch(function: Callable[..., Any]) -> Any:
     >>> loss.gradient_many(np.array([[1.0, 2.0]]))
     [array([5.]), array([[2., 4.]])]
     """
-    return _TorchLoss(function)
+    return AutodiffLoss("torch", function)

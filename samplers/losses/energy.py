@@ -12,6 +12,7 @@ from samplers._numba.vectorised import NOT_VECTORISED, is_in_use
 from samplers.calls.function import ARITHMETIC, IN_LANES, FunctionLoss
 from samplers.checks import as_positive
 from samplers.kernels.threads import run_jobs
+from samplers.losses.autodiff import AutodiffLoss, BoundLoss
 from samplers.losses.pointwise import Loss
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.risk import EmpiricalRisk
@@ -25,6 +26,7 @@ WORTH_A_THREAD = 2e-3  # seconds of declared cost. Threads pay from 0.3 ms, and 
 _LONGEST_CALL = 0.2  # seconds, since Ctrl-C waits for a kernel
 _FLOAT32_SLACK, _FLOAT64_SLACK = 0.05, 1e-4  # nats that rounding may put between two evaluations
 _SHORTENING_RATE = 0.03  # by when a sixth as many rows have gathered as are not negligible
+FUNCTIONS = (FunctionLoss, BoundLoss)  # the losses that are a user's function of one point
 _OURS = (QuadraticLoss, TableLoss)
 
 Evaluation = Callable[[np.ndarray], np.ndarray]
@@ -63,8 +65,8 @@ def make_term(
         raise TypeError(f"{loss!r} is a loss of one prediction: give it its rows, as EmpiricalRisk(X, y, {loss!r})")
     if isinstance(loss, QuadraticLoss | EmpiricalRisk) and loss.dim != prior.dim:
         raise ValueError(f"the loss has {loss.dim} coordinates, but the prior has {prior.dim}")
-    if data is not None and hasattr(loss, "with_data"):
-        loss, data = loss.with_data(data), None
+    if isinstance(loss, AutodiffLoss):
+        loss, data = BoundLoss(loss, data, prior), None
     if isinstance(loss, EmpiricalRisk) or hasattr(loss, "evaluate_many"):
         if data is not None or gradient is not None:
             raise ValueError(f"data and gradient go with a loss that is a function, not with {type(loss).__name__}")
@@ -158,10 +160,17 @@ class Energy:
         terms = [term._replace(rate=kept * term.rate, faded=kept * term.faded) for term in self.terms]
         return Energy(*(_shortened(term) for term in terms if term.faded >= NEGLIGIBLE))
 
+    def refresh(self) -> None:
+        """Let traced losses see what their closures hold now, as every call of a Python function does."""
+        for term in self.terms:
+            if isinstance(term.loss, BoundLoss):
+                term.loss.refresh()
+
     def check_unchanged(self, points: np.ndarray, then: np.ndarray, use: str) -> None:
         """Catch a loss that has changed since its energies at these points were `then`."""
+        self.refresh()
         now = self.evaluate_many(points)
-        slack = _FLOAT64_SLACK if all(isinstance(term.loss, FunctionLoss) for term in self.terms) else _FLOAT32_SLACK
+        slack = _FLOAT64_SLACK if all(isinstance(term.loss, FUNCTIONS) for term in self.terms) else _FLOAT32_SLACK
         if (changed := ~np.isclose(now, then, rtol=1e-6, atol=slack)).any():
             k = changed.argmax()
             raise ValueError(
@@ -226,11 +235,13 @@ def _is_convex(loss: Any) -> bool:
 def _is_differentiable(loss: Any) -> bool:
     if isinstance(loss, FunctionLoss):
         return loss.gradient is not None
+    if isinstance(loss, BoundLoss):
+        return loss.has_gradient
     return loss.loss.has_slope if isinstance(loss, RowLoss) else hasattr(loss, "gradient_many")
 
 
 def _evaluation(loss: Any) -> str:
-    if isinstance(loss, FunctionLoss):
+    if isinstance(loss, FUNCTIONS):
         return loss.evaluation
     if isinstance(loss, TableLoss) and loss.row_cost is None:
         return "in Python, on arrays of predictions. A Numba function of two numbers would be faster"

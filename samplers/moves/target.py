@@ -9,7 +9,8 @@ from samplers.losses.energy import Energy, bad_loss
 from samplers.priors.base import Prior
 
 _NEGLIGIBLE = 25.0  # nats above a walker, and beyond the usual range in so many dimensions: the posterior is not there
-_HALVINGS = 12  # of the way to a point that fails: the edge of the failures is then known to 1 part in 4,000
+_EDGE_PRECISION = 2.0**-12  # to which the edge of the failures is found, as a share of its distance from a walker
+_MOST_HALVINGS = 100  # of the way to a point that fails, which a heavy-tailed proposal can put 1e20 times as far out
 
 
 class Target:
@@ -63,8 +64,9 @@ class Target:
         points, energy = self.walkers
         heights = energy - self.prior.log_density(points)
         highest = np.median(heights) + _NEGLIGIBLE + 5 * np.sqrt(self.prior.dim)
-        near, far, middle = np.tile(points[heights.argmin()], (len(failed), 1)), failed, failed
-        for _ in range(_HALVINGS):
+        walker = points[heights.argmin()]
+        near, far, middle = np.tile(walker, (len(failed), 1)), failed, failed
+        for _ in range(_MOST_HALVINGS):
             if not self.prior.holds(middle).all():
                 break
             heights = self.energy.evaluate_many(middle, lenient=True) - self.prior.log_density(middle)
@@ -73,6 +75,9 @@ class Target:
             failed = failed[is_open]
             if not len(failed):
                 return
+            is_at_edge = np.abs(far - near).max(axis=1) < _EDGE_PRECISION * np.abs(near - walker).max(axis=1)
+            if is_at_edge.any():
+                self.raise_failure(failed[is_at_edge.argmax()])
             middle = (near + far) / 2
         self.raise_failure(failed[0])
 

@@ -8,6 +8,7 @@ import numpy as np
 from samplers.calls.function import FunctionLoss
 from samplers.checks import Seed, as_count, as_discount, as_generator, as_positive, as_threads
 from samplers.kernels.random import new_streams
+from samplers.losses.autodiff import BoundLoss
 from samplers.losses.energy import Term, make_term
 from samplers.losses.rounds import RoundsLoss
 from samplers.losses.table import TableLoss, fits_in_weights
@@ -154,7 +155,7 @@ class SMC:
         """
         if getattr(posterior, "prior", None) != self.prior:
             raise ValueError(f"retarget needs a GibbsPosterior with the same prior, {self.prior!r}")
-        self._state = self._tracker().retargeted(_with_own_data(posterior.term), self._effort)
+        self._state = self._tracker().retargeted(_with_own_data(posterior.term, self.prior), self._effort)
 
     def __copy__(self) -> "SMC":
         twin, state = object.__new__(type(self)), self._state
@@ -194,8 +195,10 @@ class SMC:
         return make_term(self.prior, loss, rate, copy.deepcopy(data))
 
 
-def _with_own_data(term: Term) -> Term:
+def _with_own_data(term: Term, prior: Prior) -> Term:
     loss = term.loss
+    if isinstance(loss, BoundLoss):
+        return term._replace(loss=BoundLoss(loss.loss, copy.deepcopy(loss.data), prior))
     if not isinstance(loss, FunctionLoss) or loss.data is None:
         return term
     return term._replace(loss=FunctionLoss(loss.function, copy.deepcopy(loss.data), loss.gradient))

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samplers._numba.vectorised import withdrawals
-from samplers.calls.function import FunctionLoss
 from samplers.checks import MAX_PARTICLES, WORKING_COPIES, as_count, as_threads, check_room
 from samplers.kernels.random import new_stream
-from samplers.losses.energy import Energy, Term, term_energy, usable_threads
+from samplers.losses.energy import FUNCTIONS, Energy, Term, term_energy, usable_threads
 from samplers.losses.rows import RowLoss
 from samplers.losses.table import TableLoss
 from samplers.moves.fit import Preconditioner
@@ -180,4 +179,4 @@ def _is_users_code(loss: Any) -> bool:
     """Whether the loss calls a function whose values can change behind our back. Rounds keep their code and data."""
     if isinstance(loss, RowLoss):
         return loss.loss.function is not None
-    return isinstance(loss, FunctionLoss)
+    return isinstance(loss, FUNCTIONS)
