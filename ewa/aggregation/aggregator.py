@@ -8,7 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
-from ewa.aggregation.combining import LOG, SCORED, SQUARED, VARIANTS, Hedges, Variant, combine_forecasts, new_hedges
+from ewa.aggregation.combining import (
+    LOG,
+    SCORED,
+    SECANT_STEP,
+    SQUARED,
+    VARIANTS,
+    Hedges,
+    Variant,
+    combine_forecasts,
+    new_hedges,
+)
 from ewa.results import row_losses
 from samplers.toolkit import BUILT_IN, NO_SCORER, as_array, as_choice, as_loss, as_positive, scorer_of, unmasked
 
@@ -20,9 +30,6 @@ class _LogLoss:
 
     def __call__(self, probability: np.ndarray, y: np.ndarray) -> np.ndarray:
         return row_losses(probability, y, log_loss=True)
-
-    def derivative(self, probability: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return (1 - 2 * y) * np.exp(self(probability, y))
 
     def check_labels(self, y: np.ndarray) -> None:
         if (wrong := np.flatnonzero((y != 0) & (y != 1))).size:
@@ -90,14 +97,21 @@ class Aggregate:
         forecasts, y = self._filled[self._scored], self._y[self._scored]
         best = forecasts[:, self.best_expert]
         offsets = forecasts - best[:, None]  # weights sum to 1, so a large level cancels here
-        unit = np.abs(self._loss.derivative(best, y) @ offsets).max() / len(y)  # the steepest slope at the start
+        lowest, highest = forecasts.min(axis=1), forecasts.max(axis=1)
+        step = SECANT_STEP * (highest - lowest)
+
+        def slopes(mixed: np.ndarray) -> np.ndarray:
+            below, above = np.maximum(mixed - step, lowest), np.minimum(mixed + step, highest)
+            rises = self._loss(above, y) - self._loss(below, y)
+            return np.divide(rises, above - below, out=np.zeros(len(y)), where=above > below) @ offsets / len(y)
+
+        unit = np.abs(slopes(best)).max()
         if not 0 < unit < np.inf:
             return start
 
         def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            mixed = best + offsets @ weights
-            slopes = self._loss.derivative(mixed, y) @ offsets / len(y)
-            return (self._loss(mixed, y).mean() - least) / unit, slopes / unit
+            mixed = np.clip(best + offsets @ weights, lowest, highest)
+            return (self._loss(mixed, y).mean() - least) / unit, slopes(mixed) / unit
 
         simplex = {"type": "eq", "fun": lambda w: w.sum() - 1, "jac": np.ones_like}
         found = minimize(objective, start, jac=True, bounds=[(0, 1)] * count, constraints=simplex, tol=1e-14)

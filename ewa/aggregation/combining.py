@@ -27,6 +27,7 @@ from samplers.toolkit import NO_SCORER, Scorer, inline, kernel, score, subroutin
 SQUARED, LOG, SCORED = range(3)  # the last stands for any other loss, which a `Scorer` computes
 _LEAST_PROBABILITY = 1e-12  # so that a forecast that was certain and wrong has a finite log loss
 
+SECANT_STEP = 1e-5  # of the forecasts' range. It has no unit, and a secant within that range asks for nothing new
 _LARGEST_ROUND = 0.01  # of the rows so far. A few large dates would otherwise be too few rounds to learn from
 _SIZE_KEPT = 0.99  # of a full round's size, after a smaller one
 _FAR_FROM_ALL = 4.0  # the best forecast's loss over the spread of the losses, from which y itself may be mistyped
@@ -93,10 +94,10 @@ class _Row(NamedTuple):
 
     forecasts: np.ndarray
     weights: np.ndarray  # of each hedge, on the forecasts that it weighs
-    asked: np.ndarray  # the forecasts, with the prediction in place of a missing one
+    asked: np.ndarray  # the same, with the prediction for a missing one; and then two neighbours of each hedge's own
     y: np.ndarray  # once for each
-    losses: np.ndarray
-    slopes: np.ndarray
+    losses: np.ndarray  # of those that are asked
+    slopes: np.ndarray  # at each hedge's own forecast
 
 
 @inline
@@ -146,24 +147,60 @@ def _finite(loss: float) -> float:
 
 
 @inline
+def _ask_neighbours(row: _Row) -> None:
+    """Two points around each hedge's own forecast, within the range of the experts'."""
+    size, hedges = len(row.forecasts), len(row.slopes)
+    lowest, highest = math.inf, -math.inf
+    for forecast in row.asked[:size]:
+        lowest, highest = min(lowest, forecast), max(highest, forecast)
+    step = SECANT_STEP * (highest - lowest)
+    for h in range(hedges):
+        own = row.asked[size - hedges + h]
+        row.asked[size + 2 * h] = max(own - step, lowest)
+        row.asked[size + 2 * h + 1] = min(own + step, highest)
+
+
+@inline
+def _score_by_secants(scorer: Scorer, y: float, row: _Row) -> None:
+    _ask_neighbours(row)
+    for k in range(len(row.y)):
+        row.y[k] = y
+    score(scorer, row.asked, row.y, row.losses, row.slopes[:0])
+    for h in range(len(row.slopes)):
+        below = len(row.forecasts) + 2 * h
+        rise, run = _finite(row.losses[below + 1]) - _finite(row.losses[below]), row.asked[below + 1] - row.asked[below]
+        row.slopes[h] = rise / run if run > 0.0 else 0.0
+
+
+@inline
+def _loss_and_slope(kind: int, forecast: float, y: float, unit: float) -> tuple[float, float]:
+    """Errors count in this unit: a row of the weight w has 1/sqrt(w) times another's."""
+    if kind == SQUARED:
+        error = (forecast - y) / unit
+        return error * error, 2.0 * error / unit
+    given = max(forecast if y > 0.5 else 1.0 - forecast, _LEAST_PROBABILITY)
+    return -math.log(given) / unit**2, (-1.0 if y > 0.5 else 1.0) / given / unit**2
+
+
+@inline
 def _score_row(kind: int, scorer: Scorer, y: float, unit: float, row: _Row) -> None:
-    """Fill in the losses and slopes. Errors count in this unit: a row of the weight w has 1/sqrt(w) times another's."""
-    for k in range(len(row.forecasts)):
-        forecast = row.forecasts[-1] if math.isnan(row.forecasts[k]) else row.forecasts[k]
-        row.asked[k], row.y[k] = forecast, y
-        if kind == SQUARED:
-            error = (forecast - y) / unit
-            row.losses[k], row.slopes[k] = error * error, 2.0 * error / unit
-        elif kind == LOG:
-            given = max(forecast if y > 0.5 else 1.0 - forecast, _LEAST_PROBABILITY)
-            row.losses[k], row.slopes[k] = -math.log(given) / unit**2, (-1.0 if y > 0.5 else 1.0) / given / unit**2
+    """Fill in the losses and slopes."""
+    size, hedges = len(row.forecasts), len(row.slopes)
+    for k in range(size):
+        row.asked[k] = row.forecasts[-1] if math.isnan(row.forecasts[k]) else row.forecasts[k]
     if kind == SCORED:
-        score(scorer, row.asked, row.y, row.losses, row.slopes)
-    for k in range(len(row.forecasts)):
+        _score_by_secants(scorer, y, row)
+    else:
+        for k in range(size):
+            row.losses[k], slope = _loss_and_slope(kind, row.asked[k], y, unit)
+            if k >= size - hedges:
+                row.slopes[k - (size - hedges)] = slope
+    for k in range(size):
         if math.isnan(row.losses[k]):
-            raise ValueError("the loss is NaN for a prediction that lies between the experts' forecasts")
+            raise ValueError("the loss is NaN for a forecast, or for a mixture of the forecasts")
         row.losses[k] = _finite(row.losses[k])
-        row.slopes[k] = 0.0 if math.isnan(row.slopes[k]) else _finite(row.slopes[k])
+    for h in range(hedges):
+        row.slopes[h] = 0.0 if math.isnan(row.slopes[h]) else _finite(row.slopes[h])
 
 
 @inline
@@ -178,7 +215,7 @@ def _add_excess(hedges: Hedges, row: _Row, count: int, excess: np.ndarray) -> No
         own_loss = min(row.losses[own], mean_loss)  # the second is less only if the loss is not convex
         for k in range(first, end):
             if not math.isnan(row.forecasts[k]):
-                linearised = row.slopes[own] * (row.forecasts[k] - row.forecasts[own])
+                linearised = row.slopes[h] * (row.forecasts[k] - row.forecasts[own])
                 excess[h, k - first] += _finite(linearised) if hedges.variants[h].linear else row.losses[k] - own_loss
 
 
@@ -186,7 +223,7 @@ def _add_excess(hedges: Hedges, row: _Row, count: int, excess: np.ndarray) -> No
 def _is_far_from_all(row: _Row) -> bool:
     """Whether every forecast missed y by far more than they differ."""
     least, most = math.inf, -math.inf
-    for loss in row.losses:
+    for loss in row.losses[: len(row.forecasts)]:
         least, most = min(least, loss), max(most, loss)
     return abs(least) >= _FAR_FROM_ALL * (most - least)
 
@@ -226,8 +263,9 @@ def run_hedges(
 ) -> None:
     """Write the predictions and weights of a date's rows, then learn each y that is not NaN."""
     count = forecasts.shape[1]
-    size, shape = count + len(hedges.gaps), hedges.regrets.shape
-    row = _Row(np.empty(size), np.empty(shape), np.empty(size), np.empty(size), np.empty(size), np.empty(size))
+    shape = hedges.regrets.shape
+    size, asked = count + shape[0], np.empty((3, count + 3 * shape[0]))
+    row = _Row(np.empty(size), np.empty(shape), asked[0], asked[1], asked[2], np.empty(shape[0]))
     excess, rows, suspects_y = np.zeros(shape), 0, False
     for i in range(len(y)):
         if i == 0 or date_ends[i - 1] == i:

@@ -37,10 +37,11 @@ def aggregate_table(
     as_json: bool,
 ) -> None:
     loss_name = getattr(aggregator.loss, "name", aggregator.loss)
-    kind = "classification" if loss_name in ("log", *_OF_SIGNS) else "regression"
+    of_classes = loss_name in ("log", *_OF_SIGNS)
+    kind = "auto" if of_classes else "regression"
     schema = new_schema(table, features, drop, target=target, kind=kind, numeric_only=True)
-    if len(schema.classes or ()) > 2:
-        raise ValueError(f"--loss {loss_name} takes forecasts of one of two classes, but {target} has more than two.")
+    if of_classes and len(schema.classes or ()) != 2:
+        raise ValueError(f"--loss {loss_name} takes forecasts of one of two classes, but {target} does not hold two.")
     dataset = encoded(table, schema)
     names = schema.feature_names
     result = aggregator.run(dataset.X, 2 * dataset.y - 1 if loss_name in _OF_SIGNS else dataset.y)

@@ -13,8 +13,8 @@ from samplers.calls.function import as_number, call
 
 _BATCH = 64  # points a call, as many as walk in step. JAX compiles anew for each shape, so all calls have this one
 _ARRAYS = (np.ndarray, jax.Array)
-# The kinds of data that are traced, so that new values need no compilation. Each next entry freezes more of them, for a
-# function that needs their values: whole numbers to bound a slice, any number to branch on, and arrays to mask with.
+# The kinds of data that are traced, so that new values need no compilation. Each next entry freezes more of them, for
+# a function that needs their values: whole numbers to bound a slice, any number to branch on, arrays to mask with.
 _TRACED = ((*_ARRAYS, float, int, np.number, np.bool_), (*_ARRAYS, float, np.floating), _ARRAYS, ())
 _UNTRACEABLE = (TypeError, IndexError, ValueError)  # JAX's errors for a value that a trace does not know are of these
 
@@ -112,7 +112,7 @@ def _in_batches(
 
 @contextmanager
 def _in_float64(function: Any) -> Iterator[None]:
-    """JAX remembers the precision that it gave a NumPy array, in any mode, while a cached trace refers to that array."""
+    """JAX remembers the precision that it gave a NumPy array, while a cached trace refers to that array."""
     arrays = [value for value in reachable(function, (jax.Array,)) if type(value) is np.ndarray and _is_numeric(value)]
     try:
         with jax.enable_x64(True):
@@ -139,9 +139,13 @@ def _is_numeric(leaf: Any) -> bool:
 
 
 def _own_copy(leaf: Any) -> Any:
-    """JAX never sees the user's own NumPy arrays. Narrow floats are widened, as they are when they meet x."""
-    if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind == "f":
-        return leaf.astype(np.float64)
+    """JAX never sees the user's own NumPy arrays. Narrow types are widened: it would divide int32 in float32."""
+    if not isinstance(leaf, (*_ARRAYS, np.generic)):
+        return leaf
+    if jax.dtypes.issubdtype(leaf.dtype, np.floating):
+        return np.array(leaf, np.float64)[()]
+    if jax.dtypes.issubdtype(leaf.dtype, np.integer) and leaf.dtype.itemsize < 8:
+        return np.array(leaf, np.int64)[()]
     return np.array(leaf) if isinstance(leaf, np.ndarray) else leaf
 
 

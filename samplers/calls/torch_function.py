@@ -1,5 +1,6 @@
 """A PyTorch function of one point, run on many in float64. Each call reads its closure and its data afresh."""
 
+import copy
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -108,4 +109,8 @@ def _as_tensor(leaf: Any) -> Any:
         return torch.from_numpy(np.array(leaf, wide))
     if isinstance(leaf, torch.Tensor):
         return leaf.detach().to(torch.float64 if leaf.is_floating_point() else leaf.dtype, copy=True)
+    fields = getattr(leaf, "__dict__", {})
+    if any(isinstance(field, np.ndarray) for field in fields.values()):  # a dataclass, say
+        leaf = copy.copy(leaf)
+        vars(leaf).update({name: _as_tensor(field) for name, field in fields.items() if isinstance(field, np.ndarray)})
     return leaf

@@ -184,3 +184,14 @@ def test_bad_losses_change_nothing(losses):
     with pytest.raises(ValueError, match="losses"):
         hedge.update(losses)
     assert (hedge.weights.tolist(), hedge.regret, hedge.rounds) == before
+
+
+@pytest.mark.parametrize(("scale", "level"), [(1e-7, 0.0), (1.0, 1e6)])
+def test_your_own_loss_has_no_unit_and_is_asked_only_between_the_forecasts(scale, level):
+    forecasts, y = heavy_tails(np.random.default_rng(0), 300, 3)
+    expected = Aggregator(loss=Loss("pinball", 0.9)).run(forecasts, y)
+    found = Aggregator(loss=pinball).run(level + scale * forecasts, level + scale * y)
+    assert found.loss / scale == pytest.approx(expected.loss, rel=1e-3)
+    np.testing.assert_allclose(found.best_mixture, expected.best_mixture, atol=0.01)
+    roots = Aggregator(loss=lambda prediction, y: (np.sqrt(prediction) - np.sqrt(y)) ** 2).run([[0.0, 1.0]], [1.0])
+    assert roots.best_mixture.tolist() == [0, 1]

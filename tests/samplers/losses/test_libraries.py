@@ -176,3 +176,18 @@ def test_a_loss_pickles_after_use(wrap):
     smc = SMC(PRIOR, rng=0)
     smc.update(wrap(square), 10.0)
     assert_law(pickle.loads(pickle.dumps(smc)).posterior.sample(400, rng=0), 0.0, np.full(2, 21**-0.5))
+
+
+@pytest.mark.parametrize("wrap", [from_jax, from_torch])
+def test_narrow_integers_are_divided_in_float64(wrap):
+    times = np.array([1_700_000_001, 1_700_000_003], np.int32)
+    loss = GibbsPosterior(PRIOR, wrap(lambda x, times: (x * (times / 2 - 850_000_000)).sum()), data=times).term.loss
+    assert loss.evaluate_many(np.ones((1, 2))) == [2.0]
+
+
+@pytest.mark.parametrize("wrap", [from_jax, from_torch])
+def test_arrays_inside_an_object_serve_as_data(wrap):
+    data = types.SimpleNamespace(X=np.eye(2), y=np.array([1.0, 3.0]))
+    loss = GibbsPosterior(PRIOR, wrap(lambda x, data: ((data.X @ x - data.y) ** 2).sum()), data=data).term.loss
+    values, gradients = loss.gradient_many(np.zeros((1, 2)))
+    assert (values.tolist(), gradients.tolist()) == ([10.0], [[-2.0, -6.0]])
