@@ -353,6 +353,12 @@ def restarts_from_prior(change: np.ndarray, safe_advance: float) -> bool:
     return not len(change) or change.std() > _FAR or safe_advance < _MUCH_WIDER
 
 
+def tries_sites(prior_has_sites: bool, loss: Any, method: Any, max_moves: int | None) -> bool:
+    """Whether online rounds start on sites. A user's loss keeps them for as long as it is convex on every row."""
+    may_be_convex = isinstance(loss, RowLoss) and (loss.convex or loss.loss.function is not None)
+    return prior_has_sites and may_be_convex and method == "auto" and max_moves is None
+
+
 def renews_in_kernel(prior: Prior, particles: int, method: Any) -> bool:
     """Whether an online round first tries its own compiled moves, which are three times as quick as these."""
     can_fit = prior.dim <= min(MAX_FITTED_DIM, particles / _PARTICLES_A_DIMENSION)

@@ -24,6 +24,7 @@ from samplers._numba.lanes import (
     full,
     polynomial,
     scratch,
+    total,
     view,
     where,
 )
@@ -43,8 +44,9 @@ from samplers.checks import (
 )
 from samplers.cluster import NoWorker, gather, ready_workers
 from samplers.growing import Growing
-from samplers.kernels.blocks import aligned_empty, combine, in_blocks
+from samplers.kernels.blocks import aligned_empty, combine, fill_block, in_blocks
 from samplers.kernels.linalg import add_scaled, copy_into, dot
+from samplers.kernels.random import new_streams
 from samplers.losses.built_in import BUILT_IN, Formula
 from samplers.losses.energy import Energy, Term
 from samplers.losses.formulas import loss_slope, loss_value
@@ -54,9 +56,11 @@ from samplers.losses.scorer import NO_SCORER, Scorer, score, scorer_of
 from samplers.losses.table import NEGLIGIBLE, fits_in_weights
 from samplers.missing import as_floats, is_missing, unmasked
 from samplers.moves.fit import Preconditioner
-from samplers.online.engine import Engine, Settings
-from samplers.online.pilots import RECORD_ROWS, pilot_count
-from samplers.online.tracker import Pilots, Tracker
+from samplers.online.carrier import Stream
+from samplers.online.engine import Engine
+from samplers.online.particles.pilots import RECORD_ROWS, pilot_count
+from samplers.online.particles.tracker import Pilots, Tracker
+from samplers.online.settings import Settings
 from samplers.posterior import posterior_of
 from samplers.priors.base import Prior, as_prior, prior_from_state, prior_state
 from samplers.progress import progress_bar

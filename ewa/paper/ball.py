@@ -1,19 +1,21 @@
 """Algorithm 2 of Mai: exponential weights over links in a weighted l1 ball."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ewa.paper.dictionaries import as_dictionary
+from ewa.paper.links import DrawnLinks, MovingLinks
 from ewa.paper.twin import BallTwin
 from ewa.paper.within_task import Runs, Tasks, WithinTask, link_posterior, project
 from samplers import GibbsPosterior, WeightedL1Ball
-from samplers.toolkit import MAX_PARTICLES, Cloud, Effort, Engine, RowLoss, Settings, as_count, as_loss, as_positive
+from samplers.toolkit import LANES, MAX_PARTICLES, Cloud, Effort, RowLoss, Settings, as_count, as_loss, as_positive
 
 _MAX_MOVES = 12  # in a stage: a mean needs distinct links more than independent ones, and later rows move them again
 _LINK_ROW = 1e-9  # seconds to reweight one link
 _MOVING = 50  # what moves add to that for each unit of zeta, as measured on tasks of 100 rows
+
+Links = DrawnLinks | MovingLinks
 
 
 class BallEWA(WithinTask):
@@ -86,12 +88,13 @@ class BallEWA(WithinTask):
         # A random cloud is not its own mirror image, so theta and -theta must share one sign.
         if self.mirrors and not thetas[:, 0].min() > 0:
             thetas = thetas * np.sign(thetas[np.arange(len(thetas)), (thetas != 0).argmax(axis=1)])[:, None]
-        return _CloudRuns(self, thetas, seed, None)
+        return _CloudRuns(self, thetas, [self.first_links(seed)] * len(thetas))
 
-    def first_links(self, seed: int) -> Engine:
+    def first_links(self, seed: int) -> Links:
+        pairs = -(-self.particles // (2 * LANES)) * LANES
         rows, effort = RowLoss.empty(self.loss, self._prior), Effort(max_moves=_MAX_MOVES)
-        settings = Settings(self._prior, rows, self.particles, effort=effort, follows_leader=False)
-        return Engine.from_prior(settings, 1, np.random.default_rng(seed))
+        settings = Settings(self._prior, rows, 2 * pairs, effort=effort, follows_leader=False)
+        return DrawnLinks.at_prior(settings, self.zeta, seed)
 
     def posterior_after(self, z: np.ndarray, y: np.ndarray) -> GibbsPosterior:
         return link_posterior(self._prior, self.dictionary, self.loss, self.zeta, z, y)
@@ -114,41 +117,31 @@ class BallEWA(WithinTask):
 
 
 class _CloudRuns(Runs):
-    """Each index has an online learner of its links, which `after` copies before it learns."""
+    """Each index has its own links."""
 
-    def __init__(self, learner: BallEWA, thetas: np.ndarray, seed: int, learned: list[Engine] | None) -> None:
+    def __init__(self, learner: BallEWA, thetas: np.ndarray, links: list[Links]) -> None:
         self._learner = learner
         self._thetas = thetas
-        self._seed = seed
-        self._learned = learned  # None before the first row
-
-    @cached_property
-    def _engines(self) -> list[Engine]:
-        return self._learned or [self._learner.first_links(self._seed)] * len(self._thetas)
+        self._links = links
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        features, first = self._features(project(self._thetas, x)), np.zeros(1, np.int64)
-        pairs = zip(self._engines, features, strict=True)
-        return np.array([engine.predict(first, row[None, None])[0, 0] for engine, row in pairs])
+        features = self._features(project(self._thetas, x))
+        return np.array([links.predict(row) for links, row in zip(self._links, features, strict=True)])
 
     def after(self, X: np.ndarray, y: np.ndarray) -> tuple[Runs, np.ndarray]:
-        y = np.array(y, np.float64)
-        engines = list(map(Engine.copy, self._learned or ())) or [
-            self._learner.first_links(self._seed) for _ in self._thetas
-        ]
-        predictions = [
-            engine.predict_and_learn(self._features(project(X, theta)), y, self._learner.zeta)
-            for engine, theta in zip(engines, self._thetas, strict=True)
-        ]
-        return _CloudRuns(self._learner, self._thetas, self._seed, engines), np.array(predictions).T
+        y, pairs = np.array(y, np.float64), zip(self._links, self._thetas, strict=True)
+        links, predictions = zip(
+            *(own.after(self._features(project(X, theta)), y) for own, theta in pairs), strict=True
+        )
+        return _CloudRuns(self._learner, self._thetas, list(links)), np.array(predictions).T
 
     def cloud(self) -> Cloud:
         """Its stages are short by design, so none counts as unmixed."""
-        population = self._engines[0].tracker(0).population
+        population = self._links[0].population()
         return Cloud(population._replace(particles=population.particles._replace(unmixed=0)))
 
     def mix_loss(self) -> np.ndarray:
-        return np.array([-engine.learners.numbers["log_evidence"][0] / self._learner.zeta for engine in self._engines])
+        return np.array([-links.log_evidence / self._learner.zeta for links in self._links])
 
     def _features(self, z: np.ndarray) -> np.ndarray:
         return np.array(self._learner.dictionary(z), np.float64, order="C")

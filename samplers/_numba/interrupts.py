@@ -50,3 +50,10 @@ def uncollected(function: Callable[..., Any]) -> Callable[..., Any]:
             gc.enable()
 
     return run
+
+
+def _let_signals_through() -> None:
+    """Python runs a waiting signal's handler when it enters any function."""
+
+
+SIGNAL_CHECK = id(_let_signals_through)  # for `call_python`. A kernel must get it as an argument: it differs by process

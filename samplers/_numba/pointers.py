@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,16 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 
-def call_address(context: Any, builder: Any, signature: Any, address: Any, arguments: Any) -> Any:
+def call_address(
+    context: Any, builder: Any, signature: Any, address: Any, arguments: Any, afterwards: Any = None
+) -> Any:
     """LLVM code for a call by Numba's own convention, which lets exceptions through."""
     convention, result_type = context.call_conv, signature.return_type
     function = builder.inttoptr(address, convention.get_function_type(result_type, signature.args).as_pointer())
     given = cgutils.unpack_tuple(builder, arguments)
     status, result = convention.call_function(builder, function, result_type, signature.args, given)
+    if afterwards is not None:
+        afterwards()
     with cgutils.if_unlikely(builder, status.is_error):
         convention.return_status_propagate(builder, status)
     return result
@@ -85,3 +90,43 @@ def address_of_array(_: Any, array: Any) -> Any:
 def floats_at(address: int, shape: tuple[int, ...]) -> np.ndarray:
     """For Python, the float64 array that a kernel has at this address. It is valid until that kernel goes on."""
     return np.ctypeslib.as_array((ctypes.c_double * math.prod(shape)).from_address(address)).reshape(shape)
+
+
+@intrinsic
+def try_to_lock(_: Any, address: Any) -> Any:
+    """Set the int64 at this address from 0 to 1, in one step for all threads. False if it was not 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        flag = builder.inttoptr(values[0], cgutils.intp_t.as_pointer())
+        return builder.extract_value(
+            builder.cmpxchg(flag, cgutils.intp_t(0), cgutils.intp_t(1), "acquire", "acquire"), 1
+        )
+
+    return types.boolean(types.intp), generate
+
+
+@intrinsic
+def call_and_unlock(_: Any, lock: Any, address: Any, arguments: Any) -> Any:
+    """As `call_at`. The lock that `try_to_lock` has set is then cleared, even if the kernel raises."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def unlock() -> None:
+            builder.store_atomic(
+                cgutils.intp_t(0), builder.inttoptr(values[0], cgutils.intp_t.as_pointer()), "release", 8
+            )
+
+        return call_address(context, builder, types.int64(*arguments), values[1], values[2], afterwards=unlock)
+
+    return types.int64(types.intp, types.intp, arguments), generate
+
+
+class Callback(bytearray):
+    """Keeps a Python function alive for as long as kernels have its `handle`, whose one number `call_python` takes."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        super().__init__(np.float64(id(function)).tobytes())  # an address has fewer bits than a float64 holds
+        self.function = function
+
+    @property
+    def handle(self) -> np.ndarray:
+        return np.frombuffer(self)

@@ -204,7 +204,7 @@ class Loss:
         prediction, y = as_floats(prediction), as_floats(y)
         shape = prediction.shape if prediction.shape == y.shape else np.broadcast(prediction, y).shape
         if self.formula is None:
-            out = _call_on_arrays(function, *np.broadcast_arrays(prediction, y))
+            out = call_on_arrays(function, *np.broadcast_arrays(prediction, y))
         else:
             out = call_on_lanes(self.formula, slope, prediction, y, shape)
         if self.function is not None and np.isnan(out).any():
@@ -237,7 +237,7 @@ def call_on_lanes(
     return out[:size].reshape(shape)
 
 
-def _call_on_arrays(function: Any, prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
+def call_on_arrays(function: Any, prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
     try:
         result = function(prediction.copy(), y.copy())
     except (TypeError, ValueError):  # written for single numbers; a real fault is raised again

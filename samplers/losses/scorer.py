@@ -1,16 +1,17 @@
 """Any `Loss` as one compiled call on arrays of predictions, so that a kernel is compiled once for all losses."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from samplers._numba.jit import inline, lean_kernel
-from samplers._numba.lanes import LANES, load_strided, store_first, view
+from samplers._numba.lanes import LANES, Lanes, load_strided, store_first, view
 from samplers._numba.native import POINT, address_for
-from samplers._numba.pointers import address_of_array, call_at, call_python, floats_at
+from samplers._numba.pointers import Callback, address_of_array, call_at, call_python, floats_at
 from samplers.losses.built_in import Formula
-from samplers.losses.formulas import OwnFormula, loss_value, value_and_slope
-from samplers.losses.pointwise import Loss
+from samplers.losses.formulas import DIFFERENCE_STEP, OwnFormula, loss_value, value_and_slope
+from samplers.losses.pointwise import Loss, call_on_arrays
 
 
 class Scorer(NamedTuple):
@@ -32,11 +33,19 @@ def score(scorer: Scorer, predictions: np.ndarray, y: np.ndarray, values: np.nda
 def scorer_of(loss: Loss) -> Scorer:
     formula = loss.formula
     if formula is None:
-        kernel, parameters = _score_in_python, _PythonLoss(loss).parameters()
+        kernel, parameters = _score_in_python, Callback(partial(_score_arrays, loss)).handle
     else:
         kernel = _score_own if isinstance(formula, OwnFormula) else _score_built_in
         parameters = np.array(formula, np.float64)
     return Scorer(address_for(kernel, POINT, POINT, POINT, POINT, POINT), parameters)
+
+
+@inline
+def _store(out: np.ndarray, start: int, lanes: Lanes) -> None:
+    if start + LANES <= len(out):
+        view(out, start)[0] = lanes
+    else:  # a masked store is slow on some processors
+        store_first(view(out, start), len(out) - start, lanes)
 
 
 @inline
@@ -52,10 +61,10 @@ def _score(formula: Any, predictions: np.ndarray, y: np.ndarray, values: np.ndar
             )
         if len(slopes):
             value, slope = value_and_slope(formula, prediction, target)
-            store_first(view(slopes, start), count, slope)
+            _store(slopes, start, slope)
         else:
             value = loss_value(formula, prediction, target)
-        store_first(view(values, start), count, value)
+        _store(values, start, value)
 
 
 @lean_kernel
@@ -82,19 +91,13 @@ def _score_in_python(
     call_python(int(parameters[0]), (len(predictions), len(slopes), *inputs, *outputs))
 
 
-class _PythonLoss(bytearray):
-    """What a kernel calls back for a Python function. It is the memory of the parameters, and so lives as they do."""
-
-    def __init__(self, loss: Loss) -> None:
-        super().__init__(np.float64(id(self)).tobytes())
-        self.loss = loss
-
-    def parameters(self) -> np.ndarray:
-        return np.frombuffer(self)
-
-    def __call__(self, count: int, slope_count: int, *addresses: int) -> None:
-        predictions, y, values, slopes = (floats_at(address, (count,)) for address in addresses)
-        values[:] = self.loss(predictions, y)
-        if slope_count:
-            with np.errstate(invalid="ignore"):  # a difference of two forbidden predictions
-                slopes[:] = self.loss.derivative(predictions, y)
+def _score_arrays(loss: Loss, count: int, slope_count: int, *addresses: int) -> None:
+    predictions, y, values, slopes = (floats_at(address, (count,)) for address in addresses)
+    with np.errstate(all="ignore"):  # as in compiled code. The caller judges what is not finite
+        values[:] = call_on_arrays(loss.function, predictions, y)
+        if slope_count and loss.given_derivative is not None:
+            slopes[:] = call_on_arrays(loss.given_derivative, predictions, y)
+        elif slope_count:
+            steps = DIFFERENCE_STEP * (1 + np.abs(predictions))
+            rises = call_on_arrays(loss.function, predictions + steps, y) - values
+            slopes[:] = np.where(np.isfinite(rises), rises / steps, 0.0)

@@ -1,8 +1,6 @@
-"""Online EWA: particles that follow pi_t from round to round.
+"""Online EWA: a law that follows pi_t from round to round.
 
-`rounds.py` is the compiled round, on the state of `state.py`, and `engine.py` owns that state in Python. `renewal.py`,
-`stage.py` and `pcn.py` renew its particles.
-
-What the compiled round cannot do goes to `tracker.py`, which serves any loss by the general tempering loop.
-`pilots.py` watches for a new leader on both. `learner.py` and `smc.py` are the public faces.
+`past.py` keeps the rows. A *carrier* carries their law, behind the interface of `carrier.py`. There are two: `sites/`
+for a log-concave law, and `particles/` for any other. `engine.py` gives each learner its carrier, and makes each call
+take effect wholly or not at all. `learner.py`, `source.py` and `smc.py` are the public faces.
 """

@@ -1,419 +1,285 @@
-"""The owner of the compiled round's state, and its door to the general loop."""
+"""Independent learners with the same settings, each on the carrier that suits its law."""
 
-import math
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, cached_property, partial
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from samplers import plan
-from samplers._numba.interrupts import uninterrupted
-from samplers._numba.lanes import LANES
-from samplers._numba.native import (
-    BLOCKS,
-    INTEGER,
-    POINT,
-    POINTS,
-    REAL,
-    STRIDED_POINT,
-    address_for,
-    entry_point,
-    type_of,
-)
-from samplers._numba.pointers import floats_at
+from samplers._numba.interrupts import SIGNAL_CHECK, uninterrupted
 from samplers._numba.vectorised import is_in_use
-from samplers.checks import check_room
-from samplers.kernels.blocks import aligned_empty, out_of_blocks
 from samplers.kernels.random import new_streams
 from samplers.kernels.threads import run_jobs
-from samplers.losses.energy import Energy, Term, term_energy
-from samplers.losses.table import TableLoss
-from samplers.moves.fit import Preconditioner
-from samplers.online import renewal, rounds
-from samplers.online.past import SPARE_ROWS, compact_all
-from samplers.online.pilots import RECORD_ROWS, first_record, pilot_count
-from samplers.online.state import (
-    FRESH_DRAWS,
-    GENERAL_ROUND,
-    MOST_STAGES,
-    NUMBERS,
-    PCN_STEPS,
-    REPLAY,
-    Learners,
-    Model,
-    Room,
-)
-from samplers.online.tracker import Pilots, Tracker
-from samplers.priors.base import Prior
-from samplers.priors.free import first_tuning
-from samplers.smc.change import Effort
-from samplers.smc.population import Population
-from samplers.smc.tempering import NO_MOVE, Particles, Stage
+from samplers.online.carrier import LEARNED, NEEDS_PARTICLES, Carrier, Stream, draw_each, predict_each, run_stream
+from samplers.online.particles.carrier import ParticleCarrier
+from samplers.online.particles.tracker import Tracker
+from samplers.online.past import HISTORY_FIELDS, LEAVING_SITES, ON_PARTICLES, ON_SITES, Past
+from samplers.online.settings import Settings
+from samplers.online.sites.carrier import SiteCarrier
+from samplers.online.sites.cloud import SitePopulation
+from samplers.online.sites.priors import has_sites
+from samplers.online.sites.state import NOTE_COLUMNS, SITE_COLUMNS
 
-_PAIR = 2 * LANES  # particles come in blocks and their mirror images
-_LONG_REPLAY = 5e-3  # seconds, from which threads pay and Ctrl-C should be heard
-_WORK_A_THREAD = 2_000_000  # rounds * particles * dim: about half a millisecond
-_COPIES = 4  # of the points, in all their forms, counted as float64
-_COMPILED_MOVES = {
-    FRESH_DRAWS: ("importance", "fresh draws from a fitted Student-t have even weights"),
-    PCN_STEPS: ("metropolis", "fresh draws from a fitted Student-t have uneven weights"),
-}
+Contents = dict[str, Any]  # of some learners, as plain arrays by name. docs/saved-models.md lists them
 
-LastMove = tuple[str, str]  # a name, and the reason for that move
-
-
-class Settings(NamedTuple):
-    prior: Prior
-    loss: TableLoss  # any of the right kind. Its rows do not count
-    particles: int
-    discount: float = 1.0
-    effort: Effort = Effort()
-    follows_leader: bool = True
-
-    @property
-    def pilots(self) -> int:
-        is_needed = self.follows_leader and not (self.prior.log_concave and self.loss.convex)
-        return pilot_count(self.particles) if is_needed else 0
+_WORK_A_THREAD = 2_000_000  # multiplications: about half a millisecond
+_SECONDS_A_CALL = 0.05  # for which `run` goes on before Ctrl-C is heard
+_LARGEST_SEED = 2**63
 
 
 class Engine:
-    """Independent learners with the same settings. Whoever reads or changes them from Python holds `lock`."""
+    """Whoever reads or changes the learners from Python holds `lock`."""
 
-    def __init__(
-        self, settings: Settings, learners: Learners, tables: list[np.ndarray], general_moves: list[LastMove]
-    ) -> None:
-        """It takes the arrays over. Each table holds at least its learner's past rows."""
-        prior, loss = settings.prior, settings.loss
+    def __init__(self, settings: Settings, seeds: np.ndarray, draw_streams: np.ndarray) -> None:
+        """With no laws yet."""
+        prior, loss, effort = settings.prior, settings.loss, settings.effort
         self.settings = settings
-        self.learners = learners
-        self.general_moves = general_moves  # the general loop's last, for each learner
+        self.draw_streams = draw_streams
         self.lock = threading.RLock()
-        self._tables = tables
-        self._spare: Learners | None = None
+        self.tries_sites = plan.tries_sites(has_sites(prior), loss, effort.method, effort.max_moves)
+        self.past = Past(settings, NOTE_COLUMNS if self.tries_sites and not loss.is_squared else 0, seeds)
+        self.past.ledger["carrier"] = ON_SITES if self.tries_sites else ON_PARTICLES
+        self._carriers = self.past.ledger["carrier"]
         self._handles = list(filter(is_in_use, loss.handles))
-        learners.numbers["table"] = [table.ctypes.data for table in tables]
-        learners.numbers["capacity"] = [len(table) for table in tables]
-        replay, parameters = loss.replay_kernel()
-        renews = bool(replay) and plan.renews_in_kernel(prior, settings.particles, settings.effort.method)
-        self.model = Model(
-            particles=settings.particles,
-            width=loss.width,
-            discount=settings.discount,
-            is_squared=loss.is_squared,
-            labels=loss.labels,
-            replay=replay,
-            loss_parameters=parameters,
-            long_replay=math.ceil(_LONG_REPLAY / (settings.particles * (loss.row_cost or 1.0))),
-            to_points=_to_points_address(prior.free_map.to_points) if renews else 0,
-            to_free=_to_free_address(prior.free_map.to_free) if renews else 0,
-            prior_parameters=prior.free_map.parameters if renews else np.empty((0, 0)),
-            renew=0,
-            good_ess=plan.GOOD_WEIGHTS * settings.particles,
-            max_moves=settings.effort.max_moves or 0,
-            has_far_modes=prior.hides_mass,
-            owner=id(self),
-        )
-        self.room = self.new_room()
-        self.kernels = _kernels(self)
-        if renews:
-            self.model = self.model._replace(renew=self.kernels.renew_address)
+
+    @cached_property
+    def sites(self) -> SiteCarrier:
+        return SiteCarrier(self.settings, self.past, self.draw_streams)
+
+    @cached_property
+    def particles(self) -> ParticleCarrier:
+        return ParticleCarrier(self.settings, self.past, self.draw_streams)
+
+    def carrier(self, k: int) -> Carrier:
+        return self.particles if self._carriers[k] else self.sites
+
+    def rounds(self, which: Any) -> Any:
+        return self.past.ledger["rounds"][which]
+
+    # Making and copying.
 
     @classmethod
     def from_prior(cls, settings: Settings, size: int, rng: np.random.Generator) -> "Engine":
-        """Under a symmetric prior the particles start in mirrored pairs, which makes its mean exact."""
         settings.prior.check_proper("an online learner")
-        prior, learners = settings.prior, empty_learners(settings, size)
-        mirrored = prior.symmetric and not prior.hides_mass
-        count = learners.energy.shape[1] // (2 if mirrored else 1)
-        draws, learners.stream[:] = prior.sample(size * count, rng=rng), new_streams(rng, size)
-        rounds.fill_from_rows(draws.reshape(size, count, -1), mirrored, learners.points)
-        if settings.pilots:
-            pilots = prior.sample(size * settings.pilots, rng=rng)
-            rounds.fill_from_rows(pilots.reshape(size, settings.pilots, -1), False, learners.pilots)
-            learners.record[:] = first_record(np.zeros(settings.pilots), 0.0, 0)
-        learners.weights[:, : settings.particles] = 1 / settings.particles
-        rounds.set_all_offsets(learners)
-        return cls(settings, learners, list(np.empty((size, SPARE_ROWS, settings.loss.width))), [NO_MOVE] * size)
+        engine = cls(settings, rng.integers(_LARGEST_SEED, size=size), new_streams(rng, size))
+        if engine.tries_sites:
+            engine.sites.start_from_prior()
+        else:
+            engine.particles.start_from_prior(rng)
+        return engine
 
     @classmethod
-    def from_tracker(cls, settings: Settings, tracker: Tracker) -> "Engine":
+    def from_tracker(cls, settings: Settings, tracker: Tracker, draw_streams: np.ndarray) -> "Engine":
         """One learner that goes on from a population, whose energy is nothing or one loss of the settings' kind."""
-        table = np.empty((0, settings.loss.width))
-        for term in tracker.population.energy.terms:
-            table = term.loss.times(term.rate).table.values
-        learners = _as_learner(settings, tracker.with_pilots(settings.effort) if settings.pilots else tracker)
-        learners.numbers["rows"] = len(table)
-        return cls(settings, learners, [table], [tracker.population.particles.last_move])
+        population = tracker.population
+        seeds = np.random.default_rng(population.particles.stream.ravel()).integers(_LARGEST_SEED, size=1)
+        engine = cls(settings, seeds, draw_streams)
+        history = engine.past.ledger[HISTORY_FIELDS][0].copy()
+        history["rounds"], rows = population.rounds, engine.past.rows(0)
+        for term in population.energy.terms:
+            rows = term.loss.times(term.rate).table.values
+        history["rows"] = len(rows)
+        engine.past.write(0, history, rows)
+        if not engine.move_to_sites(0):
+            engine.particles.start_from(0, tracker)
+        return engine
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Engine, (self.settings, *self.contents())
+    def move_to_sites(self, k: int) -> bool:
+        """If they can carry the learner's rows. Otherwise it is left to its particles."""
+        is_carried = self.tries_sites and self.sites.start_again(k)
+        self._carriers[k] = ON_SITES if is_carried else ON_PARTICLES
+        return is_carried
 
-    def contents(self, which: np.ndarray | None = None) -> tuple[Learners, list[np.ndarray], list[LastMove]]:
-        """A copy of these learners, by default all, as the constructor takes them."""
-        which = np.arange(len(self._tables)) if which is None else which
-        learners = _taken(self.learners, which, empty_learners(self.settings, len(which)))
-        tables = [self._tables[k][:rows].copy() for k, rows in zip(which, learners.numbers["rows"], strict=True)]
-        return learners, tables, [self.general_moves[k] for k in which]
+    def contents(self, which: np.ndarray) -> Contents:
+        """A copy of these learners."""
+        past, contents = self.past, dict[str, Any](sites=None, particles=None)
+        for carrier, places in self._groups(which):
+            saved = contents["sites" if carrier.code == ON_SITES else "particles"] = carrier.saved(which[places])
+            if carrier.code == ON_SITES:
+                saved["of_rows"] = np.concatenate([past.notes(k)[:, :SITE_COLUMNS] for k in which[places]])
+        history = {name: past.ledger[name][which] for name in HISTORY_FIELDS}
+        rows = np.concatenate([past.rows(k) for k in which])
+        return contents | {"history": history, "rows": rows, "draw_generators": self.draw_streams[which]}
+
+    @classmethod
+    def from_contents(cls, settings: Settings, contents: Contents) -> "Engine":
+        history, sites = contents["history"], contents["sites"]
+        engine = cls(settings, history["seed"], contents["draw_generators"].copy())
+        first_site = 0
+        for k, rows in enumerate(np.split(contents["rows"], history["rows"].cumsum()[:-1])):
+            engine.past.write(k, tuple(history[name][k] for name in HISTORY_FIELDS), rows)
+            if history["carrier"][k] == ON_SITES:
+                engine.past.notes(k)[:, :SITE_COLUMNS] = sites["of_rows"][first_site : first_site + len(rows)]
+                first_site += len(rows)
+        for carrier, places in engine._groups(np.arange(len(history["seed"]))):
+            carrier.restore(places, sites if carrier.code == ON_SITES else contents["particles"])
+        return engine
 
     def copy(self, which: np.ndarray | None = None) -> "Engine":
-        return Engine(self.settings, *self.contents(which))
+        return Engine.from_contents(*self._parts(which))
 
-    def new_room(self) -> Room:
-        size, record = self.learners.energy.shape[1], self.learners.record.shape[1:]
-        return Room(np.empty(size), np.empty(size, np.float32), np.empty(record), np.empty((1, self.model.width)))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine.from_contents, self._parts(None)
+
+    def _parts(self, which: np.ndarray | None) -> tuple[Settings, Contents]:
+        return self.settings, self.contents(np.arange(len(self._carriers)) if which is None else which)
+
+    # Reading.
+
+    def population(self, k: int) -> Any:
+        """Learner k as a `Population`, or what stands for one. Later rounds do not change it."""
+        if self._carriers[k]:
+            return self.particles.tracker(k).population
+        return SitePopulation(self.copy(np.array([k])).sites)
 
     def tracker(self, k: int) -> Tracker:
-        """Learner k as a value that later rounds do not change."""
-        learners, (prior, loss, count, *_) = self.learners, self.settings
-        numbers, weights = learners.numbers[k], learners.weights[k, :count].astype(np.float64)
-        with np.errstate(divide="ignore"):
-            log_weights = np.log(weights / weights.sum())
-        particles = Particles(
-            points=out_of_blocks(learners.points[k], count).copy(),
-            log_weights=log_weights,
-            energy=learners.energy[k, :count].copy(),
-            log_evidence=float(numbers["log_evidence"]),
-            preconditioner=Preconditioner.first(prior.dim),
-            step=float(numbers["step"]),
-            stream=learners.stream[k].copy(),
-            met_forbidden=not loss.convex,
-            unmixed=int(numbers["unmixed"]),
-            last_move=_COMPILED_MOVES.get(numbers["last_move"], self.general_moves[k]),
-        )
-        rows = self._tables[k][: numbers["rows"]]  # only a compaction ever changes rows that were written
-        past = loss.with_rows(rows.copy() if self._compacts else rows)
-        energy = Energy(Term(past, float(numbers["scale"]), False)) if len(rows) else Energy()
-        stages = tuple(
-            Stage(level, ess, int(moves)) for level, ess, moves in learners.stages[k, : numbers["stages"]].tolist()
-        )
-        pilots = None
-        if learners.pilots.size:
-            pilots = Pilots(out_of_blocks(learners.pilots[k], self.settings.pilots), learners.record[k].copy())
-        population = Population(prior, particles, energy, stages, int(numbers["rounds"]))
-        return Tracker(population, pilots, float(numbers["freshness"]))
+        """Learner k as the general loop takes it."""
+        return self.particles.tracker(k) if self._carriers[k] else Tracker(self.population(k).as_particles())
 
-    def reserve(self, which: np.ndarray, more: np.ndarray | int) -> None:
-        """Room for so many more rows in each of these learners' tables."""
-        numbers = self.learners.numbers
-        needed = numbers["rows"][which] + more
-        is_short = needed > numbers["capacity"][which]
-        if is_short.any():
-            check_room("the past rows", int(needed.max()), self.model.width)
-            self._grow(which[is_short], needed[is_short])
+    def draw(self, which: np.ndarray) -> np.ndarray:
+        out = np.empty((len(which), 1, self.settings.prior.dim))
+        for carrier, places in self._groups(which):
+            draw_each(carrier.state, carrier.kernels.draw_address, which, places, out)
+        return out[:, 0]
 
-    @uninterrupted
-    def _grow(self, which: np.ndarray, needed: np.ndarray) -> None:
-        numbers = self.learners.numbers
-        for k, rows, length in zip(which.tolist(), numbers["rows"][which].tolist(), needed.tolist(), strict=True):
-            table = np.empty((max(length, 2 * rows), self.model.width))
-            table[:rows] = self._tables[k][:rows]
-            numbers["table"][k], numbers["capacity"][k], self._tables[k] = table.ctypes.data, len(table), table
-
-    def learn(self, rows: np.ndarray) -> None:
-        """One round of the first learner, at the rate 1, on rows in the table's form."""
-        while self.kernels.learn(self.learners, self.model, self.room, 0, rows, 1.0) == rounds.NO_ROOM:
-            self.reserve(np.zeros(1, np.int64), len(rows))
-
-    def predict(self, which: np.ndarray, X: np.ndarray) -> np.ndarray:
-        """The posterior means (learners, rows) of x . theta, for rows X (learners, rows, dim)."""
-        out = np.empty(X.shape[:2])
-        rounds.predict_each(self.learners, which, X, out)
+    def draw_one(self, k: int) -> np.ndarray:
+        carrier, out = self.carrier(k), np.empty(self.settings.prior.dim)
+        carrier.kernels.draw_one(carrier.state, carrier.kernels.draw_address, k, out)
         return out
 
-    def predict_and_learn(self, X: np.ndarray, y: np.ndarray, weight: float) -> np.ndarray:
-        """The first learner's prediction before each of these checked rows, which it learns at the rate 1."""
-        ones = np.ones((1, len(y)))
-        stream = rounds.Stream(X[None], y[None], weight * ones, ones, np.empty(ones.shape), np.empty((1, 0, 0)))
-        self.play(np.zeros(1, np.int64), stream, self.learners.stream, 0, len(y))
-        return stream.predictions[0]
+    def predict(self, which: np.ndarray, X: np.ndarray) -> np.ndarray:
+        """The laws' means (learners, rows) of x . theta, for rows X (learners, rows, dim)."""
+        out = np.empty(X.shape[:2])
+        for carrier, places in self._groups(which):
+            predict_each(carrier.state, carrier.kernels.predict_address, which, places, X, out)
+        return out
 
-    def play(self, which: np.ndarray, stream: rounds.Stream, draw_streams: np.ndarray, first: int, end: int) -> None:
-        """These rounds of a stream, which has rows for each entry of `which`. A learner may be named more than once."""
-        names, repeats = np.unique(which, return_counts=True) if len(which) > 1 else (which, 1)
-        self.reserve(names, repeats * (end - first))
-        work = (end - first) * len(which) * self.learners.points[0].size
-        can_share = self.model.replay and self.settings.prior.thread_safe and len(names) == len(which)
-        threads = min(self.settings.effort.threads, len(which), 1 + work // _WORK_A_THREAD) if can_share else 1
+    # Learning.
 
-        def job(part: slice, room: Room) -> None:
-            own = rounds.Stream(*(array[part] for array in stream))
-            rounds.run_stream(self.learners, self.model, room, draw_streams, which[part], own, first, end)
-
-        if threads == 1:
-            return job(slice(None), self.room)
-        ends = np.linspace(0, len(which), threads + 1).astype(int)
-        run_jobs([partial(job, slice(*ends[k : k + 2]), self.new_room()) for k in range(threads)], threads)
-
-    @contextmanager
-    def undone_on(self, failure: type[BaseException], which: np.ndarray, *, one_round: bool) -> Iterator[None]:
-        """Put these learners back if the block fails so. `one_round` says that none of them learns more than that."""
-        if self._compacts:
-            compact_all(self.learners, self.model, which)  # so that one round leaves the rows as they are
-        if one_round and len(which) > 1:  # which comes so often that fresh memory would cost more than the round
-            self._spare = self._spare or empty_learners(self.settings, len(self._tables))
-            saved = _taken(self.learners, which, Learners(*(array[: len(which)] for array in self._spare)))
-        else:
-            saved = Learners(*(array[which] for array in self.learners))
-        copies_rows = self._compacts and not one_round
-        tables = {k: self._tables[k][: self.learners.numbers["rows"][k]].copy() for k in which if copies_rows}
-        try:
-            yield
-        except failure:
-            self._write(which, saved, tables)
-            raise
-
-    @property
-    def _compacts(self) -> bool:
-        return self.model.is_squared or self.model.discount < 1
-
-    @uninterrupted
-    def _write(self, which: Any, arrays: Sequence[np.ndarray], tables: dict[int, np.ndarray]) -> None:
-        """Overwrite these learners, as one step. Their tables stay where they are."""
-        for field in ("table", "capacity"):
-            arrays[0][field] = self.learners.numbers[field][which]
-        for target, source in zip(self.learners, arrays, strict=True):
-            target[which] = source
-        for k, rows in tables.items():
-            self._tables[k][: len(rows)] = rows
-
-    def check_lanes(self) -> None:
-        """If the vectorised loss has been withdrawn, the weights may be wrong: temper every learner anew."""
-        if all(map(is_in_use, self._handles)):
-            return
-        for k in range(len(self._tables)):
-            numbers, population = self.learners.numbers[k], self.tracker(k).population
-            fresh = Tracker(population.afresh(population.energy, self.settings.effort))
-            self._commit(
-                k, fresh.with_pilots(self.settings.effort) if self.settings.pilots else fresh, 0, 1.0, numbers["rate"]
-            )
-        self._handles = list(filter(is_in_use, self._handles))
-
-    def __call__(self, request: int, *details: Any) -> None:
-        """What kernels ask of Python. Any call lets a waiting Ctrl-C through."""
-        if request == REPLAY:
-            self._replay(*details)
-        elif request == GENERAL_ROUND:
-            self._general_round(*details)
-
-    def _replay(self, rows: int, count: int, scale: float, blocks: int, block_count: int, out: int) -> None:
-        loss = self.settings.loss.with_rows(floats_at(rows, (count, self.model.width)))
-        points = out_of_blocks(floats_at(blocks, (block_count, self.settings.prior.dim, LANES)), block_count * LANES)
-        floats_at(out, (len(points),))[:] = (
-            term_energy(Term(loss, scale, False), points, self.settings.effort.threads) if count else 0.0
+    def try_row(self, k: int, x: np.ndarray, y: float, weight: float, rate: float) -> bool:
+        """One round in one compiled call. False, having changed nothing, if the row needs more than that."""
+        carrier = self.carrier(k)
+        kernels = carrier.kernels
+        return (
+            carrier.needs_no_undo
+            and kernels.learn_row(carrier.state, kernels.learn_address, k, x, y, weight, rate) == LEARNED
         )
 
-    def _general_round(self, k: int, added: int, kept: float, rate: float) -> None:
-        numbers = self.learners.numbers[k]
-        new = self.settings.loss.with_rows(self._tables[k][numbers["rows"] : numbers["rows"] + added])
-        term = Term(new.times(numbers["scale"] * kept), 1.0, False)
-        tracker = self.tracker(k).updated(term, self.settings.effort, kept, watched=bool(self.settings.pilots))
-        self._commit(k, tracker, added, kept, rate)
+    def learn(self, k: int, rows: np.ndarray, rate: float) -> None:
+        """One round on checked rows in the table's form."""
+        if len(rows) == 1 and self.carrier(k).needs_no_undo and self._learn_rows(k, rows, rate) == LEARNED:
+            return
+        which = np.array([k])
+        with self.undone_on(BaseException, which, one_round=True):
+            self.past.reserve(which, len(rows))
+            if self._learn_rows(k, rows, rate) == NEEDS_PARTICLES:
+                self._move_to_particles(k)
+                self._learn_rows(k, rows, rate)
 
-    def _commit(self, k: int, tracker: Tracker, added: int, kept: float, rate: float) -> None:
-        learner, old = _as_learner(self.settings, tracker), self.learners.numbers[k]
-        carried = old["rows"] + added, old["compact_at"], old["scale"] * kept, rate
-        learner.numbers[["rows", "compact_at", "scale", "rate"]] = carried
-        learner.tuning[0], learner.factor[0] = self.learners.tuning[k], self.learners.factor[k]
-        self._write([k], learner, {})
-        self.general_moves[k] = tracker.population.particles.last_move
+    def _learn_rows(self, k: int, rows: np.ndarray, rate: float) -> int:
+        carrier = self.carrier(k)
+        return carrier.kernels.learn_rows(carrier.state, carrier.kernels.learn_address, k, rows, rate)
 
+    def play(self, stream: Stream, end: int) -> None:
+        """Up to this round of the stream. A learner may be named more than once."""
+        which = stream.which
+        names, repeats = np.unique(which, return_counts=True) if len(which) > 1 else (which, 1)
+        rounds = end - int(stream.learned.min())
+        self.past.reserve(names, repeats * rounds)
+        while stream.learned.min() < end:
+            for carrier, places in self._groups(which):
+                threads = min(self.settings.effort.threads, len(places))
+                threads = min(threads, 1 + rounds * len(places) * carrier.work_a_round // _WORK_A_THREAD)
+                self._play_on(carrier, stream, places, end, threads if len(names) == len(which) else 1)
+            for k in names[self._carriers[names] == LEAVING_SITES].tolist():
+                self._move_to_particles(k)
 
-def empty_learners(settings: Settings, size: int) -> Learners:
-    """Before any round, and with no particles yet."""
-    prior, count = settings.prior, -(-settings.particles // _PAIR) * _PAIR
-    check_room("the particles", _COPIES, size, count + settings.pilots, prior.dim)
-    numbers = np.zeros(size, NUMBERS)
-    numbers[["scale", "rate", "freshness", "step"]] = 1.0
-    numbers["compact_at"] = SPARE_ROWS + prior.dim
-    shape = (size, count // LANES, prior.dim, LANES)
-    return Learners(
-        numbers=numbers,
-        points=aligned_empty(shape),
-        offsets=aligned_empty(shape, np.float32),
-        frame=np.empty((size, 2, prior.dim)),
-        energy=np.zeros((size, count)),
-        weights=np.zeros((size, count), np.float32),
-        tuning=np.tile(first_tuning(prior.dim), (size, 1)),
-        factor=np.tile(np.eye(prior.dim if prior.dim <= plan.MAX_FITTED_DIM else 0), (size, 1, 1)),
-        stream=np.empty((size, 4, LANES), np.uint64),
-        stages=np.zeros((size, MOST_STAGES, 3)),
-        pilots=np.empty((size, settings.pilots // LANES, prior.dim, LANES)),
-        record=np.zeros((size, RECORD_ROWS, settings.pilots)),
-    )
+    @staticmethod
+    def _play_on(carrier: Carrier, stream: Stream, places: np.ndarray, end: int, threads: int) -> None:
+        kernels = carrier.kernels
+        draw = kernels.draw_address if stream.draws.size else 0  # so that it is compiled only if it is needed
+        addresses = kernels.learn_address, draw, kernels.predict_address
+        if threads == 1 or not carrier.thread_safe:
+            return run_stream(carrier.state, carrier.code, addresses, stream, places, end)
+        parts = np.array_split(places, threads)
+        run_jobs(
+            [partial(run_stream, carrier.new_state(), carrier.code, addresses, stream, part, end) for part in parts],
+            threads,
+        )
 
+    def run(self, stream: Stream, undo: Callable[[], None]) -> None:
+        """The whole stream, a piece at a time. Ctrl-C leaves all learners after the same round."""
+        which, length, first, rounds = stream.which, stream.y.shape[1], 0, 1
+        while first < length:
+            end, start = min(first + rounds, length), time.perf_counter()
+            if (self._carriers[which] == ON_SITES).any():
+                self._play_whole(stream, end, undo)
+            else:
+                with self.undone_on(KeyboardInterrupt, which, one_round=False) if len(which) > 1 else nullcontext():
+                    self.play(stream, end)
+            is_quick = time.perf_counter() - start < _SECONDS_A_CALL
+            first, rounds = end, 4 * rounds if is_quick else max(rounds // 2, 1)
 
-def _taken(learners: Learners, which: np.ndarray, out: Learners) -> Learners:
-    for source, target in zip(learners, out, strict=True):
-        np.take(source, which, axis=0, out=target, mode="clip")  # the default mode copies twice
-    return out
+    @uninterrupted
+    def _play_whole(self, stream: Stream, end: int, undo: Callable[[], None]) -> None:
+        """Sites can go back only to the start of a call. So Ctrl-C waits, unless the user's own loss raises it."""
+        try:
+            self.play(stream, end)
+        except KeyboardInterrupt:
+            undo()
+            raise
 
+    @contextmanager
+    def undone_on(self, failure: type[BaseException], which: np.ndarray, *, one_round: bool) -> Iterator[Any]:
+        """Put these learners back if the block fails so. `one_round` says that none of them learns more than that."""
+        past = self.past
+        past.compact(which)  # so that one round leaves the rows as they are
+        history, draw_streams = past.ledger[HISTORY_FIELDS][which], self.draw_streams[which]
+        copied = which.tolist() if past.compacts and not one_round else ()
+        tables = {k: (past.ledger[HISTORY_FIELDS][k].copy(), past.rows(k).copy(), past.notes(k).copy()) for k in copied}
+        carriers = {carrier: carrier.undo_for(which[places]) for carrier, places in self._groups(which)}
 
-def _as_learner(settings: Settings, tracker: Tracker) -> Learners:
-    count, learner = settings.particles, empty_learners(settings, 1)
-    population, particles = tracker.population, tracker.population.particles
-    learner.stream[0] = particles.stream
-    padded = np.minimum(np.arange(learner.energy.shape[1]), count - 1)
-    rounds.fill_from_rows(particles.points[None, padded], False, learner.points)
-    rounds.set_all_offsets(learner)
-    learner.energy[0], learner.weights[0, :count] = particles.energy[padded], np.exp(particles.log_weights)
-    if settings.pilots and tracker.pilots is not None:
-        rounds.fill_from_rows(tracker.pilots.points[None], False, learner.pilots)
-        learner.record[0] = tracker.pilots.record
-    stages = population.stages[-MOST_STAGES:]
-    learner.stages[0, : len(stages)] = np.reshape(stages, (-1, 3))
-    numbers = learner.numbers
-    numbers["rounds"], numbers["stages"], numbers["freshness"] = population.rounds, len(stages), tracker.freshness
-    for field in ("log_evidence", "step", "unmixed"):
-        numbers[field] = getattr(particles, field)
-    return learner
+        @uninterrupted
+        def undo() -> None:
+            past.ledger[HISTORY_FIELDS][which], self.draw_streams[which] = history, draw_streams
+            for k, own in tables.items():
+                past.write(k, *own)
+            for undo_carrier in carriers.values():
+                undo_carrier()
 
+        checks = [carrier.model["signal_check"] for carrier in carriers if isinstance(carrier, SiteCarrier)]
+        try:
+            for check in checks:
+                check[0] = SIGNAL_CHECK
+            yield undo
+        except failure:
+            undo()
+            raise
+        finally:
+            for check in checks:
+                check[0] = 0
 
-@cache
-def _to_points_address(kernel: Any) -> int:
-    return address_for(kernel, POINTS, POINT, BLOCKS, BLOCKS, POINT)
+    def check_lanes(self) -> None:
+        """If the vectorised loss has been withdrawn, the laws may be wrong: find each anew."""
+        if all(map(is_in_use, self._handles)):
+            return
+        for k in range(len(self._carriers)):
+            if self._carriers[k] or not self.sites.start_again(k):
+                self._move_to_particles(k)
+        self._handles = list(filter(is_in_use, self._handles))
 
+    def _move_to_particles(self, k: int) -> None:
+        self.particles.start_again(k)
+        self._carriers[k] = ON_PARTICLES
 
-@cache
-def _to_free_address(kernel: Any) -> int:
-    return address_for(kernel, POINTS, POINT, type_of(True), BLOCKS, BLOCKS, type_of(np.empty((4, LANES), np.uint64)))
-
-
-class _Kernels:
-    """The compiled round, bound to its types, which are the same for every engine. Each is compiled on first use."""
-
-    def __init__(self, engine: Engine) -> None:
-        self._state = tuple(map(type_of, (engine.learners, engine.model, engine.room)))
-        self._cloud = tuple(map(type_of, (engine.learners.points, engine.learners.weights, engine.learners.stream)))
-
-    @cached_property
-    def learn(self) -> Any:
-        return entry_point(rounds.learn, *self._state, INTEGER, POINTS, REAL)
-
-    @cached_property
-    def learn_row(self) -> Any:
-        return entry_point(rounds.learn_row, *self._state, *_ROW_TYPES)
-
-    @cached_property
-    def learn_row_address(self) -> int:
-        return address_for(rounds.learn_row, *self._state, *_ROW_TYPES)
-
-    @cached_property
-    def draw(self) -> Any:
-        return entry_point(rounds.draw_one, *self._cloud, INTEGER, POINT)
-
-    @cached_property
-    def renew_address(self) -> int:
-        return address_for(renewal.temper, *self._state, INTEGER, INTEGER, REAL, REAL)
-
-
-_ROW_TYPES = (INTEGER, STRIDED_POINT, REAL, REAL, REAL)
-_shared: list[_Kernels] = []
-
-
-def _kernels(engine: Engine) -> _Kernels:
-    if not _shared:
-        _shared.append(_Kernels(engine))
-    return _shared[0]
+    def _groups(self, which: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+        """Each carrier that has any of these learners, with their places among them."""
+        on_sites = self._carriers[which] == ON_SITES
+        if on_sites.any():
+            yield self.sites, on_sites.nonzero()[0]
+        if not on_sites.all():
+            yield self.particles, (~on_sites).nonzero()[0]

@@ -1,7 +1,6 @@
 """Online EWA for a linear model."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,18 +20,17 @@ from samplers.checks import (
     as_weights,
     check_room,
 )
-from samplers.kernels.random import new_streams
 from samplers.losses.pointwise import as_loss
 from samplers.losses.rows import RowLoss
-from samplers.online.engine import Engine, Settings
-from samplers.online.rounds import LEARNED, Stream, draw_each
+from samplers.online.carrier import Stream
+from samplers.online.engine import Engine
+from samplers.online.settings import Settings
 from samplers.online.source import LearnerSource, source_of
 from samplers.posterior import GibbsPosterior, posterior_of
 from samplers.priors.base import Prior, as_prior
 from samplers.results.cloud import Cloud
 from samplers.smc.change import Effort
 
-_WORK_A_CALL = 100_000_000  # rounds * particles * dim: some 0.1 s, since Ctrl-C waits for the call
 _PLAIN_NUMBERS = frozenset({float, int, np.float64, np.int64})
 
 
@@ -72,6 +70,9 @@ class OnlineEWA:
 
         exp(-rate * sum_s discount**(t - s) * weight_s * loss(x_s . theta, y_s)) * prior
 
+    Under a log-concave prior and a convex loss, the law is carried by its curvature and drawn from by an exact chain.
+    Any other is carried by weighted particles. `cloud.plan` says which runs, and why.
+
     A call that raises changes no learner, except that Ctrl-C leaves the rounds that `run` has finished.
 
     Parameters
@@ -85,7 +86,8 @@ class OnlineEWA:
     discount : float, default 1.0
         The share of the past that each round keeps, above 0 and at most 1.
     particles : int, default 1024
-        The number of particles of each learner, from 2 to 1,000,000.
+        The size of each learner's `cloud`, from 2 to 1,000,000. It matters to the rounds only where particles carry
+        them.
     size : int, optional
         The number of independent learners. Rows and results then have a first axis over them, and `which` picks some by
         position. `learners[k]` is one of them, in the same memory, with its own `cloud`, `posterior` and `source`.
@@ -128,11 +130,10 @@ class OnlineEWA:
         count = as_count("particles", particles, 2, MAX_PARTICLES)
         settings = Settings(prior, rows, count, as_discount(discount), Effort(as_threads(threads)))
         learners, generator = 1 if size is None else as_count("size", size), as_generator(rng)
-        self._begin(Engine.from_prior(settings, learners, generator), new_streams(generator, learners), rate, size)
+        self._begin(Engine.from_prior(settings, learners, generator), rate, size)
 
-    def _begin(self, engine: Engine, draw_streams: np.ndarray, rate: Any, size: int | None) -> None:
+    def _begin(self, engine: Engine, rate: Any, size: int | None) -> None:
         self._engine = engine
-        self._draw_streams = draw_streams
         self._rate = rate if callable(rate) else as_positive("rate", rate)
         self._size = size
         self._k = 0  # the engine's learner that this object stands for, if it stands for one
@@ -152,12 +153,14 @@ class OnlineEWA:
     @property
     def rounds(self) -> Any:
         """The number of rounds that have taken effect, which with `size` is an array of shape (size,)."""
-        rounds = self._engine.learners.numbers["rounds"]
-        return int(rounds[self._k]) if self._size is None else rounds.copy()
+        return int(self._engine.rounds(self._k)) if self._size is None else self._engine.rounds(slice(None)).copy()
 
     @property
     def cloud(self) -> Cloud:
-        """A single learner's present particles, as a `Cloud` that later rounds do not change."""
+        """A single learner's present law, as a `Cloud` that later rounds do not change.
+
+        It may cost a draw a particle.
+        """
         return Cloud(self._population("cloud"))
 
     @property
@@ -166,7 +169,7 @@ class OnlineEWA:
         return posterior_of(self._population("posterior"))
 
     def draw(self, which: Any = None) -> np.ndarray:
-        """Draw one theta from the particles, by weight. Drawing does not change later updates.
+        """Draw one theta from the present law. Drawing does not change later updates.
 
         Parameters
         ----------
@@ -178,18 +181,12 @@ class OnlineEWA:
         ndarray
             Shape (dim,) or (learners, dim). One draw for each chosen learner.
         """
-        engine = self._engine
-        points, weights = engine.learners.points, engine.learners.weights
         if self._size is None and which is None:
-            out = np.empty(points.shape[2])
-            with engine.lock:
-                engine.kernels.draw(points, weights, self._draw_streams, self._k, out)
-            return out
+            with self._engine.lock:
+                return self._engine.draw_one(self._k)
         chosen, axis = self._chosen(which)
-        out = np.empty((len(chosen), self.prior.dim))
-        with engine.lock:
-            draw_each(points, weights, self._draw_streams, chosen, out)
-        return out.reshape(*axis, self.prior.dim)
+        with self._engine.lock:
+            return self._engine.draw(chosen).reshape(*axis, self.prior.dim)
 
     def predict(self, x: ArrayLike, which: Any = None) -> Any:
         """Predict by the posterior mean of `x . theta`.
@@ -209,6 +206,8 @@ class OnlineEWA:
         """
         chosen, axis = self._chosen(which)
         several = (None,) if np.ndim(x) == len(axis) + 2 else ()
+        if not len(chosen) and np.shape(x)[:1] == (0,):
+            return np.empty(np.shape(x)[:-1] or 0)
         X = as_array("x", x, (*axis, *several, self.prior.dim))
         with self._engine.lock:
             out = self._engine.predict(chosen, X.reshape(len(chosen), -1, X.shape[-1])).reshape(X.shape[:-1])
@@ -229,29 +228,32 @@ class OnlineEWA:
             Shape (learners,). The factor on this row's loss, at least 0.
         """
         engine = self._engine
+        is_single = self._size is None and which is None
         is_plain = type(x) is np.ndarray and x.ndim == 1 and x.dtype == np.float64 and x.flags.aligned
-        if is_plain and type(y) in _PLAIN_NUMBERS and type(weight) is float and self._size is None is which:
+        if is_single and is_plain and type(y) in _PLAIN_NUMBERS and type(weight) is float:
             with engine.lock:
                 self._check_loss()
                 rate = self._rate_at(self.rounds + 1) if callable(self._rate) else self._rate
-                status = engine.kernels.learn_row(
-                    engine.learners, engine.model, engine.room, self._k, x, y, weight, rate
-                )
-                if status == LEARNED:
+                if engine.try_row(self._k, x, y, weight, rate):  # type: ignore[arg-type]
                     return self._check_loss()
         # Any other row, which includes a bad one, takes the way that can say what is wrong with it.
         chosen, axis = self._chosen(which)
         if not len(chosen):
+            if np.size(x) or np.size(y):
+                raise ValueError(
+                    f"which names no learner, so nothing would learn these rows of the shape {np.shape(x)}"
+                )
             return None
         if np.ndim(x) == len(axis) + 2:
             raise ValueError(f"update learns one row, but x has the shape {np.shape(x)}: give many rows to run(X, y)")
         rows = self._checked(("x", "weight"), x, y, weight, axis)
         with engine.lock:
             self._check_loss()
-            stream = self._stream(chosen, *(part.reshape(len(chosen), 1, *part.shape[len(axis) :]) for part in rows))
+            rows = tuple(part.reshape(len(chosen), 1, *part.shape[len(axis) :]) for part in rows)
+            stream = self._stream(chosen, rows, says=False)
             distinct = np.unique(chosen)
             with engine.undone_on(BaseException, distinct, one_round=len(distinct) == len(chosen)):
-                engine.play(chosen, stream, self._draw_streams, 0, 1)
+                engine.play(stream, 1)
             return self._check_loss()
 
     def run(self, X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None) -> OnlineRun:
@@ -277,18 +279,14 @@ class OnlineEWA:
         rows = self._checked(("X", "weights"), X, y, 1.0 if weights is None else weights, (*axis, None))
         with engine.lock:
             self._check_loss()
-            stream = self._stream(chosen, *(part.reshape(len(chosen), *part.shape[len(axis) :]) for part in rows))
-            stream = stream._replace(predictions=np.empty(stream.y.shape), draws=np.empty(stream.X.shape))
-            start, draw_streams = engine.learners.numbers["rounds"][chosen[0]], self._draw_streams[chosen]
+            rows = tuple(part.reshape(len(chosen), *part.shape[len(axis) :]) for part in rows)
+            stream, start = self._stream(chosen, rows, says=True), engine.rounds(chosen[0])
             try:
-                with engine.undone_on(Exception, chosen, one_round=False):
-                    self._play(chosen, stream)
+                with engine.undone_on(Exception, chosen, one_round=False) as undo:
+                    engine.run(stream, undo)
                     loss = self._loss(stream.predictions, stream.y).mean(axis=1)
-            except Exception:
-                self._draw_streams[chosen] = draw_streams
-                raise
             except KeyboardInterrupt as interrupt:
-                now = engine.learners.numbers["rounds"][chosen[0]]
+                now = engine.rounds(chosen[0])
                 message = f"run has learned the first {now - start} rows of X, and stands after round {now}"
                 raise KeyboardInterrupt(message) from interrupt
             self._check_loss()
@@ -309,15 +307,13 @@ class OnlineEWA:
         Returns
         -------
         LearnerSource
-            It works on the learner's own memory, so the learner sees its updates. Use it in one thread at a time.
+            It works on the learner's own memory, so the learner sees its updates.
         """
         self._check_single("source(rounds)")
         check_room("the past rows", as_count("rounds", rounds), self.prior.dim + 2)
         with self._engine.lock:
             self._check_loss()
-            return source_of(
-                self._engine, self._draw_streams, self._k, self._rates(self.rounds + 1 + np.arange(rounds))
-            )
+            return source_of(self._engine, self._k, self._rates(self.rounds + 1 + np.arange(rounds)))
 
     def save(self, path: str | Path) -> None:
         """Write the learner, with the past rows that it keeps, for `samplers.load`.
@@ -369,18 +365,11 @@ class OnlineEWA:
         with self._engine.lock:
             return restored, self._own_parts()
 
-    def _own_parts(self) -> tuple[Engine, np.ndarray, Any, int | None]:
+    def _own_parts(self) -> tuple[Engine, Any, int | None]:
         """A copy of what `_begin` takes, for the learners that this object stands for."""
         self._check_loss()
         chosen = self._chosen(None)[0]
-        return self._engine.copy(chosen), self._draw_streams[chosen], self._rate, self._size
-
-    def _play(self, chosen: np.ndarray, stream: Stream) -> None:
-        engine, length = self._engine, stream.y.shape[1]
-        at_once = 1 + _WORK_A_CALL // (len(chosen) * engine.learners.points[0].size)
-        for first in range(0, length, at_once):
-            with engine.undone_on(KeyboardInterrupt, chosen, one_round=False) if len(chosen) > 1 else nullcontext():
-                engine.play(chosen, stream, self._draw_streams, first, min(first + at_once, length))
+        return self._engine.copy(chosen), self._rate, self._size
 
     def _chosen(self, which: Any) -> tuple[np.ndarray, tuple[int, ...]]:
         """The learners' positions in the engine, and the axes that their rows have in front."""
@@ -410,14 +399,14 @@ class OnlineEWA:
         self._loss.check_labels(y)
         return X, y, as_weights(names[1], weights, y.shape)
 
-    def _stream(self, chosen: np.ndarray, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Stream:
-        """Of rows (learners, rounds, ...), with no room for what is said before each."""
-        rounds = self._engine.learners.numbers["rounds"][chosen]
+    def _stream(self, chosen: np.ndarray, rows: tuple[np.ndarray, ...], *, says: bool) -> Stream:
+        """Of X, y and the weights, (learners, rounds, ...). If it `says`, with room for predictions and draws."""
+        rounds = self._engine.rounds(chosen)
         if callable(self._rate):
             order = np.argsort(chosen, kind="stable")
             rounds[order] += np.arange(len(chosen)) - chosen[order].searchsorted(chosen[order])  # for one named again
-        rates = self._rates(rounds[:, None] + 1 + np.arange(y.shape[1]))
-        return Stream(X, y, weights, rates, np.empty((len(y), 0)), np.empty((len(y), 0, 0)))
+        rates = self._rates(rounds[:, None] + 1 + np.arange(rows[0].shape[1]))
+        return Stream.of(chosen, (*rows, rates), predicts=says, draws=says)
 
     def _rates(self, rounds: np.ndarray) -> np.ndarray:
         if not callable(self._rate):
@@ -436,7 +425,7 @@ class OnlineEWA:
         self._check_single(name)
         with self._engine.lock:
             self._check_loss()
-            return self._engine.tracker(self._k).population
+            return self._engine.population(self._k)
 
     def _check_loss(self) -> None:
         """Your own loss must stay the function that the past rounds met."""

@@ -12,8 +12,9 @@ from samplers.losses.autodiff import BoundLoss
 from samplers.losses.energy import Term, make_term
 from samplers.losses.rounds import RoundsLoss
 from samplers.losses.table import TableLoss, fits_in_weights
-from samplers.online.engine import Engine, Settings
-from samplers.online.tracker import Tracker
+from samplers.online.engine import Engine
+from samplers.online.particles.tracker import Tracker
+from samplers.online.settings import Settings
 from samplers.plan import as_method
 from samplers.posterior import GibbsPosterior, posterior_of
 from samplers.priors.base import Prior, as_prior
@@ -31,8 +32,9 @@ class SMC:
         exp(-sum_s discount**(t - s) * rate_s * loss_s(x)) * prior(dx)
 
     Moving the particles replays every past loss, so each must stay a fixed function of x. That happens ever more
-    rarely, and losses of one kind merge into one. The particles follow a change of leader, as the exact law does. An
-    update that fails, or that Ctrl-C stops, changes nothing.
+    rarely, and losses of one kind merge into one. The particles follow a change of leader, as the exact law does. While
+    every loss is an `EmpiricalRisk` with one `Loss`, the rounds are those of `OnlineEWA`. An update that fails, or that
+    Ctrl-C stops, changes nothing.
 
     Parameters
     ----------
@@ -84,42 +86,40 @@ class SMC:
         generator = as_generator(rng)
         population = Population.from_prior(prior, particles, generator)
         self._inside = population.particles.points[0].copy()  # any point of the support
-        # While all losses are rows of one table, the compiled engine holds the particles.
+        # While all losses are rows of one table, the compiled engine carries the law.
         self._state: Tracker | Engine = Tracker(population)
         self._draws = new_streams(generator, 1)
 
     @property
     def cloud(self) -> Cloud:
-        """The present particles, as a `Cloud` that later updates do not change."""
-        return Cloud(self._tracker().population)
+        """The present law, as a `Cloud` that later updates do not change."""
+        return Cloud(self._population())
 
     @property
     def posterior(self) -> GibbsPosterior:
         """The present target, as a `GibbsPosterior` for MCMC and diagnostics."""
-        return posterior_of(self._tracker().population)
+        return posterior_of(self._population())
 
     @property
     def rounds(self) -> int:
         """How many calls of `update` and `retarget` have taken effect."""
         state = self._state
-        return state.population.rounds if isinstance(state, Tracker) else int(state.learners.numbers["rounds"][0])
+        return state.population.rounds if isinstance(state, Tracker) else int(state.rounds(0))
 
     def draw(self) -> np.ndarray:
-        """Draw one particle, by weight. Drawing does not change later updates.
+        """Draw one point from the present law. Drawing does not change later updates.
 
         Returns
         -------
         ndarray
-            Shape (dim,). A copy of the particle.
+            Shape (dim,). The draw.
         """
         state = self._state
         if isinstance(state, Tracker):
             particles = state.population.particles
             return particles.points[pick(particles.log_weights, self._draws[0])].copy()
-        out = np.empty(self.prior.dim)
         with state.lock:
-            state.kernels.draw(state.learners.points, state.learners.weights, self._draws, 0, out)
-        return out
+            return state.draw_one(0)
 
     def update(self, loss: Any, rate: float = 1.0, *, data: Any = None) -> None:
         """Discount the past losses, and multiply the target by `exp(-rate * loss)`.
@@ -139,7 +139,7 @@ class SMC:
             self._state = self._tracker().updated(term, self._effort, self._discount)
             return
         with engine.lock:
-            engine.learn(term.loss.table.values)
+            engine.learn(0, term.loss.table.values, 1.0)
             engine.check_lanes()
         self._state = engine
 
@@ -159,10 +159,22 @@ class SMC:
 
     def __copy__(self) -> "SMC":
         twin, state = object.__new__(type(self)), self._state
-        vars(twin).update(
-            vars(self), _draws=self._draws.copy(), _state=state if isinstance(state, Tracker) else state.copy()
-        )
+        twin.__setstate__(vars(self) | {"_state": state if isinstance(state, Tracker) else state.copy()})
         return twin
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """An engine draws from the same stream as the general loop does before and after it."""
+        state = attributes["_state"]
+        vars(self).update(
+            attributes, _draws=state.draw_streams if isinstance(state, Engine) else attributes["_draws"].copy()
+        )
+
+    def _population(self) -> Any:
+        state = self._state
+        if isinstance(state, Tracker):
+            return state.population
+        with state.lock:
+            return state.population(0)
 
     def _tracker(self) -> Tracker:
         state = self._state
@@ -180,10 +192,10 @@ class SMC:
             return state if state.settings.loss.kind == loss.kind else None
         past = state.population.energy.terms
         fits = all(getattr(old.loss, "kind", None) == loss.kind and fits_in_weights(old.rate) for old in past)
-        if len(past) > 1 or not fits or loss.row_cost is None:
+        if len(past) > 1 or not fits:
             return None
         count = len(state.population.particles.points)
-        return Engine.from_tracker(Settings(self.prior, loss, count, self._discount, self._effort), state)
+        return Engine.from_tracker(Settings(self.prior, loss, count, self._discount, self._effort), state, self._draws)
 
     def _term(self, loss: Any, rate: float, data: Any) -> Term:
         if data is None:

@@ -4,49 +4,88 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers._numba.jit import implements, lean_kernel
-from samplers._numba.pointers import call_at
+from samplers._numba.interrupts import SIGNAL_CHECK
+from samplers._numba.jit import implements, inline, lean_kernel
+from samplers._numba.pointers import Callback, address_of_array, call_at, call_python, floats_at
+from samplers.online.carrier import LEARNED, NEEDS_PARTICLES, NO_ROOM, draw_into, fill_row, is_good_row
 from samplers.online.engine import Engine
-from samplers.online.rounds import BAD_ROW, draw_one
-from samplers.online.state import Learners, Model, Room
 from samplers.priors.base import draw_rows
+
+_IN_PYTHON = -1  # as the carrier, for a loss that needs Python to undo a round
+_WORK_BETWEEN_SIGNALS = 2_000_000  # multiplications: about a millisecond, beside which a call into Python is nothing
 
 
 class LearnerSource(NamedTuple):
-    """One learner in a form that Numba can read. Use it in one thread at a time."""
+    """One learner in a form that Numba can read. A call is refused while another thread works on that learner."""
 
     dim: int
-    learners: Learners
-    model: Model
-    room: Room
-    draw_streams: np.ndarray
     learner: int
     first_round: int
     rates: np.ndarray  # of each round that there is room for
-    learn_row: int  # by address, so that the user's function does not compile the whole round again
-    keeper: np.ndarray  # its base holds the engine, which kernels call back, for as long as the source lives
+    state: Any  # of the carrier that had the learner when the source was made
+    carrier: int
+    learn_rows: int  # these three are addresses, so that the user's function does not compile the whole round again
+    learn: int
+    draw: int
+    learn_in_python: np.ndarray  # these two serve once the learner has left that carrier, and keep its engine alive
+    draw_in_python: np.ndarray
+    calls: np.ndarray  # since Ctrl-C was last heard, and the most that may pass
+    signal_check: int
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a source works on its learner's own memory, and cannot be copied: copy or save the learner")
 
 
-class _Keeper(bytearray):
-    engine: Engine
+def source_of(engine: Engine, k: int, rates: np.ndarray) -> LearnerSource:
+    engine.past.reserve(np.array([k]), len(rates))
+    carrier, dim = engine.carrier(k), engine.settings.prior.dim
+
+    def learn(row: int, rate: float) -> None:
+        with engine.lock:
+            engine.learn(k, floats_at(row, (1, dim + 2)), rate)
+
+    def draw(rows: int, count: int) -> None:
+        with engine.lock:
+            floats_at(rows, (count, dim))[:] = engine.draw(np.full(count, k))
+
+    return LearnerSource(
+        dim=dim,
+        learner=k,
+        first_round=int(engine.rounds(k)),
+        rates=rates,
+        state=carrier.new_state(),
+        carrier=carrier.code if carrier.needs_no_undo else _IN_PYTHON,
+        learn_rows=carrier.kernels.learn_rows_address,
+        learn=carrier.kernels.learn_address,
+        draw=carrier.kernels.draw_address,
+        learn_in_python=Callback(learn).handle,
+        draw_in_python=Callback(draw).handle,
+        calls=np.array([0, _WORK_BETWEEN_SIGNALS // carrier.work_a_round]),
+        signal_check=SIGNAL_CHECK,
+    )
 
 
-def source_of(engine: Engine, draw_streams: np.ndarray, k: int, rates: np.ndarray) -> LearnerSource:
-    engine.reserve(np.array([k]), len(rates))
-    keeper = _Keeper(1)
-    keeper.engine = engine
-    state = engine.learners, engine.model, engine.new_room(), draw_streams
-    first, address = int(engine.learners.numbers["rounds"][k]), engine.kernels.learn_row_address
-    return LearnerSource(engine.settings.prior.dim, *state, k, first, rates, address, np.frombuffer(keeper, np.uint8))
+@inline
+def _hear_signals(source: LearnerSource) -> None:
+    source.calls[0] += 1
+    if source.calls[0] > source.calls[1]:
+        source.calls[0] = 0
+        call_python(source.signal_check, ())
+
+
+@inline
+def _is_on_its_carrier(source: LearnerSource) -> bool:
+    return source.state.ledger[source.learner].carrier == source.carrier
 
 
 @implements(draw_rows, LearnerSource)
 def _draw_rows(source: LearnerSource, rows: np.ndarray) -> None:
+    if not _is_on_its_carrier(source):
+        call_python(int(source.draw_in_python[0]), (address_of_array(rows), len(rows)))
+        return
     for i in range(len(rows)):
-        draw_one(source.learners.points, source.learners.weights, source.draw_streams, source.learner, rows[i])
+        _hear_signals(source)
+        draw_into(source.state, source.draw, source.learner, rows[i : i + 1])
 
 
 @lean_kernel
@@ -56,7 +95,7 @@ def update(source: LearnerSource, x: np.ndarray, y: float, weight: float = 1.0) 
     Parameters
     ----------
     source : LearnerSource
-        The result of `OnlineEWA.source`. Use it in one thread at a time.
+        The result of `OnlineEWA.source`.
     x : ndarray
         Shape (dim,). The features.
     y : float
@@ -68,6 +107,8 @@ def update(source: LearnerSource, x: np.ndarray, y: float, weight: float = 1.0) 
     ------
     ValueError
         If the row is refused, or the source has no room left. The learner is then unchanged.
+    RuntimeError
+        If another thread is working on the same learner.
 
     Examples
     --------
@@ -85,17 +126,21 @@ def update(source: LearnerSource, x: np.ndarray, y: float, weight: float = 1.0) 
     >>> play(learner.source(500), X, X @ [0.5, -0.2]) < 0.02, learner.rounds
     (True, 500)
     """
-    done = source.learners.numbers[source.learner].rounds - source.first_round
-    if not 0 <= done < len(source.rates):
-        raise ValueError("the source has run out of room: ask the learner for another, with source(rounds)")
+    _hear_signals(source)
+    state, entry = source.state, source.state.ledger[source.learner]
+    done = entry.rounds - source.first_round
     if x.ndim != 1 or len(x) != source.dim:
         raise ValueError("x must be one row, with a number for each of the prior's coordinates")
-    row = source.room.row[0, : source.dim]
-    for j in range(source.dim):
-        row[j] = x.flat[j]
-    state = source.learners, source.model, source.room, source.learner
-    if call_at(source.learn_row, (*state, row, np.float64(y), np.float64(weight), source.rates[done])) == BAD_ROW:
+    fill_row(state.row[0], x.flat, np.float64(y), np.float64(weight))
+    if not is_good_row(entry, state.row[0]):
         raise ValueError(
             "x and y must be finite, y must be a label that the loss takes (-1 or 1, or a count for the poisson loss), "
             "and the weight must be finite and at least 0"
         )
+    status = NEEDS_PARTICLES if 0 <= done < len(source.rates) else NO_ROOM
+    if status != NO_ROOM and _is_on_its_carrier(source):
+        status = call_at(source.learn_rows, (state, source.learn, source.learner, state.row, source.rates[done]))
+    if status == NO_ROOM:
+        raise ValueError("the source has run out of room: ask the learner for another, with source(rounds)")
+    if status != LEARNED:
+        call_python(int(source.learn_in_python[0]), (address_of_array(state.row), source.rates[done]))

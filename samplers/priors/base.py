@@ -62,7 +62,7 @@ def draw(source: Any, out: np.ndarray) -> None:
     ----------
     source : Source or LearnerSource
         A built-in prior's `source(rng)`, for exact draws, or an `OnlineEWA`'s `source(rounds)`, for draws from its
-        particles. Use a source in one thread at a time.
+        present law. Use a source in one thread at a time.
     out : ndarray
         Shape (dim,) or (size, dim). The C-contiguous float64 array to fill.
 

@@ -22,17 +22,13 @@ class Cloud:
     """Weighted particles that approximate a posterior, from `sample_smc` or from an online learner's `cloud`.
 
     Particles share ancestors, so a cloud cannot judge itself. The first use of `diagnose`, `to_arviz` or
-    `log_evidence_error` tempers seven more populations from the prior. A pickle or a copy leaves the loss behind, so
+    `log_evidence_error` makes seven more, independent populations. A pickle or a copy leaves the loss behind, so
     use these first.
 
     Attributes
     ----------
     weights : ndarray
         Shape (particles,). The weights of the `values`, which sum to 1.
-    energy : ndarray
-        Shape (particles,). Each particle's `rate * loss`.
-    log_evidence : float
-        An estimate of `log E_prior[exp(-rate * loss)]`.
     stages : tuple
         The tempering stages of the last change of target. Each has the `level`, which is the share of the change that
         it reached, the `ess` there, and the number of `moves` that followed.
@@ -51,13 +47,23 @@ class Cloud:
         self._population: Population | None = population
         self._names = names
         self._progress = progress
-        self._points = population.particles.points
+        self._points = population.points
         self._symmetric = population.energy.symmetric
         self._is_from_prior = population.rounds == 1  # in one change of target, as the other populations are
-        self.weights = np.exp(population.particles.log_weights)
-        self.log_evidence = population.particles.log_evidence
+        self.weights = np.exp(population.log_weights)
         self.stages = population.stages
-        self.energy = population.particles.energy.copy()
+
+    @cached_property
+    def energy(self) -> np.ndarray:
+        """Each particle's `rate * loss`, of shape (particles,)."""
+        assert self._population is not None  # a copy has its energies already
+        return self._population.energies.copy()
+
+    @cached_property
+    def log_evidence(self) -> float:
+        """An estimate of `log E_prior[exp(-rate * loss)]`."""
+        assert self._population is not None
+        return self._population.log_evidence
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -133,14 +139,16 @@ class Cloud:
             raise ValueError("a cloud that was pickled or copied has left its loss behind: call diagnose() before that")
         axis = self.mean() if self._symmetric else None
         replicas = [Replica.of(self._population, axis)]
-        with progress_bar(self._progress, "Tempering more populations to compare", POPULATIONS - 1) as report:
+        with progress_bar(self._progress, "Making more populations to compare", POPULATIONS - 1) as report:
             for population in self._population.replicas(POPULATIONS - 1):
                 replicas.append(Replica.of(population, axis))
                 report(1)
         return replicas
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_population": None, "plan": self.plan}  # it holds the loss, which may not pickle
+        """The population holds the loss, which may not pickle."""
+        made_from_it = {"plan": self.plan, "energy": self.energy, "log_evidence": self.log_evidence}
+        return vars(self) | made_from_it | {"_population": None}
 
     def __repr__(self) -> str:
-        return f"<Cloud of {len(self.weights)} particles, log evidence {self.log_evidence:.6g}>"
+        return f"<Cloud of {len(self.weights)} particles in {self._points.shape[1]} dimensions>"

@@ -49,6 +49,24 @@ class Population(NamedTuple):
         particles = at_prior(prior, points, new_stream(rng))._replace(energy=term_energy(term, points, 1))
         return cls(prior, particles, Energy(term))
 
+    # These four are what a `Cloud` reads. A learner on sites makes each only when it is asked for.
+
+    @property
+    def points(self) -> np.ndarray:
+        return self.particles.points
+
+    @property
+    def log_weights(self) -> np.ndarray:
+        return self.particles.log_weights
+
+    @property
+    def energies(self) -> np.ndarray:
+        return self.particles.energy
+
+    @property
+    def log_evidence(self) -> float:
+        return self.particles.log_evidence
+
     @property
     def plan(self) -> Plan:
         start = f"{len(self.particles.points):,} draws from the prior" + (", tempered" if self.rounds else "")

@@ -15,10 +15,8 @@ from samplers._numba.pointers import call_at
 from samplers.kernels.blocks import Points, combine, set_offsets
 from samplers.kernels.linalg import cholesky
 from samplers.moves.fit import VARIANCE_FLOOR
-from samplers.online.past import replay
-from samplers.online.state import (
-    Model,
-)
+from samplers.online.particles.replay import replay
+from samplers.online.particles.state import Model
 
 
 class RoundCloud(NamedTuple):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from samplers.losses.energy import Energy, Term, term_energy
-from samplers.online.pilots import ENERGY, after_search, calls_for_search, first_record, pilot_count
-from samplers.online.state import STALE, freshness_after
+from samplers.online.particles.pilots import ENERGY, after_search, calls_for_search, first_record, pilot_count
+from samplers.online.particles.state import STALE, freshness_after
 from samplers.smc.change import Effort
 from samplers.smc.population import Population
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samplers._numba.jit import inline
-from samplers.online.pilots import calls_for_search
+from samplers.online.particles.pilots import calls_for_search
 
 MOST_STAGES = 32  # of one compiled round. Each narrows the law some fourfold; a longer way goes to the general loop
 LEAST_ESS = 0.42  # of the particles. Mirrored draws make a mean as exact here as independent ones would at a half
@@ -13,21 +13,15 @@ STALE = 0.7  # the freshness at which particles are renewed even if their weight
 _FIRST_ROUNDS = 10  # within which a law is taken to have no far mode
 
 GENERAL_LOOP, FRESH_DRAWS, PCN_STEPS = range(3)  # what last renewed the particles
+LEVEL, ESS, MOVES = range(3)  # the columns of a learner's stages
 
 NUMBERS = np.dtype(
     [
-        ("rounds", np.int64),
-        ("table", np.int64),  # the address of the past rows, each with its weight in the last column
-        ("capacity", np.int64),
-        ("rows", np.int64),
-        ("compact_at", np.int64),  # the number of rows at which the table is next shortened
-        ("scale", np.float64),  # the energy is scale * the rows' weighted losses, so a discount touches no row
-        ("rate", np.float64),  # of the last round
         ("log_evidence", np.float64),
         ("freshness", np.float64),  # see `freshness_after`
         ("step", np.float64),  # of the last Metropolis moves
         ("last_move", np.int64),  # GENERAL_LOOP, FRESH_DRAWS or PCN_STEPS
-        ("stages", np.int64),  # of the last round
+        ("stage_count", np.int64),  # of the last round
         ("unmixed", np.int64),  # stages so far that ran out of moves
     ],
     align=True,
@@ -46,7 +40,7 @@ class Learners(NamedTuple):
     tuning: np.ndarray  # of the prior's free map
     factor: np.ndarray  # of the last fitted Student-t's scale, in free coordinates
     stream: np.ndarray  # for renewals. Draws have their own, so that they disturb no update
-    stages: np.ndarray  # (MOST_STAGES, 3): the level, the ESS and the moves
+    stages: np.ndarray  # (MOST_STAGES, 3)
     pilots: np.ndarray  # blocks, or none if the law is known to be log-concave
     record: np.ndarray  # of the pilots
 
@@ -55,10 +49,6 @@ class Model(NamedTuple):
     """What the learners share. The loss and the prior are kernels called by address, so one round serves all."""
 
     particles: int
-    width: int  # of a row of the table
-    discount: float
-    is_squared: bool  # rows can then be reduced to dim + 1
-    labels: int  # which y the loss takes, as `losses/table.py` numbers them
     replay: int  # a kernel of (loss_parameters, rows, scale, points, out), or 0 if only Python knows the loss
     loss_parameters: np.ndarray
     long_replay: int  # the rows from which a replay goes through Python, for its threads and for Ctrl-C
@@ -69,10 +59,9 @@ class Model(NamedTuple):
     good_ess: float  # from which fresh draws replace the particles
     max_moves: int  # in a stage; 0 if the user set no limit
     has_far_modes: bool
-    owner: int  # the id of the `Engine`, which kernels call with one of the requests below
-
-
-REPLAY, GENERAL_ROUND, CHECK_SIGNALS = range(3)
+    replay_in_python: int  # these three are Python functions, for `call_python`
+    general_round: int
+    signal_check: int
 
 
 class Room(NamedTuple):
@@ -81,7 +70,17 @@ class Room(NamedTuple):
     losses: np.ndarray  # of the new rows, at each particle
     weights: np.ndarray
     record: np.ndarray
-    row: np.ndarray  # (1, width)
+
+
+class State(NamedTuple):
+    """As `online/carrier.py` describes it."""
+
+    ledger: np.ndarray
+    draw_streams: np.ndarray
+    row: np.ndarray
+    learners: Learners
+    model: Model
+    room: Room
 
 
 def freshness_after(freshness: float, kept: float, rounds: int, has_far_modes: bool) -> float:

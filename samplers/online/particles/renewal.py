@@ -13,24 +13,28 @@ import numpy as np
 from samplers._numba.jit import allocating, inline, kernel, subroutine
 from samplers._numba.lanes import LANES, convert, full, largest_lane, total, view, where
 from samplers._numba.maths import exp, log, maximum
-from samplers._numba.pointers import table_at
 from samplers.kernels.blocks import Points, set_offsets
 from samplers.kernels.linalg import copy_into
 from samplers.kernels.random import fill_gamma, fill_normal
 from samplers.moves.fit import lightest_dof
-from samplers.online.pcn import move
-from samplers.online.stage import RoundCloud, RoundStage, empty_cloud, evaluate, fit_student, stage_energy
-from samplers.online.state import (
+from samplers.online.particles.pcn import move
+from samplers.online.particles.stage import RoundCloud, RoundStage, empty_cloud, evaluate, fit_student, stage_energy
+from samplers.online.particles.state import (
+    ESS,
     FRESH_DRAWS,
     LEAST_ESS,
+    LEVEL,
     MOST_STAGES,
+    MOVES,
     PCN_STEPS,
     STALE,
     Learners,
     Model,
     Room,
+    State,
     needs_search,
 )
+from samplers.online.past import tables_of
 from samplers.smc.weights import fill_resampled, reweight
 
 _STAGE_SHARE = 0.3  # of the particles: the ESS at which a stage of tempering ends. It still fits a covariance
@@ -53,37 +57,41 @@ class _Draft(NamedTuple):
 
 
 @kernel
-def temper(learners: Learners, model: Model, room: Room, k: int, added: int, kept: float, freshness: float) -> int:
+def temper(state: State, k: int, added: int, kept: float, freshness: float) -> int:
     """Carry learner k to the law kept * its energy + room.losses, which are those of the table's `added` newest rows.
 
     Returns 0, having changed nothing, if the general loop must do it.
     """
+    entry, learners, model, room = state.ledger[k], state.learners, state.model, state.room
     draft, trial = _draft_of(learners, room, k), empty_cloud(learners.points[k])
     own, dim = draft.numbers[0], len(draft.factor)
-    table = table_at(own.table, own.capacity, model.width)
-    rows = table[: own.rows], table[own.rows : own.rows + added], own.scale, own.scale * kept
+    table = tables_of(entry)[0]
+    rows = table[: entry.rows], table[entry.rows : entry.rows + added], entry.scale, entry.scale * kept
     student = draft.tuning, np.empty(dim), draft.factor, _lightest_dof(dim)
     level, is_spreading = 0.0, False
-    own.stages, own.freshness = 0, freshness
+    own.stage_count, own.freshness = 0, freshness
     while level < 1.0 or is_spreading:
         level, ess = _reweight_a_stage(draft, model.particles, kept, level)
-        if not ess > 2.0 or own.stages == MOST_STAGES:
+        if not ess > 2.0 or own.stage_count == MOST_STAGES:
             return 0
-        record = draft.stages[own.stages]
-        record[0], record[1] = level, ess
-        own.stages += 1
+        record = draft.stages[own.stage_count]
+        record[LEVEL], record[ESS] = level, ess
+        own.stage_count += 1
         # A row that took several stages may have flattened a tail in which no particle lies. Only moves find that.
-        if own.stages == 1 and level == 1.0 and ess >= LEAST_ESS * model.particles and freshness >= STALE:
+        if own.stage_count == 1 and level == 1.0 and ess >= LEAST_ESS * model.particles and freshness >= STALE:
             break
         stage = RoundStage(*rows, 1.0 + level * (kept - 1.0), level, *student)
         _normalise(draft.log_weights, draft.weights)
         fit_student(model, stage, draft.cloud, draft.weights, ess, draft.stream)
-        own.freshness, own.last_move, is_spreading, record[2] = 1.0, FRESH_DRAWS, False, 1
+        own.freshness = 1.0
+        own.last_move = FRESH_DRAWS
+        record[MOVES] = 1
+        is_spreading = False
         if not _renew_by_fresh_draws(model, stage, draft, trial):
             own.last_move = PCN_STEPS
             _resample(draft, trial, model.particles)
-            record[2] = move(model, stage, draft.cloud, trial, draft.numbers, draft.stream)
-            if record[2] == 0:
+            record[MOVES] = move(model, stage, draft.cloud, trial, draft.numbers, draft.stream)
+            if record[MOVES] == 0:
                 return 0
             is_spreading = _mean_of_squares(draft.cloud.white) > 1.0 + _SPREADING / math.sqrt(dim)
     if needs_search(learners, room, k, kept, own.log_evidence):

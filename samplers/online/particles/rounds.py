@@ -6,38 +6,40 @@ search for a new leader, or that meets a bad loss, calls back into Python for th
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from samplers._numba.jit import inline, lean_kernel, subroutine
 from samplers._numba.lanes import LANES, any_lane, convert, full, total, view, where
 from samplers._numba.maths import exp, minimum
-from samplers._numba.pointers import call_at, call_python, table_at
+from samplers._numba.pointers import call_at, call_python
 from samplers.kernels.blocks import Points, fill_block, set_offsets
 from samplers.kernels.linalg import copy_into
 from samplers.kernels.random import uniform
-from samplers.losses.table import COUNTS, SIGNS
-from samplers.online.past import compact_if_due, replay
-from samplers.online.pilots import ENERGY
-from samplers.online.state import (
-    GENERAL_ROUND,
+from samplers.online.carrier import LEARNED
+from samplers.online.particles.pilots import ENERGY
+from samplers.online.particles.replay import replay
+from samplers.online.particles.state import (
+    ESS,
     LEAST_ESS,
+    LEVEL,
+    MOVES,
     STALE,
     Learners,
     Model,
     Room,
+    State,
     compiled_freshness_after,
     needs_search,
 )
+from samplers.online.past import close_round, open_round, tables_of
 
-LEARNED, BAD_ROW, NO_ROOM = range(3)  # what an update returns
 _LARGEST_LOG_FACTOR = 40.0  # of a weight. Its square fits in float32, and the slower way takes any larger one
 _SMALLEST_WEIGHT = 1e-18  # whose square is still a normal float32
 
 
-@lean_kernel
-def draw_one(points: np.ndarray, weights: np.ndarray, streams: np.ndarray, k: int, out: np.ndarray) -> None:
+@inline
+def _draw_one(points: np.ndarray, weights: np.ndarray, streams: np.ndarray, k: int, out: np.ndarray) -> None:
     """One of learner k's particles, chosen by weight."""
     own, block, lane = view(weights[k], 0), 0, 0
     left = uniform(streams[k])
@@ -95,26 +97,18 @@ def _reweight(learners: Learners, model: Model, room: Room, k: int, kept: float)
         weight = new_weights[block] * (1.0 / whole)
         weights[block] = where(weight > _SMALLEST_WEIGHT, weight, 0.0)
         energy[block] = kept * energy[block] + losses[block]
-    numbers.log_evidence, numbers.stages = log_evidence, 1
-    learners.stages[k, 0, 0], learners.stages[k, 0, 1], learners.stages[k, 0, 2] = 1.0, ess, 0.0
+    numbers.log_evidence, numbers.stage_count = log_evidence, 1
+    stage = learners.stages[k, 0]
+    stage[LEVEL], stage[ESS], stage[MOVES] = 1.0, ess, 0.0
     return True
 
 
 @lean_kernel
-def learn(learners: Learners, model: Model, room: Room, k: int, rows: np.ndarray, rate: float) -> int:
-    """One round of learner k. `rows` are in the table's form, and `rate` scales the whole sum from now on."""
+def learn(state: State, k: int, rows: np.ndarray, rate: float) -> int:
+    entry, learners, model, room = state.ledger[k], state.learners, state.model, state.room
     numbers = learners.numbers[k]
-    compact_if_due(learners, model, k)
-    if numbers.rows + len(rows) > numbers.capacity:
-        return NO_ROOM
-    kept = model.discount * (rate / numbers.rate if numbers.rounds else 1.0)
-    table, scale, added = table_at(numbers.table, numbers.capacity, model.width), numbers.scale * kept, 0
-    for i in range(len(rows)):
-        if rows[i, model.width - 1] > 0.0:
-            copy_into(table[numbers.rows + added], rows[i])
-            table[numbers.rows + added, model.width - 1] *= rate / scale
-            added += 1
-    new_rows = table[numbers.rows : numbers.rows + added]
+    added, kept = open_round(entry, rows, rate)
+    new_rows, scale = tables_of(entry)[0][entry.rows : entry.rows + added], entry.scale * kept
     replay(model, new_rows, scale, Points(learners.points[k], learners.offsets[k], learners.frame[k]), room.losses)
     is_valid = True
     if learners.pilots.shape[1]:
@@ -124,85 +118,27 @@ def learn(learners: Learners, model: Model, room: Room, k: int, rows: np.ndarray
             energy[j] += kept * learners.record[k, ENERGY, j]
             is_valid &= energy[j] > -math.inf
 
-    freshness = compiled_freshness_after(numbers.freshness, kept, numbers.rounds, model.has_far_modes)
+    freshness = compiled_freshness_after(numbers.freshness, kept, entry.rounds, model.has_far_modes)
     if is_valid and freshness >= STALE and _reweight(learners, model, room, k, kept):
         numbers.freshness = freshness
-    elif not (is_valid and model.renew and call_at(model.renew, (learners, model, room, k, added, kept, freshness))):
-        call_python(model.owner, (GENERAL_ROUND, k, added, kept, rate))
+    elif not (is_valid and model.renew and call_at(model.renew, (state, k, added, kept, freshness))):
+        call_python(model.general_round, (k, added, kept, rate))
         return LEARNED
     copy_into(learners.record[k], room.record)
-    numbers.rounds += 1
-    numbers.rows += added
-    numbers.scale, numbers.rate = scale, rate
+    close_round(entry, added, kept, rate)
     return LEARNED
 
 
-@inline
-def _is_good_row(model: Model, x: np.ndarray, y: float, weight: float) -> bool:
-    is_good = len(x) == model.width - 2 and abs(y) < math.inf and 0.0 <= weight < math.inf
-    for value in x:
-        is_good &= abs(value) < math.inf
-    return is_good and (abs(y) == 1.0 if model.labels == SIGNS else y >= 0.0 or model.labels != COUNTS)
+@lean_kernel
+def draw(state: State, k: int, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        _draw_one(state.learners.points, state.learners.weights, state.draw_streams, k, out[i])
 
 
 @lean_kernel
-def learn_row(
-    learners: Learners, model: Model, room: Room, k: int, x: np.ndarray, y: float, weight: float, rate: float
-) -> int:
-    if not _is_good_row(model, x, y, weight):
-        return BAD_ROW
-    row = room.row[0]
-    for j in range(len(x)):
-        row[j] = x[j]
-    row[len(x)], row[len(x) + 1] = y, weight
-    return learn(learners, model, room, k, room.row, rate)
-
-
-class Stream(NamedTuple):
-    """Checked rows for several learners, (learners, rounds, ...), and room for what is said before each."""
-
-    X: np.ndarray
-    y: np.ndarray
-    weights: np.ndarray
-    rates: np.ndarray
-    predictions: np.ndarray  # this and the draws are filled unless they have no rounds
-    draws: np.ndarray
-
-
-@lean_kernel
-def run_stream(
-    learners: Learners,
-    model: Model,
-    room: Room,
-    draw_streams: np.ndarray,
-    which: np.ndarray,
-    stream: Stream,
-    first: int,
-    end: int,
-) -> None:
-    """The rounds first .. end - 1 of these learners, whose tables have room for them."""
-    for i in range(len(which)):
-        for t in range(first, end):
-            if stream.predictions.shape[1]:
-                stream.predictions[i, t] = _predict(learners, which[i], stream.X[i, t])
-            if stream.draws.shape[1]:
-                draw_one(learners.points, learners.weights, draw_streams, which[i], stream.draws[i, t])
-            x, y, weight = stream.X[i, t], stream.y[i, t], stream.weights[i, t]
-            learn_row(learners, model, room, which[i], x, y, weight, stream.rates[i, t])
-
-
-@lean_kernel
-def draw_each(points: np.ndarray, weights: np.ndarray, streams: np.ndarray, which: np.ndarray, out: np.ndarray) -> None:
-    for i in range(len(which)):
-        draw_one(points, weights, streams, which[i], out[i])
-
-
-@lean_kernel
-def predict_each(learners: Learners, which: np.ndarray, X: np.ndarray, out: np.ndarray) -> None:
-    """X is (learners, rows, dim)."""
-    for i in range(len(which)):
-        for row in range(X.shape[1]):
-            out[i, row] = _predict(learners, which[i], X[i, row])
+def predict(state: State, k: int, X: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(X)):
+        out[i] = _predict(state.learners, k, X[i])
 
 
 @lean_kernel
@@ -216,6 +152,6 @@ def fill_from_rows(rows: np.ndarray, mirrored: bool, blocks: np.ndarray) -> None
 
 
 @lean_kernel
-def set_all_offsets(learners: Learners) -> None:
-    for k in range(len(learners.points)):
-        set_offsets(Points(learners.points[k], learners.offsets[k], learners.frame[k]))
+def set_all_offsets(points: np.ndarray, offsets: np.ndarray, frames: np.ndarray) -> None:
+    for k in range(len(points)):
+        set_offsets(Points(points[k], offsets[k], frames[k]))

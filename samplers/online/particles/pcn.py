@@ -9,11 +9,8 @@ from samplers._numba.lanes import LANES, full, total, view, where
 from samplers._numba.maths import log
 from samplers._numba.pointers import call_python
 from samplers.kernels.random import fill_gamma, fill_normal, uniforms
-from samplers.online.stage import RoundCloud, RoundStage, evaluate, place, stage_energy, whiten
-from samplers.online.state import (
-    CHECK_SIGNALS,
-    Model,
-)
+from samplers.online.particles.stage import RoundCloud, RoundStage, evaluate, place, stage_energy, whiten
+from samplers.online.particles.state import Model
 
 _ACCEPTANCE = 0.25  # what the pCN step is tuned to
 _GAIN = 3.0  # of the log step. A whole population's acceptance rate is nearly exact
@@ -99,7 +96,7 @@ def move(
             return moves
         correlation = max(in_position, in_energy)
         if moves % _MOVES_BETWEEN_SIGNALS == 0:
-            call_python(model.owner, (CHECK_SIGNALS, 0))
+            call_python(model.signal_check, ())
     if correlation > _UNMIXED and not model.max_moves:
         return 0
     own.unmixed += correlation > _UNMIXED

@@ -1,0 +1,179 @@
+"""The particles of Algorithm 2: links drawn from the ball, and reweighted row by row.
+
+At the theorem's zeta their weights hold to the end of a task, and a row is one pass over them in float32. The first row
+that would collapse the weights hands them to an online engine, which also moves them.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samplers.toolkit import (
+    LANES,
+    Energy,
+    Engine,
+    Population,
+    Settings,
+    Stream,
+    Term,
+    Tracker,
+    aligned_empty,
+    combine,
+    exp,
+    fill_block,
+    full,
+    lean_kernel,
+    loss_value,
+    maximum,
+    minimum,
+    new_streams,
+    total,
+    view,
+)
+
+_COLLAPSED = 0.25  # of the links: the ESS under which they must move. Mirrored pairs keep a mean exact for longer
+_LARGEST_FACTOR = 1e8  # on the weights' sum in one row, or its inverse. Their squares then stay within float32
+_LARGEST_EXPONENT = 40.0  # of one weight's factor. Anything near it collapses the weights
+_SMALLEST_WEIGHT = 1e-18  # whose square is still a normal float32. Smaller numbers would slow the processor
+_FIRST = np.zeros(1, np.int64)
+
+
+@lean_kernel
+def _fill_blocks(links: np.ndarray, blocks: np.ndarray) -> None:
+    for k in range(len(blocks)):
+        fill_block(links, k * LANES, blocks[k])
+
+
+@lean_kernel
+def _reweight(
+    formula: Any,
+    zeta: float,
+    blocks: np.ndarray,
+    weights: np.ndarray,
+    rows: np.ndarray,
+    sums: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """Predict and learn rows of features and y, up to the first that would collapse the weights. Returns their count.
+
+    Each block of links stands for its mirror image too, whose weights come next. The two rows of `weights` take turns,
+    and the first starts. `sums` has the weights' sum, and the log evidence.
+    """
+    dim = blocks.shape[1]
+    for i in range(len(rows)):
+        old, new = view(weights[i % 2], 0), view(weights[1 - i % 2], 0)
+        features, y, inverse = rows[i, :dim], full(blocks, rows[i, dim]), 1.0 / sums[0]
+        mass = squares = mean = full(blocks, 0.0)
+        for k in range(len(blocks)):
+            guess = combine(blocks[k], features)
+            factor = exp(minimum(_LARGEST_EXPONENT, -zeta * loss_value(formula, guess, y)))
+            mirrored_factor = exp(minimum(_LARGEST_EXPONENT, -zeta * loss_value(formula, -guess, y)))
+            weight = new[2 * k] = maximum(_SMALLEST_WEIGHT, old[2 * k] * inverse * factor)
+            mirrored = new[2 * k + 1] = maximum(_SMALLEST_WEIGHT, old[2 * k + 1] * inverse * mirrored_factor)
+            mean += (old[2 * k] - old[2 * k + 1]) * guess
+            mass += weight + mirrored
+            squares += weight * weight + mirrored * mirrored
+        out[i] = total(mean) * inverse
+        after = np.float64(total(mass))
+        is_in_range = 1.0 / _LARGEST_FACTOR < after < _LARGEST_FACTOR  # which a NaN is not
+        if not (is_in_range and after * after >= _COLLAPSED * weights.shape[1] * total(squares)):
+            return i
+        sums[0] = after
+        sums[1] += math.log(after)
+    return len(rows)
+
+
+class DrawnLinks(NamedTuple):
+    """Mirrored draws from the ball, which have not moved. A value that never changes."""
+
+    settings: Settings
+    zeta: float
+    seed: int
+    links: np.ndarray  # one of each pair
+    blocks: np.ndarray  # the same, in float32
+    weights: np.ndarray
+    sums: np.ndarray  # as `_reweight` has them
+    rows: np.ndarray  # so far: the features and y
+
+    @classmethod
+    def at_prior(cls, settings: Settings, zeta: float, seed: int) -> "DrawnLinks | MovingLinks":
+        count, dim = settings.particles // 2, settings.prior.dim
+        links = settings.prior.sample(count, rng=seed)
+        blocks = aligned_empty((count // LANES, dim, LANES), np.float32)
+        _fill_blocks(links, blocks)
+        weights, sums = np.ones(2 * count, np.float32), np.array([2.0 * count, 0.0])
+        drawn = cls(settings, zeta, seed, links, blocks, weights, sums, np.empty((0, dim + 1)))
+        return drawn if drawn._formula is not None else drawn.moving()
+
+    @property
+    def log_evidence(self) -> float:
+        return float(self.sums[1])
+
+    def predict(self, features: np.ndarray) -> float:
+        return float(self._reweighted(np.append(features, 1.0)[None])[1][0])  # every loss takes the label 1
+
+    def after(self, features: np.ndarray, y: np.ndarray) -> "tuple[DrawnLinks | MovingLinks, np.ndarray]":
+        """The links after these rows, and the prediction that came before each."""
+        learned, predictions = self._reweighted(np.column_stack([features, y]))
+        done = len(learned.rows) - len(self.rows)
+        if done == len(y):
+            return learned, predictions
+        moving, later = learned.moving().learn(features[done:], y[done:])
+        predictions[done + 1 :] = later[1:]
+        return moving, predictions
+
+    def population(self) -> Population:
+        prior, loss, *_ = self.settings
+        blocks = self.links.reshape(-1, LANES, prior.dim)
+        points = np.hstack([blocks, -blocks]).reshape(-1, prior.dim)
+        table = np.column_stack([self.rows, np.full(len(self.rows), self.zeta)])
+        energy = Energy(Term(loss.with_rows(table), 1.0, False)) if len(table) else Energy()
+        weights = self.weights.astype(np.float64)
+        particles = Population.at_draws(prior, points, np.random.default_rng([self.seed, 1])).particles._replace(
+            log_weights=np.log(weights / weights.sum()),
+            energy=energy.evaluate_many(points),
+            log_evidence=self.log_evidence,
+        )
+        return Population(prior, particles, energy, rounds=len(table))
+
+    @property
+    def _formula(self) -> Any:
+        return self.settings.loss.loss.formula  # type: ignore[attr-defined]
+
+    def _reweighted(self, rows: np.ndarray) -> "tuple[DrawnLinks, np.ndarray]":
+        weights, sums, out = aligned_empty((2, len(self.weights)), np.float32), self.sums.copy(), np.empty(len(rows))
+        weights[0] = self.weights
+        done = _reweight(self._formula, self.zeta, self.blocks, weights, rows.astype(np.float32), sums, out)
+        return self._replace(weights=weights[done % 2], sums=sums, rows=np.vstack([self.rows, rows[:done]])), out
+
+    def moving(self) -> "MovingLinks":
+        unused_draws = new_streams(np.random.default_rng(self.seed), 1)
+        return MovingLinks(Engine.from_tracker(self.settings, Tracker(self.population()), unused_draws), self.zeta)
+
+
+class MovingLinks(NamedTuple):
+    """The same interface, for links that an engine renews."""
+
+    engine: Engine
+    zeta: float
+
+    @property
+    def log_evidence(self) -> float:
+        return float(self.engine.particles.learners.numbers["log_evidence"][0])
+
+    def predict(self, features: np.ndarray) -> float:
+        return float(self.engine.predict(_FIRST, features[None, None])[0, 0])
+
+    def after(self, features: np.ndarray, y: np.ndarray) -> "tuple[MovingLinks, np.ndarray]":
+        return self._replace(engine=self.engine.copy()).learn(features, y)
+
+    def learn(self, features: np.ndarray, y: np.ndarray) -> "tuple[MovingLinks, np.ndarray]":
+        """As `after`, in place."""
+        ones = np.ones((1, len(y)))
+        stream = Stream.of(_FIRST, (features[None], y[None], self.zeta * ones, ones), predicts=True, draws=False)
+        self.engine.play(stream, len(y))
+        return self, stream.predictions[0]
+
+    def population(self) -> Population:
+        return self.engine.population(0)

@@ -1,0 +1,64 @@
+"""The priors that sites can carry, as the kernels see them."""
+
+import math
+
+import numpy as np
+from scipy.special import gammaln
+
+from samplers._numba.lanes import LANES
+from samplers.online.sites import state as layout
+from samplers.priors.ball import WeightedL1Ball
+from samplers.priors.base import Prior
+from samplers.priors.box import Box
+from samplers.priors.gaussian import Gaussian
+from samplers.priors.l2_ball import L2Ball
+from samplers.priors.simplex import Simplex
+
+_KINDS = {
+    Gaussian: layout.GAUSSIAN,
+    Box: layout.BOX,
+    Simplex: layout.SIMPLEX,
+    WeightedL1Ball: layout.L1_BALL,
+    L2Ball: layout.L2_BALL,
+}
+_BEYOND_SIMPLEX = 4.0  # bounds a quadrature. The other coordinates' walls keep each under 1, and none may count twice
+
+
+def has_sites(prior: Prior) -> bool:
+    return prior.log_concave and isinstance(prior, tuple(_KINDS))
+
+
+def described(prior: Prior) -> tuple[int, np.ndarray]:
+    """Its kind, and the vectors that `state.py` lists."""
+    padded = np.zeros((layout.PRIOR_VECTORS, -(-prior.dim // LANES) * LANES))
+    padded[layout.LOW], padded[layout.HIGH] = -np.inf, np.inf
+    vectors = padded[:, : prior.dim]
+    vectors[layout.FIRST_MEAN], vectors[layout.FIRST_SPREAD] = prior.centre, prior.spread
+    if isinstance(prior, Gaussian):
+        vectors[layout.PRECISION] = prior.precision
+    elif isinstance(prior, Box):
+        vectors[layout.LOW], vectors[layout.HIGH] = prior.bounds
+    elif isinstance(prior, Simplex):
+        vectors[layout.LOW], vectors[layout.HIGH] = 0.0, _BEYOND_SIMPLEX
+        vectors[layout.POWER] = prior.concentration - 1
+        vectors[layout.FIRST_SPREAD] = np.sqrt(prior.centre / (prior.concentration.sum() + 1))
+        vectors[layout.IDLE_DIRECTION] = np.sqrt(prior.centre)
+    else:
+        assert prior.reach is not None
+        vectors[layout.LOW], vectors[layout.HIGH] = -prior.reach, prior.reach
+        vectors[layout.NORM_WEIGHTS] = prior.reach ** (-2.0 if isinstance(prior, L2Ball) else -1.0)
+    return next(kind for parent, kind in _KINDS.items() if isinstance(prior, parent)), padded
+
+
+def log_normaliser(prior: Prior) -> float:
+    """The log integral of exp(prior.log_density). A simplex's is over all its coordinates but the last."""
+    if isinstance(prior, Gaussian):
+        return float(np.log(prior.spread * math.sqrt(2 * math.pi)).sum())
+    if isinstance(prior, Box):
+        return float(np.log(prior.high - prior.low).sum())
+    if isinstance(prior, Simplex):
+        return float(gammaln(prior.concentration).sum() - gammaln(prior.concentration.sum()))
+    if isinstance(prior, L2Ball):
+        return prior.dim * math.log(prior.radius * math.sqrt(math.pi)) - math.lgamma(prior.dim / 2 + 1)
+    assert prior.reach is not None
+    return float(np.log(2 * prior.reach).sum()) - math.lgamma(prior.dim + 1)
