@@ -38,6 +38,8 @@ WORKLOADS = {
     "P": Workload("real_models", "posteriordb", alone=False),
     "P-box": Workload("real_models", "box_and_jax", alone=False),
     "Q": Workload("high_dimensions", "grid_cells", alone=False),
+    "R": Workload("many_features", "rounds_in_many_dimensions", alone=False),
+    "R-growth": Workload("many_features", "growth", alone=False),
     "lanes": Workload("lanes", "vectorised_loss", alone=False),
     "simplex": Workload("forecasters", "convex_aggregation"),
     "rounds": Workload("rounds", "online_rounds"),

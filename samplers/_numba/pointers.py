@@ -68,6 +68,24 @@ def borrowed_array(context: Any, builder: Any, kind: Any, start: Any, shape: lis
     return array._getvalue()
 
 
+def without_owners(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """With no owners for its arrays. Threads would contend for their counts, and an exception would leave them high."""
+    if isinstance(kind, types.BaseTuple):
+        items = zip(kind, cgutils.unpack_tuple(builder, value, len(kind)), strict=True)
+        return context.make_tuple(builder, kind, [without_owners(context, builder, *item) for item in items])
+    if not isinstance(kind, types.Array):
+        return value
+    array = context.make_array(kind)(context, builder, value)
+    array.meminfo = cgutils.get_null_value(array.meminfo.type)
+    return array._getvalue()
+
+
+@intrinsic
+def borrowed(_: Any, value: Any) -> Any:
+    """A helper counts no references, so it may return arrays to a kernel that does only after this."""
+    return value(value), lambda context, builder, _, values: without_owners(context, builder, value, values[0])
+
+
 @intrinsic
 def table_at(_: Any, address: Any, rows: Any, columns: Any) -> Any:
     """A float64 array (rows, columns) at this address."""

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
@@ -20,6 +20,7 @@ from samplers._numba.interrupts import uncollected, uninterrupted
 from samplers._numba.jit import inline
 from samplers._numba.lanes import LANES, Lanes, LanesType, any_lane, get_lane, largest_lane, scratch
 from samplers._numba.native import address_of, code_at
+from samplers._numba.pointers import without_owners
 
 NOT_VECTORISED = 0  # as a handle
 NO_LANE = -1
@@ -110,18 +111,6 @@ def _bits(_: Any, number: Any) -> Any:
     return types.uint64(types.float64), lambda context, builder, _, values: builder.bitcast(values[0], ir.IntType(64))
 
 
-def _borrowed(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    """With no owners for its arrays. Threads would contend for their counts, and an exception would leave them high."""
-    if isinstance(kind, types.BaseTuple):
-        items = zip(kind, cgutils.unpack_tuple(builder, value, len(kind)), strict=True)
-        return context.make_tuple(builder, kind, [_borrowed(context, builder, *item) for item in items])
-    if not isinstance(kind, types.Array):
-        return value
-    array = context.make_array(kind)(context, builder, value)
-    array.meminfo = cgutils.get_null_value(array.meminfo.type)
-    return array._getvalue()
-
-
 @intrinsic
 def _call(_: Any, address: Any, first: Any, second: Any) -> Any:
     """The losses, and whether the code raised instead. The arguments have the types that it was compiled for."""
@@ -131,7 +120,7 @@ def _call(_: Any, address: Any, first: Any, second: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         convention, kinds = context.call_conv, (first, second)
         function = builder.inttoptr(values[0], convention.get_function_type(losses, kinds).as_pointer())
-        given = [_borrowed(context, builder, *argument) for argument in zip(kinds, values[1:], strict=True)]
+        given = [without_owners(context, builder, *argument) for argument in zip(kinds, values[1:], strict=True)]
         status, result = convention.call_function(builder, function, losses, kinds, given)
         return context.make_tuple(builder, both, [result, status.is_error])
 

@@ -12,17 +12,17 @@ from samplers.losses.built_in import SQUARED, Formula
 from samplers.losses.formulas import OwnFormula, loss_value, value_and_slope, weighted_sum
 
 FLOAT32_ROUNDING = 6e-8  # its unit roundoff, 2^-24
-_RUN = 64  # rows that are summed at the lanes' precision, before float64 takes over
+RUN = 64  # rows that are summed at the lanes' precision, before float64 takes over
 _TOGETHER = 4  # rows that share each load of the points, and hide each other's latency
 _REPLAY_BUDGET = 1e-3  # nats: the root sum of squares of the rows' largest roundings, up to which float32 serves
 
 
 @inline
-def _sum_run(formula: Any, run: np.ndarray, block: np.ndarray) -> Lanes:
-    """Over up to _RUN rows of features, y and a weight. A column more, before y, is added to the prediction."""
+def sum_run(formula: Any, run: np.ndarray, block: np.ndarray) -> Lanes:
+    """Over up to RUN rows of features, y and a weight. A column more, before y, is added to the prediction."""
     dim, columns = len(block), view(block, 0)
     has_intercept = run.shape[1] > dim + 2
-    predictions, together = scratch(block, _RUN, 1), scratch(block, _TOGETHER, 1)
+    predictions, together = scratch(block, RUN, 1), scratch(block, _TOGETHER, 1)
     grouped = len(run) - len(run) % _TOGETHER
     for i in range(0, grouped, _TOGETHER):
         for k in range(_TOGETHER):
@@ -43,8 +43,8 @@ def sum_rows(formula: Any, table: np.ndarray, points: np.ndarray, block: np.ndar
     for start in range(0, len(points), LANES):
         fill_block(points, start, block)
         sums = full(out, 0.0)
-        for first in range(0, len(table), _RUN):
-            sums += convert(_sum_run(formula, table[first : first + _RUN], block), out)
+        for first in range(0, len(table), RUN):
+            sums += convert(sum_run(formula, table[first : first + RUN], block), out)
         store_first(view(out, start), len(points) - start, sums)
 
 
@@ -69,7 +69,7 @@ def _add_run(formula: Any, run: np.ndarray, blocks: np.ndarray, factor: float, o
             view(out, 0)[k] = view(out, 0)[k] + factor * run[0, width - 1] * convert(losses, out)
         return
     for k in range(len(blocks)):
-        view(out, 0)[k] = view(out, 0)[k] + factor * convert(_sum_run(formula, run, blocks[k]), out)
+        view(out, 0)[k] = view(out, 0)[k] + factor * convert(sum_run(formula, run, blocks[k]), out)
 
 
 @inline
@@ -104,10 +104,10 @@ def _replay_offsets(
     formula: Formula, steepest: float, rows: np.ndarray, scale: float, points: Points, out: np.ndarray
 ) -> bool:
     """In float32. False, leaving `out` unfinished, as soon as its rounding could matter."""
-    room, rounding = np.empty((min(len(rows), _RUN), rows.shape[1] + 1), np.float32), 0.0
-    for first in range(0, len(rows), _RUN):
-        run = room[: min(len(rows) - first, _RUN)]
-        _fill_run(rows[first : first + _RUN], scale, points.frame, run)
+    room, rounding = np.empty((min(len(rows), RUN), rows.shape[1] + 1), np.float32), 0.0
+    for first in range(0, len(rows), RUN):
+        run = room[: min(len(rows) - first, RUN)]
+        _fill_run(rows[first : first + RUN], scale, points.frame, run)
         rounding += _rounding(formula, steepest, run)
         if not math.sqrt(rounding) < _REPLAY_BUDGET:
             return False
@@ -124,8 +124,8 @@ def _clear(out: np.ndarray) -> None:
 @inline
 def _replay_blocks(formula: Any, rows: np.ndarray, scale: float, blocks: np.ndarray, out: np.ndarray) -> None:
     _clear(out)
-    for first in range(0, len(rows), _RUN):
-        _add_run(formula, rows[first : first + _RUN], blocks, scale, out)
+    for first in range(0, len(rows), RUN):
+        _add_run(formula, rows[first : first + RUN], blocks, scale, out)
 
 
 @kernel

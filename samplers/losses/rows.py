@@ -8,6 +8,7 @@ import numpy as np
 from samplers._numba.lanes import LANES
 from samplers.growing import Growing
 from samplers.kernels.blocks import aligned_empty
+from samplers.losses.error_counts import FEWEST_SCREENED, count_errors, replay_errors
 from samplers.losses.formulas import OwnFormula
 from samplers.losses.pointwise import Loss, call_on_lanes
 from samplers.losses.quadratic import QuadraticLoss
@@ -78,7 +79,8 @@ class RowLoss(TableLoss):
         formula = self.loss.formula
         if formula is None:
             return 0, np.empty(0)
-        kernel = replay_own if isinstance(formula, OwnFormula) else replay_built_in
+        kernel = replay_errors if self.loss.name == "zero_one" else replay_built_in
+        kernel = replay_own if isinstance(formula, OwnFormula) else kernel
         return replay_address(kernel), np.array([*formula, self.loss.steepest], np.float64)
 
     @property
@@ -93,6 +95,9 @@ class RowLoss(TableLoss):
             pieces = np.array_split(points, 1 + len(points) * len(y) // _PREDICTIONS_A_CALL)
             return np.concatenate([(self.loss(piece @ X.T, y) * weights).sum(axis=1) for piece in pieces])
         table, out = self._narrowest, np.empty(len(points))
+        if self.loss.name == "zero_one" and len(table) >= FEWEST_SCREENED:
+            count_errors(table, points, out)
+            return out
         sum_rows(self.loss.formula, table, points, aligned_empty((self.dim, LANES), table.dtype), out)
         return out
 

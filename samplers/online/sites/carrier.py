@@ -23,6 +23,7 @@ from samplers.online.sites.state import MODEL, NUMBERS, State
 
 _LARGEST_BIAS = 0.07  # standard deviations, in the energy of draws that come from the Gaussian in place of the law
 _DRAW_CORRELATION = 0.03  # that is left between two draws of one law, on average. The slowest coordinate keeps more
+MOST_TRAJECTORIES = 32  # for one draw
 _WORK_A_ROUND = 200  # products with the root, roughly, while the chain runs
 _VECTOR_NAMES = {
     "mean": layout.MEAN,
@@ -58,6 +59,7 @@ class SiteCarrier(Carrier):
         self.model["is_own_loss"] = self.loss.function is not None
         self.model["negligible"] = negligible_variance(dim)
         self.model["draw_correlation"] = _DRAW_CORRELATION
+        self.model["most_trajectories"] = MOST_TRAJECTORIES
         self.state = self.new_state()
         self._settle_types = type_of(self.state), INTEGER, INTEGER, REAL, REAL
         self.model["settle"] = address_for(rounds.settle, *self._settle_types)

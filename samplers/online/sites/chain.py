@@ -37,7 +37,6 @@ _GAIN, _GAIN_IN_BURN_IN = 0.3, 1.0  # of the log of the steps. The first falls w
 _FLIGHT_TIMES = 1.2, 2.2  # among walls: around a quarter turn, and random so that no period of bouncing is met
 _AVERAGING = 0.3  # times the gain: the weight of one trajectory in the mean correlation between their ends
 _AT_A_WALL = 0.58  # about the correlation of a coordinate that is pressed to a wall, however quick the others are
-_MOST_TRAJECTORIES = 32  # for one draw
 _ORDINARY_NEWS = 4.0  # variances that the Gaussian may move, for one trajectory to make up. Each doubling adds two
 _MOST_BURN_IN = 16  # trajectories
 _FURTHEST_RIDE = 25.0  # in variances, beyond one for each coordinate. From further, the chain starts at the mean
@@ -115,7 +114,7 @@ def _draw_by_chain(law: Law, stream: np.ndarray, out: np.ndarray) -> None:
 def _trajectories_between_draws(law: Law, flight: Flight) -> int:
     wanted = law.model.draw_correlation
     correlation = min(max(law.numbers.correlation, _AT_A_WALL if flight.has_walls else wanted), 0.99)
-    return min(math.ceil(math.log(wanted) / math.log(correlation)), _MOST_TRAJECTORIES)
+    return min(math.ceil(math.log(wanted) / math.log(correlation)), law.model.most_trajectories)
 
 
 @inline

@@ -12,7 +12,7 @@ from scipy.special import expit
 from samplers.kernels.random import new_stream
 from samplers.online.carrier import draw_each
 from samplers.online.sites import chain
-from samplers.online.sites.carrier import SiteCarrier
+from samplers.online.sites.carrier import MOST_TRAJECTORIES, SiteCarrier
 from samplers.online.sites.priors import log_normaliser
 from samplers.online.sites.state import MEAN, NEGLIGIBLE_ALONG_ONE, SIMPLEX, VECTORS, WIDTH
 from samplers.plan import Plan
@@ -21,6 +21,7 @@ from samplers.smc.population import Population
 from samplers.smc.tempering import Particles, Stage, at_prior
 
 _CORRELATION = 1 / 3  # between a cloud's successive draws, which are then worth half as many, as weighted particles are
+_WORK_A_PARTICLE = 20_000_000  # multiplications, some 2 ms, beyond which a draw gets no further trajectory
 _DRAWS_A_CALL = 32  # after which Ctrl-C is heard
 _LEAST_OVERLAP = 16  # draws that the law and the Gaussian have in common, which give the log evidence to about 0.3
 
@@ -69,7 +70,10 @@ class SitePopulation:
         sites.numbers["trajectories"] = 0
         sites.model["draw_correlation"] = _CORRELATION
         points = np.empty((self._count, self.prior.dim))
+        work_a_step = self.prior.dim * (2 * sites.past.ledger["rows"][0] + 3 * self.prior.dim)
         for start in range(0, self._count, _DRAWS_A_CALL):
+            affordable = _WORK_A_PARTICLE // (work_a_step * math.ceil(sites.numbers["steps"][0]))
+            sites.model["most_trajectories"] = min(max(affordable, 1), MOST_TRAJECTORIES)
             draw_each(
                 sites.state, sites.kernels.draw_address, first, first, points[None, start : start + _DRAWS_A_CALL]
             )

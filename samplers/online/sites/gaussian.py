@@ -10,10 +10,11 @@ import numpy as np
 
 from samplers._numba.jit import inline, subroutine
 from samplers.kernels.linalg import dot
-from samplers.online.sites.products import add, add_rows, assign, clear, inner
-from samplers.online.sites.state import ANCHOR, MEAN, Law
+from samplers.online.sites.products import add, add_rows, assign, clear, inner, times_vector
+from samplers.online.sites.state import ANCHOR, FIRST_MEAN, IDLE_DIRECTION, MEAN, SIMPLEX, Law
 
 MOST_NARROWING = 1e26  # of a variance, by one site. The root then keeps three digits along it
+_MOST_ROUNDING = 1e3
 
 
 @subroutine
@@ -59,3 +60,25 @@ def raise_to_power(law: Law, power: float) -> None:
     assign(law.root, 1.0 / math.sqrt(power), law.root)
     assign(law.covariance, 1.0 / power, law.covariance)
     assign(law.vectors[ANCHOR], math.sqrt(power), law.vectors[ANCHOR])
+    law.numbers.rounding /= min(power, 1.0)
+    if law.numbers.rounding > _MOST_ROUNDING:
+        clear_rounding(law)
+
+
+@subroutine
+def clear_rounding(law: Law) -> None:
+    """Put a simplex's Gaussian back on its plane, and make the covariance anew. No site corrects either."""
+    if law.model.prior == SIMPLEX:
+        sums, mean, idle = law.spare, law.vectors[MEAN], law.prior[IDLE_DIRECTION]
+        clear(sums)
+        excess = -1.0
+        for j in range(law.dim):
+            add(law.root[j], -inner(law.root[j], idle), idle)
+            add(sums, 1.0, law.root[j])
+            excess += mean[j]
+        for j in range(law.dim):
+            add(law.root[j], -law.prior[FIRST_MEAN, j], sums)
+            mean[j] -= law.prior[FIRST_MEAN, j] * excess
+    for j in range(len(law.covariance)):
+        times_vector(law.root, law.root.shape[1], law.root[j], law.covariance[j])
+    law.numbers.rounding = 1.0

@@ -13,7 +13,7 @@ import numpy as np
 from samplers._numba.jit import inline, subroutine
 from samplers._numba.lanes import LANES, total, view
 from samplers._numba.maths import exp, log
-from samplers.online.sites.gaussian import choose_coordinate, marginal, multiply
+from samplers.online.sites.gaussian import choose_coordinate, clear_rounding, marginal, multiply
 from samplers.online.sites.products import add, assign, clear, inner
 from samplers.online.sites.state import (
     ANCHOR,
@@ -79,11 +79,7 @@ def start_at_prior(law: Law) -> None:
         vectors[PRIOR_CURVATURE, j] = law.prior[PRECISION, j] or spread[j] ** -2.0
         if kind == SIMPLEX:  # Gamma variables given their sum, which cancels a slope that all share
             vectors[PRIOR_SLOPE, j] = -(law.prior[POWER, j] + 1.0) / mean[j]
-            for i in range(law.dim):
-                law.root[j, i] -= mean[j] * spread[i]
-    for j in range(len(law.covariance)):
-        for i in range(law.dim):
-            law.covariance[j, i] = inner(law.root[j], law.root[i])
+    clear_rounding(law)
     numbers.norm_price = law.dim + 1.0 if kind == L1_BALL else 0.5 * law.dim + 1.0 if kind == L2_BALL else 0.0
     numbers.norm_centre = numbers.norm_curvature = 0.0
 

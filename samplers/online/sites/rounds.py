@@ -18,8 +18,18 @@ from samplers.online.sites.convexity import looks_convex, loss_at_witness, note_
 from samplers.online.sites.gaussian import raise_to_power
 from samplers.online.sites.prior_sites import refit_prior_sites, scale_prior_sites, start_at_prior
 from samplers.online.sites.products import clear
-from samplers.online.sites.row_sites import add_squared_row, fit_site, variance_of
-from samplers.online.sites.state import MEAN, MISSED_AT_PROBES, MOVED_AT_PROBES, Law, State, arrays_of
+from samplers.online.sites.row_sites import IN_PASS, NEW_ROW, OUT_OF_TURN, add_squared_row, fit_site, variance_of
+from samplers.online.sites.state import (
+    CENTRE,
+    CURVATURE,
+    MEAN,
+    MISSED_AT_PROBES,
+    MOVED_AT_PROBES,
+    SLOPE,
+    Law,
+    State,
+    arrays_of,
+)
 
 FROM_PRIOR = 0.0  # as the share of the past that is kept
 CHANGED_LOSS = "the loss has changed since the last round. It must stay a fixed function of the prediction and y"
@@ -32,8 +42,12 @@ _SLOWEST_PACE = 3.0  # refits a round. A pass then ends by the time that the row
 _FASTEST_PACE = 32.0  # unless that is under the next share of the rows, as it is only if the law keeps drifting
 _FASTEST_SHARE = 1 / 256
 _SURPRISE = 10.0  # variances, beyond one for each coordinate: a move by one round after which all sites are stale
-_MOST_PASSES = 100  # in one round
-_LEAST_DAMPING = 1 / 16
+_STRAIN = 0.5  # nats, roughly, by which a site has changed at its prediction, from which it is refitted out of turn
+_MOST_SCANS, _SETTLED = 6, 0.05  # such scans go on until no refit moves the Gaussian by so many variances
+_JOLT = 2.0  # variances: a move by one such refit, after which all sites are stale
+_MOST_PASSES, _MOST_FITS = 50, 20_000  # in one round, which may pass either. Two heavy rows that disagree need hundreds
+_LEAST_DAMPING = 1 / 16  # the share of a refit that is made, which falls while the passes overshoot
+_RECOVERY = 1.2  # of that share after a pass that does not. It is slower than its fall, by a half
 _WORK_BETWEEN_SIGNALS = 2**27  # multiplications: some 30 ms
 _WORK_A_QUADRATURE = 2000
 
@@ -47,6 +61,9 @@ def learn(state: State, k: int, rows: np.ndarray, rate: float) -> int:
         now, then = loss_at_witness(law), law.numbers.witness_loss
         if not (now == then or abs(now - then) <= SAME_LOSS * abs(then)):
             raise ValueError(CHANGED_LOSS)
+    for line in law.table[entry.rows : entry.rows + added] if entry.is_squared else law.table[:0]:
+        if not entry.scale * kept * line[law.dim + 1] * line[law.dim] ** 2 < math.inf:
+            raise ValueError("y is too large for float64 to hold its squared loss: correct it, or rescale y")
     is_extreme = not 1.0 / _EXTREME_SHARE < kept < _EXTREME_SHARE
     if not call_at(law.model.settle, (state, k, added, FROM_PRIOR if is_extreme else kept, entry.scale * kept)):
         return NEEDS_PARTICLES
@@ -76,7 +93,7 @@ def settle(state: State, k: int, added: int, kept: float, scale: float) -> int:
         refit_prior_sites(law)
     for i in range(first, end):
         _hear_signals(law, i - first)
-        move = add_squared_row(law, table[i], scale) if law.entry.is_squared else fit_site(law, i, scale, True, 1.0)
+        move = add_squared_row(law, table[i], scale) if law.entry.is_squared else fit_site(law, i, scale, NEW_ROW, 1.0)
         if math.isnan(move):
             if kept != FROM_PRIOR:
                 _scale_sites(law, 1.0 / kept)
@@ -134,38 +151,74 @@ def _restart_pass(law: Law) -> None:
     clear(law.vectors[MISSED_AT_PROBES : MOVED_AT_PROBES + 1])
 
 
+@inline
+def _refit_strained(law: Law, rows: int, scale: float) -> float:
+    """Where single rows shape the law, as the middle ones do a median, they cannot wait for their turn in the pass.
+
+    Returns the largest move that one of them has made.
+    """
+    largest = 0.0
+    for _ in range(_MOST_SCANS):
+        moved = 0.0
+        for i in range(rows):
+            line, site = law.table[i], law.notes[i]
+            distance = abs(dot(line[: law.dim], law.vectors[MEAN]) - site[CENTRE])
+            if scale * line[law.dim + 1] * (2.0 * site[CURVATURE] * distance + abs(site[SLOPE])) * distance > _STRAIN:
+                moved = max(moved, fit_site(law, i, scale, OUT_OF_TURN, 1.0))
+        largest = max(largest, moved)
+        if moved < _SETTLED:
+            break
+    return largest
+
+
 @subroutine
 def _refit_rows(law: Law, rows: int, scale: float, added: int, moved: float) -> float:
-    """Go on with the pass, by the pace. If the sites are far off, make passes until they have settled."""
-    numbers, allowed = law.numbers, _STALE * law.dim
-    missed, changes = view(law.vectors[MISSED_AT_PROBES], 0), view(law.vectors[MOVED_AT_PROBES], 0)
+    """Go on with the pass, by the pace. If the sites are far off, make passes until they have settled.
+
+    The round has `moved` the Gaussian so far. Returns how much further the refits do.
+    """
+    numbers, far_off = law.numbers, _FAR_OFF * (law.dim + 10)
     numbers.debt = min(numbers.debt + numbers.pace * max(added, 1), rows)
-    is_far_off = moved > _SURPRISE + 0.25 * law.dim
+    is_far_off, refitted = moved > _SURPRISE + 0.25 * law.dim, 0.0
+    if numbers.rough_rows and not is_far_off:
+        refitted = _refit_strained(law, rows, scale)
+        is_far_off = refitted > _JOLT
     if is_far_off:
         _restart_pass(law)
         refit_prior_sites(law)
-    passes, fits, damping, last_change, refitted = 0, 0, 1.0, math.inf, 0.0
-    while (numbers.debt >= 1.0 or is_far_off) and passes < _MOST_PASSES:
+    passes = fits = 0
+    damping, last_change, largest_move = 1.0, math.inf, 0.0
+    while (numbers.debt >= 1.0 or is_far_off) and (passes < _MOST_PASSES or fits < _MOST_FITS):
         _hear_signals(law, fits)
         i = min(max(numbers.cursor - law.entry.dropped, 0), rows - 1)
-        move = fit_site(law, i, scale, False, damping)
-        refitted += 0.0 if math.isnan(move) else move
+        move = fit_site(law, i, scale, IN_PASS, damping)
+        if not math.isnan(move):  # a site that cannot be fitted stays as it is
+            refitted += move
+            largest_move = max(largest_move, move / damping**2)
         fits += 1
         numbers.cursor = law.entry.dropped + i + 1
         numbers.debt = max(numbers.debt - 1.0, 0.0)
-        change = variance_of(changes[0])
-        is_far_off |= change > _FAR_OFF * (law.dim + 10)
-        if i + 1 < rows:
-            continue
-        numbers.missed = variance_of(missed[0]) + 0.5 * change
-        numbers.rough_rows = max(numbers.rough_rows - 1, 0)
-        _restart_pass(law)
-        if not passes:
-            pace = numbers.pace * min(max(math.sqrt(change / allowed), 0.5), 2.0)
-            numbers.pace = min(max(pace, _SLOWEST_PACE), max(_FASTEST_PACE, _FASTEST_SHARE * rows))
-        passes += 1
-        if is_far_off:
-            is_far_off = change + refit_prior_sites(law) > allowed
-            damping = max(0.5 * damping, _LEAST_DAMPING) if change > last_change else min(1.2 * damping, 1.0)
-            last_change = change
+        # Two rows' large moves may cancel at the probes.
+        change = max(variance_of(view(law.vectors[MOVED_AT_PROBES], 0)[0]), largest_move)
+        is_far_off |= change > far_off
+        if i + 1 == rows:
+            _end_pass(law, rows, change, passes == 0)
+            passes += 1
+            largest_move = 0.0
+            if is_far_off:
+                is_far_off = change + refit_prior_sites(law) > _STALE * law.dim
+                damping = max(0.5 * damping, _LEAST_DAMPING) if change > last_change else min(_RECOVERY * damping, 1.0)
+                last_change = change
     return refitted
+
+
+@inline
+def _end_pass(law: Law, rows: int, change: float, sets_pace: bool) -> None:
+    """On average a site is half a pass old, so half of the change counts as missed."""
+    numbers = law.numbers
+    numbers.missed = variance_of(view(law.vectors[MISSED_AT_PROBES], 0)[0]) + 0.5 * change
+    numbers.rough_rows = max(numbers.rough_rows - 1, 0)
+    _restart_pass(law)
+    if sets_pace:
+        pace = numbers.pace * min(max(math.sqrt(change / (_STALE * law.dim)), 0.5), 2.0)
+        numbers.pace = min(max(pace, _SLOWEST_PACE), max(_FASTEST_PACE, _FASTEST_SHARE * rows))

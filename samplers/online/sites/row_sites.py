@@ -27,14 +27,19 @@ from samplers.online.sites.state import (
 )
 from samplers.online.sites.tilting import Cavity, Row, row_of, score_points, tilted_moments
 
+NEW_ROW, IN_PASS, OUT_OF_TURN = range(3)  # the occasions of a fit
+
+_MOST_WIDENING = 9.0  # of a variance, by one refit. The other rows' sites hold only near the present law
+_STRAIGHT_REACH = 6.0  # standard deviations to each side, over which a loss that is straight needs no quadrature
+_STRAIGHT = 1e-7  # nats by which it may then differ from its site
 _LEAST_CAVITY = 1e-12  # of the marginal's precision. What one site leaves of it is lost to rounding below this
-_UNCHANGED = 1e-3  # variances. A refit is left out if all rows together, were they like it, would move the law less
 _CLIFF = 24.0  # nats a standard deviation, of change in a row's slope. Leapfrog then costs more steps than bouncing
 _CLIFF_REACH = 3.5  # standard deviations, within which a bend counts. A trajectory rarely meets one further out
 _HALF_STEP = 0.1  # standard deviations, of the differences that give those slopes
 _SHAPE = np.resize(
     [at + step for at in (-_CLIFF_REACH, 0.0, _CLIFF_REACH) for step in (-_HALF_STEP, _HALF_STEP)], LANES
 )
+_ENDS = np.resize([-1.0, 0.0, 1.0], LANES)
 _LARGEST_MISS = 1e6  # nats at a probe. It keeps the sums finite, and any miss near it calls for the chain
 
 
@@ -61,7 +66,7 @@ def add_squared_row(law: Law, line: np.ndarray, scale: float) -> float:
 
 
 @subroutine
-def fit_site(law: Law, i: int, scale: float, is_new: bool, damping: float) -> float:
+def fit_site(law: Law, i: int, scale: float, occasion: int, damping: float) -> float:
     """Move row i's site by this share of the way to its fit. Returns the Gaussian's move, or NaN if it cannot."""
     line, site = law.table[i], law.notes[i]
     row = row_of(law, line, scale)
@@ -69,7 +74,7 @@ def fit_site(law: Law, i: int, scale: float, is_new: bool, damping: float) -> fl
         site[BACKED_UP_IN] = law.model.call
         for column in range(SITE_COLUMNS):
             site[BACKUP + column] = site[column]
-    if is_new:
+    if occasion == NEW_ROW:
         for column in range(SITE_COLUMNS):
             site[column] = 0.0
     mean, variance = marginal(law, line)
@@ -77,16 +82,24 @@ def fit_site(law: Law, i: int, scale: float, is_new: bool, damping: float) -> fl
         return 0.0
     old_curvature = row.weight * site[CURVATURE]
     old_slope = row.weight * site[SLOPE] + old_curvature * (mean - site[CENTRE])
+    if (
+        occasion != NEW_ROW
+        and old_curvature * variance < _STRAIGHT
+        and not site[WIDTH]
+        and _is_straight(law, row, mean, variance, old_slope)
+    ):
+        site[CENTRE], site[SLOPE] = mean, old_slope / row.weight
+        return 0.0
     cavity = Cavity(mean, max(1.0 / variance - old_curvature, _LEAST_CAVITY / variance), -old_slope)
     offset, tilted_variance = tilted_moments(law, row, cavity, math.sqrt(variance))
     if not tilted_variance * MOST_NARROWING > variance:
         return math.nan
 
     precision = max(1.0 / tilted_variance, cavity.precision)
+    if precision * variance * _MOST_WIDENING < 1.0:
+        damping *= (1.0 - 1.0 / _MOST_WIDENING) / (1.0 - precision * variance)
     more_curvature = damping * max(precision - 1.0 / variance, -old_curvature)
     more_slope = -damping * precision * offset
-    if (more_slope**2 + more_curvature**2 * variance) * variance * law.entry.rows**2 < _UNCHANGED:
-        more_curvature = more_slope = 0.0
     new_variance = 1.0 / (1.0 / variance + more_curvature)
     shift = -more_slope * new_variance
     site[CENTRE] = mean + shift
@@ -95,14 +108,24 @@ def fit_site(law: Law, i: int, scale: float, is_new: bool, damping: float) -> fl
 
     white = combine(law.probes, law.direction[: law.dim]) * (1.0 / math.sqrt(variance))
     missed = _measure(law, row, site, white, math.sqrt(new_variance))
-    if is_new:
+    if occasion == NEW_ROW:
         law.numbers.missed += variance_of(missed)
-    else:
+    elif occasion == IN_PASS:
         t = shift + math.sqrt(new_variance) * white
         all_missed, all_moved = view(law.vectors[MISSED_AT_PROBES], 0), view(law.vectors[MOVED_AT_PROBES], 0)
         all_missed[0] = all_missed[0] + missed
         all_moved[0] = all_moved[0] + _bounded((0.5 * more_curvature * t + more_slope) * t * (1.0 / damping))
-    return multiply(law, variance, more_curvature, more_slope) if more_curvature or more_slope else 0.0
+    return multiply(law, variance, more_curvature, more_slope)
+
+
+@inline
+def _is_straight(law: Law, row: Row, mean: float, variance: float, slope: float) -> bool:
+    """Whether the loss has this slope all across the marginal. If it is convex, three points show that."""
+    reach, values = _STRAIGHT_REACH * math.sqrt(variance), law.work[VALUES]
+    view(law.work[POINTS], 0)[0] = mean + reach * view(_ENDS, 0)[0]
+    score_points(law, row, LANES)
+    below, above = row.weight * (values[1] - values[0]), row.weight * (values[2] - values[1])
+    return abs(below - slope * reach) + abs(above - slope * reach) < _STRAIGHT * (1.0 + abs(slope * reach))
 
 
 @inline

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samplers._numba.jit import inline
+from samplers._numba.pointers import borrowed
 from samplers.losses.scorer import Scorer
 from samplers.online.past import tables_of
 
@@ -14,6 +15,7 @@ NEGLIGIBLE_ALONG_ONE = 0.01
 
 NUMBERS = np.dtype(
     [
+        ("rounding", np.float64),  # the factor by which forgetting has swollen the Gaussian's rounding errors
         # The pass in which old rows' sites are fitted again, a few in each round.
         ("cursor", np.int64),  # the next row, counting those that were dropped
         ("pace", np.float64),  # refits a round
@@ -81,6 +83,7 @@ MODEL = np.dtype(
         ("is_own_loss", np.int64),
         ("negligible", np.float64),  # the variance, in nats, that all the rows' sites may miss without a chain
         ("draw_correlation", np.float64),  # that the chain leaves between two draws of one law
+        ("most_trajectories", np.int64),  # that it spends on that
         ("settle", np.int64),  # the address of `rounds.settle`
         ("call", np.int64),  # the number of the last call that can be undone
         ("signal_check", np.int64),  # for `call_python` while such a call lasts, and otherwise 0
@@ -133,6 +136,7 @@ class Law(NamedTuple):
 
 @inline
 def arrays_of(state: State, k: int) -> tuple[Any, ...]:
+    state = borrowed(state)
     model, memory = state.model[0], state.memory[k]
     dim, width = model.dim, memory.shape[1]
     table, notes = tables_of(state.ledger[k])

@@ -86,3 +86,13 @@ def test_the_layout_of_the_input_does_not_matter(change):
 def test_refusals(action, message):
     with pytest.raises(ValueError, match=message):
         action()
+
+
+@pytest.mark.parametrize("width", [1e-7, 0.02, 5.0])
+def test_errors_are_counted_rightly_however_close_the_points_lie(width):
+    rng = np.random.default_rng(0)
+    X, y, weights = rng.integers(-3, 4, (600, 3)), rng.choice([-1, 1], 600), rng.exponential(size=600)
+    points = ([1.0, -1.0, 0.5] + width * rng.standard_t(2, (100, 3))) * rng.lognormal(size=(100, 1))
+    points[:3] = [[0, 0, 0], [1, -1, 0.5], [-2, 2, -1]]
+    found = EmpiricalRisk(X, y, "zero_one", weights=weights).times(600.0).evaluate_many(points)
+    np.testing.assert_allclose(found, (points @ X.T * y <= 0) @ weights, rtol=1e-12)

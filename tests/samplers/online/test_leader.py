@@ -8,7 +8,7 @@ import pytest
 
 import ewa
 from samplers import SMC, EmpiricalRisk, L1Ball, L1Sphere, Loss, OnlineEWA, QuadraticLoss, Simplex, StudentT
-from samplers.online import tracker
+from samplers.online.particles import tracker
 from tests import naive
 from tests.samplers.online.test_learner import BALL, GRID, X, Y, assert_follows
 
@@ -110,7 +110,7 @@ def test_a_log_concave_law_pays_nothing(monkeypatch):
     learner.run(X, Y)
     for t in range(40):
         smc.update(EmpiricalRisk(X[t : t + 1], Y[t : t + 1], "huber") if t % 2 else QuadraticLoss(np.eye(2), X[t]))
-    assert smc._state.pilots is None and not learner._engine.learners.pilots.size
+    assert smc._state.pilots is None and "particles" not in vars(learner._engine)
 
 
 @pytest.mark.parametrize("kind", ["function", "batch", "quadratic"])

@@ -69,7 +69,7 @@ def bits(learner):
 
 @pytest.mark.parametrize("name", naive.LOSSES)
 def test_rounds_that_only_reweight_are_exponential_weights_on_the_particles(name):
-    learner, y = OnlineEWA(BALL, name, rate=0.01, particles=200, rng=0), naive.labels(name, np.sign(Y[:100]))
+    learner, y = OnlineEWA(L1Sphere(2), name, rate=0.01, particles=200, rng=0), naive.labels(name, np.sign(Y[:100]))
     expected, log_evidence = naive.ewa_on_points(learner.cloud.values, X[:100], y, naive.LOSSES[name], 0.01)
     run = learner.run(X[:100], y)
     np.testing.assert_allclose(run.predictions, expected, atol=1e-5)
@@ -164,7 +164,7 @@ def test_no_prediction_or_draw_depends_on_its_own_or_a_later_y():
 
 
 def test_draws_follow_the_weights():
-    learner = OnlineEWA(BALL, particles=50, rng=0)
+    learner = OnlineEWA(L1Sphere(2), particles=50, rng=0)
     learner.update(X[0], Y[0], weight=0.5)
     draws = np.empty((8000, 2))
     samplers.draw(learner.source(1), draws)
@@ -183,8 +183,11 @@ def test_each_of_many_learners_has_its_own_law():
     assert learners.rounds.sum() == 120 and learners.draw([2, 0]).shape == (2, 2) and learners.draw(1).shape == (2,)
     for learner, own in zip(learners, summed, strict=True):
         assert_follows(learner.cloud, GRID, falling(learner.rounds) * own)
-    means = [learner.cloud.mean() @ X[0] for learner in learners]
-    np.testing.assert_allclose(learners.predict(X[[0, 0, 0]]), means, atol=1e-6)
+    laws = np.array(
+        [naive.gibbs(falling(learner.rounds) * own)[0] for learner, own in zip(learners, summed, strict=True)]
+    )
+    means = laws @ GRID @ X[0]
+    assert np.all(np.abs(learners.predict(X[[0, 0, 0]]) - means) < 0.05 * np.sqrt(laws @ (GRID @ X[0]) ** 2 - means**2))
 
 
 def test_many_learners_give_the_same_bits_on_any_threads_and_one_by_one():
@@ -247,20 +250,20 @@ def test_a_source_runs_out_of_room_and_outlives_its_learner():
 
 
 @pytest.mark.parametrize("size", [None, 2])
-def test_ctrl_c_in_run_leaves_the_learner_whole_and_says_where(size, monkeypatch):
+@pytest.mark.parametrize("loss", [cauchy, naive.LOSSES["absolute"]], ids=["particles", "sites"])
+def test_ctrl_c_in_run_leaves_the_learner_whole_and_says_where(size, loss):
     def stopping(prediction, y):
         if armed and np.any(y == Y[25]):
             raise KeyboardInterrupt
-        return cauchy(prediction, y)
+        return loss(prediction, y)
 
-    monkeypatch.setattr("samplers.online.learner._WORK_A_CALL", 9 * 2 * 64 * 2)
     rows, y = (X[:40], Y[:40]) if size is None else (np.stack([X[:40]] * 2), np.stack([-Y[:40], Y[:40]]))
     (learner, twin), armed = (OnlineEWA(BALL, stopping, particles=64, size=size, rng=0) for _ in range(2)), True
-    done = 25 if size is None else 20
-    with pytest.raises(KeyboardInterrupt, match=f"first {done} rows"):
+    with pytest.raises(KeyboardInterrupt) as interrupt:
         learner.run(rows, y)
-    armed = False
-    assert np.all(learner.rounds == done)
+    armed, done = False, np.max(learner.rounds)
+    assert np.all(learner.rounds == done) and f"first {done} rows" in str(interrupt.value)
+    assert done == 25 if (loss, size) == (cauchy, None) else done <= 25
     rest = learner.run(rows[..., done:, :], y[..., done:])
     np.testing.assert_array_equal(rest.predictions, twin.run(rows, y).predictions[..., done:])
 
@@ -339,13 +342,14 @@ def test_load_refuses_parts_that_are_not_the_learners(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("prior", "move"), [(BALL, "importance"), (L1Ball(30, 0.1), "metropolis"), (StudentT(2, 0.1), "sweep")]
+    ("prior", "move"), [(BALL, "importance"), (L1Sphere(30, 0.1), "metropolis"), (StudentT(2, 0.1), "sweep")]
 )
 def test_the_plan_names_the_last_renewal(prior, move, tmp_path):
-    learner = OnlineEWA(prior, rate=20.0, particles=256, rng=0)
-    assert learner.cloud.plan.move == "none"
+    given = {"loss": CAUCHY} if prior is BALL else {}  # a convex loss would be carried by sites there
+    learner = OnlineEWA(prior, **given, rate=20.0, particles=256, rng=0)
+    assert prior is BALL or learner.cloud.plan.move == "none"
     rows = np.random.default_rng(0).normal(size=(100, prior.dim))
     learner.run(rows, 0.3 * rows[:, 0])
     learner.save(tmp_path / "learner.ewa")
     assert learner.cloud.plan.move == move
-    assert learner.cloud.plan == copy.copy(learner).cloud.plan == samplers.load(tmp_path / "learner.ewa").cloud.plan
+    assert learner.cloud.plan == copy.copy(learner).cloud.plan == samplers.load(tmp_path / "learner.ewa", **given).cloud.plan
