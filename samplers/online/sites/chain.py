@@ -32,7 +32,7 @@ from samplers.online.sites.state import ANCHOR, CHAIN, NEGLIGIBLE_ALONG_ONE, Law
 
 FIRST_STEPS, FIRST_CORRELATION = 4.0, 0.3
 _ACCEPTANCE = 0.7  # what the steps are tuned to, near the optimum for HMC
-_MOST_STEPS = 256.0
+_FEWEST_STEPS, _FORCELESS_STEPS, _MOST_STEPS = 0.5, 0.8, 256.0  # the tuned number is rounded up
 _GAIN, _GAIN_IN_BURN_IN = 0.3, 1.0  # of the log of the steps. The first falls while the law stays as it is
 _FLIGHT_TIMES = 1.2, 2.2  # among walls: around a quarter turn, and random so that no period of bouncing is met
 _AVERAGING = 0.3  # times the gain: the weight of one trajectory in the mean correlation between their ends
@@ -97,9 +97,7 @@ def _draw_by_chain(law: Law, stream: np.ndarray, out: np.ndarray) -> None:
         _ride(law, flight, stream)
     if flight.has_walls:
         set_tilt(law, flight)
-    _return_to_chain(law, flight)
-    energy = energy_and_force(law, flight)
-    assign(flight.vectors[START_FORCE], 1.0, flight.vectors[FORCE])
+    energy = _start_at_chain(law, flight)
     for i in range(len(out)):
         burn_in = min(2.0 * math.log2(max(numbers.news / _ORDINARY_NEWS, 1.0)), _MOST_BURN_IN)
         for _ in range(int(burn_in)):
@@ -121,6 +119,21 @@ def _trajectories_between_draws(law: Law, flight: Flight) -> int:
 def _return_to_chain(law: Law, flight: Flight) -> None:
     assign(flight.vectors[WHITE], 1.0, law.vectors[CHAIN])
     place(law, flight, flight.vectors[WHITE], math.inf)
+
+
+@inline
+def _needs_force(law: Law, flight: Flight) -> bool:
+    """Without it, a trajectory proposes an independent draw of the Gaussian, for half the cost."""
+    return flight.has_walls or law.numbers.steps > _FORCELESS_STEPS
+
+
+@subroutine
+def _start_at_chain(law: Law, flight: Flight) -> float:
+    """Returns the energy there."""
+    _return_to_chain(law, flight)
+    energy = energy_and_force(law, flight, _needs_force(law, flight))
+    assign(flight.vectors[START_FORCE], 1.0, flight.vectors[FORCE])
+    return energy
 
 
 @subroutine
@@ -166,8 +179,9 @@ def _trajectory(law: Law, flight: Flight, energy: float, gain: float, stream: np
     else:
         _return_to_chain(law, flight)
     numbers.correlation += _AVERAGING * gain * (correlation - numbers.correlation)
-    numbers.steps = min(max(numbers.steps * math.exp(gain * (_ACCEPTANCE - chance)), 0.5), _MOST_STEPS)
-    return energy
+    had_force = _needs_force(law, flight)
+    numbers.steps = min(max(numbers.steps * math.exp(gain * (_ACCEPTANCE - chance)), _FEWEST_STEPS), _MOST_STEPS)
+    return energy if _needs_force(law, flight) == had_force else _start_at_chain(law, flight)
 
 
 @inline
@@ -187,7 +201,7 @@ def _integrate(law: Law, flight: Flight, steps: int, stream: np.ndarray) -> floa
             return math.inf
         if not place(law, flight, white, _SLACK if flight.has_walls else 0.0):
             return math.inf
-        energy = energy_and_force(law, flight)
+        energy = energy_and_force(law, flight, _needs_force(law, flight))
         if not (abs(energy) < math.inf and inner(vectors[FORCE], vectors[FORCE]) < math.inf):
             return math.inf
         kick = size if step < steps else 0.5 * size

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.optimize import brentq
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 from samplers.kernels.random import new_stream
 from samplers.online.carrier import draw_each
@@ -20,6 +20,7 @@ from samplers.smc.change import Effort
 from samplers.smc.population import Population
 from samplers.smc.tempering import Particles, Stage, at_prior
 
+_LEAST_ESS = 0.6  # of the draws, from which the Gaussian's serve with weights
 _CORRELATION = 1 / 3  # between a cloud's successive draws, which are then worth half as many, as weighted particles are
 _WORK_A_PARTICLE = 20_000_000  # multiplications, some 2 ms, beyond which a draw gets no further trajectory
 _DRAWS_A_CALL = 32  # after which Ctrl-C is heard
@@ -36,7 +37,6 @@ class SitePopulation:
         self.prior = sites.settings.prior
         self.energy = sites.past.energy(0)
         self.rounds = int(sites.past.ledger["rounds"][0])
-        self.log_weights = np.full(self._count, -math.log(self._count))
         self.stages = (Stage(1.0, self._count, 0),)
 
     @property
@@ -61,9 +61,30 @@ class SitePopulation:
             )
         return "hmc", f"that Gaussian misses {numbers['missed']:.2g} of the energy's variance"
 
-    @cached_property
+    @property
     def points(self) -> np.ndarray:
-        """From a chain of its own, so that they depend on no draw that the learner has made."""
+        return self._sample[0]
+
+    @property
+    def log_weights(self) -> np.ndarray:
+        return self._sample[1]
+
+    @cached_property
+    def _sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """Draws of the Gaussian, with weights unless it stands for the law; or where those are uneven, of a chain."""
+        even = np.full(self._count, -math.log(self._count))
+        if self._sites.is_gaussian(0) and self.prior.holds(self._proposals).all():
+            return self._proposals, even
+        if self._sites.numbers["missed"][0] + self._sites.numbers["wall_effect"][0] < -math.log(_LEAST_ESS):
+            log_weights = self._proposals_log_ratios - logsumexp(self._proposals_log_ratios)
+            if logsumexp(2 * log_weights) < -math.log(_LEAST_ESS * self._count):
+                is_inside = log_weights > -np.inf
+                return np.where(is_inside[:, None], self._proposals, self._proposals[is_inside.argmax()]), log_weights
+        return self._chain, even
+
+    @cached_property
+    def _chain(self) -> np.ndarray:
+        """One of its own, so that the cloud depends on no draw that the learner has made."""
         sites, first = self._sites, np.zeros(1, np.int64)
         sites.draw_streams[0] = new_stream(self._generator(0))
         sites.numbers[["news", "steps", "correlation"]] = math.inf, chain.FIRST_STEPS, chain.FIRST_CORRELATION
@@ -77,11 +98,27 @@ class SitePopulation:
             draw_each(
                 sites.state, sites.kernels.draw_address, first, first, points[None, start : start + _DRAWS_A_CALL]
             )
-        if sites.is_gaussian(0):  # mirrored pairs make the mean exact
-            mirrored = 2 * self._mean - points[: self._count // 2]
-            if self.prior.holds(mirrored).all():
-                points[-len(mirrored) :] = mirrored
         return points
+
+    @cached_property
+    def _proposals(self) -> np.ndarray:
+        """Draws of the Gaussian in mirrored pairs, which make its mean exact."""
+        offsets = self._generator(1).standard_normal((-(-self._count // 2), self.prior.dim)) @ self._root.T
+        return self._mean + np.vstack([offsets, -offsets])[: self._count]
+
+    @cached_property
+    def _proposals_log_ratios(self) -> np.ndarray:
+        energies, is_inside = np.full(self._count, np.inf), self.prior.holds(self._proposals)
+        energies[is_inside] = self._energies_at(self._proposals[is_inside])
+        return self._log_ratios(self._proposals, energies)
+
+    def _log_ratios(self, points: np.ndarray, energies: np.ndarray) -> np.ndarray:
+        """Of exp(-energy) * prior over the Gaussian's density. On a simplex, both leave out the last coordinate."""
+        free = self.prior.dim - int(self._sites.model["prior"][0] == SIMPLEX)
+        upper = np.linalg.qr(self._root[:free].T, mode="r")
+        white = solve_triangular(upper, (points - self._mean)[:, :free].T, trans="T")
+        log_volume = np.log(np.abs(upper.diagonal()) * math.sqrt(2 * math.pi)).sum() - log_normaliser(self.prior)
+        return self.prior.log_density(points) - energies + 0.5 * (white**2).sum(axis=0) + log_volume
 
     @cached_property
     def energies(self) -> np.ndarray:
@@ -89,40 +126,36 @@ class SitePopulation:
 
     @cached_property
     def log_evidence(self) -> float:
-        """By bridge sampling between the law and the Gaussian (Meng and Wong 1996); or by tempering, if those two
-        have too little in common, as among the walls of many dimensions.
+        """By the Gaussian's weights; beside a chain, by bridge sampling (Meng and Wong 1996); or by tempering, if the
+        law and the Gaussian have too little in common, as among the walls of many dimensions.
         """
         if not self.energy.terms:
             return 0.0
-        rng, free = self._generator(1), self.prior.dim - int(self._sites.model["prior"][0] == SIMPLEX)
-        root = self._sites.memory[0, VECTORS : VECTORS + self.prior.dim, : self.prior.dim]
-        proposals = self._mean + rng.standard_normal(self.points.shape) @ root.T
-        points, is_inside = np.vstack([self.points, proposals]), self.prior.holds(proposals)
-        energies = np.append(self.energies, np.full(self._count, np.inf))
-        energies[self._count :][is_inside] = self._energies_at(proposals[is_inside])
-        upper = np.linalg.qr(root[:free].T, mode="r")
-        white = solve_triangular(upper, (points - self._mean)[:, :free].T, trans="T")
-        log_volume = np.log(np.abs(upper.diagonal()) * math.sqrt(2 * math.pi)).sum() - log_normaliser(self.prior)
-        log_ratios = self.prior.log_density(points) - energies + 0.5 * (white**2).sum(axis=0) + log_volume
-        log_evidence, overlap = _bridge(*np.split(log_ratios, 2))
+        if self.points is not vars(self).get("_chain"):
+            return float(logsumexp(self._proposals_log_ratios)) - math.log(self._count)
+        log_evidence, overlap = _bridge(self._log_ratios(self.points, self.energies), self._proposals_log_ratios)
         if overlap >= min(_LEAST_OVERLAP, self._count / 8):
             return log_evidence
-        effort = Effort(self._sites.settings.effort.threads, lenient=True)
-        return Population.from_prior(self.prior, self._count, rng).tempered(self.energy, effort).particles.log_evidence
+        start = Population.from_prior(self.prior, self._count, self._generator(3))
+        return start.tempered(self.energy, Effort(self._sites.settings.effort.threads, lenient=True)).log_evidence
 
     @cached_property
     def particles(self) -> Particles:
         particles = at_prior(self.prior, self.points, new_stream(self._generator(2)))
         may_forbid = not self._sites.loss.convex
         return particles._replace(
-            energy=self.energies, log_evidence=self.log_evidence, met_forbidden=may_forbid, last_move=self._move
+            log_weights=self.log_weights,
+            energy=self.energies,
+            log_evidence=self.log_evidence,
+            met_forbidden=may_forbid,
+            last_move=self._move,
         )
 
     def as_particles(self) -> Population:
         return Population(self.prior, self.particles, self.energy, self.stages, self.rounds)
 
     def replicas(self, count: int) -> Iterator["SitePopulation"]:
-        """Independent chains."""
+        """Independent samples, made in the same way."""
         self.check_unchanged("a diagnosis")
         return (SitePopulation(self._sites, replica) for replica in range(1, count + 1))
 
@@ -132,6 +165,10 @@ class SitePopulation:
     @property
     def _mean(self) -> np.ndarray:
         return self._sites.memory[0, MEAN, : self.prior.dim]
+
+    @property
+    def _root(self) -> np.ndarray:
+        return self._sites.memory[0, VECTORS : VECTORS + self.prior.dim, : self.prior.dim]
 
     def _energies_at(self, points: np.ndarray) -> np.ndarray:
         self.check_unchanged("a cloud")

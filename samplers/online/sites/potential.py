@@ -177,13 +177,17 @@ def place(law: Law, flight: Flight, white: np.ndarray, slack: float) -> bool:
 
 
 @subroutine
-def energy_and_force(law: Law, flight: Flight) -> float:
-    """At the flight's position, up to a constant. The force is the energy's gradient in white coordinates."""
+def energy_and_force(law: Law, flight: Flight, needs_force: bool) -> float:
+    """At the flight's position, up to a constant. The force is the energy's gradient in white coordinates, or unless it
+    is needed the Gaussian's own.
+    """
     white, force, gradient = flight.vectors[WHITE], flight.vectors[FORCE], flight.vectors[GRADIENT]
     theta, idle = flight.walls[POSITION], law.prior[IDLE_DIRECTION]
     clear(gradient)
     if flight.reads_rows:
-        energy = _rows_energy(law, flight) + _prior_energy(law, theta, gradient) + 0.5 * inner(idle, white) ** 2
+        energy = (
+            _rows_energy(law, flight, needs_force) + _prior_energy(law, theta, gradient) + 0.5 * inner(idle, white) ** 2
+        )
         assign(force, inner(idle, white), idle)
     else:
         energy = (
@@ -191,11 +195,13 @@ def energy_and_force(law: Law, flight: Flight) -> float:
         )
         assign(force, 1.0, white)
     add_rows(law.root, len(force), gradient, force)
+    if not needs_force:
+        assign(force, 1.0, white)
     return energy
 
 
 @subroutine
-def _rows_energy(law: Law, flight: Flight) -> float:
+def _rows_energy(law: Law, flight: Flight, needs_force: bool) -> float:
     table, chunk, gradient, cliff = law.table, flight.chunk, flight.vectors[GRADIENT], 0
     energy = full(chunk, 0.0)
     for first in range(0, law.entry.rows, _CHUNK):
@@ -205,7 +211,13 @@ def _rows_energy(law: Law, flight: Flight) -> float:
         for i in range(np.uint64(count)):
             chunk[_TARGETS, i] = rows[i, np.uint64(law.dim)]
             chunk[_WEIGHTS, i] = rows[i, np.uint64(law.dim + 1)]
-        score(law.scorer, chunk[_PREDICTIONS, :count], chunk[_TARGETS, :count], values[:count], slopes[:count])
+        score(
+            law.scorer,
+            chunk[_PREDICTIONS, :count],
+            chunk[_TARGETS, :count],
+            values[:count],
+            slopes[: count * needs_force],
+        )
         while cliff < len(flight.cliff_rows) and flight.cliff_rows[cliff] < first + count:
             i = flight.cliff_rows[cliff] - first
             slopes[i] = flight.cliffs[PLATEAUS, cliff]
@@ -217,7 +229,8 @@ def _rows_energy(law: Law, flight: Flight) -> float:
             weights = law.entry.scale * view(chunk[_WEIGHTS], 0)[k]
             energy += weights * view(values, 0)[k]
             view(slopes, 0)[k] = weights * view(slopes, 0)[k]
-        add_rows(rows, law.dim, slopes, gradient)
+        if needs_force:
+            add_rows(rows, law.dim, slopes, gradient)
     return total(energy)
 
 

@@ -39,10 +39,10 @@ SAME_LOSS = 1e-6  # relative. The lanes may round otherwise than the function it
 _STALE = 0.002  # variances a coordinate: the change that a pass should make. It leaves means some 0.03 sd off
 _FAR_OFF = 0.05  # variances a coordinate, and ten more: the change from which the sites are fitted to the end at once
 _SLOWEST_PACE = 3.0  # refits a round. A pass then ends by the time that the rows have grown by half
-_FASTEST_PACE = 32.0  # unless that is under the next share of the rows, as it is only if the law keeps drifting
+_FASTEST_PACE = 16.0  # unless that is under the next share of the rows, as it is only if the law keeps drifting
 _FASTEST_SHARE = 1 / 256
 _SURPRISE = 10.0  # variances, beyond one for each coordinate: a move by one round after which all sites are stale
-_STRAIN = 0.5  # nats, roughly, by which a site has changed at its prediction, from which it is refitted out of turn
+_STRAIN = 0.22  # nats, times sqrt(dim): the change in a site at its prediction, from which it is refitted out of turn
 _MOST_SCANS, _SETTLED = 6, 0.05  # such scans go on until no refit moves the Gaussian by so many variances
 _JOLT = 2.0  # variances: a move by one such refit, after which all sites are stale
 _MOST_PASSES, _MOST_FITS = 50, 20_000  # in one round, which may pass either. Two heavy rows that disagree need hundreds
@@ -157,13 +157,13 @@ def _refit_strained(law: Law, rows: int, scale: float) -> float:
 
     Returns the largest move that one of them has made.
     """
-    largest = 0.0
+    largest, strain = 0.0, _STRAIN * math.sqrt(law.dim)
     for _ in range(_MOST_SCANS):
         moved = 0.0
         for i in range(rows):
             line, site = law.table[i], law.notes[i]
             distance = abs(dot(line[: law.dim], law.vectors[MEAN]) - site[CENTRE])
-            if scale * line[law.dim + 1] * (2.0 * site[CURVATURE] * distance + abs(site[SLOPE])) * distance > _STRAIN:
+            if scale * line[law.dim + 1] * (2.0 * site[CURVATURE] * distance + abs(site[SLOPE])) * distance > strain:
                 moved = max(moved, fit_site(law, i, scale, OUT_OF_TURN, 1.0))
         largest = max(largest, moved)
         if moved < _SETTLED:

@@ -352,4 +352,8 @@ def test_the_plan_names_the_last_renewal(prior, move, tmp_path):
     learner.run(rows, 0.3 * rows[:, 0])
     learner.save(tmp_path / "learner.ewa")
     assert learner.cloud.plan.move == move
-    assert learner.cloud.plan == copy.copy(learner).cloud.plan == samplers.load(tmp_path / "learner.ewa", **given).cloud.plan
+    assert (
+        learner.cloud.plan
+        == copy.copy(learner).cloud.plan
+        == samplers.load(tmp_path / "learner.ewa", **given).cloud.plan
+    )
