@@ -36,7 +36,7 @@ def at_random(learners):
 def play(policy):
     """Return each user's cumulative regret after each round."""
     # At the default rate of 1, EWA under the logistic loss is Bayesian logistic regression.
-    learners = OnlineEWA(Gaussian(np.zeros(FEATURES), 1.0), "logistic", particles=256, size=USERS, rng=0)
+    learners = OnlineEWA(Gaussian(np.zeros(FEATURES), 1.0), "logistic", size=USERS, rng=0)
     lost = np.empty((ROUNDS, USERS))
     for t in range(ROUNDS):
         shown = policy(learners)

@@ -32,6 +32,11 @@ def test_thompson_sampling(example):
     assert regret["Thompson sampling"] < regret["greedy"] < regret["random"]
 
 
+def test_contextual_bandit(example):
+    exact, laplace = (regret[:, -1].mean() for regret in example("contextual_bandit")["regrets"].values())
+    assert exact < 0.85 * laplace
+
+
 def test_changing_leader(example):
     names = example("changing_leader")
     assert names["regret"]["discount 0.95"][-1] < names["regret"]["no discount"][-1] / 2

@@ -13,30 +13,43 @@ from samplers.toolkit import (
     LANES,
     Energy,
     Engine,
+    Lanes,
     Population,
     Settings,
     Stream,
     Term,
     Tracker,
-    aligned_empty,
-    combine,
-    exp,
     fill_block,
     full,
+    inline,
+    interpolating_series,
     lean_kernel,
     loss_value,
     maximum,
     minimum,
+    nearest_integer,
     new_streams,
+    polynomial,
+    reinterpret,
+    scratch,
     total,
     view,
 )
 
 _COLLAPSED = 0.25  # of the links: the ESS under which they must move. Mirrored pairs keep a mean exact for longer
 _LARGEST_FACTOR = 1e8  # on the weights' sum in one row, or its inverse. Their squares then stay within float32
-_LARGEST_EXPONENT = 40.0  # of one weight's factor. Anything near it collapses the weights
+_LARGEST_EXPONENT = 60.0  # of 2, in one weight's factor. Anything near it collapses the weights
+_SERIES = interpolating_series(np.exp2, 4, -0.5, 0.5)  # to 4 parts in a million, far under the Monte Carlo error
 _SMALLEST_WEIGHT = 1e-18  # whose square is still a normal float32. Smaller numbers would slow the processor
 _FIRST = np.zeros(1, np.int64)
+
+
+@inline
+def _power_of_two(exponent: Lanes) -> Lanes:
+    """In float32, with half the work of `exp`. A NaN stays one."""
+    exponent = maximum(-_LARGEST_EXPONENT, minimum(_LARGEST_EXPONENT, exponent))
+    whole = nearest_integer(exponent)
+    return polynomial(exponent - whole, _SERIES) * reinterpret(reinterpret(whole + (2.0**23 + 127)) << 23)
 
 
 @lean_kernel
@@ -47,6 +60,7 @@ def _fill_blocks(links: np.ndarray, blocks: np.ndarray) -> None:
 
 @lean_kernel
 def _reweight(
+    size: tuple[int, ...],
     formula: Any,
     zeta: float,
     blocks: np.ndarray,
@@ -58,23 +72,30 @@ def _reweight(
     """Predict and learn rows of features and y, up to the first that would collapse the weights. Returns their count.
 
     Each block of links stands for its mirror image too, whose weights come next. The two rows of `weights` take turns,
-    and the first starts. `sums` has the weights' sum, and the log evidence.
+    and the first starts. `sums` has the weights' sum, and the log evidence. The length of `size` is that of a link, for
+    which the loop is unrolled.
     """
-    dim = blocks.shape[1]
+    dim, bits = len(size), full(blocks, zeta / math.log(2.0))
     for i in range(len(rows)):
         old, new = view(weights[i % 2], 0), view(weights[1 - i % 2], 0)
-        features, y, inverse = rows[i, :dim], full(blocks, rows[i, dim]), 1.0 / sums[0]
+        features, y = scratch(blocks, size, 1), full(blocks, rows[i, dim])
+        for j in range(dim):
+            features[j] = rows[i, j]
+        offset = full(blocks, -math.log2(sums[0]))  # which keeps the weights' sum near 1
         mass = squares = mean = full(blocks, 0.0)
         for k in range(len(blocks)):
-            guess = combine(blocks[k], features)
-            factor = exp(minimum(_LARGEST_EXPONENT, -zeta * loss_value(formula, guess, y)))
-            mirrored_factor = exp(minimum(_LARGEST_EXPONENT, -zeta * loss_value(formula, -guess, y)))
-            weight = new[2 * k] = maximum(_SMALLEST_WEIGHT, old[2 * k] * inverse * factor)
-            mirrored = new[2 * k + 1] = maximum(_SMALLEST_WEIGHT, old[2 * k + 1] * inverse * mirrored_factor)
+            links = view(blocks, k * dim * LANES)
+            guess = features[0] * links[0]
+            for j in range(1, dim):
+                guess += features[j] * links[j]
+            factor = _power_of_two(offset - bits * loss_value(formula, guess, y))
+            mirrored_factor = _power_of_two(offset - bits * loss_value(formula, -guess, y))
+            weight = new[2 * k] = maximum(_SMALLEST_WEIGHT, old[2 * k] * factor)
+            mirrored = new[2 * k + 1] = maximum(_SMALLEST_WEIGHT, old[2 * k + 1] * mirrored_factor)
             mean += (old[2 * k] - old[2 * k + 1]) * guess
             mass += weight + mirrored
             squares += weight * weight + mirrored * mirrored
-        out[i] = total(mean) * inverse
+        out[i] = total(mean) / sums[0]
         after = np.float64(total(mass))
         is_in_range = 1.0 / _LARGEST_FACTOR < after < _LARGEST_FACTOR  # which a NaN is not
         if not (is_in_range and after * after >= _COLLAPSED * weights.shape[1] * total(squares)):
@@ -100,7 +121,7 @@ class DrawnLinks(NamedTuple):
     def at_prior(cls, settings: Settings, zeta: float, seed: int) -> "DrawnLinks | MovingLinks":
         count, dim = settings.particles // 2, settings.prior.dim
         links = settings.prior.sample(count, rng=seed)
-        blocks = aligned_empty((count // LANES, dim, LANES), np.float32)
+        blocks = np.empty((count // LANES, dim, LANES), np.float32)
         _fill_blocks(links, blocks)
         weights, sums = np.ones(2 * count, np.float32), np.array([2.0 * count, 0.0])
         drawn = cls(settings, zeta, seed, links, blocks, weights, sums, np.empty((0, dim + 1)))
@@ -142,9 +163,18 @@ class DrawnLinks(NamedTuple):
         return self.settings.loss.loss.formula  # type: ignore[attr-defined]
 
     def _reweighted(self, rows: np.ndarray) -> "tuple[DrawnLinks, np.ndarray]":
-        weights, sums, out = aligned_empty((2, len(self.weights)), np.float32), self.sums.copy(), np.empty(len(rows))
+        weights, sums, out = np.empty((2, len(self.weights)), np.float32), self.sums.copy(), np.empty(len(rows))
         weights[0] = self.weights
-        done = _reweight(self._formula, self.zeta, self.blocks, weights, rows.astype(np.float32), sums, out)
+        done = _reweight(
+            (0,) * self.blocks.shape[1],
+            self._formula,
+            self.zeta,
+            self.blocks,
+            weights,
+            rows.astype(np.float32),
+            sums,
+            out,
+        )
         return self._replace(weights=weights[done % 2], sums=sums, rows=np.vstack([self.rows, rows[:done]])), out
 
     def moving(self) -> "MovingLinks":
