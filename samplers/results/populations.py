@@ -16,6 +16,7 @@ POPULATIONS = 8  # with the cloud's own. Two of their standard deviations then c
 _MIN_ESS = 100  # of one population: its means are then within a tenth of a standard deviation
 _MAX_EVIDENCE_ERROR = 1.0  # nats. Beyond it the estimate is also biased downwards, by half its variance
 _AGREEING = 0.3  # nats between an online cloud's log evidence and the others', within which it has lost little mass
+_ROUNDING = 1e-10  # relative. Populations of a Gaussian law agree to the last digit, which need not be right
 _OUTLYING = 4.0  # standard deviations of the other populations
 
 
@@ -45,7 +46,8 @@ def evidence_error(replicas: list[Replica], alike: bool) -> float:
     """Of the first population. Unless all were made `alike`, it has errors of its own, which its gap to them shows."""
     own, *others = logs = [replica.log_evidence for replica in replicas]
     gap, spread = abs(own - np.mean(others)), np.std(others, ddof=1)
-    return float(np.std(logs, ddof=1) if alike and gap <= _OUTLYING * spread else np.hypot(gap, spread))
+    error = np.std(logs, ddof=1) if alike and gap <= _OUTLYING * spread else np.hypot(gap, spread)
+    return float(max(error, _ROUNDING * (1 + abs(own))))
 
 
 def diagnose_populations(

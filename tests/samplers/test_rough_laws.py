@@ -104,7 +104,7 @@ def test_the_evidences_error_covers_an_online_cloud_after_a_shift():
     exact = stats.multivariate_normal(cov=np.eye(200) + X @ X.T).logpdf(y) + 100 * np.log(2 * np.pi)
     scores = []
     for seed in range(40):
-        smc = SMC(Gaussian(np.zeros(5), 1), 256, rng=seed)
+        smc = SMC(Gaussian(np.zeros(5), 1), 256, rng=seed, max_moves=1000)  # which keeps particles
         for row, target in zip(X, y, strict=True):
             smc.update(EmpiricalRisk([row], [target]), 0.5)
         cloud = smc.cloud

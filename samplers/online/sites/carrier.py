@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 from functools import cache
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import ndtri
 
 from samplers._numba.lanes import LANES
 from samplers._numba.native import INTEGER, REAL, address_for, entry_point, type_of
@@ -29,6 +29,7 @@ _VECTOR_NAMES = {
     "mean": layout.MEAN,
     "chain": layout.CHAIN,
     "last_draw": layout.ANCHOR,
+    "pass_start": layout.PASS_START,
     "prior_centre": layout.PRIOR_CENTRE,
     "prior_curvature": layout.PRIOR_CURVATURE,
     "prior_slope": layout.PRIOR_SLOPE,
@@ -139,5 +140,5 @@ def negligible_variance(dim: int) -> float:
 @cache
 def _probes(dim: int) -> np.ndarray:
     """A Latin hypercube of normal scores. They are part of the method, and the same for every seed."""
-    scores = ndtri((np.arange(LANES) + 0.5) / LANES)
+    scores = np.array([NormalDist().inv_cdf((k + 0.5) / LANES) for k in range(LANES)])
     return np.random.default_rng(0).permuted(np.tile(scores / scores.std(), (dim, 1)), axis=1)

@@ -3,11 +3,9 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.optimize import brentq
-from scipy.special import expit, logsumexp
 
 from samplers.kernels.random import new_stream
 from samplers.online.carrier import draw_each
@@ -76,8 +74,8 @@ class SitePopulation:
         if self._sites.is_gaussian(0) and self.prior.holds(self._proposals).all():
             return self._proposals, even
         if self._sites.numbers["missed"][0] + self._sites.numbers["wall_effect"][0] < -math.log(_LEAST_ESS):
-            log_weights = self._proposals_log_ratios - logsumexp(self._proposals_log_ratios)
-            if logsumexp(2 * log_weights) < -math.log(_LEAST_ESS * self._count):
+            log_weights = self._proposals_log_ratios - np.logaddexp.reduce(self._proposals_log_ratios)
+            if np.logaddexp.reduce(2 * log_weights) < -math.log(_LEAST_ESS * self._count):
                 is_inside = log_weights > -np.inf
                 return np.where(is_inside[:, None], self._proposals, self._proposals[is_inside.argmax()]), log_weights
         return self._chain, even
@@ -115,8 +113,8 @@ class SitePopulation:
     def _log_ratios(self, points: np.ndarray, energies: np.ndarray) -> np.ndarray:
         """Of exp(-energy) * prior over the Gaussian's density. On a simplex, both leave out the last coordinate."""
         free = self.prior.dim - int(self._sites.model["prior"][0] == SIMPLEX)
-        upper = np.linalg.qr(self._root[:free].T, mode="r")
-        white = solve_triangular(upper, (points - self._mean)[:, :free].T, trans="T")
+        upper: Any = np.linalg.qr(self._root[:free].T, mode="r")
+        white = np.linalg.solve(upper.T, (points - self._mean)[:, :free].T)
         log_volume = np.log(np.abs(upper.diagonal()) * math.sqrt(2 * math.pi)).sum() - log_normaliser(self.prior)
         return self.prior.log_density(points) - energies + 0.5 * (white**2).sum(axis=0) + log_volume
 
@@ -132,7 +130,7 @@ class SitePopulation:
         if not self.energy.terms:
             return 0.0
         if self.points is not vars(self).get("_chain"):
-            return float(logsumexp(self._proposals_log_ratios)) - math.log(self._count)
+            return float(np.logaddexp.reduce(self._proposals_log_ratios)) - math.log(self._count)
         log_evidence, overlap = _bridge(self._log_ratios(self.points, self.energies), self._proposals_log_ratios)
         if overlap >= min(_LEAST_OVERLAP, self._count / 8):
             return log_evidence
@@ -181,6 +179,9 @@ class SitePopulation:
 
 def _bridge(at_draws: np.ndarray, at_proposals: np.ndarray) -> tuple[float, float]:
     """The log normaliser and the overlap, from the log ratios of the two densities at equally many draws of each."""
+    from scipy.optimize import brentq  # these are slow to import, and rarely needed
+    from scipy.special import expit
+
     ratios = np.concatenate([at_draws, at_proposals])
     middle = np.median(at_draws)
     reach = np.abs(ratios[np.isfinite(ratios)] - middle).max(initial=0.0) + 1.0

@@ -11,7 +11,7 @@ import numpy as np
 from samplers._numba.jit import inline, subroutine
 from samplers.kernels.linalg import dot
 from samplers.online.sites.products import add, add_rows, assign, clear, inner, times_vector
-from samplers.online.sites.state import ANCHOR, FIRST_MEAN, IDLE_DIRECTION, MEAN, SIMPLEX, Law
+from samplers.online.sites.state import ANCHOR, FIRST_MEAN, IDLE_DIRECTION, MEAN, PASS_START, SIMPLEX, Law
 
 MOST_NARROWING = 1e26  # of a variance, by one site. The root then keeps three digits along it
 _MOST_ROUNDING = 1e3
@@ -38,7 +38,7 @@ def multiply(law: Law, variance: float, curvature: float, slope: float) -> float
 
     Returns how far the Gaussian has moved, in variances.
     """
-    direction, gain, anchor = law.direction, law.spare, law.vectors[ANCHOR]
+    direction, gain = law.direction, law.spare
     narrowing = 1.0 + curvature * variance
     root_narrowing, step = math.sqrt(narrowing), -slope / narrowing
     shrinkage = curvature / (root_narrowing * (root_narrowing + 1.0))  # (1 - the ratio of the spreads) / variance
@@ -50,7 +50,8 @@ def multiply(law: Law, variance: float, curvature: float, slope: float) -> float
         gain[j] = 0.0
     for j in range(len(law.covariance)):
         add(law.covariance[j], -curvature / narrowing * gain[j], gain)
-    add(anchor, root_narrowing * (shrinkage * inner(anchor, direction) - step), direction)
+    for still in (law.vectors[ANCHOR], law.vectors[PASS_START]):
+        add(still, root_narrowing * (shrinkage * inner(still, direction) - step), direction)
     return step * step * variance * narrowing + 0.5 * math.log(narrowing) ** 2
 
 
@@ -59,7 +60,8 @@ def raise_to_power(law: Law, power: float) -> None:
     """As when every site is multiplied by this factor."""
     assign(law.root, 1.0 / math.sqrt(power), law.root)
     assign(law.covariance, 1.0 / power, law.covariance)
-    assign(law.vectors[ANCHOR], math.sqrt(power), law.vectors[ANCHOR])
+    for still in (law.vectors[ANCHOR], law.vectors[PASS_START]):
+        assign(still, math.sqrt(power), still)
     law.numbers.rounding /= min(power, 1.0)
     if law.numbers.rounding > _MOST_ROUNDING:
         clear_rounding(law)

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.special import gammaln
 
 from samplers._numba.lanes import LANES
 from samplers.online.sites import state as layout
@@ -57,7 +56,7 @@ def log_normaliser(prior: Prior) -> float:
     if isinstance(prior, Box):
         return float(np.log(prior.high - prior.low).sum())
     if isinstance(prior, Simplex):
-        return float(gammaln(prior.concentration).sum() - gammaln(prior.concentration.sum()))
+        return sum(map(math.lgamma, prior.concentration)) - math.lgamma(prior.concentration.sum())
     if isinstance(prior, L2Ball):
         return prior.dim * math.log(prior.radius * math.sqrt(math.pi)) - math.lgamma(prior.dim / 2 + 1)
     assert prior.reach is not None

@@ -17,7 +17,7 @@ from samplers.online.past import close_round, open_round
 from samplers.online.sites.convexity import looks_convex, loss_at_witness, note_witness
 from samplers.online.sites.gaussian import raise_to_power
 from samplers.online.sites.prior_sites import refit_prior_sites, scale_prior_sites, start_at_prior
-from samplers.online.sites.products import clear
+from samplers.online.sites.products import clear, inner
 from samplers.online.sites.row_sites import IN_PASS, NEW_ROW, OUT_OF_TURN, add_squared_row, fit_site, variance_of
 from samplers.online.sites.state import (
     CENTRE,
@@ -25,6 +25,7 @@ from samplers.online.sites.state import (
     MEAN,
     MISSED_AT_PROBES,
     MOVED_AT_PROBES,
+    PASS_START,
     SLOPE,
     Law,
     State,
@@ -38,10 +39,14 @@ SAME_LOSS = 1e-6  # relative. The lanes may round otherwise than the function it
 
 _STALE = 0.002  # variances a coordinate: the change that a pass should make. It leaves means some 0.03 sd off
 _FAR_OFF = 0.05  # variances a coordinate, and ten more: the change from which the sites are fitted to the end at once
+_TRAVEL = 0.5  # variances a coordinate, that the mean may move in one pass. The probes then see a corner coming
 _SLOWEST_PACE = 3.0  # refits a round. A pass then ends by the time that the rows have grown by half
 _FASTEST_PACE = 16.0  # unless that is under the next share of the rows, as it is only if the law keeps drifting
 _FASTEST_SHARE = 1 / 256
 _SURPRISE = 10.0  # variances, beyond one for each coordinate: a move by one round after which all sites are stale
+# What the sites miss, for each coordinate, where no single row bends the law but many with one corner do. It is then
+# so far from Gaussian that one row can change it beyond what the Gaussian shows, and all sites are refitted each round.
+_SHARED_CORNER = 0.04
 _STRAIN = 0.22  # nats, times sqrt(dim): the change in a site at its prediction, from which it is refitted out of turn
 _MOST_SCANS, _SETTLED = 6, 0.05  # such scans go on until no refit moves the Gaussian by so many variances
 _JOLT = 2.0  # variances: a move by one such refit, after which all sites are stale
@@ -148,6 +153,7 @@ def _hear_signals(law: Law, fits: int) -> None:
 @inline
 def _restart_pass(law: Law) -> None:
     law.numbers.cursor = law.entry.dropped
+    clear(law.vectors[PASS_START])
     clear(law.vectors[MISSED_AT_PROBES : MOVED_AT_PROBES + 1])
 
 
@@ -178,8 +184,10 @@ def _refit_rows(law: Law, rows: int, scale: float, added: int, moved: float) -> 
     The round has `moved` the Gaussian so far. Returns how much further the refits do.
     """
     numbers, far_off = law.numbers, _FAR_OFF * (law.dim + 10)
-    numbers.debt = min(numbers.debt + numbers.pace * max(added, 1), rows)
-    is_far_off, refitted = moved > _SURPRISE + 0.25 * law.dim, 0.0
+    travelled = inner(law.vectors[PASS_START], law.vectors[PASS_START]) / (_TRAVEL * (law.dim + 1))
+    behind = min(travelled, 1.0) * rows - max(numbers.cursor - law.entry.dropped, 0)
+    numbers.debt = min(max(numbers.debt + numbers.pace * max(added, 1), behind), rows)
+    is_far_off, refitted = _has_shared_corner(law, numbers.missed) or moved > _SURPRISE + 0.25 * law.dim, 0.0
     if numbers.rough_rows and not is_far_off:
         refitted = _refit_strained(law, rows, scale)
         is_far_off = refitted > _JOLT
@@ -200,7 +208,7 @@ def _refit_rows(law: Law, rows: int, scale: float, added: int, moved: float) -> 
         numbers.debt = max(numbers.debt - 1.0, 0.0)
         # Two rows' large moves may cancel at the probes.
         change = max(variance_of(view(law.vectors[MOVED_AT_PROBES], 0)[0]), largest_move)
-        is_far_off |= change > far_off
+        is_far_off |= change > far_off or (passes == 0 and _has_shared_corner(law, _missed_in_pass(law)))
         if i + 1 == rows:
             _end_pass(law, rows, change, passes == 0)
             passes += 1
@@ -209,14 +217,26 @@ def _refit_rows(law: Law, rows: int, scale: float, added: int, moved: float) -> 
                 is_far_off = change + refit_prior_sites(law) > _STALE * law.dim
                 damping = max(0.5 * damping, _LEAST_DAMPING) if change > last_change else min(_RECOVERY * damping, 1.0)
                 last_change = change
+    numbers.missed = max(numbers.missed, _missed_in_pass(law))  # bad news does not wait for the pass to end
     return refitted
 
 
 @inline
+def _has_shared_corner(law: Law, missed: float) -> bool:
+    return not law.numbers.rough_rows and missed > _SHARED_CORNER * law.dim
+
+
+@inline
+def _missed_in_pass(law: Law) -> float:
+    """On average a site is half a pass old, so half of the pass's change counts too."""
+    missed, moved = view(law.vectors[MISSED_AT_PROBES], 0)[0], view(law.vectors[MOVED_AT_PROBES], 0)[0]
+    return variance_of(missed) + 0.5 * variance_of(moved)
+
+
+@inline
 def _end_pass(law: Law, rows: int, change: float, sets_pace: bool) -> None:
-    """On average a site is half a pass old, so half of the change counts as missed."""
     numbers = law.numbers
-    numbers.missed = variance_of(view(law.vectors[MISSED_AT_PROBES], 0)[0]) + 0.5 * change
+    numbers.missed = _missed_in_pass(law)
     numbers.rough_rows = max(numbers.rough_rows - 1, 0)
     _restart_pass(law)
     if sets_pace:

@@ -44,14 +44,15 @@ NUMBERS = np.dtype(
     MEAN,
     CHAIN,  # its white coordinates, which move with the Gaussian
     ANCHOR,  # those of the last draw, which stays where it is and so inside the prior
+    PASS_START,  # those of the mean when the present pass began
     PRIOR_CENTRE,  # this and the next two are each coordinate's site
     PRIOR_CURVATURE,
     PRIOR_SLOPE,
     NORM_DIRECTION,
     MISSED_AT_PROBES,  # sums over the present pass, at each probe: of what the sites miss, and of their changes
     MOVED_AT_PROBES,
-) = range(9)
-VECTORS = 9
+) = range(10)
+VECTORS = 10
 
 # A row's notes. Its site is weight * (CURVATURE * (u - CENTRE)^2 / 2 + SLOPE * (u - CENTRE)) in its prediction u.
 # A *cliff* is a row whose loss bends far more sharply than the law is wide. It has the slope PLATEAU where the law
