@@ -42,7 +42,10 @@ _TOLERANCE = 4e-4  # variances by which a refit would move the Gaussian, under w
 _PRICE_TOLERANCE = 1e-2  # the same for the norm, whose spread before the wall cuts it is far more than the law's
 _MOST_SWEEPS = 50  # in one call. Two or three serve after an ordinary row
 _DEPTH = 12.5  # nats under the peak, to which a coordinate's tilted law is integrated: five standard deviations
-_MOST_NARROWING = 1e8  # of a variance by one refit. A wall that needs more gets it from the next sweep
+_MOST_NARROWING = 1e8  # of the norm's variance, by the site across a ball's wall
+# Of a coordinate's variance by one refit. A wall that needs more gets it from the next sweep. After an outlier, walls
+# that share a corner would otherwise narrow each other until the root has no digits left.
+_NARROWING_A_SWEEP = 100.0
 _CLEAR = 6.0  # standard deviations from a wall, at which it has no effect
 _TAIL = 5.0  # standard deviations, beyond which the normal hazard comes from its continued fraction
 _LEGENDRE, _LEGENDRE_WEIGHTS = np.polynomial.legendre.leggauss(LANES)
@@ -207,7 +210,7 @@ def _sweep(law: Law) -> tuple[float, float, float]:
         norm += part - gradient[j] * (mean + offset)
         noise += part_noise
         if offset * offset / variance + 0.5 * (tilted_variance / variance - 1.0) ** 2 > _TOLERANCE:
-            precision = min(max(1.0 / tilted_variance, cavity_precision), _MOST_NARROWING / variance)
+            precision = min(max(1.0 / tilted_variance, cavity_precision), _NARROWING_A_SWEEP / variance)
             more_curvature = max(precision - 1.0 / variance, -curvature)
             choose_coordinate(law, j)
             moved += multiply(law, variance, more_curvature, -precision * offset)

@@ -260,6 +260,32 @@ def test_ctrl_c_reaches_a_users_compiled_loop():
     assert interrupt.traceback[-1].name == "_let_signals_through"
 
 
+@pytest.mark.parametrize("loss", ["huber", "absolute"])
+def test_the_law_between_two_groups_of_equal_values(loss):
+    y, grid = np.repeat([0.0, 4.0], 50), np.linspace(-1, 5, 1201)
+    learner = OnlineEWA(samplers.Gaussian(0.0, 10.0), loss, rng=0)
+    learner.run(np.ones((100, 1)), y)
+    energy = samplers.Loss(loss)(grid[:, None], y).sum(axis=1) + grid**2 / 200
+    mean = np.average(grid, weights=np.exp(energy.min() - energy))
+    spread = np.average((grid - mean) ** 2, weights=np.exp(energy.min() - energy)) ** 0.5
+    draws = np.array([learner.draw()[0] for _ in range(4000)])
+    assert abs(draws.mean() - mean) < 0.08 * spread and draws.std() == pytest.approx(spread, rel=0.08)
+    assert abs(learner.predict([1.0]) - mean) < 0.1 * spread
+
+
+def test_the_law_comes_back_from_an_outlier_that_pressed_it_into_a_corner():
+    x, y = np.array([-0.76, 0.05, -1.53]), np.full(200, -3.5)
+    y[50] += 1000
+    learner = OnlineEWA(samplers.Simplex(3, 5.0), "squared", rate=20.0, discount=0.98, rng=0)
+    learner.run(np.tile(x, (200, 1)), y, weights=np.where(y > 0, 50.0, 1.0))
+    weights = 20.0 * 0.98 ** np.arange(200)[::-1] * np.where(y > 0, 50.0, 1.0)
+    # So near the vertex the energy is linear in the two small coordinates, which are therefore Gamma(5) variables.
+    slopes = 2 * weights @ (x[1] - y) * (x - x[1])[[0, 2]]
+    draws = np.array([learner.draw() for _ in range(2000)])[:, [0, 2]]
+    assert draws.mean(axis=0) == pytest.approx(5 / slopes, rel=0.05)
+    assert draws.std(axis=0) == pytest.approx(5**0.5 / slopes, rel=0.08)
+
+
 def test_no_learner_is_named():
     learners = OnlineEWA(PRIORS[0], size=2, rng=0)
     learners.update(np.empty((0, 3)), [], which=[])
