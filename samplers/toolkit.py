@@ -48,7 +48,6 @@ from samplers.cluster import NoWorker, gather, ready_workers
 from samplers.growing import Growing
 from samplers.kernels.blocks import aligned_empty, combine, fill_block, in_blocks
 from samplers.kernels.linalg import add_scaled, copy_into, dot
-from samplers.kernels.random import new_streams
 from samplers.losses.built_in import BUILT_IN, Formula
 from samplers.losses.energy import Energy, Term
 from samplers.losses.formulas import loss_slope, loss_value

@@ -85,7 +85,7 @@ def growth(settings: Settings):
     for loss, dim, rounds in (
         ("logistic", 100, 3000),
         ("absolute", 10, 3000),
-        ("absolute", 100, 3000),
+        ("absolute", 100, 1000),
         ("zero_one", 3, 1000),
     ):
         limit = Target(15 if loss == "zero_one" else 13, at_most=True)

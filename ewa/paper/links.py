@@ -1,7 +1,8 @@
 """The particles of Algorithm 2: links drawn from the ball, and reweighted row by row.
 
 At the theorem's zeta their weights hold to the end of a task, and a row is one pass over them in float32. The first row
-that would collapse the weights hands them to an online engine, which also moves them.
+that would collapse the weights hands the task to an online engine, which also moves its links. It learns the rows
+again from the prior, which costs less than to take these links over.
 """
 
 import math
@@ -18,7 +19,6 @@ from samplers.toolkit import (
     Settings,
     Stream,
     Term,
-    Tracker,
     fill_block,
     full,
     inline,
@@ -28,7 +28,6 @@ from samplers.toolkit import (
     maximum,
     minimum,
     nearest_integer,
-    new_streams,
     polynomial,
     reinterpret,
     scratch,
@@ -125,7 +124,7 @@ class DrawnLinks(NamedTuple):
         _fill_blocks(links, blocks)
         weights, sums = np.ones(2 * count, np.float32), np.array([2.0 * count, 0.0])
         drawn = cls(settings, zeta, seed, links, blocks, weights, sums, np.empty((0, dim + 1)))
-        return drawn if drawn._formula is not None else drawn.moving()
+        return drawn if drawn._formula is not None else MovingLinks.at_prior(settings, zeta, seed)
 
     @property
     def log_evidence(self) -> float:
@@ -140,8 +139,9 @@ class DrawnLinks(NamedTuple):
         done = len(learned.rows) - len(self.rows)
         if done == len(y):
             return learned, predictions
-        moving, later = learned.moving().learn(features[done:], y[done:])
-        predictions[done + 1 :] = later[1:]
+        all_features, all_y = np.vstack([self.rows[:, :-1], features]), np.append(self.rows[:, -1], y)
+        moving, later = MovingLinks.at_prior(self.settings, self.zeta, self.seed).learn(all_features, all_y)
+        predictions[done + 1 :] = later[len(learned.rows) + 1 :]
         return moving, predictions
 
     def population(self) -> Population:
@@ -177,16 +177,16 @@ class DrawnLinks(NamedTuple):
         )
         return self._replace(weights=weights[done % 2], sums=sums, rows=np.vstack([self.rows, rows[:done]])), out
 
-    def moving(self) -> "MovingLinks":
-        unused_draws = new_streams(np.random.default_rng(self.seed), 1)
-        return MovingLinks(Engine.from_tracker(self.settings, Tracker(self.population()), unused_draws), self.zeta)
-
 
 class MovingLinks(NamedTuple):
     """The same interface, for links that an engine renews."""
 
     engine: Engine
     zeta: float
+
+    @classmethod
+    def at_prior(cls, settings: Settings, zeta: float, seed: int) -> "MovingLinks":
+        return cls(Engine.from_prior(settings, 1, np.random.default_rng(seed)), zeta)
 
     @property
     def log_evidence(self) -> float:

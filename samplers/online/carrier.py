@@ -76,36 +76,36 @@ class Kernels:
     """A carrier's kernels, bound to the type of its state. Each is compiled on first use."""
 
     def __init__(self, state_type: Any, learn: Any, draw: Any, predict: Any) -> None:
-        self._state_type = state_type
+        self.state_type = state_type
         self._learn, self._draw, self._predict = learn, draw, predict
 
     @cached_property
     def learn_address(self) -> int:
-        return address_for(self._learn, self._state_type, INTEGER, POINTS, REAL)
+        return address_for(self._learn, self.state_type, INTEGER, POINTS, REAL)
 
     @cached_property
     def draw_address(self) -> int:
-        return address_for(self._draw, self._state_type, INTEGER, POINTS)
+        return address_for(self._draw, self.state_type, INTEGER, POINTS)
 
     @cached_property
     def predict_address(self) -> int:
-        return address_for(self._predict, self._state_type, INTEGER, POINTS, POINT)
+        return address_for(self._predict, self.state_type, INTEGER, POINTS, POINT)
 
     @cached_property
     def learn_rows_address(self) -> int:
-        return address_for(learn_rows, self._state_type, INTEGER, INTEGER, POINTS, REAL)
+        return address_for(learn_rows, self.state_type, INTEGER, INTEGER, POINTS, REAL)
 
     @cached_property
     def learn_rows(self) -> Any:
-        return entry_point(learn_rows, self._state_type, INTEGER, INTEGER, POINTS, REAL)
+        return entry_point(learn_rows, self.state_type, INTEGER, INTEGER, POINTS, REAL)
 
     @cached_property
     def learn_row(self) -> Any:
-        return entry_point(learn_row, self._state_type, INTEGER, INTEGER, STRIDED_POINT, REAL, REAL, REAL)
+        return entry_point(learn_row, self.state_type, INTEGER, INTEGER, STRIDED_POINT, REAL, REAL, REAL)
 
     @cached_property
     def draw_one(self) -> Any:
-        return entry_point(draw_one, self._state_type, INTEGER, INTEGER, POINT)
+        return entry_point(draw_one, self.state_type, INTEGER, INTEGER, POINT)
 
 
 _KERNELS: dict[type, Kernels] = {}

@@ -76,7 +76,7 @@ class Engine:
     def from_tracker(cls, settings: Settings, tracker: Tracker, draw_streams: np.ndarray) -> "Engine":
         """One learner that goes on from a population, whose energy is nothing or one loss of the settings' kind."""
         population = tracker.population
-        seeds = np.random.default_rng(population.particles.stream.ravel()).integers(_LARGEST_SEED, size=1)
+        seeds = np.random.default_rng(population.particles.stream[0, 0]).integers(_LARGEST_SEED, size=1)
         engine = cls(settings, seeds, draw_streams)
         history = engine.past.ledger[HISTORY_FIELDS][0].copy()
         history["rounds"], rows = population.rounds, engine.past.rows(0)

@@ -16,7 +16,7 @@ from samplers.kernels.blocks import aligned_empty, out_of_blocks
 from samplers.kernels.random import new_streams
 from samplers.losses.energy import Term, term_energy
 from samplers.moves.fit import Preconditioner
-from samplers.online.carrier import Arrays, Carrier
+from samplers.online.carrier import Arrays, Carrier, Kernels
 from samplers.online.particles import renewal, rounds
 from samplers.online.particles.pilots import RECORD_ROWS, first_record, pilot_count
 from samplers.online.particles.state import (
@@ -80,10 +80,10 @@ class ParticleCarrier(Carrier):
             general_round=id(self._callbacks[1]),
             signal_check=SIGNAL_CHECK,
         )
-        if renews:
-            address = address_for(renewal.temper, type_of(self.new_state()), INTEGER, INTEGER, REAL, REAL)
-            self._model = self._model._replace(renew=address)
         self.state = self.new_state()
+        if renews:
+            self._model = self._model._replace(renew=_renewal_address(self.kernels))
+            self.state = self.state._replace(model=self._model)
         self.thread_safe = bool(replay) and prior.thread_safe
         self.work_a_round = self.learners.points[0].size
 
@@ -240,6 +240,11 @@ def _as_rows(blocks: np.ndarray) -> np.ndarray:
     """(learners, blocks, dim, LANES) as (learners, points, dim)."""
     size, count, dim, _ = blocks.shape
     return blocks.transpose(0, 1, 3, 2).reshape(size, count * LANES, dim)
+
+
+@cache
+def _renewal_address(kernels: Kernels) -> int:
+    return address_for(renewal.temper, kernels.state_type, INTEGER, INTEGER, REAL, REAL)
 
 
 @cache
