@@ -47,7 +47,7 @@ def evidence_error(replicas: list[Replica], alike: bool) -> float:
     own, *others = logs = [replica.log_evidence for replica in replicas]
     gap, spread = abs(own - np.mean(others)), np.std(others, ddof=1)
     error = np.std(logs, ddof=1) if alike and gap <= _OUTLYING * spread else np.hypot(gap, spread)
-    return float(max(error, _ROUNDING * (1 + abs(own))))
+    return float(max(error, _ROUNDING * abs(own)))
 
 
 def diagnose_populations(
