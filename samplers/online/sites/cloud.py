@@ -21,6 +21,7 @@ from samplers.smc.tempering import Particles, Stage, at_prior
 _LEAST_ESS = 0.6  # of the draws, from which the Gaussian's serve with weights
 _CORRELATION = 1 / 3  # between a cloud's successive draws, which are then worth half as many, as weighted particles are
 _WORK_A_PARTICLE = 20_000_000  # multiplications, some 2 ms, beyond which a draw gets no further trajectory
+_NOTHING_MISSED = 1e-9  # variances. Above it a cloud's chain reads the rows, since its many draws show a small bias
 _DRAWS_A_CALL = 32  # after which Ctrl-C is heard
 _LEAST_OVERLAP = 16  # draws that the law and the Gaussian have in common, which give the log evidence to about 0.3
 
@@ -88,6 +89,8 @@ class SitePopulation:
         sites.numbers[["news", "steps", "correlation"]] = math.inf, chain.FIRST_STEPS, chain.FIRST_CORRELATION
         sites.numbers["trajectories"] = 0
         sites.model["draw_correlation"] = _CORRELATION
+        negligible = sites.model["negligible"].copy()
+        sites.model["negligible"] = _NOTHING_MISSED
         points = np.empty((self._count, self.prior.dim))
         work_a_step = self.prior.dim * (2 * sites.past.ledger["rows"][0] + 3 * self.prior.dim)
         for start in range(0, self._count, _DRAWS_A_CALL):
@@ -96,6 +99,7 @@ class SitePopulation:
             draw_each(
                 sites.state, sites.kernels.draw_address, first, first, points[None, start : start + _DRAWS_A_CALL]
             )
+        sites.model["negligible"] = negligible
         return points
 
     @cached_property

@@ -27,10 +27,10 @@ def write(path, content):
 
 
 @pytest.mark.parametrize("name", ["regressor", "classifier", "ewall"])
-@pytest.mark.parametrize("version", [1, 3])
+@pytest.mark.parametrize("version", [1, 4])
 def test_any_shortened_array(name, version, tmp_path):
     path = FOLDER / f"{name}.ewa"
-    if version == 3:
+    if version == 4:
         ewa.load(path).save(path := tmp_path / "whole")
     content = members(path)
     assert json.loads(content["model.json"])["format"] == version
