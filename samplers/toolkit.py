@@ -60,6 +60,7 @@ from samplers.moves.fit import Preconditioner
 from samplers.online.carrier import Stream
 from samplers.online.engine import Engine
 from samplers.online.particles.pilots import RECORD_ROWS, pilot_count
+from samplers.online.particles.rounds import SMALLEST_WEIGHT, fill_from_rows
 from samplers.online.particles.tracker import Pilots, Tracker
 from samplers.online.settings import Settings
 from samplers.posterior import posterior_of

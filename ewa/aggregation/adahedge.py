@@ -21,6 +21,8 @@ MOST_SPARED = 8  # the most rounds that may be scaled down. Each adds its size t
 LARGEST_LOSS = 1e300  # to which losses are cut, so that their differences and sums stay finite
 _TINY = 1e-200  # a size that is negligible in any unit. The first round, with no other to compare it to, gets it
 
+_NO_GAP = 1e-300  # stands for 0, and gives a rate at which the leader has all the weight
+
 
 class AdaHedge(NamedTuple):
     """The arrays are views, which learning changes in place."""
@@ -38,10 +40,10 @@ class AdaHedge(NamedTuple):
 def present_rate(hedge: AdaHedge) -> float:
     if hedge.rate > 0.0:
         return hedge.rate
-    least_prior = 0.5
+    least_prior = 0.5  # at most, which keeps the rate of a single expert above 0
     for weight in hedge.prior:
         least_prior = min(least_prior, weight)
-    return -math.log(least_prior) / max(hedge.gap[0], 1e-300)
+    return -math.log(least_prior) / max(hedge.gap[0], _NO_GAP)
 
 
 @subroutine

@@ -76,6 +76,9 @@ class BallEWA(WithinTask):
         self.mirrors = self.dictionary.symmetric
         self._prior = WeightedL1Ball(np.arange(1, self.dictionary.size + 1), self.radius)
         self._twin = BallTwin(self.dictionary, self.radius, self.zeta) if self.loss.name == "squared" else None
+        pairs = -(-self.particles // (2 * LANES)) * LANES
+        rows, effort = RowLoss.empty(self.loss, self._prior), Effort(max_moves=_MAX_MOVES)
+        self._engine_settings = Settings(self._prior, rows, 2 * pairs, effort=effort, follows_leader=False)
 
     def task_losses(self, thetas: np.ndarray, tasks: Tasks, mix: bool) -> np.ndarray:
         if self._twin is not None:
@@ -91,10 +94,8 @@ class BallEWA(WithinTask):
         return _CloudRuns(self, thetas, [self.first_links(seed)] * len(thetas))
 
     def first_links(self, seed: int) -> Links:
-        pairs = -(-self.particles // (2 * LANES)) * LANES
-        rows, effort = RowLoss.empty(self.loss, self._prior), Effort(max_moves=_MAX_MOVES)
-        settings = Settings(self._prior, rows, 2 * pairs, effort=effort, follows_leader=False)
-        return DrawnLinks.at_prior(settings, self.zeta, seed)
+        kind = MovingLinks if self.loss.formula is None else DrawnLinks
+        return kind.at_prior(self._engine_settings, self.zeta, seed)
 
     def posterior_after(self, z: np.ndarray, y: np.ndarray) -> GibbsPosterior:
         return link_posterior(self._prior, self.dictionary, self.loss, self.zeta, z, y)

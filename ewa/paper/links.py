@@ -12,14 +12,16 @@ import numpy as np
 
 from samplers.toolkit import (
     LANES,
+    SMALLEST_WEIGHT,
     Energy,
     Engine,
+    Growing,
     Lanes,
     Population,
     Settings,
     Stream,
     Term,
-    fill_block,
+    fill_from_rows,
     full,
     inline,
     interpolating_series,
@@ -39,22 +41,20 @@ _COLLAPSED = 0.25  # of the links: the ESS under which they must move. Mirrored 
 _LARGEST_FACTOR = 1e8  # on the weights' sum in one row, or its inverse. Their squares then stay within float32
 _LARGEST_EXPONENT = 60.0  # of 2, in one weight's factor. Anything near it collapses the weights
 _SERIES = interpolating_series(np.exp2, 4, -0.5, 0.5)  # to 4 parts in a million, far under the Monte Carlo error
-_SMALLEST_WEIGHT = 1e-18  # whose square is still a normal float32. Smaller numbers would slow the processor
+_FLOAT32_MANTISSA, _FLOAT32_BIAS = 23, 127
 _FIRST = np.zeros(1, np.int64)
 
 
 @inline
 def _power_of_two(exponent: Lanes) -> Lanes:
-    """In float32, with half the work of `exp`. A NaN stays one."""
+    """In float32, with half the work of `exp`. A NaN stays one.
+
+    Adding 2^23 puts a whole number into a float's last bits, and the shift moves those into its exponent.
+    """
     exponent = maximum(-_LARGEST_EXPONENT, minimum(_LARGEST_EXPONENT, exponent))
     whole = nearest_integer(exponent)
-    return polynomial(exponent - whole, _SERIES) * reinterpret(reinterpret(whole + (2.0**23 + 127)) << 23)
-
-
-@lean_kernel
-def _fill_blocks(links: np.ndarray, blocks: np.ndarray) -> None:
-    for k in range(len(blocks)):
-        fill_block(links, k * LANES, blocks[k])
+    biased = reinterpret(whole + (2.0**_FLOAT32_MANTISSA + _FLOAT32_BIAS))
+    return polynomial(exponent - whole, _SERIES) * reinterpret(biased << _FLOAT32_MANTISSA)
 
 
 @lean_kernel
@@ -65,22 +65,24 @@ def _reweight(
     blocks: np.ndarray,
     weights: np.ndarray,
     rows: np.ndarray,
-    sums: np.ndarray,
+    weights_sum: float,
     out: np.ndarray,
-) -> int:
-    """Predict and learn rows of features and y, up to the first that would collapse the weights. Returns their count.
+) -> tuple[int, float, float]:
+    """Predict and learn rows of features and y, up to the first that would collapse the weights.
+
+    Returns their count, the weights' new sum, and the gain in the log evidence.
 
     Each block of links stands for its mirror image too, whose weights come next. The two rows of `weights` take turns,
-    and the first starts. `sums` has the weights' sum, and the log evidence. The length of `size` is that of a link, for
-    which the loop is unrolled.
+    and the first starts. The length of `size` is that of a link, for which the loop is unrolled.
     """
     dim, bits = len(size), full(blocks, zeta / math.log(2.0))
+    gain = 0.0
     for i in range(len(rows)):
         old, new = view(weights[i % 2], 0), view(weights[1 - i % 2], 0)
         features, y = scratch(blocks, size, 1), full(blocks, rows[i, dim])
         for j in range(dim):
             features[j] = rows[i, j]
-        offset = full(blocks, -math.log2(sums[0]))  # which keeps the weights' sum near 1
+        offset = full(blocks, -math.log2(weights_sum))  # which keeps the weights' sum near 1
         mass = squares = mean = full(blocks, 0.0)
         for k in range(len(blocks)):
             links = view(blocks, k * dim * LANES)
@@ -89,19 +91,19 @@ def _reweight(
                 guess += features[j] * links[j]
             factor = _power_of_two(offset - bits * loss_value(formula, guess, y))
             mirrored_factor = _power_of_two(offset - bits * loss_value(formula, -guess, y))
-            weight = new[2 * k] = maximum(_SMALLEST_WEIGHT, old[2 * k] * factor)
-            mirrored = new[2 * k + 1] = maximum(_SMALLEST_WEIGHT, old[2 * k + 1] * mirrored_factor)
+            weight = new[2 * k] = maximum(SMALLEST_WEIGHT, old[2 * k] * factor)
+            mirrored = new[2 * k + 1] = maximum(SMALLEST_WEIGHT, old[2 * k + 1] * mirrored_factor)
             mean += (old[2 * k] - old[2 * k + 1]) * guess
             mass += weight + mirrored
             squares += weight * weight + mirrored * mirrored
-        out[i] = total(mean) / sums[0]
+        out[i] = total(mean) / weights_sum
         after = np.float64(total(mass))
         is_in_range = 1.0 / _LARGEST_FACTOR < after < _LARGEST_FACTOR  # which a NaN is not
         if not (is_in_range and after * after >= _COLLAPSED * weights.shape[1] * total(squares)):
-            return i
-        sums[0] = after
-        sums[1] += math.log(after)
-    return len(rows)
+            return i, weights_sum, gain
+        weights_sum = after
+        gain += math.log(after)
+    return len(rows), weights_sum, gain
 
 
 class DrawnLinks(NamedTuple):
@@ -113,42 +115,52 @@ class DrawnLinks(NamedTuple):
     links: np.ndarray  # one of each pair
     blocks: np.ndarray  # the same, in float32
     weights: np.ndarray
-    sums: np.ndarray  # as `_reweight` has them
-    rows: np.ndarray  # so far: the features and y
+    weights_sum: float
+    log_evidence: float
+    rows: Growing  # so far: the features and y
 
     @classmethod
-    def at_prior(cls, settings: Settings, zeta: float, seed: int) -> "DrawnLinks | MovingLinks":
+    def at_prior(cls, settings: Settings, zeta: float, seed: int) -> "DrawnLinks":
+        """The loss must be a built-in one."""
         count, dim = settings.particles // 2, settings.prior.dim
         links = settings.prior.sample(count, rng=seed)
         blocks = np.empty((count // LANES, dim, LANES), np.float32)
-        _fill_blocks(links, blocks)
-        weights, sums = np.ones(2 * count, np.float32), np.array([2.0 * count, 0.0])
-        drawn = cls(settings, zeta, seed, links, blocks, weights, sums, np.empty((0, dim + 1)))
-        return drawn if drawn._formula is not None else MovingLinks.at_prior(settings, zeta, seed)
-
-    @property
-    def log_evidence(self) -> float:
-        return float(self.sums[1])
+        fill_from_rows(links[None], False, blocks[None])
+        weights, rows = np.ones(2 * count, np.float32), Growing(np.empty((0, dim + 1)))
+        return cls(settings, zeta, seed, links, blocks, weights, 2.0 * count, 0.0, rows)
 
     def predict(self, features: np.ndarray) -> float:
-        return float(self._reweighted(np.append(features, 1.0)[None])[1][0])  # every loss takes the label 1
+        own, mirrored = self.weights.reshape(-1, 2, LANES).transpose(1, 0, 2)
+        return float((own - mirrored).ravel() @ self.links @ features) / self.weights_sum
 
     def after(self, features: np.ndarray, y: np.ndarray) -> "tuple[DrawnLinks | MovingLinks, np.ndarray]":
         """The links after these rows, and the prediction that came before each."""
-        learned, predictions = self._reweighted(np.column_stack([features, y]))
-        done = len(learned.rows) - len(self.rows)
+        rows, predictions = np.column_stack([features, y]), np.empty(len(y))
+        weights = np.empty((2, len(self.weights)), np.float32)
+        weights[0] = self.weights
+        formula, size = self.settings.loss.loss.formula, (0,) * self.blocks.shape[1]  # type: ignore[attr-defined]
+        done, weights_sum, gain = _reweight(
+            size, formula, self.zeta, self.blocks, weights, rows.astype(np.float32), self.weights_sum, predictions
+        )
+        learned = self._replace(
+            weights=weights[done % 2],
+            weights_sum=weights_sum,
+            log_evidence=self.log_evidence + gain,
+            rows=self.rows.plus(rows[:done]),
+        )
         if done == len(y):
             return learned, predictions
-        all_features, all_y = np.vstack([self.rows[:, :-1], features]), np.append(self.rows[:, -1], y)
-        moving, later = MovingLinks.at_prior(self.settings, self.zeta, self.seed).learn(all_features, all_y)
-        predictions[done + 1 :] = later[len(learned.rows) + 1 :]
+        every_row = np.vstack([self.rows.values, rows])
+        moving = MovingLinks.at_prior(self.settings, self.zeta, self.seed, len(every_row))
+        later = moving.learn(every_row[:, :-1].copy(), every_row[:, -1].copy())[1]
+        predictions[done + 1 :] = later[len(learned.rows.values) + 1 :]
         return moving, predictions
 
     def population(self) -> Population:
         prior, loss, *_ = self.settings
         blocks = self.links.reshape(-1, LANES, prior.dim)
         points = np.hstack([blocks, -blocks]).reshape(-1, prior.dim)
-        table = np.column_stack([self.rows, np.full(len(self.rows), self.zeta)])
+        table = np.column_stack([self.rows.values, np.full(len(self.rows.values), self.zeta)])
         energy = Energy(Term(loss.with_rows(table), 1.0, False)) if len(table) else Energy()
         weights = self.weights.astype(np.float64)
         particles = Population.at_draws(prior, points, np.random.default_rng([self.seed, 1])).particles._replace(
@@ -158,25 +170,6 @@ class DrawnLinks(NamedTuple):
         )
         return Population(prior, particles, energy, rounds=len(table))
 
-    @property
-    def _formula(self) -> Any:
-        return self.settings.loss.loss.formula  # type: ignore[attr-defined]
-
-    def _reweighted(self, rows: np.ndarray) -> "tuple[DrawnLinks, np.ndarray]":
-        weights, sums, out = np.empty((2, len(self.weights)), np.float32), self.sums.copy(), np.empty(len(rows))
-        weights[0] = self.weights
-        done = _reweight(
-            (0,) * self.blocks.shape[1],
-            self._formula,
-            self.zeta,
-            self.blocks,
-            weights,
-            rows.astype(np.float32),
-            sums,
-            out,
-        )
-        return self._replace(weights=weights[done % 2], sums=sums, rows=np.vstack([self.rows, rows[:done]])), out
-
 
 class MovingLinks(NamedTuple):
     """The same interface, for links that an engine renews."""
@@ -185,8 +178,8 @@ class MovingLinks(NamedTuple):
     zeta: float
 
     @classmethod
-    def at_prior(cls, settings: Settings, zeta: float, seed: int) -> "MovingLinks":
-        return cls(Engine.from_prior(settings, 1, np.random.default_rng(seed)), zeta)
+    def at_prior(cls, settings: Settings, zeta: float, seed: int, rows: int = 0) -> "MovingLinks":
+        return cls(Engine.from_prior(settings, 1, np.random.default_rng(seed), room=rows), zeta)
 
     @property
     def log_evidence(self) -> float:

@@ -34,14 +34,14 @@ _LARGEST_SEED = 2**63
 class Engine:
     """Whoever reads or changes the learners from Python holds `lock`."""
 
-    def __init__(self, settings: Settings, seeds: np.ndarray, draw_streams: np.ndarray) -> None:
-        """With no laws yet."""
+    def __init__(self, settings: Settings, seeds: np.ndarray, draw_streams: np.ndarray, room: int = 0) -> None:
+        """With no laws yet, and with room for so many rows of each learner."""
         prior, loss, effort = settings.prior, settings.loss, settings.effort
         self.settings = settings
         self.draw_streams = draw_streams
         self.lock = threading.RLock()
         self.tries_sites = plan.tries_sites(has_sites(prior), loss, effort.method, effort.max_moves)
-        self.past = Past(settings, NOTE_COLUMNS if self.tries_sites and not loss.is_squared else 0, seeds)
+        self.past = Past(settings, NOTE_COLUMNS if self.tries_sites and not loss.is_squared else 0, seeds, room)
         self.past.ledger["carrier"] = ON_SITES if self.tries_sites else ON_PARTICLES
         self._carriers = self.past.ledger["carrier"]
         self._handles = list(filter(is_in_use, loss.handles))
@@ -63,9 +63,9 @@ class Engine:
     # Making and copying.
 
     @classmethod
-    def from_prior(cls, settings: Settings, size: int, rng: np.random.Generator) -> "Engine":
+    def from_prior(cls, settings: Settings, size: int, rng: np.random.Generator, room: int = 0) -> "Engine":
         settings.prior.check_proper("an online learner")
-        engine = cls(settings, rng.integers(_LARGEST_SEED, size=size), new_streams(rng, size))
+        engine = cls(settings, rng.integers(_LARGEST_SEED, size=size), new_streams(rng, size), room)
         if engine.tries_sites:
             engine.sites.start_from_prior()
         else:

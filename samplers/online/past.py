@@ -51,8 +51,8 @@ HISTORY_FIELDS = list(HISTORY.names or ())
 
 
 class Past:
-    def __init__(self, settings: Settings, note_width: int, seeds: np.ndarray) -> None:
-        """Before any round."""
+    def __init__(self, settings: Settings, note_width: int, seeds: np.ndarray, room: int) -> None:
+        """Before any round. Each table has `room` for so many rows, or more."""
         loss = self._loss = settings.loss
         self._width, self._note_width = loss.width, note_width
         self.compacts = loss.is_squared or settings.discount < 1
@@ -60,10 +60,10 @@ class Past:
         ledger["scale"] = ledger["rate"] = 1.0
         ledger["compact_at"] = _SPARE_ROWS + settings.prior.dim
         ledger["seed"] = seeds
-        ledger["capacity"] = _SPARE_ROWS
+        ledger["capacity"] = capacity = max(room, _SPARE_ROWS)
         ledger[["width", "note_width", "discount"]] = loss.width, note_width, settings.discount
         ledger[["is_squared", "labels"]] = loss.is_squared, loss.labels
-        memory = np.empty((len(seeds), _SPARE_ROWS * (loss.width + note_width)))
+        memory = np.empty((len(seeds), capacity * (loss.width + note_width)))
         ledger["table"] = memory.ctypes.data + memory.strides[0] * np.arange(len(seeds))
         self._memory = list(memory)
 

@@ -19,6 +19,7 @@ _THINNEST = 1e-12  # a shell that float64 can still tell
 _FASTEST_THINNING = 0.01  # of the last thickness, so that copies of one point cannot flatten a shell
 MOST_NEWTON_STEPS = 60  # a guard: an inverse takes under ten as a rule
 SOLVED = 1e-13  # the residual at which an inverse is found
+_LAST_STEP = SOLVED ** (1 / 3)  # in the law's own units, since Halley's method cubes the error
 
 
 class FreeMap(NamedTuple):
@@ -107,14 +108,24 @@ def log_gamma_cdf(shape: float, s: Lanes) -> tuple[Lanes, Lanes]:
 
 @subroutine
 def gamma_quantile(shape: float, log_cdf: Lanes) -> Lanes:
-    """By Newton's method in log s, where the function is concave. It starts below the root, and so never passes it."""
-    log_s = (log_cdf + math.lgamma(shape + 1.0)) * (1.0 / shape)
+    """By Halley's method in log s, whose step is kept to twice Newton's.
+
+    It starts at Wilson and Hilferty's cube of Polya's normal quantile, or at a bound that is tight in the lower tail.
+    """
+    cdf, ninth = exp(log_cdf), 1.0 / (9.0 * shape)
+    size = math.sqrt(maximum(-0.5 * math.pi * (log_cdf + log(maximum(4.0 * (1.0 - cdf), 1e-300))), 0.0))
+    cube_root = maximum(1.0 - ninth + math.sqrt(ninth) * where(cdf < 0.5, -size, size), 1e-300)
+    lower_bound = (log_cdf + math.lgamma(shape + 1.0)) * (1.0 / shape)
+    log_s = maximum(math.log(shape) + 3.0 * log(cube_root), lower_bound)
     for _ in range(MOST_NEWTON_STEPS):
-        found, slope = log_gamma_cdf(shape, exp(log_s))
-        is_short = log_cdf - found > SOLVED * (shape - log_cdf)
-        if not any_lane(is_short):
+        s = exp(log_s)
+        found, slope = log_gamma_cdf(shape, s)
+        is_off = abs(log_cdf - found) > SOLVED * (shape - log_cdf)
+        newton_step = where(is_off, (log_cdf - found) / (shape * slope), 0.0)
+        bend = shape - s - shape * slope  # the second derivative over the first
+        log_s = maximum(log_s + newton_step / maximum(1.0 + 0.5 * newton_step * bend, 0.5), lower_bound)
+        if not any_lane(abs(newton_step) * (math.sqrt(shape) - bend) > _LAST_STEP):
             break
-        log_s += where(is_short, (log_cdf - found) / (shape * slope), 0.0)
     return exp(log_s)
 
 

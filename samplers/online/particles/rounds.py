@@ -35,7 +35,7 @@ from samplers.online.particles.state import (
 from samplers.online.past import close_round, open_round, tables_of
 
 _LARGEST_LOG_FACTOR = 40.0  # of a weight. Its square fits in float32, and the slower way takes any larger one
-_SMALLEST_WEIGHT = 1e-18  # whose square is still a normal float32
+SMALLEST_WEIGHT = 1e-18  # whose square is still a normal float32. Smaller numbers would slow the processor
 
 
 @inline
@@ -95,7 +95,7 @@ def _reweight(learners: Learners, model: Model, room: Room, k: int, kept: float)
         return False
     for block in range(blocks):
         weight = new_weights[block] * (1.0 / whole)
-        weights[block] = where(weight > _SMALLEST_WEIGHT, weight, 0.0)
+        weights[block] = where(weight > SMALLEST_WEIGHT, weight, 0.0)
         energy[block] = kept * energy[block] + losses[block]
     numbers.log_evidence, numbers.stage_count = log_evidence, 1
     stage = learners.stages[k, 0]

@@ -67,3 +67,14 @@ def test_the_gaussians_kernels_against_its_numpy():
     for found, expected in zip(Prior.to_points(prior, free, tuning), (points, log_density), strict=True):
         np.testing.assert_allclose(found, expected)
     np.testing.assert_allclose(Prior.to_free(prior, points, tuning, rng), free)
+
+
+@pytest.mark.parametrize("dim", [1, 2, 8, 300, 5000])
+@pytest.mark.parametrize("kind", [L1Ball, L2Ball])
+def test_a_ball_s_map_is_inverted_from_its_centre_to_its_boundary(kind, dim):
+    prior, rng, tuning = kind(dim), np.random.default_rng(0), first_tuning(dim)
+    points = prior.sample(160, rng=rng)
+    norms = np.r_[np.geomspace(1e-9, 0.5, 80), 1 - np.geomspace(1e-13, 0.5, 80)]
+    points *= (norms / np.linalg.norm(points, 1 if kind is L1Ball else 2, axis=1))[:, None]
+    again = prior.to_points(prior.to_free(points, tuning, rng), tuning)[0]
+    np.testing.assert_allclose(again, points, rtol=1e-10)
