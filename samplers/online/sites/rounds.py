@@ -41,7 +41,7 @@ _STALE = 0.002  # variances a coordinate: the change that a pass should make. It
 _FAR_OFF = 0.05  # variances a coordinate, and ten more: the change from which the sites are fitted to the end at once
 _TRAVEL = 0.5  # variances a coordinate, that the mean may move in one pass. The probes then see a corner coming
 _SLOWEST_PACE = 3.0  # refits a round. A pass then ends by the time that the rows have grown by half
-_FASTEST_PACE = 16.0  # unless that is under the next share of the rows, as it is only if the law keeps drifting
+_FASTEST_PACE = 8.0  # unless that is under the next share of the rows, as it is only if the law keeps drifting
 _FASTEST_SHARE = 1 / 256
 _SURPRISE = 10.0  # variances, beyond one for each coordinate: a move by one round after which all sites are stale
 # What the sites miss, for each coordinate, where no single row bends the law but many with one corner do. It is then
