@@ -40,6 +40,7 @@ WORKLOADS = {
     "Q": Workload("high_dimensions", "grid_cells", alone=False),
     "R": Workload("many_features", "rounds_in_many_dimensions", alone=False),
     "R-growth": Workload("many_features", "growth", alone=False),
+    "T": Workload("hierarchies", "default_call", alone=False),
     "lanes": Workload("lanes", "vectorised_loss", alone=False),
     "simplex": Workload("forecasters", "convex_aggregation"),
     "rounds": Workload("rounds", "online_rounds"),

@@ -16,6 +16,7 @@ from samplers.priors.custom import CustomPrior
 from samplers.priors.flat import Flat
 from samplers.priors.gaussian import Gaussian
 from samplers.priors.l2_ball import L2Ball
+from samplers.priors.product import Product
 from samplers.priors.simplex import Simplex
 from samplers.priors.sparse_sphere import SparseL1Sphere
 from samplers.priors.sphere import L1Sphere
@@ -37,6 +38,7 @@ __all__ = [
     "Loss",
     "MixingWarning",
     "OnlineEWA",
+    "Product",
     "QuadraticLoss",
     "Simplex",
     "SparseL1Sphere",

@@ -1,52 +1,20 @@
-"""Every choice of a start and of a move, and every threshold behind one. The drivers only carry them out.
+"""Which start and which move to take, as pure functions of facts. `facts.py` measures those, and the drivers act.
 
-`starts` says how chains find the posterior, `for_chains` which move they then take, and `for_particles` which moves a
-stage of SMC takes. Most choices rest on the acceptance rate of independence proposals from a fitted Student-t, which is
-high if the posterior is nearly Gaussian in the prior's free coordinates. A proposal's *weight* is the posterior's
-density over the t's. A law is *regular* if it has one mode and one scale, so that one step size serves everywhere.
+`starts` says how chains find the posterior, `for_chains` which move they then take, and `for_particles` which move a
+stage of SMC takes next. Most choices rest on the acceptance rate of independence proposals from a fitted Student-t,
+which is high if the posterior is nearly Gaussian in the prior's free coordinates. A proposal's *weight* is the
+posterior's density over the t's. A law is *regular* if it has one mode and one scale.
 
-The limits of what a move can do at all, such as the mixture's dimension, stand in that move's file.
+The thresholds between methods stand here. The numbers that tune one method, and its limits, stand in its own file.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from samplers.checks import as_choice
-from samplers.losses.conjugate import GaussianLaw, conjugate_law, gram_form
-from samplers.losses.rows import RowLoss
-from samplers.moves import components
-from samplers.moves.approximation import Approximation, can_approximate, has_expansion
-from samplers.moves.base import Move, Sample
-from samplers.moves.cross_fitted import CrossFitted
-from samplers.moves.ensemble import Ensemble
-from samplers.moves.exact import Exact
+from samplers.moves.components import MAX_DIM as MAX_MIXTURE_DIM
 from samplers.moves.fit import MAX_DENSE
-from samplers.moves.hmc import HMC
-from samplers.moves.independence import Independence
-from samplers.moves.mixture import Mixture
-from samplers.moves.own import OwnMove
-from samplers.moves.pcn import PCN
-from samplers.moves.slice import Slice
-from samplers.moves.sparse import SparseMetropolis
-from samplers.moves.surrogate import Surrogate
-from samplers.moves.sweep import Sweep, rows_to_sweep
-from samplers.moves.target import Target
-from samplers.moves.truncated import TruncatedSlice
-from samplers.priors.base import Prior
-from samplers.starts.importance import Trial
-
-MOVES: dict[str, Callable[[Target], Move]] = {
-    "metropolis": PCN,
-    "mixture": Mixture,
-    "surrogate": Surrogate,
-    "slice": Slice,
-    "sweep": Sweep,
-    "hmc": HMC,
-    "emcee": Ensemble,
-}
 
 # Dimensions.
 _VERY_FEW_DIMENSIONS = 5  # in which only a curved ridge keeps a fitted Student-t from an ample acceptance rate
@@ -84,8 +52,6 @@ _NEAR_BOUNDARY = 6.0  # standard deviations of one coordinate, from the mean
 _MOST_UNEXPLAINED = 0.5  # the share of the energy's variance that it may miss, and still beat a random walk
 _OVERFITTING = 0.15  # d^2 over the particles, from which moves fitted to them narrow a cloud by half a per cent
 _FEW_ROWS = 4  # for each coordinate. With more, a sweep costs more than it gains on a gradient
-_QUARTILES_APART = 1.1  # standard deviations, under the exponential law, which has the heaviest log-concave tail
-_JUDGED_POINTS = 100  # fewer do not give the quartiles
 _MIXTURE_FITS = 6  # in a stage. Each reaches a little further than the particles that it was fitted to
 _MOST_SWEEPS, _MOST_TRAJECTORIES = 40, 20  # in a stage: several times what they take where they work at all
 GOOD_WEIGHTS = 0.6  # the ESS's share from which fresh draws replace an online cloud, and last some rounds
@@ -101,7 +67,8 @@ class Plan:
     start : str
         How the chains or the particles started.
     move : str
-        The name of the move that ran.
+        The move that ran. It is the draws' `method`, except that "metropolis" is one of "independence", "pcn", "sparse"
+        and "blockwise".
     reason : str
         Why that move was chosen.
     vectorised : bool
@@ -127,11 +94,73 @@ class Plan:
         return f"Start: {self.start}.\nMove: {self.move}, since {self.reason}.\nLoss: {self.evaluation}."
 
 
+@dataclass
+class Facts:
+    """What is known of a target before any point of it is."""
+
+    dim: int
+    log_concave: bool = False
+    differentiable: bool = False
+    seconds_a_point: float = 0.0  # as the loss declares
+    is_gaussian: bool = False
+    is_cut_gaussian: bool = False  # a convex quadratic inside a uniform prior's boundary
+    is_convex_risk: bool = False  # with its own Hessian, under a prior that has linear free coordinates
+    rows: float = math.inf  # of a linear model that is not symmetric
+    can_sweep: bool = False
+    can_approximate: bool = False  # by a quadratic, for the surrogate move
+    # Of the prior, as `Prior` describes them:
+    proper: bool = True
+    connected: bool = True
+    has_blocks: bool = False
+    has_far_modes: bool = False
+    hides_mass: bool = False
+    needs_sweep: bool = False
+
+
+class Trial(NamedTuple):
+    """How independence proposals fared."""
+
+    acceptance: float = 0.0
+    thin: int = 1  # the steps between draws that they would need
+    largest_weight: float = math.inf  # over that of the median draw from the target
+
+
+@dataclass
+class Survey:
+    """What some points of the law show."""
+
+    boundary_distance: float = math.inf  # from their mean, in the standard deviations of one coordinate
+    energy_variance: float = 1.0
+    unexplained_variance: float = math.inf  # of the energy, by a convex quadratic
+    has_heavy_tails: bool = False
+    largest_log_weight: float = 0.0  # under their own Student-t, above their median one
+    log_weight_spread: float = 0.0  # below that median, where no missed tail can inflate it
+
+
+class Found(NamedTuple):
+    """What the search for a start has found."""
+
+    modes: int = 1
+    trial: Trial = Trial()  # around the only mode, if proposals follow the law there
+    has_neck: bool = False  # whether the density keeps rising into a place that holds no mass, as in a funnel
+
+
+class Progress(NamedTuple):
+    """A stage of SMC so far."""
+
+    particles: int
+    is_capped: bool = False  # whether `max_moves` is set, which trades accuracy for time
+    is_final: bool = False  # whether the cloud is the result. Its tails then matter, which mix long after its bulk
+    moves: tuple[str, ...] = ()  # that have run
+    mixed: bool = False  # by the last of them
+    has_settled: bool = False  # whether a mixture has run without changing the energies by more than chance does
+    components: int = 0  # of the last mixture
+
+
 class Choice(NamedTuple):
-    move: Move
+    move: str  # its name in `moves/registry.py`
     reason: str
     # For chains:
-    start: np.ndarray | None = None  # a point at which all walkers may start, if it makes no difference
     needs_warm_up: bool = True
     is_provisional: bool = False  # whether `after_window` may still replace it
     # For a stage of SMC:
@@ -140,66 +169,69 @@ class Choice(NamedTuple):
     takes_all_steps: bool = False  # however well mixed the particles seem
 
 
-def as_method(method: Any) -> Any:
-    """A name, or a user's own move."""
-    if isinstance(method, str):
-        return as_choice("method", method, ("auto", *MOVES))
-    if isinstance(method, type):
-        raise TypeError(f"method must be an instance, such as {method.__name__}(), and not the class itself")
-    if not callable(getattr(method, "propose", None)):
-        raise TypeError(f"method must be a name, or an object with propose(points, rng), not {method!r}")
-    return method
+EXACT = Choice("exact", "the posterior is Gaussian")
 
 
 # How chains start.
 
 
-def starts(target: Target) -> list[str]:
-    """The ways to start, of which the first that succeeds is taken. `mcmc/start.py` has them."""
-    if must_temper(target):
+def starts(facts: Facts) -> list[str]:
+    """The ways to start, of which the first that succeeds is taken. `mcmc/start.py` has them.
+
+    The search for modes fails if it ends in a funnel's neck.
+    """
+    if must_temper(facts):
         return ["tempering"]
-    if target.prior.dim > (_MAX_NEWTON_DIM_WITH_GRADIENT if target.differentiable else MAX_DENSE):
+    if not facts.connected or facts.dim > (_MAX_NEWTON_DIM_WITH_GRADIENT if facts.differentiable else MAX_DENSE):
         return ["screening"]
-    # A convex risk in few dimensions is as a rule nearly Gaussian, unless a boundary binds.
-    is_convex_risk = has_expansion(target.energy) and target.log_concave and not target.energy.symmetric
-    if is_convex_risk and target.prior.linear_map is not None and target.prior.dim <= MAX_FITTED_DIM:
-        return ["variational", "modes"]
-    return ["modes"]
+    if facts.log_concave:
+        # A convex risk in few dimensions is as a rule nearly Gaussian, unless a boundary binds.
+        return ["variational", "modes"] if facts.is_convex_risk and facts.dim <= MAX_FITTED_DIM else ["modes"]
+    return ["modes", "tempering" if _can_temper(facts) and not facts.differentiable else "screening"]
 
 
-def must_temper(target: Target) -> bool:
+def must_temper(facts: Facts) -> bool:
     """A sparse prior has no coordinates to descend in, and a heavy-tailed one a mode for each set of large effects."""
-    prior = target.prior
-    return not prior.connected or (bool(prior.far_modes) and (prior.dim <= MAX_FITTED_DIM or _can_sweep(target)))
+    has_many_modes = facts.has_far_modes and (facts.dim <= MAX_FITTED_DIM or facts.can_sweep)
+    return facts.proper and (has_many_modes or not facts.connected)
 
 
-def ignores_init(target: Target) -> bool:
+def ignores_init(facts: Facts) -> bool:
     """The only mode of a log-concave law is a better start than points that do not follow the law."""
-    return target.log_concave and "modes" in starts(target)
+    return facts.log_concave and "modes" in starts(facts)
 
 
-def is_near(target: Target, ess: float, count: int, walkers: int) -> bool:
+def is_near(facts: Facts, ess: float, count: int, walkers: int) -> bool:
     """Whether so many earlier points, reweighted to this ESS, can give each walker a start and span every direction."""
-    return ess >= max(_NEAR * count, walkers, 2 * target.prior.dim)
+    return ess >= max(_NEAR * count, walkers, 2 * facts.dim)
 
 
-def screened_points(target: Target) -> int:
-    is_worth_many = target.prior.dim <= _FEW_DIMENSIONS and not (target.log_concave or _is_expensive(target))
-    return _MANY_SCREENED if is_worth_many else _SOME_SCREENED
+def screened_points(facts: Facts) -> int:
+    return _MANY_SCREENED if _may_hide_modes(facts) else _SOME_SCREENED
 
 
-def newton_starts(target: Target) -> int:
-    if target.log_concave:
+def scans_plateaus(facts: Facts) -> bool:
+    """Whether to look for a narrow dip along the coordinates that the loss ignores at its best mode."""
+    return facts.proper and _may_hide_modes(facts)
+
+
+def _may_hide_modes(facts: Facts) -> bool:
+    """Where random points can find them, and are cheap."""
+    return facts.dim <= _FEW_DIMENSIONS and not facts.log_concave and facts.seconds_a_point < _EXPENSIVE
+
+
+def newton_starts(facts: Facts) -> int:
+    if facts.log_concave:
         return 1
-    dim = target.prior.dim
-    evaluations = 6 * dim if target.differentiable else dim * dim // 2  # 2 d gradients, each as costly as three losses
+    # 2 d gradients, each as costly as three losses; or half of the pairs of coordinates.
+    evaluations = 6 * facts.dim if facts.differentiable else facts.dim**2 // 2
     return min(max(_HESSIAN_BUDGET // max(evaluations, 1), 1), _MOST_STARTS)
 
 
-def is_worth_refitting(target: Target, trials: list[Trial]) -> bool:
+def is_worth_refitting(facts: Facts, trials: Sequence[Trial]) -> bool:
     """Whether to fit the Student-t again, to its own weighted proposals. Where HMC is sure to work, once is enough."""
-    most_refits = 1 if target.log_concave and target.differentiable else _MOST_REFITS
-    if len(trials) > most_refits or target.prior.dim > MAX_FITTED_DIM:
+    most_refits = 1 if facts.log_concave and facts.differentiable else _MOST_REFITS
+    if len(trials) > most_refits or facts.dim > MAX_FITTED_DIM:
         return False
     acceptance = trials[-1].acceptance
     # A low rate is too noisy to show that the refits have stopped gaining.
@@ -207,9 +239,9 @@ def is_worth_refitting(target: Target, trials: list[Trial]) -> bool:
     return 0 < acceptance < _AMPLE and not has_stalled
 
 
-def must_try_tails(target: Target, trial: Trial) -> bool:
+def must_try_tails(trial: Trial, has_light_tails: bool) -> bool:
     """Before chains rely on proposals, a long trial looks for large weights in the tails, unless there can be none."""
-    return trial.acceptance >= _ENOUGH and not trial.fit.frame.keeps_light_tails(target)
+    return trial.acceptance >= _ENOUGH and not has_light_tails
 
 
 def misses_tails(trial: Trial) -> bool:
@@ -221,283 +253,224 @@ def follows_target(trial: Trial) -> bool:
     return trial.acceptance >= _ENOUGH / 2
 
 
-def should_temper(target: Target, modes: int, trial: Trial) -> bool:
+def should_temper(facts: Facts, modes: int, trial: Trial) -> bool:
     """Whether the modes disagree or explain the law poorly, and tempering costs less than a long warm-up."""
-    is_poor = trial.acceptance < _HOPELESS and not target.log_concave
-    return target.prior.proper and target.prior.dim <= MAX_FITTED_DIM and (modes > 1 or is_poor)
+    is_poor = trial.acceptance < _HOPELESS and not facts.log_concave
+    return _can_temper(facts) and (modes > 1 or is_poor)
 
 
-def tempered_particles(target: Target) -> int:
-    if _can_sweep(target):
+def _can_temper(facts: Facts) -> bool:
+    return facts.proper and facts.dim <= MAX_FITTED_DIM
+
+
+def tempered_particles(facts: Facts) -> int:
+    if facts.can_sweep:
         return _SWEPT_PARTICLES
-    return _TEMPERED_PARTICLES // 4 if _is_expensive(target) else _TEMPERED_PARTICLES
+    return _TEMPERED_PARTICLES // 4 if facts.seconds_a_point >= _EXPENSIVE else _TEMPERED_PARTICLES
 
 
 # Which move the chains take.
 
 
-def exact_law(target: Target, method: Any) -> GaussianLaw | None:
-    """The posterior, if it is Gaussian and the user has asked for no move."""
-    return conjugate_law(target.prior, target.energy) if method == "auto" else None
-
-
-def without_start(target: Target, method: Any) -> Choice | None:
+def without_start(facts: Facts, method: Any) -> Choice | None:
     """A move that needs no start near the posterior, if there is one."""
-    if (law := exact_law(target, method)) is not None:
-        return Choice(Exact(target, law), Exact.reason, start=law.mean)
-    if method not in ("auto", "slice") or not target.prior.uniform:
-        return None
-    quadratic = gram_form(target.prior, target.energy)
-    if quadratic is None or not quadratic.is_convex():
-        return None
-    return Choice(TruncatedSlice(target, quadratic), "a convex quadratic has slices in closed form in this boundary")
-
-
-def named(target: Target, method: Any) -> Choice | None:
-    """The move that the user asked for. It raises if that does not suit."""
-    if not isinstance(method, str):
-        return Choice(OwnMove(target, method), "you gave it")
-    if method == "metropolis" and not target.prior.connected:
-        return Choice(SparseMetropolis(target), "you named it", takes_all_steps=True)
-    return None if method == "auto" else Choice(MOVES[method](target), "you named it")
-
-
-def for_chains(sample: Sample, trial: Trial | None, modes: int, rng: np.random.Generator) -> Choice:
-    """The quickest move that suits the law. `trial` is of independence proposals around its only mode, if any."""
-    target = sample.target
-    if (choice := _for_prior(target)) is not None:
-        return choice
-    acceptance = 0.0 if trial is None else trial.acceptance
-    is_covered = modes == 1 and trial is not None and _covers_tails(target, trial)
-    # In many dimensions, proposals fail even on a regular law. But under a prior with far modes that is no safe guess,
-    # as long as a mixture can be fitted instead.
-    has_excuse = target.prior.dim > (components.MAX_DIM if target.prior.far_modes else _FEW_DIMENSIONS)
-    may_be_regular = modes == 1 and (target.log_concave or is_covered or has_excuse)
-
-    if is_covered and acceptance >= _AMPLE and not _is_slowed_by_boundary(sample, trial):
-        choice = _independence(target, acceptance)
-    elif may_be_regular and (surrogate := _close_surrogate(sample, rng)) is not None:
-        choice = surrogate
-    elif is_covered:
-        choice = _independence(target, acceptance)
-    elif target.differentiable and (may_be_regular or not _can_fit_mixture(target)):
-        choice = Choice(HMC(target), "the loss has a gradient, and independence proposals do not suit the law")
-    elif may_be_regular and target.prior.dim <= MAX_DENSE and not target.prior.hides_mass:
-        choice = Choice(PCN(target), "the loss has no gradient, and independence proposals are rarely accepted")
-    else:
-        return _for_irregular_law(target, "one Student-t does not cover the law")
-    return choice._replace(is_provisional=not target.log_concave)
-
-
-def after_window(move: Move, sample: Sample, diverged: bool) -> Choice | None:
-    """Another move for a provisional one, if the last window of steps in the warm-up shows the need."""
-    if diverged:
-        return _for_irregular_law(sample.target, "HMC diverged")
-    if isinstance(move, Surrogate) and not _is_close(move.approximation):
-        return _for_irregular_law(sample.target, "a quadratic approximates the loss only near its mode")
-    if not isinstance(move, HMC) and _has_heavy_tails(sample.points):
-        return _for_irregular_law(sample.target, "the law has heavy tails")
+    if method == "auto" and facts.is_gaussian:
+        return EXACT
+    if method in ("auto", "slice") and facts.is_cut_gaussian:
+        return Choice("truncated", "a convex quadratic has slices in closed form in this boundary")
     return None
 
 
-def _covers_tails(target: Target, trial: Trial) -> bool:
+def named(facts: Facts, method: Any) -> Choice | None:
+    """The move that the user asked for."""
+    if not isinstance(method, str):
+        return Choice("own", "you gave it")
+    if method == "metropolis":
+        return Choice("pcn", "you named it") if facts.connected else _for_faces(facts, "you named it")
+    return None if method == "auto" else Choice(method, "you named it")
+
+
+def for_chains(facts: Facts, found: Found, survey: Survey) -> Choice:
+    """The quickest move that suits the law."""
+    if (choice := _for_prior(facts)) is not None:
+        return choice
+    trial, has_one_mode = found.trial, found.modes == 1
+    is_covered = has_one_mode and _covers_tails(facts, trial)
+    # In many dimensions, proposals fail even on a regular law. But under a prior with far modes that is no safe guess,
+    # as long as a mixture can be fitted instead.
+    has_excuse = facts.dim > (MAX_MIXTURE_DIM if facts.has_far_modes else _FEW_DIMENSIONS)
+    may_be_regular = has_one_mode and not found.has_neck and (facts.log_concave or is_covered or has_excuse)
+    # The trial has tuned the proposals, and its resample follows the target already.
+    independence = Choice("independence", f"{trial.acceptance:.0%} of independence proposals are accepted", False)
+
+    if is_covered and trial.acceptance >= _AMPLE and not _is_slowed_by_boundary(trial, survey):
+        choice = independence
+    elif may_be_regular and _suits_surrogate(facts, survey):
+        choice = _SURROGATE
+    elif is_covered:
+        choice = independence
+    elif facts.differentiable and has_one_mode and found.has_neck:
+        return Choice("hmc", "the law is a funnel, and the loss has a gradient")
+    elif facts.differentiable and (may_be_regular or not _can_fit_mixture(facts)):
+        return Choice("hmc", "the loss has a gradient, and independence proposals do not suit the law")
+    elif may_be_regular and facts.dim <= MAX_DENSE and not facts.hides_mass:
+        choice = Choice("pcn", "the loss has no gradient, and independence proposals are rarely accepted")
+    else:
+        return _for_irregular_law(facts, "one Student-t does not cover the law")
+    return choice._replace(is_provisional=not facts.log_concave)
+
+
+def after_window(facts: Facts, move: str, survey: Survey) -> Choice | None:
+    """Another move for a provisional one, if the last window of steps in the warm-up shows the need."""
+    if move == "surrogate" and not _is_mostly_quadratic(survey):
+        return _for_irregular_law(facts, "a quadratic approximates the loss only near its mode")
+    if survey.has_heavy_tails:
+        return _for_irregular_law(facts, "the law has heavy tails")
+    return None
+
+
+def _covers_tails(facts: Facts, trial: Trial) -> bool:
     """Whether independence proposals can be relied on. The more are accepted, the larger a weight is put up with."""
     if trial.acceptance >= _AMPLE:
         return trial.largest_weight < _STICKY
-    may_be_ridge = target.prior.dim <= _VERY_FEW_DIMENSIONS and not target.log_concave
+    may_be_ridge = facts.dim <= _VERY_FEW_DIMENSIONS and not facts.log_concave
     return trial.acceptance >= _ENOUGH and not (may_be_ridge or misses_tails(trial))
 
 
-def _is_slowed_by_boundary(sample: Sample, trial: Trial | None) -> bool:
+def _is_slowed_by_boundary(trial: Trial, survey: Survey) -> bool:
     """Whether proposals need much thinning near a boundary. The surrogate is then some three times as quick."""
-    prior, points = sample.target.prior, sample.points
-    if trial is None or trial.thin <= _LITTLE_THINNING or not prior.uniform:
-        return False
-    return bool(prior.room(points.mean(axis=0), np.diag(points.std(axis=0) + 1e-300)).min() < _NEAR_BOUNDARY)
+    return trial.thin > _LITTLE_THINNING and survey.boundary_distance < _NEAR_BOUNDARY
 
 
-def _independence(target: Target, acceptance: float) -> Choice:
-    """The trial has tuned the proposals, and its resample follows the target already."""
-    reason = f"{acceptance:.0%} of independence proposals are accepted"
-    return Choice(Independence(target), reason, needs_warm_up=False)
-
-
-def _for_irregular_law(target: Target, reason: str) -> Choice:
-    """These two adapt to the local scale."""
-    return Choice(Mixture(target) if _can_fit_mixture(target) else Slice(target), reason)
+def _for_irregular_law(facts: Facts, reason: str) -> Choice:
+    """All three adapt to the local scale."""
+    return Choice("mixture" if _can_fit_mixture(facts) else "hmc" if facts.differentiable else "slice", reason)
 
 
 # How particles reach a new target, and which moves they take.
 
 
-class StageProgress(Protocol):
-    """Resampled particles, and how the moves so far have fared. The driver updates it after each move that it makes.
+def restarts_from_prior(spread: float, safe_advance: float) -> bool:
+    """Whether a new target is reached sooner, or more exactly, from the prior than by a change in the energies.
 
-    The plan writes what only it can know: `step_size`, `is_irregular`, and that particles are not `mixed` after all.
+    The change has this `spread`. `safe_advance` is the share of it that one stage may make without outrunning the
+    particles' tails.
     """
-
-    sample: Sample
-    step_size: float  # of the last pCN steps, which the next stage starts with
-    mixed: bool
-    drifted: bool  # whether the last move changed the energies by more than chance does
-    is_irregular: bool  # whether one Student-t failed to cover the law
-    is_capped: bool  # whether `max_moves` is set, which trades accuracy for time
-    is_final: bool  # whether the cloud is the result. Its tails then matter, which mix long after its bulk
+    return spread > _FAR or safe_advance < _MUCH_WIDER
 
 
-def restarts_from_prior(change: np.ndarray, safe_advance: float) -> bool:
-    """Whether a new target is reached sooner, or more exactly, from the prior than by this change in the energies.
-
-    `safe_advance` is the share of the change that one stage may make without outrunning the particles' tails.
-    """
-    return not len(change) or change.std() > _FAR or safe_advance < _MUCH_WIDER
-
-
-def tries_sites(prior_has_sites: bool, loss: Any, method: Any, max_moves: int | None) -> bool:
+def tries_sites(prior_has_sites: bool, may_be_convex: bool, method: Any, max_moves: int | None) -> bool:
     """Whether online rounds start on sites. A user's loss keeps them for as long as it is convex on every row."""
-    may_be_convex = isinstance(loss, RowLoss) and (loss.convex or loss.loss.function is not None)
     return prior_has_sites and may_be_convex and method == "auto" and max_moves is None
 
 
-def renews_in_kernel(prior: Prior, particles: int, method: Any) -> bool:
+def renews_in_kernel(dim: int, has_compiled_map: bool, particles: int, method: Any) -> bool:
     """Whether an online round first tries its own compiled moves, which are three times as quick as these."""
-    can_fit = prior.dim <= min(MAX_FITTED_DIM, particles / _PARTICLES_A_DIMENSION)
-    return can_fit and prior.free_map is not None and method == "auto"
+    return has_compiled_map and method == "auto" and dim <= min(MAX_FITTED_DIM, particles / _PARTICLES_A_DIMENSION)
 
 
-def for_particles(stage: StageProgress, method: Any, rng: np.random.Generator) -> Iterator[Choice]:
-    """Moves to make in turn. Each is chosen after the one before has run."""
-    target = stage.sample.target
-    if (only := without_start(target, method) or named(target, method)) is not None:
-        yield only
-        return
-    if (by_prior := _for_prior(target)) is not None:
-        yield by_prior
-        if stage.mixed or not (target.prior.connected and _can_fit_mixture(target)):
-            return
-    elif _has_few_rows(target):
-        yield Choice(Sweep(target), "the rows are few for the dimension", most_steps=_MOST_SWEEPS // 4)
-        if stage.mixed:
-            return
-    yield from _for_bulk(stage, rng)
-    if not (target.log_concave or stage.is_capped):
-        yield from _for_tails(stage, rng)
+def for_particles(facts: Facts, method: Any, stage: Progress, survey: Survey) -> Choice | None:
+    """The stage's next move, or None if it is over."""
+    if (only := without_start(facts, method) or named(facts, method)) is not None:
+        return None if stage.moves else only
+    by_prior = _for_prior(facts)
+    if (first := by_prior or _for_few_rows(facts)) is not None:
+        if not stage.moves:
+            return first
+        has_no_rival = by_prior is not None and not (facts.connected and _can_fit_mixture(facts))
+        if len(stage.moves) == 1 and (stage.mixed or has_no_rival):
+            return None
+        stage = stage._replace(moves=stage.moves[1:])
+    return _for_bulk(facts, stage, survey) or _for_tails(facts, stage, survey)
 
 
-def _for_bulk(stage: StageProgress, rng: np.random.Generator) -> Iterator[Choice]:
+def has_mixed(facts: Facts, stage: Progress, survey: Survey) -> bool:
+    """Of a stage that is over. Only a sweep or a mixture reaches a mode that lies far out in one coordinate."""
+    if stage.moves[-1] == "mixture" and len(stage.moves) > 1:
+        return stage.mixed and stage.has_settled
+    may_miss_modes = facts.hides_mass and facts.connected and not (_can_fit_mixture(facts) or stage.is_capped)
+    return stage.mixed and not (may_miss_modes and stage.moves[-1] != "sweep" and survey.has_heavy_tails)
+
+
+def _for_few_rows(facts: Facts) -> Choice | None:
+    if _can_fit_mixture(facts) or facts.rows > _FEW_ROWS * facts.dim or not facts.can_sweep:
+        return None
+    return Choice("sweep", "the rows are few for the dimension", most_steps=_MOST_SWEEPS // 4)
+
+
+def _for_bulk(facts: Facts, stage: Progress, survey: Survey) -> Choice | None:
     """pCN steps, unless another move is eligible and does better.
 
     In that case pCN starts with its longest step, which is an independence proposal, and is given up if few of those
     are accepted. It is taken up again if the other moves turn out not to suit either.
     """
-    target, reason = stage.sample.target, "one Student-t fits the particles"
-    overfits = target.prior.dim**2 > _OVERFITTING * len(stage.sample.points) and not stage.is_capped
-    walk = CrossFitted(target) if overfits else PCN(target)
-    if stage.is_capped or not (target.differentiable or can_approximate(target)):
-        walk.step_size = stage.step_size
-        yield Choice(walk, reason)
-    else:
-        yield Choice(walk, reason, least_acceptance=_AMPLE if overfits else _ENOUGH)
-        if not stage.mixed:
-            choice = _close_surrogate(stage.sample, rng)
-            if choice is None and target.differentiable and (target.log_concave or not _can_fit_mixture(target)):
-                choice = Choice(
-                    HMC(target), "independence proposals are rarely accepted", most_steps=_MOST_TRAJECTORIES
-                )
-            yield choice or Choice(walk, reason)
-    stage.step_size = walk.step_size
+    overfits = facts.dim**2 > _OVERFITTING * stage.particles and not stage.is_capped
+    walk = Choice("cross-fitted" if overfits else "pcn", "one Student-t fits the particles")
+    has_rival = (facts.differentiable or facts.can_approximate) and not stage.is_capped
+    if not stage.moves:
+        return walk._replace(least_acceptance=_AMPLE if overfits else _ENOUGH) if has_rival else walk
+    if len(stage.moves) > 1 or stage.mixed or not has_rival:
+        return None
+    if _suits_surrogate(facts, survey):
+        return _SURROGATE
+    if facts.differentiable and (facts.log_concave or not _can_fit_mixture(facts)):
+        return Choice("hmc", "independence proposals are rarely accepted", most_steps=_MOST_TRAJECTORIES)
+    return walk
 
 
-def _for_tails(stage: StageProgress, rng: np.random.Generator) -> Iterator[Choice]:
+def _for_tails(facts: Facts, stage: Progress, survey: Survey) -> Choice | None:
     """Where one Student-t does not cover the law, a mixture is fitted and run until the energy stops drifting."""
-    target = stage.sample.target
-    if not _can_fit_mixture(target):
-        # No move here reaches a mode that lies far out in one coordinate.
-        stage.mixed &= not (target.prior.hides_mass and _has_heavy_tails(stage.sample.points))
-        return
-    if not target.prior.far_modes and stage.mixed and _covers_particles(stage.sample, rng):
-        return
-    mixture, most_steps = Mixture(target), 10 + 2 * target.prior.dim  # each coordinate is then redrawn a few times
-    choice = Choice(mixture, "one Student-t does not cover the law", most_steps=most_steps)
-    stage.is_irregular, has_settled = True, False
-    for _ in range(_MIXTURE_FITS):
-        yield choice._replace(takes_all_steps=stage.is_final)
-        has_settled = has_settled or not stage.drifted
-        needs_every_fit = stage.is_final and (mixture.size > 1 or target.prior.far_modes)
-        if has_settled and stage.mixed and not needs_every_fit:
-            break
-    stage.mixed &= has_settled
+    fits = stage.moves.count("mixture")
+    if facts.log_concave or stage.is_capped or not _can_fit_mixture(facts) or fits == _MIXTURE_FITS:
+        return None
+    if not fits and not facts.has_far_modes and stage.mixed and _covers_particles(facts, survey):
+        return None
+    needs_every_fit = stage.is_final and (stage.components > 1 or facts.has_far_modes)
+    if fits and stage.has_settled and stage.mixed and not needs_every_fit:
+        return None
+    steps = 10 + 2 * facts.dim  # each coordinate is then redrawn a few times
+    return Choice("mixture", "one Student-t does not cover the law", most_steps=steps, takes_all_steps=stage.is_final)
 
 
-def _has_few_rows(target: Target) -> bool:
-    losses = [term.loss for term in target.energy.terms]
-    if _can_fit_mixture(target) or target.energy.symmetric or not all(isinstance(loss, RowLoss) for loss in losses):
-        return False
-    return sum(len(loss.table.values) for loss in losses) <= _FEW_ROWS * target.prior.dim and _can_sweep(target)
-
-
-def _covers_particles(sample: Sample, rng: np.random.Generator) -> bool:
+def _covers_particles(facts: Facts, survey: Survey) -> bool:
     """False if the tails are heavy, or if the Student-t is far too thin at some particle.
 
-    Even under a Gaussian, the log weights spread further in more dimensions. So the limit on the largest is raised by
-    their standard deviation, times the dimension over _FEW_DIMENSIONS. That deviation is measured below the median,
-    where no missed tail can inflate it.
+    Even under a Gaussian, the log weights spread further in more dimensions, so the limit on the largest rises.
     """
-    walk = PCN(sample.target)
-    walk.tune(sample, rng)
-    walk.start(sample.points, sample.energy, rng)
-    log_weights = walk.log_weights()
-    one_deviation_below, median = np.quantile(log_weights, [0.16, 0.5])
-    usual = (median - one_deviation_below) * sample.target.prior.dim / _FEW_DIMENSIONS
-    return bool(log_weights.max() - median < np.log(_OUTLYING) + usual) and not _has_heavy_tails(walk.points)
+    usual = survey.log_weight_spread * facts.dim / _FEW_DIMENSIONS
+    return survey.largest_log_weight < math.log(_OUTLYING) + usual and not survey.has_heavy_tails
 
 
 # What chains and particles share.
 
+_SURROGATE = Choice(
+    "surrogate", "a quadratic approximates the loss well, and proposals from it stay inside the constraint"
+)
 
-def _for_prior(target: Target) -> Choice | None:
+
+def _for_prior(facts: Facts) -> Choice | None:
     """A sparse or heavy-tailed prior has moves that take a coefficient in or out at once."""
-    if target.prior.needs_sweep and _can_sweep(target):
-        return Choice(Sweep(target), "the prior has its own sweep for a linear model", most_steps=_MOST_SWEEPS)
-    if not target.prior.connected:
-        # A support changes too rarely for a correlation to say when it has mixed.
-        return Choice(SparseMetropolis(target), "the prior's coordinates can be exactly 0", takes_all_steps=True)
-    return None
+    if facts.needs_sweep and facts.can_sweep:
+        return Choice("sweep", "the prior has its own sweep for a linear model", most_steps=_MOST_SWEEPS)
+    return None if facts.connected else _for_faces(facts, "the prior's coordinates can be exactly 0")
 
 
-def _close_surrogate(sample: Sample, rng: np.random.Generator) -> Choice | None:
+def _for_faces(facts: Facts, reason: str) -> Choice:
+    """A support changes too rarely for a correlation to say when it has mixed."""
+    return Choice("blockwise" if facts.has_blocks else "sparse", reason, takes_all_steps=True)
+
+
+def _suits_surrogate(facts: Facts, survey: Survey) -> bool:
     """Against a boundary it beats every other move, if a quadratic explains the energy. In many dimensions HMC wins."""
-    target = sample.target
-    if not can_approximate(target) or (target.differentiable and target.prior.dim > MAX_FITTED_DIM):
-        return None
-    move = Surrogate(target)
-    move.tune(sample, rng)
-    has_no_rival = not (target.differentiable or _can_fit_mixture(target))  # but for a random walk
-    if move.approximation.residual_variance < _NEARLY_EXACT or (_is_close(move.approximation) and has_no_rival):
-        return Choice(move, "a quadratic approximates the loss well, and proposals from it stay inside the constraint")
-    return None
-
-
-def _is_close(approximation: Approximation) -> bool:
-    return approximation.residual_variance < max(_MOST_UNEXPLAINED * approximation.energy_variance, _NEARLY_EXACT)
-
-
-def _can_sweep(target: Target) -> bool:
-    return rows_to_sweep(target.prior, target.energy) is not None
-
-
-def _can_fit_mixture(target: Target) -> bool:
-    return target.prior.dim <= components.MAX_DIM
-
-
-def _is_expensive(target: Target) -> bool:
-    return target.energy.declared_cost >= _EXPENSIVE
-
-
-def _has_heavy_tails(points: np.ndarray) -> bool:
-    """A log-concave law has at most the mass exp(1 - t) beyond t standard deviations (Lovasz and Vempala 2007)."""
-    if len(points) < _JUDGED_POINTS:
+    if not facts.can_approximate or (facts.differentiable and facts.dim > MAX_FITTED_DIM):
         return False
-    lowest, lower, median, upper, highest = np.sort(points, axis=0)[np.arange(5) * (len(points) - 1) // 4]
-    furthest = np.maximum(highest - median, median - lowest)
-    return bool((furthest > (1 + np.log(points.size)) * (upper - lower) / _QUARTILES_APART).any())
+    has_no_rival = not (facts.differentiable or _can_fit_mixture(facts))  # but for a random walk
+    return survey.unexplained_variance < _NEARLY_EXACT or (has_no_rival and _is_mostly_quadratic(survey))
+
+
+def _is_mostly_quadratic(survey: Survey) -> bool:
+    return survey.unexplained_variance < max(_MOST_UNEXPLAINED * survey.energy_variance, _NEARLY_EXACT)
+
+
+def _can_fit_mixture(facts: Facts) -> bool:
+    return facts.dim <= MAX_MIXTURE_DIM

@@ -14,12 +14,13 @@ from samplers.folding import folded, principal_axis
 from samplers.losses.energy import Energy, make_term, usable_threads
 from samplers.mcmc.chains import Chains
 from samplers.mcmc.start import Init
+from samplers.moves.registry import as_method
 from samplers.moves.target import Target
-from samplers.plan import as_method
 from samplers.priors.base import Prior, as_prior
 from samplers.progress import progress_bar
 from samplers.results.cloud import Cloud
 from samplers.results.draws import Draws
+from samplers.results.labels import Labels
 from samplers.smc.change import Effort
 from samplers.smc.population import Population
 
@@ -71,7 +72,7 @@ class GibbsPosterior:
     gradient : callable, optional
         The gradient (dim,) of a loss that is a function, with the same arguments. It allows HMC.
     names : sequence of str, optional
-        A different name for each coordinate. By default they are `x0`, `x1` and so on.
+        A different name for each coordinate. By default they are `x0`, `x1` and so on, or a `Product`'s `beta[0]`.
     symmetric : bool, default False
         Declares that x and -x are one model. Draws are then folded onto the half around their principal axis, whose
         largest coordinate is positive. A prior or a loss that turns out not to be symmetric is refused.
@@ -118,9 +119,8 @@ class GibbsPosterior:
         self.term = make_term(prior, loss, rate, data, gradient, symmetric)
         self._loss = loss
         self._rate = float(rate)
-        self.names = tuple(f"x{j}" for j in range(prior.dim)) if names is None else tuple(map(str, names))
-        if len(set(self.names)) != prior.dim or len(self.names) != prior.dim:
-            raise ValueError(f"names must be {prior.dim} different names, one for each coordinate, not {names!r}")
+        self._labels = Labels.of(prior, names)
+        self.names = self._labels.names
         if symmetric:
             self._check_symmetry(prior.scattered(_MIRRORED, np.random.default_rng(0)))
 
@@ -199,14 +199,14 @@ class GibbsPosterior:
         warmup = None if warmup is None else as_count("warmup", warmup, 0)
         method, target = as_method(method), self._target(threads)
         self._check_past()
-        with progress_bar(progress, "Warming up", None):
+        with progress_bar(progress, "Warming up", None) as report:
             backend = Chains(target, method, chains, _as_init(init), as_generator(rng))
-            backend.warm_up(warmup)
+            backend.warm_up(warmup, report)
         with progress_bar(progress, "Sampling", chains * draws) as report:
             run = backend.run(np.empty(shape) if out is None else out, report, client)
         self._warn(backend.correlation, stacklevel=4)  # past the decorator
         self._check_symmetry(run.values[:, -1])
-        return Draws._of(backend, run, self.names, (self.rate, self.loss))  # noqa: SLF001
+        return Draws._of(backend, run, self._labels, (self.rate, self.loss))  # noqa: SLF001
 
     def stream(self, rng: Seed = None) -> Iterator[np.ndarray]:
         """Warm up MCMC chains, and iterate over their draws without end.
@@ -274,7 +274,7 @@ class GibbsPosterior:
             population = population.retargeted(self.term, Effort(count, before_moving=reach, lenient=True))
             reach(1.0)
         self._check_symmetry(population.particles.points[:_MIRRORED])
-        return Cloud(population, self.names, progress)
+        return Cloud(population, self._labels, progress)
 
     def _check_past(self) -> None:
         """Refuse to replay the losses of an online learner if they have changed since it met them."""

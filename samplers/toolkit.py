@@ -68,5 +68,6 @@ from samplers.priors.base import Prior, as_prior, prior_from_state, prior_state
 from samplers.progress import progress_bar
 from samplers.results.arviz import as_inference_data, import_arviz
 from samplers.results.cloud import Cloud
+from samplers.results.labels import Labels
 from samplers.smc.change import Effort
 from samplers.smc.population import Population

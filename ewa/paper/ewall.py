@@ -258,7 +258,7 @@ class EWALL:
     def from_state(cls, state: State, parts: OwnParts, client: Any) -> "EWALL":
         """For `ewa.load`."""
         prior = prior_from_state(state["prior"])
-        particles = checked_particles(state["particles"], prior.dim)
+        particles = checked_particles(state["particles"], prior)
         model = cls(
             prior,
             states.learner_from(state["within_task"], parts),

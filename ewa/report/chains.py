@@ -9,7 +9,7 @@ import numpy as np
 
 from ewa.tables.messages import printable
 from samplers.storage.atomic import atomic_file, atomic_path
-from samplers.toolkit import as_inference_data, import_arviz
+from samplers.toolkit import Labels, as_inference_data, import_arviz
 
 FILES = ("trace.png", "rank.png", "posterior.nc")
 _MOST_COORDINATES = 6  # that fit a page
@@ -24,7 +24,7 @@ def write_chains(folder: Path, whole: Any) -> None:
     shown = np.argsort(-np.abs(x.values).mean(axis=(0, 1)), kind="stable")[:_MOST_COORDINATES]
     # Escaped, since Matplotlib reads a wrapped title as mathematics even when told not to.
     names = tuple(printable(str(x["coordinate"].values[j])).replace("$", r"\$") for j in shown)
-    data = as_inference_data({"posterior": {"x": x.values[:, :, shown]}}, names)
+    data = as_inference_data({"posterior": {"x": x.values[:, :, shown]}}, Labels(tuple(names)))
     options: dict[str, Any] = {"compact": False} if arviz.__version__.startswith("0.") else {}
     with matplotlib.rc_context({"text.parse_math": True}), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of missing glyphs and of constant coordinates

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from samplers import Flat
 from samplers.storage.arrays import Sizes
 from samplers.toolkit import Preconditioner
 
@@ -30,7 +31,7 @@ def _ewall(state: Saved) -> Saved:
     sizes.floats(tuning["mean"], dim)
     sizes.floats(tuning["axis"], dim)
     sizes.floats(tuning["factor"], 1 if len(tuning["factor"]) == 1 else dim, dim)
-    first = Preconditioner.first(dim)
+    first = Preconditioner.first(Flat(dim))  # whose tuning is that of every prior that format 2 knew
     particles = state["particles"] | {"tuning": {"step": 1.0, "map": first.tuning, "factor": first.factor}}
     if state.get("stale_energy"):  # that of BallEWA's particles, where its smooth twin gives it now
         particles["energy"] = None

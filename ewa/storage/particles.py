@@ -5,20 +5,20 @@ from typing import Any
 import numpy as np
 
 from samplers.storage.arrays import Sizes
-from samplers.toolkit import RECORD_ROWS, Pilots, pilot_count
+from samplers.toolkit import RECORD_ROWS, Pilots, Prior, pilot_count
 
 _GENERATOR = (4, 16)  # xoshiro256++'s four words, for each of 16 lanes
 
 
-def checked_particles(state: dict[str, Any], dim: int) -> dict[str, Any]:
-    sizes = Sizes()
+def checked_particles(state: dict[str, Any], prior: Prior) -> dict[str, Any]:
+    sizes, dim = Sizes(), prior.dim
     sizes.floats(state["points"], "particles", dim)
     sizes.floats(state["log_weights"], "particles")
     if state["energy"] is not None:  # else it is computed when the model is opened
         sizes.floats(state["energy"], "particles")
     sizes.checked(state["generator"], np.uint64, *_GENERATOR)
     tuning = state["tuning"]
-    sizes.floats(tuning["map"], dim + 1)
+    sizes.floats(tuning["map"], len(prior.first_tuning()))
     sizes.floats(tuning["factor"], 1 if len(tuning["factor"]) == 1 else dim, dim)
     if not np.isclose(np.exp(state["log_weights"]).sum(), 1.0):
         raise ValueError("the particles' weights do not sum to 1")

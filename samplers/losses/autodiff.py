@@ -34,7 +34,7 @@ class AutodiffLoss:
         return BoundLoss(self, None, None).evaluate_many(points)
 
     def gradient_many(self, points: np.ndarray) -> list[np.ndarray]:
-        return BoundLoss(self, None, None).gradient_many(points)
+        return list(BoundLoss(self, None, None).gradient_many(points))
 
 
 class BoundLoss:
@@ -74,12 +74,13 @@ class BoundLoss:
     def evaluate_many(self, points: np.ndarray) -> np.ndarray:
         return self.loss.runner.evaluate(points, self.data, False)[0]
 
-    def gradient_many(self, points: np.ndarray) -> list[np.ndarray]:
+    def gradient_many(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A gradient can be NaN where the loss is fine, as in a `where`. It is then 0: any force leaves HMC exact."""
         values, gradients = self.loss.runner.evaluate(points, self.data, True)
         if gradients is None:
             raise TypeError(f"{self.loss.library} cannot differentiate this loss")
-        return [values, np.where(np.isfinite(gradients), gradients, 0.0)]
+        is_finite = np.isfinite(np.vdot(gradients, gradients))
+        return values, gradients if is_finite else np.where(np.isfinite(gradients), gradients, 0.0)
 
 
 def from_jax(function: Callable[..., Any]) -> Any:

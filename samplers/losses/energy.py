@@ -16,6 +16,7 @@ from samplers.losses.autodiff import AutodiffLoss, BoundLoss
 from samplers.losses.pointwise import Loss
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.risk import EmpiricalRisk
+from samplers.losses.rough_rows import RoughRows
 from samplers.losses.rounds import RoundsLoss
 from samplers.losses.rows import RowLoss
 from samplers.losses.table import NEGLIGIBLE, TableLoss, fits_in_weights
@@ -29,7 +30,7 @@ _SHORTENING_RATE = 0.03  # by when a sixth as many rows have gathered as are not
 FUNCTIONS = (FunctionLoss, BoundLoss)  # the losses that are a user's function of one point
 _OURS = (QuadraticLoss, TableLoss)
 
-Evaluation = Callable[[np.ndarray], np.ndarray]
+Evaluation = Callable[[np.ndarray], Any]  # gives an array, or a tuple of them, with a first axis over the points
 
 
 class BatchLoss(Protocol):
@@ -189,13 +190,22 @@ class Energy:
 
     def gradient_many(self, points: np.ndarray, threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """The energies and their gradients. It is always lenient."""
-        both = np.zeros((len(points), 1 + points.shape[1]))
+        parts = [_term_gradients(term, points, threads) for term in self.terms]
+        if len(parts) == 1:
+            return parts[0]
+        zeros = np.zeros(len(points)), np.zeros(points.shape)
         with np.errstate(all="ignore"):
-            for loss, rate, *_ in self.terms:
-                evaluate = partial(_leniently, partial(_with_gradients, loss), both.shape[1:])
-                own = _in_pieces(loss, evaluate, points, threads)
-                both += own if rate == 1 else np.where(own == np.inf, own, rate * own)
-        return both[:, 0].copy(), both[:, 1:]
+            return sum((part[0] for part in parts), zeros[0]), sum((part[1] for part in parts), zeros[1])
+
+    def roughly(self, centre: np.ndarray) -> "Energy | None":
+        """One whose gradient is quicker, and nearly right around this point; or None.
+
+        It serves `gradient_many` only.
+        """
+        if not any(isinstance(term.loss, RowLoss) for term in self.terms):
+            return None
+        losses = [RoughRows(loss, centre) if isinstance(loss, RowLoss) else loss for loss, *_ in self.terms]
+        return Energy(*(term._replace(loss=loss) for term, loss in zip(self.terms, losses, strict=True)))
 
 
 def bad_loss(point: np.ndarray) -> ValueError:
@@ -256,7 +266,9 @@ def term_energy(term: Term, points: np.ndarray, threads: int, *, lenient: bool =
     evaluate = (
         partial(loss.evaluate_many, lenient=lenient) if isinstance(loss, FunctionLoss) else partial(_losses, loss)
     )
-    values = _in_pieces(loss, partial(_leniently, evaluate, ()) if lenient else evaluate, points, threads)
+    values = _in_pieces(
+        loss, partial(_leniently, evaluate, np.full(1, np.nan)) if lenient else evaluate, points, threads
+    )
     if term.rate != 1.0:
         with np.errstate(over="ignore", invalid="ignore"):
             values = np.where(values == np.inf, values, term.rate * values)
@@ -267,26 +279,42 @@ def term_energy(term: Term, points: np.ndarray, threads: int, *, lenient: bool =
     return values
 
 
-def _leniently(evaluate: Evaluation, shape: tuple[int, ...], points: np.ndarray) -> np.ndarray:
-    """NaN in this shape for each point that fails."""
+def _term_gradients(term: Term, points: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
+    failure = np.array([np.nan]), np.zeros((1, points.shape[1]))
+    evaluate = partial(_leniently, partial(_with_gradients, term.loss), failure)
+    values, gradients = _in_pieces(term.loss, evaluate, points, threads)
+    if term.rate == 1:
+        return values, gradients
+    with np.errstate(all="ignore"):
+        return np.where(values == np.inf, values, term.rate * values), term.rate * gradients
+
+
+def _leniently(evaluate: Evaluation, failure: Any, points: np.ndarray) -> Any:
+    """`failure` stands for the result at one point that fails."""
     try:
         with np.errstate(all="ignore"):
             return evaluate(points)
     except ARITHMETIC:
         if len(points) == 1:
-            return np.full((1, *shape), np.nan)
-    return np.concatenate(
-        [_leniently(evaluate, shape, part) for part in np.array_split(points, min(len(points), LANES))]
-    )
+            return failure
+    return _joined([_leniently(evaluate, failure, part) for part in np.array_split(points, min(len(points), LANES))])
 
 
-def _with_gradients(loss: Any, points: np.ndarray) -> np.ndarray:
-    """Each point's loss, and then its gradient."""
-    result = loss.gradient_many(points if isinstance(loss, (FunctionLoss, *_OURS)) else points.copy())
+def _joined(parts: list[Any]) -> Any:
+    if isinstance(parts[0], tuple):
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+    return np.concatenate(parts)
+
+
+def _with_gradients(loss: Any, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A user's object is treated with the care that `_losses` describes."""
+    if isinstance(loss, (*FUNCTIONS, QuadraticLoss, RowLoss, RoughRows)):
+        return loss.gradient_many(points)
+    result = loss.gradient_many(points.copy())
     shapes = [np.shape(part) for part in result] if isinstance(result, tuple | list) else type(result).__name__
     if shapes != [points.shape[:1], points.shape]:
         raise TypeError(f"gradient_many must return the shapes {points.shape[:1]} and {points.shape}, not {shapes}")
-    return np.column_stack(result)
+    return np.array(result[0], np.float64), np.array(result[1], np.float64)
 
 
 def _losses(loss: Any, points: np.ndarray) -> np.ndarray:
@@ -299,7 +327,7 @@ def _losses(loss: Any, points: np.ndarray) -> np.ndarray:
     return values
 
 
-def _in_pieces(loss: Any, evaluate: Evaluation, points: np.ndarray, threads: int) -> np.ndarray:
+def _in_pieces(loss: Any, evaluate: Evaluation, points: np.ndarray, threads: int) -> Any:
     """The losses, in pieces that fill the threads and leave room for Ctrl-C."""
     points = np.ascontiguousarray(points)  # kernels read them by rows, and do not check
     is_function = isinstance(loss, FunctionLoss)
@@ -314,7 +342,7 @@ def _in_pieces(loss: Any, evaluate: Evaluation, points: np.ndarray, threads: int
     if not is_function or loss.vectorised(points[0]) != NOT_VECTORISED:
         size = -(-size // LANES) * LANES  # each point then has the same block on any threads
     jobs = [partial(evaluate, points[start : start + size]) for start in range(0, len(points), size)]
-    return np.concatenate(run_jobs(jobs, threads))
+    return _joined(run_jobs(jobs, threads))
 
 
 def _measured_cost(evaluate: Evaluation, points: np.ndarray) -> float:

@@ -49,14 +49,16 @@ def sum_rows(formula: Any, table: np.ndarray, points: np.ndarray, block: np.ndar
 
 
 @lean_kernel
-def to_slopes(formula: Any, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray, losses: np.ndarray) -> None:
-    """Replace the predictions (rows, points) by the loss's weighted slopes there, and add to each point's losses."""
+def to_slopes(
+    formula: Any, products: np.ndarray, intercepts: np.ndarray, y: np.ndarray, weights: np.ndarray, losses: np.ndarray
+) -> None:
+    """Replace X @ x (rows, points) by the loss's weighted slopes, and add to each point's losses."""
     for i in range(len(y)):
-        row = view(predictions[i], 0)
+        row = view(products[i], 0)
         for k in range(len(losses) // LANES):
-            value, slope = value_and_slope(formula, row[k], full(predictions, y[i]))
+            value, slope = value_and_slope(formula, convert(row[k], y) + intercepts[i], full(y, y[i]))
             view(losses, 0)[k] = view(losses, 0)[k] + convert(weights[i] * value, losses)
-            row[k] = weights[i] * slope
+            row[k] = convert(weights[i] * slope, products)
 
 
 @inline

@@ -102,26 +102,37 @@ class RowLoss(TableLoss):
         return out
 
     def gradient_many(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """By two matrix products, for a few rows at a time."""
-        X, y, weights = self._contiguous_columns
+        X, y, weights = self.shortest_columns
+        return self.gradients_at(points, X, np.zeros(len(y)), y, weights)
+
+    def gradients_at(
+        self, points: np.ndarray, X: np.ndarray, intercepts: np.ndarray, y: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """By two matrix products at the precision of X, for a few rows at a time. The loss has the precision of y."""
         count, size = len(points), -(-len(points) // LANES) * LANES
-        columns = np.empty((self.dim, size), X.dtype)
-        columns[:, :count], columns[:, count:] = points.T, points[-1:].T
+        padded = np.empty((size, self.dim), X.dtype)
+        padded[:count], padded[count:] = points, points[-1]
         losses, gradients, at_once = np.zeros(size), np.zeros((size, self.dim)), 1 + _CACHED_PREDICTIONS // size
         for first in range(0, len(y), at_once):
             rows = slice(first, first + at_once)
-            predictions = X[rows] @ columns
+            slopes = X[rows] @ padded.T
             if self.loss.formula is None:
+                predictions = slopes + intercepts[rows, None]
                 losses += weights[rows] @ self.loss(predictions, y[rows, None])
-                predictions = weights[rows, None] * self.loss.derivative(predictions, y[rows, None])
+                slopes[:] = weights[rows, None] * self.loss.derivative(predictions, y[rows, None])
             else:
-                to_slopes(self.loss.formula, predictions, y[rows], weights[rows], losses)
-            gradients += predictions.T @ X[rows]
+                to_slopes(self.loss.formula, slopes, intercepts[rows], y[rows], weights[rows], losses)
+            gradients += slopes.T @ X[rows]
         return losses[:count], gradients[:count]
 
+    @property
+    def precision(self) -> np.dtype:
+        """At which the losses are summed."""
+        return self._narrowest.dtype
+
     @cached_property
-    def _contiguous_columns(self) -> list[np.ndarray]:
-        table = self._narrowest
+    def shortest_columns(self) -> list[np.ndarray]:
+        table = self.shortest
         return [np.ascontiguousarray(part) for part in (table[:, :_Y], table[:, _Y], table[:, _WEIGHT])]
 
     def merge(self, rate: float, other: Any, other_rate: float) -> "RowLoss | None":

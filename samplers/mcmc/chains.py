@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from samplers import plan
+from samplers.facts import SampleSurvey, TargetFacts
 from samplers.folding import folded, principal_axis
 from samplers.mcmc.runs import Report, Run, joined, run_here, run_on_workers, silent
 from samplers.mcmc.start import Start, anywhere, checked_init, find_start
-from samplers.moves.base import Sample
+from samplers.moves.base import Move, Sample
+from samplers.moves.registry import new_move
 from samplers.moves.target import Target
 from samplers.plan import Choice
 from samplers.priors.sparse_sphere import RARELY_USED
-from samplers.starts.modes import check_integrable
+from samplers.starts.integrability import check_rays
 
 _MAX_WINDOWS = 16  # with one move
 _SHORTEST_WINDOW = 3  # steps, from fewer of which nothing can be learned
@@ -22,6 +24,7 @@ _STEPS_A_DRAW = 0.25  # of each walker, for each draw of a warm-up whose length 
 _MOST_THINNER, _MOST_THICKER = 3.0, 0.25  # one window's noisy correlation changes the thinning by this much at most
 _SETTLED = 0.5  # a relative change in the thinning that no longer calls for another window
 _DRIFT = 0.7  # in standard deviations of the energy, between a window's halves
+_RAYS = 8  # from one point of the warm-up through others, along which an improper posterior is looked for
 _STRANDED = 30.0  # nats above the median walker, beyond ten standard deviations of a Gaussian's log density
 
 
@@ -33,16 +36,21 @@ class Chains:
         self.correlation = 0.0  # between successive draws, as the warm-up last measured it
         self._warm_up_runs: list[Run] = []
         given = None if init is None else checked_init(target.prior, init, count, rng)
-        if (choice := plan.without_start(target, method)) is not None:
-            start = anywhere(choice, given, count * choice.move.walkers_a_chain, rng)
-        else:
-            choice = plan.named(target, method)  # which refuses a method that does not suit, before the search
-            start = find_start(target, given, rng)
-            choice = choice or plan.for_chains(start.sample, start.trial, start.modes, rng)
+        self._facts = facts = TargetFacts(target)
+        quick = plan.without_start(facts, method)
+        choice = quick or plan.named(facts, method)
+        move = choice and new_move(choice.move, target, method)  # one that does not suit is refused before the search
+        start = (
+            anywhere(target, given, count * move.walkers_a_chain, rng)
+            if quick and move
+            else find_start(target, given, rng)
+        )
+        choice = choice or plan.for_chains(facts, start.found, SampleSurvey(start.sample, rng))
+        move = move or new_move(choice.move, target, method)
         self._start, self._on_target = start.description, start.on_target
-        self._adopt(choice, start.sample, *self._first_walkers(start, choice.move.walkers_a_chain))
-        if not choice.needs_warm_up and start.trial is not None:
-            self.thin = start.trial.thin
+        self._adopt(choice, move, start.sample, *self._first_walkers(start, move.walkers_a_chain))
+        if not choice.needs_warm_up:
+            self.thin = start.found.trial.thin
 
     @property
     def plan(self) -> plan.Plan:
@@ -60,7 +68,7 @@ class Chains:
         twin.move, twin.rng = copy.copy(self.move), copy.deepcopy(self.rng)
         return twin
 
-    def warm_up(self, draws: int | None) -> None:
+    def warm_up(self, draws: int | None, report: Report = silent) -> None:
         """Tune after each window, and thin until successive draws are nearly independent.
 
         With no number of draws, go on until the thinning has settled and the energy has stopped drifting.
@@ -73,7 +81,7 @@ class Chains:
             steps = self.move.window
             if draws is not None:  # equal windows that use up the steps
                 steps = math.ceil(steps_left / min(_MAX_WINDOWS - self._windows, math.ceil(steps_left / steps)))
-            run = self.run(np.empty((self.count, steps * self.move.walkers_a_chain, self.target.prior.dim)))
+            run = self.run(np.empty((self.count, steps * self.move.walkers_a_chain, self.target.prior.dim)), report)
             self._warm_up_runs.append(run)
             self._windows += 1
             steps_left -= steps
@@ -83,8 +91,8 @@ class Chains:
         self._warm_up_length = draws
         self.move.adapting = False
         if self._warm_up_runs and not self.target.prior.proper:
-            fit = self._sample.fit
-            check_integrable(self.target, fit.frame, fit.mean, fit.widest_axes())
+            points = self._sample.points
+            check_rays(self.target, points[0], points[-_RAYS:] - points[0])
 
     def warm_up_run(self) -> Run:
         """Without the few draws by which whole steps of all walkers passed the number that was asked for."""
@@ -98,12 +106,12 @@ class Chains:
         """Chain k takes every `count`-th point. With several modes it takes neighbours, so that R-hat can tell."""
         points = start.sample.points
         chosen = (np.arange(self.count)[:, None] + self.count * np.arange(walkers)).ravel() % len(points)
-        if start.modes > 1:
+        if start.found.modes > 1:
             chosen = chosen[np.argsort(points[chosen, points.std(axis=0).argmax()], kind="stable")]
         return points[chosen], start.sample.energy[chosen]
 
-    def _adopt(self, choice: Choice, sample: Sample, points: np.ndarray, energy: np.ndarray) -> None:
-        self._choice, self.move, self.thin = choice, choice.move, choice.move.thin
+    def _adopt(self, choice: Choice, move: Move, sample: Sample, points: np.ndarray, energy: np.ndarray) -> None:
+        self._choice, self.move, self.thin = choice, move, move.thin
         self._windows = 0  # of the warm-up, with this move
         self._tune(sample, points, energy)
 
@@ -125,11 +133,11 @@ class Chains:
         sample = self._sample.moved_to(values[kept].reshape(-1, dim), energy[kept].ravel())
         sample.effective = max(len(sample.points) * (1 - correlation) / (1 + correlation), len(energy) / 2, 2.0)
 
-        if self._choice.is_provisional and not (is_drifting or is_last) and self._windows >= move.min_windows:
-            diverging = run.statistics.get("diverging", np.zeros(steps, bool)).reshape(-1, steps)
-            if (better := plan.after_window(move, sample, bool(diverging[:, steps // 2 :].any()))) is not None:
-                self._adopt(better, sample, move.points[walkers], move.energy[walkers])
-                return False
+        may_change = self._choice.is_provisional and not (is_drifting or is_last) and self._windows >= move.min_windows
+        if may_change and (better := plan.after_window(self._facts, move.name, SampleSurvey(sample, self.rng))):
+            successor = new_move(better.move, self.target, "auto")
+            self._adopt(better, successor, sample, move.points[walkers], move.energy[walkers])
+            return False
         self._tune(sample, move.points[walkers], move.energy[walkers])
         has_rough_fit = is_drifting or (self._windows == 1 and not self._on_target)
         return abs(self._rethin(correlation, has_rough_fit) - 1) <= _SETTLED and not is_drifting

@@ -1,11 +1,13 @@
 """Where chains start, as `plan.py` chooses it."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from samplers import plan
 from samplers.checks import as_array
+from samplers.facts import TargetFacts
 from samplers.moves.base import Sample
 from samplers.moves.fit import Preconditioner, StudentFit, fit_student
 from samplers.moves.target import Target
@@ -26,8 +28,7 @@ class Start(NamedTuple):
     sample: Sample
     description: str
     on_target: bool  # whether the points follow the target already
-    trial: Trial | None = None  # of independence proposals
-    modes: int = 1
+    found: plan.Found = plan.Found()
 
 
 class Init(NamedTuple):
@@ -56,11 +57,10 @@ def checked_init(prior: Prior, init: Any, chains: int, rng: np.random.Generator)
     return Init(points[kept], weights[kept], energy[kept])
 
 
-def anywhere(choice: plan.Choice, init: Init | None, count: int, rng: np.random.Generator) -> Start:
+def anywhere(target: Target, init: Init | None, count: int, rng: np.random.Generator) -> Start:
     """For a move that needs no start near the posterior."""
-    target = choice.move.target
-    if choice.start is not None:
-        start = _unfitted(target, choice.start[None], "none is needed", rng)
+    if target.gaussian_law is not None:
+        start = _unfitted(target, target.gaussian_law.mean[None], "none is needed", rng)
     elif init is None:
         start = _unfitted(target, target.prior.scattered(count, rng), "random points", rng)
     else:
@@ -70,16 +70,31 @@ def anywhere(choice: plan.Choice, init: Init | None, count: int, rng: np.random.
 
 
 def find_start(target: Target, init: Init | None, rng: np.random.Generator) -> Start:
+    facts = TargetFacts(target)
     if init is not None:
         given = _from_points(target, init, rng) if init.weights is None else _from_earlier(target, init, rng)
-        if given.on_target or not plan.ignores_init(target):
+        if given.on_target or not plan.ignores_init(facts):
             return given
-    ways = {"tempering": _tempered, "screening": _screened, "variational": _variational, "modes": _from_modes}
-    return next(filter(None, (ways[name](target, rng) for name in plan.starts(target))))
+    ways: dict[str, Callable[..., Start | None]] = {
+        "tempering": _tempered,
+        "screening": _screened,
+        "variational": _variational,
+        "modes": _from_modes,
+    }
+    failed: list[str] = []
+    for name in plan.starts(facts):
+        if (start := ways[name](target, rng)) is not None:
+            break
+        failed.append(name)
+    assert start is not None  # the last way never fails
+    if "modes" not in failed:
+        return start
+    description = f"{start.description}, since Newton's method led into a funnel's neck"
+    return start._replace(description=description, found=plan.Found(has_neck=True))
 
 
 def _screened(target: Target, rng: np.random.Generator) -> Start:
-    points, energy, _ = screened(target.made_lenient(), plan.screened_points(target), rng)
+    points, energy, _ = screened(target.made_lenient(), plan.screened_points(TargetFacts(target)), rng)
     best = np.argsort(energy - target.prior.log_density(points), kind="stable")[:_WALKERS]
     return _unfitted(target, points[rng.permutation(best)], "the best of some random points", rng)
 
@@ -87,21 +102,26 @@ def _screened(target: Target, rng: np.random.Generator) -> Start:
 def _variational(target: Target, rng: np.random.Generator) -> Start | None:
     """None unless a trial of its proposals bears it out."""
     fit = variational_fit(target)
-    if fit is None or not plan.follows_target(trial := try_fit(target.made_lenient(), fit, plan.FIRST_TRIAL, rng)):
+    if fit is None or not plan.follows_target(
+        (trial := try_fit(target.made_lenient(), fit, plan.FIRST_TRIAL, rng)).outcome
+    ):
         return None
     return _from_trial(target, trial, "importance sampling from the variational Gaussian", rng)
 
 
-def _from_modes(target: Target, rng: np.random.Generator) -> Start:
-    lenient = target.made_lenient()
-    frame, modes = find_modes(lenient, plan.screened_points(target), plan.newton_starts(target), rng)
+def _from_modes(target: Target, rng: np.random.Generator) -> Start | None:
+    lenient, facts = target.made_lenient(), TargetFacts(target)
+    effort = plan.screened_points(facts), plan.newton_starts(facts), plan.scans_plateaus(facts)
+    frame, modes = find_modes(lenient, *effort, rng)
+    if not len(modes.free):
+        return None
     trial, count = _best_trial(lenient, laplace_fit(lenient, frame, modes, rng), rng), len(modes.free)
-    if count == 1 and plan.follows_target(trial):
+    if count == 1 and plan.follows_target(trial.outcome):
         return _from_trial(target, trial, "importance sampling around the one mode that Newton's method found", rng)
 
     found = "the one mode" if count == 1 else f"each of the {count} modes"
     description, parts, share = f"points around {found} that Newton's method found", [], _POINTS // count
-    if plan.should_temper(target, count, trial):
+    if plan.should_temper(facts, count, trial.outcome):
         tempered = _tempered(target, rng)
         if count == 1:
             return tempered
@@ -113,30 +133,32 @@ def _from_modes(target: Target, rng: np.random.Generator) -> Start:
     start = _unfitted(target, points[lenient.evaluate(points) < np.inf], description, rng)
     if count == 1:
         start.sample.fit = trial.fit
-    return start._replace(modes=count)
+    return start._replace(found=plan.Found(count))
 
 
 def _unfitted(target: Target, points: np.ndarray, description: str, rng: np.random.Generator) -> Start:
     """From points that do not follow the target."""
-    sample = Sample(target, points, target.evaluate(points), len(points), Preconditioner.first(target.prior.dim), rng)
+    sample = Sample(target, points, target.evaluate(points), len(points), Preconditioner.first(target.prior), rng)
     return Start(sample, description, on_target=False)
 
 
 def _best_trial(target: Target, fit: StudentFit, rng: np.random.Generator) -> Trial:
     """Refit the Student-t to its own weighted proposals while that gains, and then try its tails."""
-    trials = [try_fit(target, fit, plan.FIRST_TRIAL, rng)]
-    while plan.is_worth_refitting(target, trials):
+    facts, trials = TargetFacts(target), [try_fit(target, fit, plan.FIRST_TRIAL, rng)]
+    while plan.is_worth_refitting(facts, [trial.outcome for trial in trials]):
         trials.append(try_fit(target, refitted(target, trials[-1], rng), plan.LATER_TRIAL, rng))
-    if plan.must_try_tails(target, trials[-1]):
+    if plan.must_try_tails(trials[-1].outcome, trials[-1].fit.frame.keeps_light_tails(target)):
         fit = refitted(target, trials[-1], rng) if len(trials) > 1 else fit
         trials.append(try_fit(target, fit, plan.TRIAL_OF_TAILS, rng))
-        if plan.misses_tails(trials[-1]):
+        if plan.misses_tails(trials[-1].outcome):
             trials.append(try_fit(target, refitted(target, trials[-1], rng), plan.TRIAL_OF_TAILS, rng))
-    if not plan.follows_target(trials[-1]):
-        return max(trials, key=lambda trial: trial.acceptance)
+    last = trials[-1]
+    if not plan.follows_target(last.outcome):
+        return max(trials, key=lambda trial: trial.outcome.acceptance)
     # The last trial may have ended the search by a lucky miss of the tails.
-    alike = [trial for trial in trials[-2:] if len(trial.weights) == len(trials[-1].weights)]
-    return trials[-1]._replace(thin=max(t.thin for t in alike), largest_weight=max(t.largest_weight for t in alike))
+    alike = [trial.outcome for trial in trials[-2:] if len(trial.weights) == len(last.weights)]
+    thin, largest_weight = max(one.thin for one in alike), max(one.largest_weight for one in alike)
+    return last._replace(outcome=plan.Trial(last.outcome.acceptance, thin, largest_weight))
 
 
 def _from_trial(target: Target, trial: Trial, description: str, rng: np.random.Generator) -> Start:
@@ -144,11 +166,11 @@ def _from_trial(target: Target, trial: Trial, description: str, rng: np.random.G
     points, energy = trial.resampled(min(_POINTS, len(trial.weights)), rng)
     sample = Sample(target, points, energy, effective, trial.fit.preconditioner, rng)
     sample.fit = trial.fit
-    return Start(sample, description, True, trial)
+    return Start(sample, description, True, plan.Found(trial=trial.outcome))
 
 
 def _tempered(target: Target, rng: np.random.Generator) -> Start:
-    population = Population.from_prior(target.prior, plan.tempered_particles(target), rng)
+    population = Population.from_prior(target.prior, plan.tempered_particles(TargetFacts(target)), rng)
     particles = population.tempered(target.energy, Effort(target.threads, lenient=True)).particles
     weights = np.exp(particles.log_weights)
     chosen = rng.permutation(resample(weights, len(weights), rng))
@@ -162,7 +184,7 @@ def _from_points(target: Target, init: Init, rng: np.random.Generator) -> Start:
     if start.sample.energy.max() == np.inf:
         raise ValueError(f"the loss is +inf at the init of chain {start.sample.energy.argmax()}")
     if target.prior.connected:  # so few points tell nothing of the law's shape
-        tuning, factor = Preconditioner.first(target.prior.dim)
+        tuning, factor = Preconditioner.first(target.prior)
         frame = start.sample.frame._replace(tuning=tuning)
         start.sample.frame = frame
         start.sample.fit = StudentFit(frame, frame.to_free(init.points, rng).mean(axis=0), factor)
@@ -179,13 +201,14 @@ def _from_earlier(target: Target, init: Init, rng: np.random.Generator) -> Start
     weights = np.exp(log_weights - log_weights.max())
     weights /= weights.sum()
     effective, description = 1 / (weights @ weights), "the points of your init"
-    if not plan.is_near(target, effective, len(weights), _WALKERS):
+    facts = TargetFacts(target)
+    if not plan.is_near(facts, effective, len(weights), _WALKERS):
         return _unfitted(target, init.points[allowed], description, rng)
-    previous = Preconditioner.first(target.prior.dim)
-    if not plan.must_temper(target):
+    previous = Preconditioner.first(target.prior)
+    if not plan.must_temper(facts) and facts.connected:
         fit = fit_student(target, init.points, weights, effective, previous, rng)
         trial = _best_trial(target.made_lenient(), fit, rng)
-        if plan.follows_target(trial):
+        if plan.follows_target(trial.outcome):
             return _from_trial(target, trial, f"importance sampling around {description}", rng)
     chosen = rng.permutation(resample(weights, len(weights), rng))
     return Start(Sample(target, init.points[chosen], energy[chosen], effective, previous, rng), description, True)

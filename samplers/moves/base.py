@@ -71,7 +71,8 @@ class Move:
     shallow copy of a move can go on by itself.
     """
 
-    name: ClassVar[str]
+    name: ClassVar[str]  # in a plan
+    method: ClassVar[str | None] = None  # the `method=` that it counts as, if that is not its name
     walkers_a_chain = 16  # one vector of lanes. More would make runs so short that the diagnosis misses a stuck walker
     window = 16  # steps of a warm-up between two fits, or 0 for a move that has nothing to tune
     min_windows = 2
@@ -124,8 +125,10 @@ class ProposingMove(Move):
         raise NotImplementedError
 
     def step(self, rng: np.random.Generator) -> None:
+        self.decide(*self.propose(self.points, rng), rng)
+
+    def decide(self, proposals: np.ndarray, log_hastings: np.ndarray | float, rng: np.random.Generator) -> None:
         prior = self.target.prior
-        proposals, log_hastings = self.propose(self.points, rng)
         is_possible = prior.holds(proposals) & (log_hastings > -np.inf)
         proposals = chosen(is_possible, proposals, self.points)
         energy = self.target.evaluate(proposals, is_possible)

@@ -13,7 +13,7 @@ from samplers.moves.target import Target
 
 
 class CrossFitted(Move):
-    name = PCN.name
+    name, method = PCN.name, PCN.method
     step_size = 1.0
 
     def __init__(self, target: Target) -> None:

@@ -4,20 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from samplers.losses.conjugate import GaussianLaw
 from samplers.moves.base import Move, Trace
 from samplers.moves.target import Target
 
 
 class Exact(Move):
     name = "exact"
-    reason = "the posterior is Gaussian"
     walkers_a_chain = 1
     window = 0
 
-    def __init__(self, target: Target, law: GaussianLaw) -> None:
+    def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self.law = law
+        assert target.gaussian_law is not None
+        self.law = target.gaussian_law
 
     def fill(self, trace: Trace, thin: int, rng: np.random.Generator) -> Iterator[int]:
         for values, energy in zip(trace.values, trace.energy, strict=True):

@@ -7,7 +7,7 @@ import numpy as np
 
 from samplers.folding import folded, principal_axis
 from samplers.moves.target import Frame, Target
-from samplers.priors.free import first_tuning
+from samplers.priors.base import Prior
 
 MAX_DENSE = 400  # above this dimension only the variances are fitted, since a full factor costs more than it gains
 VARIANCE_FLOOR = 1e-4  # of the last fit's: points that have not moved shrink the fit a hundredfold at most
@@ -23,9 +23,9 @@ class Preconditioner(NamedTuple):
     factor: np.ndarray  # a square root of the scale matrix (d, d), or its diagonal (1, d)
 
     @classmethod
-    def first(cls, dim: int) -> "Preconditioner":
+    def first(cls, prior: Prior) -> "Preconditioner":
         """It suits the prior's own draws."""
-        return cls(first_tuning(dim), np.eye(dim) if dim <= MAX_DENSE else np.ones((1, dim)))
+        return cls(prior.first_tuning(), np.eye(prior.dim) if prior.dim <= MAX_DENSE else np.ones((1, prior.dim)))
 
 
 class StudentFit:
@@ -57,13 +57,6 @@ class StudentFit:
         """Each free coordinate's distance from its centre given the others, in its conditional scale; and those."""
         widths = 1 / np.sqrt((self._inverse**2).sum(axis=0))
         return (white @ (self._inverse * widths) if len(self.factor) > 1 else white), widths
-
-    def widest_axes(self, count: int = 8) -> np.ndarray:
-        """As rows, each one scale long."""
-        if len(self.factor) == 1:
-            return (np.arange(len(self.mean)) == np.argsort(-self.spreads)[:count, None]) * self.spreads
-        directions, lengths, _ = np.linalg.svd(self.factor)
-        return (directions * lengths).T[:count]
 
 
 def lightest_dof(dim: int) -> float:

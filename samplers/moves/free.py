@@ -15,7 +15,7 @@ class FreeMove(Move):
     frame: Frame
 
     def __init__(self, target: Target) -> None:
-        check_connected(self.name, target)
+        check_connected(self.method or self.name, target)
         super().__init__(target)
 
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:

@@ -1,37 +1,37 @@
 """Hamiltonian Monte Carlo in the prior's free coordinates, for many walkers in step.
 
 One gradient then serves them all, which for a linear model is a matrix product, and their acceptance rate tunes the
-step size within a few trajectories. A trajectory's length is random, about a quarter period of a standard Gaussian.
+step size within a few trajectories.
+
+A funnel is far narrower in some places than in others. So unless the law is known to be log-concave, each walker has a
+*local step size*, from the curvature where it is. Its step is a Gamma draw around that, and Metropolis's test includes
+the chance of the same draw from the trajectory's end, which keeps the law exact (Bou-Rabee, Carpenter and Marsden
+2024).
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
+from samplers.kernels.random import new_stream, normals
 from samplers.moves.base import Sample, accepts, chosen
+from samplers.moves.fit import squared_lengths
 from samplers.moves.free import FreeMove
+from samplers.moves.leapfrog import DIVERGENT, Leapfrog, State, Trajectory
+from samplers.moves.lengths import Length
 from samplers.moves.metric import Metric
 from samplers.moves.target import Target
 
 _ACCEPTANCE = 0.75  # what the step size is tuned to: a little above the optimum for smooth laws, 0.65
 _GAIN = 1.5  # of the log step size
-_SMALLEST_STEP, _LARGEST_STEP = 1e-12, 1.2  # with its jitter, the largest is well under 2, where leapfrog is unstable
-_JITTER = 0.7, 1.15  # each walker's step over the tuned one. Short ones free a walker where the law is narrow
-_LENGTHS = 1.4, 2.2  # of a trajectory, in standard deviations: around a quarter period, which decorrelates a Gaussian
-_MOST_WIDTH = 3.0  # of the points in the metric's units, by which the lengths grow. More is a sign of a poor start
-_MOST_STEPS = 128  # in a trajectory
-_DIVERGENT = 1000.0  # nats that a trajectory has gained, as in Stan
-_RUNAWAY = 20.0  # nats of kinetic energy, beyond twice the first
-_MOST_FITTED = 2048  # points whose gradients fit the metric
-
-
-class _State(NamedTuple):
-    free: np.ndarray
-    points: np.ndarray
-    log_density: np.ndarray
-    energy: np.ndarray
-    gradient: np.ndarray  # of energy - log density, in free coordinates
+_SMALLEST_STEP, _LARGEST_STEP = 1e-12, 1.2  # with its jitter, the largest is under 2, where leapfrog is unstable
+_LEAST_JITTER, _MOST_JITTER = 1 / 40, 1 / 2  # the relative variance of a walker's step around its local step size
+_JITTER_MEMORY = 0.7  # of that variance, which follows that of the change in the log local step size over a trajectory
+_LENGTH_JITTER = 0.75, 1.25  # so that no period of the law is met
+_MOST_STEPS = 256  # in a trajectory
+_MOST_STEPS_A_DRAW = 2000  # which keeps a default run on a small model under a minute
+_MOST_FITTED = 1024  # points whose gradients fit the metric
+_MOST_FORCE_ERROR = 0.1  # in the metric's units. A rough force that errs by more would shorten the steps
 
 
 class HMC(FreeMove):
@@ -40,6 +40,7 @@ class HMC(FreeMove):
     particle_correlation = 0.15  # the metric is not fitted to single particles, so what is left of them biases nothing
     draw_correlation = 0.38  # it is then the energy's, and the coordinates themselves are nearly independent
     _trajectories = 0
+    _jitter = _LEAST_JITTER
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -47,95 +48,110 @@ class HMC(FreeMove):
             raise ValueError("method='hmc' needs a gradient: pass gradient=, or use 'metropolis' or 'slice'")
         if not target.prior.differentiable:
             raise ValueError("method='hmc' needs the prior's gradient too: give it one, or use 'slice'")
-        self.max_thin = 8  # one trajectory is nearly an independent draw where HMC works at all
         self.step_size = self._gaussian_step = 0.7 * target.prior.dim**-0.25  # as suits a standard Gaussian
-        self.metric = Metric.round(target.prior.dim)
+        self.metric, self.length = Metric.diagonal(np.ones(target.prior.dim)), Length()
 
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
         self.frame = sample.frame
-        free = self.frame.to_free(sample.points[:: 1 + len(sample.points) // _MOST_FITTED], rng)
-        state = self._state_at(free, sample.points[0])
+        free = self.frame.to_free(sample.points[:: 1 + (len(sample.points) - 1) // _MOST_FITTED], rng)
+        exact = Leapfrog(self.target, self.frame, self.metric, self.target.energy)
+        state = exact.state_at(free, sample.points[0])
         usable = np.isfinite(state.energy)
-        self.metric = self.metric.refitted(free[usable], state.gradient[usable], sample.effective)
-        self._width = min(max(self.metric.width_of(free[usable]), 1.0), _MOST_WIDTH)
+        state = State(*(part[usable] for part in state)) if usable.any() else state
+        self.metric = self.metric.refitted(state.free, state.gradient, sample.effective)
+        self.length = self.length.refitted(state.free, rng)
+        self._leapfrog = self._quickest(exact._replace(metric=self.metric), state)
         # A better metric may allow far longer steps, which tuning alone would be slow to reach.
-        self.step_size = max(self.step_size, min(4 * self.step_size, self._gaussian_step / 2))
+        self.step_size = max(self.step_size, min(2 * self.step_size, self._gaussian_step / 2))
+        self._usual_curvature: float | None = None
+        self.max_thin = max(round(_MOST_STEPS_A_DRAW / min(self.length.value / self.step_size, _MOST_STEPS)), 1)
+
+    def _quickest(self, exact: Leapfrog, state: State) -> Leapfrog:
+        """The same with a force in float32, if the losses have one and it is near enough at these points."""
+        steering = self.target.energy.roughly(state.points.mean(axis=0))
+        if steering is None:
+            return exact
+        rough, few = exact._replace(steering=steering), slice(self.walkers_a_chain)
+        errors = rough.state_at(state.free[few], state.points[0]).gradient - state.gradient[few]
+        return rough if np.sqrt(np.square(self.metric.white_force(errors)).mean()) < _MOST_FORCE_ERROR else exact
 
     def start(self, points: np.ndarray, energy: np.ndarray, rng: np.random.Generator) -> None:
         super().start(points, energy, rng)
-        state = self._state_at(self.free, self.points)
+        state = self._leapfrog.state_at(self.free, self.points)
         if np.isnan(state.energy).any():
             self.target.raise_failure(self.points[np.isnan(state.energy).argmax()])
         self.gradient = state.gradient
+        self.local_scale = self._local_scale(state)
         self._offset = self.log_density[0] - np.ravel(self.target.prior.log_density(self.points[:1]))[0]
 
-    def step(self, rng: np.random.Generator) -> None:
-        momentum = self.metric.draw_momentum(self.free.shape, rng)
-        start_kinetic = self.metric.kinetic_energy(momentum)
-        sizes = self.step_size * rng.uniform(*_JITTER, (len(momentum), 1))
-        # The first trajectories are cut short, since they only find the step size.
-        self._trajectories += 1
-        most_steps = min(4 * self._trajectories, _MOST_STEPS) if self.adapting else _MOST_STEPS
-        steps = min(math.ceil(self._width * rng.uniform(*_LENGTHS) / self.step_size), most_steps)
-        state, gained = self._integrate(momentum, sizes, steps, start_kinetic)
-        kinetic = self.metric.kinetic_energy(momentum)
-        gained = np.where(np.isnan(gained), self._rise(state) + kinetic - start_kinetic, gained)
-        self.diverged = ~(gained < _DIVERGENT) & (gained != np.inf)
-        if self.frame.axis is not None:
-            gained[state.points @ self.frame.axis < 0] = np.inf
-        accepted = accepts(-gained, rng)
-        self.take(accepted, *state[:4])
-        self.gradient = chosen(accepted, state.gradient, self.gradient)
-        self.hamiltonian = self.energy - self.log_density + self._offset + chosen(accepted, kinetic, start_kinetic)
-        if self.adapting:
-            acceptance = np.exp(-np.maximum(np.nan_to_num(gained, nan=np.inf), 0)).mean()
-            tuned = self.step_size * math.exp(_GAIN * (acceptance - _ACCEPTANCE))
-            self.step_size = min(max(tuned, _SMALLEST_STEP), _LARGEST_STEP)
+    def _local_scale(self, state: State) -> np.ndarray:
+        """The local step size over the tuned one.
 
-    def _integrate(
-        self, momentum: np.ndarray, sizes: np.ndarray, steps: int, start_kinetic: np.ndarray
-    ) -> tuple[_State, np.ndarray]:
-        """Leapfrog, which changes the momentum in place. A walker that cannot go on stops where it was.
-
-        Returns the last state, and for each stopped walker a verdict: +inf at a forbidden point, and else the gain in
-        its Hamiltonian that counts as a divergence. It is NaN for the others.
+        It is 1 at the usual curvature, and at most sqrt(2) where it is flat.
         """
-        state = _State(self.free, self.points, self.log_density, self.energy, self.gradient)
-        verdicts, sizes = np.full(len(momentum), np.nan), sizes.copy()
-        momentum -= 0.5 * sizes * state.gradient
-        for step in range(steps):
-            last, state = state, self._state_at(state.free + sizes * self.metric.velocity(momentum), state.points)
-            stopped = ~(self._rise(state) < _DIVERGENT)
-            if stopped.any():
-                # An ordinary step led there, unless the momentum has run away.
-                failed = np.isnan(state.energy) & (self.metric.kinetic_energy(momentum) < 2 * start_kinetic + _RUNAWAY)
-                if not self.adapting:
-                    self.target.check_far_out(state.points[failed])
-                verdicts[stopped] = np.where(state.energy[stopped] == np.inf, np.inf, _DIVERGENT)
-                state, sizes[stopped] = _State(*map(chosen, [stopped] * len(last), last, state)), 0.0
-            momentum -= (sizes if step < steps - 1 else 0.5 * sizes) * state.gradient
-        return state, verdicts
+        if self.target.log_concave:
+            return np.ones(len(state.free))
+        curvatures = self._leapfrog.curvatures(state)
+        if self._usual_curvature is None:
+            self._usual_curvature = float(np.median(curvatures)) + 1e-300
+        return np.sqrt(2 * self._usual_curvature / (curvatures + self._usual_curvature))
 
-    def _rise(self, state: _State) -> np.ndarray:
-        return (state.energy - self.energy) + (self.log_density - state.log_density)
+    def step(self, rng: np.random.Generator) -> None:
+        start = State(self.free, self.points, self.log_density, self.energy, self.gradient)
+        momentum, steps = normals(new_stream(rng), self.free.shape), self._steps(rng)
+        shares = self.local_scale * rng.gamma(1 / self._jitter, self._jitter, len(momentum))
+        trajectory = self._leapfrog.integrate(start, momentum, self.step_size * shares, steps)
+        if not self.adapting:
+            self.target.check_far_out(trajectory.failed_at)
+        end, local_scale = trajectory.end, self._local_scale(trajectory.end)
 
-    def _state_at(self, free: np.ndarray, fallback: np.ndarray) -> _State:
-        """The energy is +inf outside the support, where the loss is asked at `fallback`; and NaN if it fails."""
-        prior, tuning = self.target.prior, self.frame.tuning
-        points, log_density = prior.to_points(free, tuning)
-        inside = log_density > -np.inf
-        points = points if inside.all() else chosen(inside, points, fallback)
-        energy, gradient = self.target.energy.gradient_many(points, self.target.threads)
-        with np.errstate(all="ignore"):
-            gradient = prior.pull_back(free, tuning, points, gradient)
-            energy[~(energy > -np.inf) | ((energy < np.inf) & ~np.isfinite(gradient.sum(axis=1)))] = np.nan
-        energy[~inside] = np.inf
-        self.target.met_forbidden |= bool((energy[inside] == np.inf).any())
-        return _State(free, points, np.where(inside, log_density, 0.0), energy, gradient)
+        with np.errstate(over="ignore", invalid="ignore"):
+            kinetic, end_kinetic = 0.5 * squared_lengths(momentum), 0.5 * squared_lengths(trajectory.momentum)
+            gained = (end.energy - start.energy) + (start.log_density - end.log_density) + (end_kinetic - kinetic)
+        is_whole = trajectory.steps_made == steps
+        self.diverged = self._counted_divergences(trajectory, is_whole & ~(gained < DIVERGENT))
+        if self.frame.axis is not None:
+            is_whole &= end.points @ self.frame.axis >= 0
+        gained = np.where(is_whole & np.isfinite(gained), gained, np.inf)
+        log_widening = np.log(local_scale / self.local_scale)
+        log_hastings = (shares / self.local_scale - shares / local_scale - log_widening) / self._jitter
+
+        accepted = accepts(log_hastings - gained, rng)
+        self.take(accepted, *end[:4])
+        self.gradient = chosen(accepted, end.gradient, self.gradient)
+        self.local_scale = chosen(accepted, local_scale, self.local_scale)
+        self.hamiltonian = self.energy - self.log_density + self._offset + chosen(accepted, end_kinetic, kinetic)
+        if self.adapting:
+            chances = np.exp(-np.maximum(gained, 0))
+            self._adapt(chances, log_widening)
+            halfway, longest = chosen(accepted, trajectory.halfway, start.free), _MOST_STEPS * self.step_size
+            self.length = self.length.after(start.free, halfway, self.free, steps, longest)
+
+    def _steps(self, rng: np.random.Generator) -> int:
+        """The first trajectories are cut short, since they only find the step size."""
+        self._trajectories += 1
+        most = min(4 * self._trajectories, _MOST_STEPS) if self.adapting else _MOST_STEPS
+        return min(math.ceil(self.length.value * rng.uniform(*_LENGTH_JITTER) / self.step_size), most)
+
+    def _counted_divergences(self, trajectory: Trajectory, at_the_end: np.ndarray) -> np.ndarray:
+        """With local steps, a walker that runs into a narrower place is only turned back: shorter steps lead there.
+
+        The sign of a place that no step suits is then a divergence at the very first.
+        """
+        if self.target.log_concave:
+            return trajectory.diverged | at_the_end
+        return trajectory.diverged & (trajectory.steps_made == 0)
+
+    def _adapt(self, chances: np.ndarray, log_widening: np.ndarray) -> None:
+        """`chances` are those of acceptance, were the local step size the same at both ends."""
+        tuned = self.step_size * math.exp(_GAIN * (chances.mean() - _ACCEPTANCE))
+        self.step_size = min(max(tuned, _SMALLEST_STEP), _LARGEST_STEP)
+        variance = chances @ np.square(log_widening) / (chances.sum() + 1e-300)
+        self._jitter += (1 - _JITTER_MEMORY) * (min(max(variance, _LEAST_JITTER), _MOST_JITTER) - self._jitter)
 
     def advance(self, steps: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         diverging = np.zeros(len(self.points), bool)
         for _ in range(steps):
             self.step(rng)
             diverging |= self.diverged
-        return {"energy": self.hamiltonian, "diverging": diverging, "step_size": np.array(self.step_size)}
+        return {"energy": self.hamiltonian, "diverging": diverging, "step_size": self.step_size * self.local_scale}

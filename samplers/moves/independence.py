@@ -65,7 +65,7 @@ def propose_from(target: Target, fit: StudentFit, count: int, rng: np.random.Gen
 
 
 class Independence(FreeMove):
-    name = "metropolis"
+    name, method = "independence", "metropolis"
 
     def start(self, points: np.ndarray, energy: np.ndarray, rng: np.random.Generator) -> None:
         super().start(points, energy, rng)

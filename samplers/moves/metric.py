@@ -4,8 +4,6 @@ For a Gaussian, the gradients' covariance is the inverse of the points'. The geo
 inverse is then exact, even for few points that have not yet spread over the law.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from samplers.moves.fit import squared_lengths
@@ -16,39 +14,41 @@ _MANY = 64  # dimensions, from which the fit is noisy and a rotation costs as mu
 _RIDGE = 1e-10  # of the mean variance, for directions that the points do not span
 
 
-class Metric(NamedTuple):
-    """diag(scale) (I + directions diag(variances - 1) directions') diag(scale)."""
+class Metric:
+    """diag(scale) (I + directions diag(variances - 1) directions') diag(scale), with orthonormal directions (dim, k).
 
-    scale: np.ndarray
-    directions: np.ndarray  # (dim, k), orthonormal
-    variances: np.ndarray
+    In its *white* coordinates it is the identity, and a momentum is standard normal.
+    """
+
+    def __init__(self, scale: np.ndarray, directions: np.ndarray, variances: np.ndarray) -> None:
+        self.scale, self.directions, self.variances = scale, directions, variances
+        self._squared_scale, self._axes = np.square(scale), scale[:, None] * directions
+        self._stretched_axes = np.ascontiguousarray((self._axes * (variances - 1)).T)
 
     @classmethod
-    def round(cls, dim: int) -> "Metric":
-        return cls(np.ones(dim), np.empty((dim, 0)), np.empty(0))
+    def diagonal(cls, scale: np.ndarray) -> "Metric":
+        return cls(scale, np.empty((len(scale), 0)), np.empty(0))
 
-    def draw_momentum(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        normal = rng.standard_normal(shape)
+    def times(self, gradients: np.ndarray) -> np.ndarray:
+        product = gradients * self._squared_scale
         if len(self.variances):
-            normal += (normal @ self.directions * (self.variances**-0.5 - 1)) @ self.directions.T
-        return normal / self.scale
+            product += gradients @ self._axes @ self._stretched_axes
+        return product
 
-    def velocity(self, momentum: np.ndarray) -> np.ndarray:
-        scaled = momentum * self.scale
-        if len(self.variances):
-            scaled += (scaled @ self.directions * (self.variances - 1)) @ self.directions.T
-        return scaled * self.scale
+    def coloured(self, white: np.ndarray) -> np.ndarray:
+        """Offsets in free coordinates."""
+        return self._stretched(white, 0.5) * self.scale
 
-    def kinetic_energy(self, momentum: np.ndarray) -> np.ndarray:
-        scaled = momentum * self.scale
-        with np.errstate(over="ignore", invalid="ignore"):
-            return 0.5 * (squared_lengths(scaled) + (scaled @ self.directions) ** 2 @ (self.variances - 1))
+    def whitened(self, offsets: np.ndarray) -> np.ndarray:
+        return self._stretched(offsets / self.scale, -0.5)
 
-    def width_of(self, free: np.ndarray) -> float:
-        """The points' root mean variance in this metric's units. It is above 1 where the metric is a compromise."""
-        scaled = (free - free.mean(axis=0)) / self.scale
-        squares = np.vdot(scaled, scaled) + ((scaled @ self.directions) ** 2 @ (1 / self.variances - 1)).sum()
-        return float(np.sqrt(max(squares, 0.0) / free.size))
+    def white_force(self, gradients: np.ndarray) -> np.ndarray:
+        return self._stretched(gradients * self.scale, 0.5)
+
+    def _stretched(self, rows: np.ndarray, power: float) -> np.ndarray:
+        if not len(self.variances):
+            return rows
+        return rows + (rows @ self.directions * (self.variances**power - 1)) @ self.directions.T
 
     def refitted(self, free: np.ndarray, gradients: np.ndarray, effective: float) -> "Metric":
         """A coordinate in which the points or the gradients do not vary keeps its scale."""
@@ -56,11 +56,15 @@ class Metric(NamedTuple):
         if count < 2:
             return self
         free, gradients = free - free.mean(axis=0), gradients - gradients.mean(axis=0)
-        spreads, pulls = free.std(axis=0), gradients.std(axis=0)
+        # A few points in a funnel's neck would outweigh the rest. Under a Gaussian, any weights give the same fit.
+        sizes = np.sqrt(squared_lengths(gradients / (np.abs(gradients).mean(axis=0) + 1e-300))) + 1e-300
+        weights = np.minimum(np.median(sizes) / sizes, 1.0)[:, None]
+        free, gradients = weights * free, weights * gradients
+        spreads, pulls = np.abs(free).mean(axis=0), np.abs(gradients).mean(axis=0)
         varies = (spreads > 1e-13 * self.scale) & (pulls > 0)
         scale = np.where(varies, np.sqrt(spreads / np.where(varies, pulls, 1.0)), self.scale)
         if not varies.all() or dim > _MAX_ROTATED or min(count, 8 * effective) < 1.5 * dim:
-            return Metric.round(dim)._replace(scale=scale)
+            return Metric.diagonal(scale)
         variances, directions = _geometric_mean(_covariance(free / scale), _covariance(gradients * scale))
         kept = np.abs(np.log(variances)) > np.log(_CUTOFF[dim > _MANY])
         return Metric(scale, np.ascontiguousarray(directions[:, kept]), variances[kept])

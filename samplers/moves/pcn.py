@@ -20,7 +20,7 @@ _SHORTEST_STEP = 1e-12  # which float64 can still add to a white coordinate
 
 
 class PCN(FreeMove):
-    name = "metropolis"
+    name, method = "pcn", "metropolis"
     step_size = 1.0
 
     def start(self, points: np.ndarray, energy: np.ndarray, rng: np.random.Generator) -> None:

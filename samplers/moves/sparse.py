@@ -112,7 +112,7 @@ def _resize(x: np.ndarray, j: int, value: float) -> None:
 
 
 class SparseMetropolis(ProposingMove):
-    name = "metropolis"
+    name, method = "sparse", "metropolis"
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

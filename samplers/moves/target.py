@@ -1,11 +1,14 @@
 """The law that a move leaves invariant: exp(-energy) * prior."""
 
+from functools import cached_property
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from samplers.folding import folded
+from samplers.losses.conjugate import GaussianLaw, conjugate_law, gram_form
 from samplers.losses.energy import Energy, bad_loss
+from samplers.losses.quadratic import QuadraticLoss
 from samplers.priors.base import Prior
 
 _NEGLIGIBLE = 25.0  # nats above a walker, and beyond the usual range in so many dimensions: the posterior is not there
@@ -38,6 +41,16 @@ class Target:
     @property
     def differentiable(self) -> bool:
         return self.prior.connected and self.prior.differentiable and self.energy.differentiable
+
+    @cached_property
+    def gaussian_law(self) -> GaussianLaw | None:
+        return conjugate_law(self.prior, self.energy)
+
+    @cached_property
+    def cut_quadratic(self) -> QuadraticLoss | None:
+        """The energy, if it is a convex quadratic and the prior is uniform within a boundary."""
+        quadratic = gram_form(self.prior, self.energy) if self.prior.uniform else None
+        return quadratic if quadratic is not None and quadratic.is_convex() else None
 
     def evaluate(self, points: np.ndarray, inside: np.ndarray | None = None) -> np.ndarray:
         """The energies. Where `inside` is False the loss is not asked, and the energy is +inf."""

@@ -5,7 +5,6 @@ import numpy as np
 from samplers._numba.jit import lean_kernel
 from samplers._numba.lanes import LANES, full, get_lane, scratch, view
 from samplers.kernels.blocks import aligned_empty, copy_lane, fill_block
-from samplers.losses.quadratic import QuadraticLoss
 from samplers.moves.base import Sample
 from samplers.moves.compiled import CompiledMove, Stretch
 from samplers.moves.quadratic import TruncatedGaussian, gaussian_axes, run_updates, set_gradient, truncated_gaussian
@@ -39,9 +38,11 @@ def _run(law: TruncatedGaussian, stretch: Stretch, room: np.ndarray) -> None:
 class TruncatedSlice(CompiledMove):
     name = "slice"
 
-    def __init__(self, target: Target, loss: QuadraticLoss) -> None:
+    def __init__(self, target: Target) -> None:
         super().__init__(target)
-        prior, self._constant = target.prior, loss.constant
+        prior, loss = target.prior, target.cut_quadratic
+        assert loss is not None
+        self._constant = loss.constant
         if not (np.abs(loss.A).max() < _LARGEST and np.abs(loss.b).max() < _LARGEST):
             raise ValueError("rate * loss is too large for float64: lower the rate or rescale the loss")
         self.max_thin = 4 + 2000 // (prior.dim + 20)  # a sweep costs d^2, so many dimensions get few

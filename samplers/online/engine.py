@@ -14,6 +14,7 @@ from samplers._numba.interrupts import SIGNAL_CHECK, uninterrupted
 from samplers._numba.vectorised import is_in_use
 from samplers.kernels.random import new_streams
 from samplers.kernels.threads import run_jobs
+from samplers.losses.rows import RowLoss
 from samplers.online.carrier import LEARNED, NEEDS_PARTICLES, Carrier, Stream, draw_each, predict_each, run_stream
 from samplers.online.particles.carrier import ParticleCarrier
 from samplers.online.particles.tracker import Tracker
@@ -40,7 +41,8 @@ class Engine:
         self.settings = settings
         self.draw_streams = draw_streams
         self.lock = threading.RLock()
-        self.tries_sites = plan.tries_sites(has_sites(prior), loss, effort.method, effort.max_moves)
+        may_be_convex = isinstance(loss, RowLoss) and (loss.convex or loss.loss.function is not None)
+        self.tries_sites = plan.tries_sites(has_sites(prior), may_be_convex, effort.method, effort.max_moves)
         self.past = Past(settings, NOTE_COLUMNS if self.tries_sites and not loss.is_squared else 0, seeds, room)
         self.past.ledger["carrier"] = ON_SITES if self.tries_sites else ON_PARTICLES
         self._carriers = self.past.ledger["carrier"]

@@ -16,7 +16,6 @@ from samplers.online.past import HISTORY, ON_PARTICLES, ON_SITES
 from samplers.online.settings import Settings
 from samplers.online.sites.state import SITE_COLUMNS
 from samplers.priors.base import prior_from_state, prior_state
-from samplers.priors.custom import CustomPrior
 from samplers.smc.change import Effort
 from samplers.storage.archive import State, read_model, write_model
 from samplers.storage.arrays import Sizes
@@ -30,7 +29,7 @@ def save(path: str | Path, engine: Engine, rate: Any, size: int | None) -> None:
     parts, (prior, rows, particles, discount, *_) = OwnParts(), engine.settings
     loss: Loss = rows.loss  # type: ignore[attr-defined]
     state = {
-        "prior": parts.refer("prior", prior) if isinstance(prior, CustomPrior) else prior_state(prior),
+        "prior": parts.refer("prior", prior) if prior.is_users_code else prior_state(prior),
         "loss": parts.refer("loss", loss.function)
         if loss.function
         else {"name": loss.name, "parameter": loss.parameter},

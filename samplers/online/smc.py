@@ -12,10 +12,10 @@ from samplers.losses.autodiff import BoundLoss
 from samplers.losses.energy import Term, make_term
 from samplers.losses.rounds import RoundsLoss
 from samplers.losses.table import TableLoss, fits_in_weights
+from samplers.moves.registry import as_method
 from samplers.online.engine import Engine
 from samplers.online.particles.tracker import Tracker
 from samplers.online.settings import Settings
-from samplers.plan import as_method
 from samplers.posterior import GibbsPosterior, posterior_of
 from samplers.priors.base import Prior, as_prior
 from samplers.results.cloud import Cloud

@@ -134,15 +134,34 @@ class Prior:
     needs_sweep = False  # whether that is its best move for any linear model, and not only for one with few rows
     differentiable = True  # whether it has `pull_back`
     thread_safe = True  # whether several threads may use it at once
+    is_users_code = False  # whether it calls functions that a saved model cannot hold
     far_modes = 0.0  # how far out a free coordinate may have a mode that no draw from the prior hints at
 
     def __init__(self, dim: int) -> None:
         self.dim = as_count("dim", dim, 1, MAX_DIM)
         self.centre = np.zeros(self.dim)  # the mean, or another middle
+        self.spans: dict[str, slice] = {}  # of its named blocks, if it has any
 
     def arguments(self) -> dict[str, Any]:
         """What the constructor needs to build this prior again."""
         raise NotImplementedError
+
+    def saved_arguments(self) -> dict[str, Any]:
+        """The same as names, numbers and arrays."""
+        return self.arguments()
+
+    @classmethod
+    def from_saved(cls, arguments: dict[str, Any]) -> "Prior":
+        return cls(**arguments)
+
+    @property
+    def merged(self) -> "Prior":
+        """The same law without blocks, if one prior can say it."""
+        return self
+
+    def leaves(self) -> "list[tuple[slice, Prior]]":
+        """The priors without blocks that it is made of, each with its coordinates."""
+        return [(slice(0, self.dim), self)]
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Whether each of the points (..., dim) lies in the support."""
@@ -166,6 +185,10 @@ class Prior:
     def log_density(self, points: np.ndarray) -> np.ndarray | float:
         """At points of the support, up to a constant."""
         return 0.0
+
+    def first_tuning(self) -> np.ndarray:
+        """Of its free coordinates, as suits its own draws."""
+        return first_tuning(self.dim)
 
     def to_points(self, free: np.ndarray, tuning: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The points (n, dim) of free coordinates, and the prior's log density in those, which includes the Jacobian.
@@ -209,7 +232,7 @@ class Prior:
         """Points all over the support, as candidates for a start. They need not be exact draws."""
         if self.proper and self.free_map is None:
             return self.sample(count, rng=rng)
-        return self.to_points(rng.standard_normal((count, self.dim)), first_tuning(self.dim))[0]
+        return self.to_points(rng.standard_normal((count, self.dim)), self.first_tuning())[0]
 
     def check_proper(self, use: str) -> None:
         if not self.proper:
@@ -343,9 +366,9 @@ def prior_state(prior: Prior) -> dict[str, Any]:
     """A prior as names, numbers and arrays. A user's subclass is saved as the prior that it derives from."""
     for name, kind in _built_in().items():
         if isinstance(prior, kind):
-            return {"kind": name, "arguments": prior.arguments()}
+            return {"kind": name, "arguments": prior.saved_arguments()}
     raise TypeError(f"cannot save {prior!r}, which is not one of the priors in samplers: make it a CustomPrior")
 
 
 def prior_from_state(state: dict[str, Any]) -> Prior:
-    return _built_in()[state["kind"]](**state["arguments"])
+    return _built_in()[state["kind"]].from_saved(state["arguments"])

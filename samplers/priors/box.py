@@ -1,5 +1,5 @@
 """The uniform law on a box. A coordinate with two bounds is a logistic function of its free one, and one with a single
-bound a softplus.
+bound an exponential, so that a scale is sampled alike in any unit.
 """
 
 import math
@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from samplers._numba.jit import implements, inline, lean_kernel
-from samplers._numba.lanes import LANES, Lanes, full, store_first, view, where
-from samplers._numba.maths import exp, log, log1p, maximum, sigmoid
+from samplers._numba.lanes import LANES, full, store_first, view, where
+from samplers._numba.maths import exp, log, maximum, sigmoid
 from samplers.kernels.random import uniforms
 from samplers.missing import as_floats
 from samplers.priors.base import Prior, fill_draws
@@ -40,11 +40,6 @@ def _nearest(bound: float) -> float:
     return 1e-15 * abs(bound) + 10 * _NEAREST
 
 
-@inline
-def _softplus(z: Lanes) -> Lanes:
-    return maximum(z, 0.0) + log1p(exp(-abs(z)))
-
-
 @lean_kernel
 def _to_points(
     parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, out: np.ndarray
@@ -59,8 +54,8 @@ def _to_points(
                 x[j] = where(z < 0.0, low + distance, high - distance)
                 log_density += math.log(_LOGIT) - _LOGIT * abs(z) - 2.0 * log(1.0 + small)
             elif low > -math.inf or high < math.inf:
-                x[j] = low + _softplus(z) if low > -math.inf else high - _softplus(z)
-                log_density -= _softplus(-z)
+                x[j] = low + exp(z) if low > -math.inf else high - exp(z)
+                log_density += z
             else:
                 x[j] = z
             # A point that rounds onto a bound is left out, since a density that integrates may be infinite there.
@@ -79,7 +74,7 @@ def _to_free(
                 x = (log(maximum(x - low, _nearest(low))) - log(maximum(high - x, _nearest(high)))) * (1.0 / _LOGIT)
             elif low > -math.inf or high < math.inf:
                 distance = maximum(x - low, _nearest(low)) if low > -math.inf else maximum(high - x, _nearest(high))
-                x = distance + log(where(distance < 1e-5, distance * (1.0 - 0.5 * distance), 1.0 - exp(-distance)))
+                x = log(distance)
             view(free[k], 0)[j] = x
 
 
@@ -95,7 +90,7 @@ def _pull_back(
                 above, below = sigmoid(_LOGIT * z), sigmoid(-_LOGIT * z)
                 gradient[j] = _LOGIT * ((high - low) * above * below * gradient[j] + above - below)
             elif low > -math.inf or high < math.inf:
-                gradient[j] = (1.0 if low > -math.inf else -1.0) * sigmoid(z) * gradient[j] - sigmoid(-z)
+                gradient[j] = (1.0 if low > -math.inf else -1.0) * exp(z) * gradient[j] - 1.0
 
 
 class Box(Prior):

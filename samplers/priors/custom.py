@@ -39,6 +39,7 @@ class CustomPrior(Prior):
     """
 
     thread_safe = False
+    is_users_code = True
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """Weighted particles."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,9 +10,11 @@ import numpy as np
 from samplers.folding import folded, principal_axis
 from samplers.plan import Plan
 from samplers.progress import progress_bar
+from samplers.results import likelihoods
 from samplers.results.arviz import as_inference_data
 from samplers.results.diagnosis import Diagnosis
 from samplers.results.findings import suspecting
+from samplers.results.labels import Labels
 from samplers.results.populations import POPULATIONS, Replica, diagnose_populations, evidence_error
 from samplers.smc.population import Population
 
@@ -23,7 +26,7 @@ class Cloud:
 
     Particles share ancestors, so a cloud cannot judge itself. The first use of `diagnose`, `to_arviz` or
     `log_evidence_error` makes seven more, independent populations. A pickle or a copy leaves the loss behind, so
-    use these first.
+    use these first. Under a `Product` prior, `cloud[name]` is one block of the values.
 
     Attributes
     ----------
@@ -43,9 +46,9 @@ class Cloud:
     True
     """
 
-    def __init__(self, population: Population, names: tuple[str, ...] | None = None, progress: bool = False) -> None:
+    def __init__(self, population: Population, labels: Labels | None = None, progress: bool = False) -> None:
         self._population: Population | None = population
-        self._names = names
+        self._given_labels = labels
         self._progress = progress
         self._points = population.points
         self._symmetric = population.energy.symmetric
@@ -70,6 +73,10 @@ class Cloud:
         """The particles, of shape (particles, dim), which are folded if the posterior is symmetric."""
         return folded(self._points, principal_axis(self._points, self.weights) if self._symmetric else None).copy()
 
+    def __getitem__(self, name: str) -> np.ndarray:
+        """The particles' values in one block of a `Product` prior, of shape (particles, the block's dim)."""
+        return self._labels.block(self.values, name)
+
     def mean(self) -> np.ndarray:
         """The weighted mean of each coordinate, of shape (dim,)."""
         return np.einsum("i,ij->j", self.weights, self.values)
@@ -91,7 +98,12 @@ class Cloud:
     @property
     def names(self) -> tuple[str, ...]:
         """The names of the coordinates."""
-        return self._names or tuple(f"x{j}" for j in range(self._points.shape[1]))
+        return self._labels.names
+
+    @cached_property
+    def _labels(self) -> Labels:
+        assert self._population is not None  # a copy has its labels already
+        return self._given_labels or Labels.of(self._population.prior)
 
     @property
     def log_evidence_error(self) -> float:
@@ -116,22 +128,31 @@ class Cloud:
         verdict = diagnose_populations(self._replicas, self.names, is_sparse, is_convex, self._is_from_prior)
         return replace(verdict, findings=suspecting(self.plan.move, verdict.findings))
 
-    def to_arviz(self) -> Any:
+    def to_arviz(self, log_likelihood: Callable[..., Any] | None = None) -> Any:
         """Convert the cloud for ArviZ, as four chains.
 
         Each chain is resampled from a population of its own, and the first from this one. Together they hold as many
         draws as this cloud has particles, so ArviZ's errors are about this cloud's.
 
+        Parameters
+        ----------
+        log_likelihood : callable, optional
+            A function of x (dim,), or of x and the posterior's `data`, that returns each row's log likelihood.
+
         Returns
         -------
         arviz.InferenceData or xarray.DataTree
-            The first on ArviZ 0.23, and the second on 1.x. The variable is `x`, over the named `coordinate`.
+            The first on ArviZ 0.23, and the second on 1.x. It has a variable for each block of a `Product`, or else
+            `x`.
         """
         rng, length = np.random.default_rng(0), -(-len(self.weights) // _CHAINS)
         series = np.array([replica.series[replica.resampled(length, rng)] for replica in self._replicas[:_CHAINS]])
-        groups = {"posterior": {"x": series[..., :-1]}, "sample_stats": {"lp": series[..., -1]}}
+        groups = {"posterior": self._labels.variables(series[..., :-1]), "sample_stats": {"lp": series[..., -1]}}
+        if log_likelihood is not None:
+            energy = None if self._population is None else self._population.energy
+            groups |= likelihoods.of_function(series[..., :-1], log_likelihood, energy)
         evidence = {"log_evidence": self.log_evidence, "log_evidence_error": self.log_evidence_error}
-        return as_inference_data(groups, self.names, method="smc", **evidence)
+        return as_inference_data(groups, self._labels, method="smc", **evidence)
 
     @cached_property
     def _replicas(self) -> list[Replica]:
@@ -148,6 +169,7 @@ class Cloud:
     def __getstate__(self) -> dict[str, Any]:
         """The population holds the loss, which may not pickle."""
         made_from_it = {"plan": self.plan, "energy": self.energy, "log_evidence": self.log_evidence}
+        made_from_it["_labels"] = self._labels
         return vars(self) | made_from_it | {"_population": None}
 
     def __repr__(self) -> str:

@@ -1,5 +1,6 @@
 """MCMC draws, and their way into ArviZ."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,17 +9,20 @@ import numpy as np
 
 from samplers.checks import as_count, check_room
 from samplers.folding import folded, principal_axis
-from samplers.losses.risk import EmpiricalRisk
 from samplers.mcmc.chains import Chains
 from samplers.mcmc.runs import Run, joined
 from samplers.plan import Plan
+from samplers.results import likelihoods
 from samplers.results.arviz import as_inference_data
 from samplers.results.diagnosis import Diagnosis, diagnose
+from samplers.results.labels import Labels
 
 
 @dataclass(frozen=True, eq=False)
 class Draws:
     """The draws of MCMC chains after their warm-up, as `GibbsPosterior.sample` returns them.
+
+    Under a `Product` prior, `draws[name]` is one block of the values.
 
     A pickle or a copy leaves the chains and the loss behind. It cannot be extended, and its `to_arviz` has neither
     the warm-up nor the log likelihood.
@@ -59,9 +63,10 @@ class Draws:
     _convex: bool = field(default=False, repr=False)
     _chains: Chains | None = field(default=None, repr=False)
     _rated_loss: tuple[float, Any] | None = field(default=None, repr=False)  # as the user gave them
+    _spans: tuple[tuple[str, slice], ...] = field(default=(), repr=False)
 
     @classmethod
-    def _of(cls, chains: Chains, run: Run, names: tuple[str, ...], rated_loss: tuple[float, Any]) -> "Draws":
+    def _of(cls, chains: Chains, run: Run, labels: Labels, rated_loss: tuple[float, Any]) -> "Draws":
         """A symmetric law's values are folded in place."""
         prior, energy = chains.target.prior, chains.target.energy
         if energy.symmetric:
@@ -70,14 +75,19 @@ class Draws:
         return cls(
             run.values,
             run.energy,
-            names,
-            chains.move.name,
+            labels.names,
+            chains.move.method or chains.move.name,
             chains.thin,
             chains.plan,
             *for_diagnosis,
             chains,
             rated_loss,
+            labels.spans,
         )
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """The values of one block of a `Product` prior, of shape (chains, draws, the block's dim)."""
+        return self._labels.block(self.values, name)
 
     def mean(self) -> np.ndarray:
         """The mean of each coordinate over all chains, of shape (dim,)."""
@@ -110,32 +120,41 @@ class Draws:
         whole = joined([Run(self.values, self.energy, self._statistics), more])
         return replace(self, values=whole.values, energy=whole.energy, _statistics=whole.statistics, _chains=chains)
 
-    def to_arviz(self, warmup: bool = False, log_likelihood: bool = False) -> Any:
+    def to_arviz(self, warmup: bool = False, log_likelihood: bool | Callable[..., Any] = False) -> Any:
         """Convert the draws for ArviZ.
 
         Parameters
         ----------
         warmup : bool, default False
             Whether to add the warm-up's draws.
-        log_likelihood : bool, default False
-            Whether to add `-rate * loss / n` for each of an `EmpiricalRisk`'s n rows. It has no normalising constant,
-            so compare only models with the same loss and rate.
+        log_likelihood : callable or bool, default False
+            A function of x (dim,), or of x and the posterior's `data`, that returns each row's log likelihood, for
+            `loo` and `compare`. `True` adds `-rate * loss / n` for each of an `EmpiricalRisk`'s n rows; that has no
+            normalising constant, so compare only models with the same loss and rate.
 
         Returns
         -------
         arviz.InferenceData or xarray.DataTree
-            The first on ArviZ 0.23, and the second on 1.x. The variable is `x`, over the named `coordinate`.
+            The first on ArviZ 0.23, and the second on 1.x. It has a variable for each block of a `Product`, or else
+            `x`.
         """
-        groups = {"posterior": {"x": self.values}, "sample_stats": self._sample_stats()}
+        groups = {"posterior": self._labels.variables(self.values), "sample_stats": self._sample_stats()}
         if warmup:
             chains = self._known_chains("to_arviz(warmup=True)")
             run = chains.warm_up_run()
             values = folded(run.values, self.mean() if chains.target.energy.symmetric else None)
             early = replace(self, values=values, energy=run.energy, _statistics=run.statistics)
-            groups |= {"warmup_posterior": {"x": values}, "warmup_sample_stats": Draws._sample_stats(early)}
-        if log_likelihood:
-            groups |= self._row_groups()
-        return as_inference_data(groups, self.names, method=self.method, thin=self.thin)
+            groups |= {
+                "warmup_posterior": self._labels.variables(values),
+                "warmup_sample_stats": Draws._sample_stats(early),
+            }
+        if log_likelihood is True:
+            self._known_chains("to_arviz(log_likelihood=True)")
+            groups |= likelihoods.of_risk(self.values, *self._rated_loss or (1.0, None))
+        elif log_likelihood is not False:
+            energy = None if self._chains is None else self._chains.target.energy
+            groups |= likelihoods.of_function(self.values, log_likelihood, energy)
+        return as_inference_data(groups, self._labels, method=self.method, thin=self.thin)
 
     def diagnose(self) -> Diagnosis:
         """Say whether the draws can be trusted, by R-hat, the bulk and tail ESS, HMC's statistics and a funnel test.
@@ -153,6 +172,10 @@ class Draws:
         """Each coordinate's probability of not being 0, of shape (dim,). It is informative under `SparseL1Sphere`."""
         return (self.values != 0).mean(axis=(0, 1))
 
+    @property
+    def _labels(self) -> Labels:
+        return Labels(self.names, self._spans)
+
     @cached_property
     def _log_prior(self) -> np.ndarray | float:
         """Found when first needed, since under some priors it takes as long as the sampling."""
@@ -168,15 +191,6 @@ class Draws:
                 f"draws that were pickled or copied have left their chains behind: call {call} before that"
             )
         return self._chains
-
-    def _row_groups(self) -> dict[str, dict[str, np.ndarray]]:
-        self._known_chains("to_arviz(log_likelihood=True)")
-        rate, risk = self._rated_loss or (1.0, None)
-        if not isinstance(risk, EmpiricalRisk):
-            raise ValueError("log_likelihood=True needs a loss that is an EmpiricalRisk, which has rows")
-        check_room("the rows' log likelihoods", *self.energy.shape, len(risk.y))
-        losses = np.array([risk.row_losses(chain @ risk.X.T) for chain in self.values])
-        return {"log_likelihood": {"y": -rate / len(risk.y) * losses}, "observed_data": {"y": risk.y}}
 
     def _sample_stats(self) -> dict[str, np.ndarray]:
         """Without a momentum, ArviZ's `energy` is the potential alone, and nothing diverges."""

@@ -6,8 +6,13 @@ from typing import Any
 import numpy as np
 
 from samplers import plan
+from samplers.facts import SampleSurvey, TargetFacts
 from samplers.folding import folded, principal_axis
-from samplers.moves.base import Sample, mean_correlation
+from samplers.moves.base import Move, Sample, mean_correlation
+from samplers.moves.cross_fitted import CrossFitted
+from samplers.moves.mixture import Mixture
+from samplers.moves.pcn import PCN
+from samplers.moves.registry import new_move
 
 _ENERGY_CORRELATION = 0.25  # at which the energy has mixed. One correlation is noisier than the mean of many
 _UNMIXED = 0.3  # a correlation with their starts at which particles that ran out of moves are reported
@@ -19,33 +24,42 @@ class Mutation:
 
     def __init__(self, sample: Sample, step_size: float, max_moves: int | None, *, is_final: bool) -> None:
         self.sample = sample
-        self.step_size = step_size
-        self.is_capped = max_moves is not None
-        self.is_final = is_final
-        self.mixed = self.drifted = self.is_irregular = False
+        self.step_size = step_size  # of the last pCN steps, which the next stage starts with
+        self.mixed = self.is_irregular = False
         self.moves = 0
+        self._progress = plan.Progress(len(sample.points), max_moves is not None, is_final)
         self._max_moves = max_moves
         self._axis = principal_axis(sample.points) if sample.target.energy.symmetric else None
 
     def run(self, method: Any, rng: np.random.Generator) -> None:
-        for choice in plan.for_particles(self, method, rng):
-            self._move(choice, rng)
-            self.last_move = choice.move.name, choice.reason
+        facts, progress, survey = TargetFacts(self.sample.target), self._progress, SampleSurvey(self.sample, rng)
+        while (choice := plan.for_particles(facts, method, progress, survey)) is not None:
+            move, before = new_move(choice.move, self.sample.target, method), self.sample
+            if isinstance(move, PCN | CrossFitted):  # a first step that is on trial is the longest
+                move.step_size = 1.0 if choice.least_acceptance else self.step_size
+            progress = progress._replace(moves=(*progress.moves, choice.move), mixed=self._mixes(move, choice, rng))
+            if isinstance(move, PCN | CrossFitted):
+                self.step_size = move.step_size
+            if isinstance(move, Mixture):
+                has_settled = progress.has_settled or not _has_drifted(before.energy, move.energy)
+                progress = progress._replace(has_settled=has_settled, components=move.size)
+            self.last_move, survey = (move.name, choice.reason), SampleSurvey(self.sample, rng)
+        self.mixed, self.is_irregular = plan.has_mixed(facts, progress, survey), "mixture" in progress.moves
 
-    def _move(self, choice: plan.Choice, rng: np.random.Generator) -> None:
-        move, before = choice.move, self.sample
+    def _mixes(self, move: Move, choice: plan.Choice, rng: np.random.Generator) -> bool:
+        """Run the move, and say whether it has decorrelated the particles."""
+        before = self.sample
         move.tune(before, rng)
         move.start(before.points, before.energy, rng)
         start = folded(before.points, self._axis)
-        count, dim = start.shape
 
         def correlations() -> tuple[float, float]:
             in_energy = mean_correlation(before.energy[:, None], move.energy[:, None])
             return move.correlation(start, folded(move.points, self._axis)), in_energy
 
-        self.mixed, unmoved_share = False, 1.0
+        mixed, unmoved_share = False, 1.0
         # A random walk needs more steps as the dimension grows.
-        for step in range(self._max_moves or choice.most_steps or min(30 + 5 * dim, 400)):
+        for step in range(self._max_moves or choice.most_steps or min(30 + 5 * start.shape[1], 400)):
             move.step(rng)
             self.moves += 1
             unmoved_share *= 1 - move.acceptance
@@ -54,10 +68,15 @@ class Mutation:
             if not choice.takes_all_steps and unmoved_share < move.particle_correlation:
                 in_points, in_energy = correlations()
                 if in_points < move.particle_correlation and in_energy < _ENERGY_CORRELATION:
-                    self.mixed = True
+                    mixed = True
                     break
         else:
-            self.mixed = max(correlations()) <= _UNMIXED
+            mixed = max(correlations()) <= _UNMIXED
         self.sample = before.moved_to(move.points, move.energy)
-        changes = abs(move.energy.mean() - before.energy.mean()), abs(move.energy.std() - before.energy.std())
-        self.drifted = bool(max(changes) > _DRIFT * move.energy.std() * math.sqrt(2 / count))
+        return mixed
+
+
+def _has_drifted(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether the energies have changed by more than chance does."""
+    changes = abs(after.mean() - before.mean()), abs(after.std() - before.std())
+    return bool(max(changes) > _DRIFT * after.std() * math.sqrt(2 / len(after)))

@@ -125,7 +125,8 @@ class Population(NamedTuple):
         difference = _first_energies(self.prior, new, particles.points, effort)
         alive = np.isfinite(difference) & np.isfinite(particles.log_weights)
         difference[alive] -= particles.energy[alive]
-        if particles.met_forbidden or restarts_from_prior(difference[alive], safe_advance(difference[alive])):
+        spread = float(difference[alive].std()) if alive.any() else np.inf
+        if particles.met_forbidden or restarts_from_prior(spread, safe_advance(difference[alive])):
             return self.afresh(new, effort)._replace(rounds=self.rounds + 1).unless_withdrawn(before, effort)
         if withdrawals() == before:
             self.check_past()

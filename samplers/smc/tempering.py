@@ -11,9 +11,8 @@ import numpy as np
 
 from samplers import plan
 from samplers.kernels.random import new_stream
-from samplers.losses.conjugate import GaussianLaw
+from samplers.losses.conjugate import GaussianLaw, conjugate_law
 from samplers.moves.base import Sample
-from samplers.moves.exact import Exact
 from samplers.moves.fit import Preconditioner
 from samplers.moves.target import Target
 from samplers.priors.base import Prior
@@ -57,9 +56,7 @@ class Stage(NamedTuple):
 def at_prior(prior: Prior, points: np.ndarray, stream: np.ndarray) -> Particles:
     """Exact draws from the prior, as particles."""
     log_weights = np.full(len(points), -math.log(len(points)))
-    return Particles(
-        points, log_weights, np.zeros(len(points)), 0.0, Preconditioner.first(prior.dim), 1.0, stream, False
-    )
+    return Particles(points, log_weights, np.zeros(len(points)), 0.0, Preconditioner.first(prior), 1.0, stream, False)
 
 
 def absorbed(particles: Particles, difference: np.ndarray) -> tuple[Particles, tuple[Stage, ...]] | None:
@@ -86,7 +83,7 @@ def temper(
 ) -> tuple[Particles, tuple[Stage, ...]]:
     """The particles under the new target. `difference` is the change in energy at their present points."""
     effort, count, rng = change.effort, len(difference), np.random.default_rng(particles.stream.ravel())
-    law = plan.exact_law(Target(prior, change.at(1.0)), effort.method)
+    law = conjugate_law(prior, change.at(1.0)) if effort.method == "auto" else None
     if law is not None:
         return _drawn_exactly(particles, law, change, rng), (Stage(1.0, count, 1),)
     level, base, stages = 0.0, particles.energy, list[Stage]()
@@ -153,7 +150,7 @@ def _drawn_exactly(particles: Particles, law: GaussianLaw, change: Change, rng: 
         energy=change.at(1.0).evaluate_many(points),
         log_evidence=law.log_evidence,
         stream=new_stream(rng),
-        last_move=(Exact.name, Exact.reason),
+        last_move=plan.EXACT[:2],
     )
 
 

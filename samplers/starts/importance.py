@@ -1,10 +1,10 @@
 """A trial of independent proposals. It says how well they would serve, refits them, and yields draws to start from."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
+from samplers import plan
 from samplers.moves.fit import StudentFit, fit_student
 from samplers.moves.independence import Proposals, propose_from
 from samplers.moves.target import Target
@@ -19,9 +19,7 @@ class Trial(NamedTuple):
     fit: StudentFit
     proposals: Proposals
     weights: np.ndarray  # with a sum of 1, or of 0 if every proposal was forbidden
-    acceptance: float  # that independence Metropolis would have
-    thin: int  # and the steps between its draws
-    largest_weight: float  # over that of the median draw from the target
+    outcome: plan.Trial
 
     def resampled(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Equally weighted points in random order, and their energies."""
@@ -32,7 +30,7 @@ class Trial(NamedTuple):
 def try_fit(target: Target, fit: StudentFit, count: int, rng: np.random.Generator) -> Trial:
     proposals = propose_from(target, fit, count, rng)
     if not proposals.log_weights.max() > -np.inf:
-        return Trial(fit, proposals, np.zeros(count), 0.0, _MAX_THIN, math.inf)
+        return Trial(fit, proposals, np.zeros(count), plan.Trial(thin=_MAX_THIN))
     weights = np.exp(proposals.log_weights - proposals.log_weights.max())
     weights /= weights.sum()
     ranked = np.sort(weights[weights > 0])
@@ -45,7 +43,7 @@ def try_fit(target: Target, fit: StudentFit, count: int, rng: np.random.Generato
         thin += 1
     largest = ranked[-1] / ranked[below.searchsorted(0.5)]
     thin = min(max(thin, round(largest / _LONGEST_HOLD)), _MAX_THIN)
-    return Trial(fit, proposals, weights, float(ranked @ leaving), thin, largest)
+    return Trial(fit, proposals, weights, plan.Trial(float(ranked @ leaving), thin, largest))
 
 
 def refitted(target: Target, trial: Trial, rng: np.random.Generator) -> StudentFit:

@@ -5,8 +5,9 @@ import numpy as np
 from samplers.folding import folded
 from samplers.moves.fit import MAX_DENSE, Preconditioner, StudentFit, fit_student, tuned_frame
 from samplers.moves.target import Frame, Target
-from samplers.priors.free import first_tuning
+from samplers.starts.integrability import check_mode
 from samplers.starts.newton import Modes, descend, heights_at
+from samplers.starts.plateaus import scan_plateau
 
 # Under a vague prior the parameters are of moderate size as a rule, and a loss often overflows at the prior's draws.
 _SCALES = np.array([0.3, 1.0, 1.0, 1.0, 3.0, 10.0, 30.0, 300.0])
@@ -17,7 +18,6 @@ _TOWARDS = 0.05  # of the way to the best mode, over which a point's height must
 _SAME_MODE = 3.0  # standard deviations
 _NEGLIGIBLE = 12.0  # nats of mass below the best mode
 _MOST_WIDER = 30.0  # in each direction
-_FAR = 1e6  # standard deviations, at which a density must have fallen by more than that factor
 
 
 def screened(target: Target, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -39,9 +39,14 @@ def screened(target: Target, count: int, rng: np.random.Generator) -> tuple[np.n
     return points[allowed], energy[allowed], groups[allowed]
 
 
-def find_modes(target: Target, screening: int, starts: int, rng: np.random.Generator) -> tuple[Frame, Modes]:
-    """The distinct modes that hold any mass, the heaviest first. The target is lenient."""
-    frame = Frame(target.prior, first_tuning(target.prior.dim))
+def find_modes(
+    target: Target, screening: int, starts: int, scans_plateaus: bool, rng: np.random.Generator
+) -> tuple[Frame, Modes]:
+    """The distinct modes that hold any mass, the heaviest first. The target is lenient.
+
+    There are none if the way to the most mass led on into a funnel's neck.
+    """
+    frame = Frame(target.prior, target.prior.first_tuning())
     points, energy, groups = screened(target, screening, rng)
     free = frame.to_free(points, rng)
     heights = energy - frame.to_points(free)[1]
@@ -49,9 +54,16 @@ def find_modes(target: Target, screening: int, starts: int, rng: np.random.Gener
     order = np.lexsort((heights, groups))
     ranks = np.arange(len(order)) - groups[order].searchsorted(groups[order])
     first = order[np.lexsort((heights[order], ranks))[:starts]]
-    modes = _distinct(target, descend(target, frame, _starts_at(free[first], heights[first])))
+    found = descend(target, frame, _starts_at(free[first], heights[first]))
+    if not target.prior.proper:
+        check_mode(target, frame, found.taken(np.array([np.where(found.in_neck, np.inf, found.heights).argmin()])))
+    if found.in_neck[found.peaks.argmax()]:
+        return frame, found.taken(np.arange(0))
+    modes = _distinct(target, found)
+    if scans_plateaus and len(dips := scan_plateau(target, frame, modes.free[0], starts, rng)):
+        modes = _with(target, modes, descend(target, frame, _starts_at(dips, heights_at(target, frame, dips))))
     for _ in range(_MOST_SEARCHES if starts > 1 else 0):
-        nearby, best = _neighbourhood(frame, modes, screening // 4, rng), _log_mass(modes)
+        nearby, best = _neighbourhood(frame, modes, screening // 4, rng), modes.log_masses[0]
         free, heights = np.vstack([free, nearby]), np.append(heights, heights_at(target, frame, nearby))
         is_elsewhere = heights < np.inf
         for mode in modes.free[:starts]:
@@ -60,18 +72,16 @@ def find_modes(target: Target, screening: int, starts: int, rng: np.random.Gener
                 is_elsewhere[is_elsewhere] = heights_at(target, frame, nearer) > heights[is_elsewhere]
         others = np.flatnonzero(is_elsewhere)[np.argsort(heights[is_elsewhere], kind="stable")[:starts]]
         if len(others):
-            found = descend(target, frame, _starts_at(free[others], heights[others]))
-            modes = _distinct(target, Modes(*map(np.concatenate, zip(modes, found, strict=True))))
-        if _log_mass(modes) < best + 1.0:  # no new leader, whose neighbourhood would be unknown
+            modes = _with(target, modes, descend(target, frame, _starts_at(free[others], heights[others])))
+        if modes.log_masses[0] < best + 1.0:  # no new leader, whose neighbourhood would be unknown
             break
-    lowest = modes.heights.argmin()
-    check_integrable(target, frame, modes.free[lowest], modes.factors[lowest].T)
+    if not target.prior.proper and modes.heights.min() < found.heights.min():
+        check_mode(target, frame, modes.taken(np.array([modes.heights.argmin()])))
     return frame, modes
 
 
-def _log_mass(modes: Modes) -> float:
-    """Of the first mode's Gaussian, up to a constant."""
-    return float(np.linalg.slogdet(modes.factors[0])[1] - modes.heights[0])
+def _with(target: Target, modes: Modes, others: Modes) -> Modes:
+    return _distinct(target, Modes(*map(np.concatenate, zip(modes, others, strict=True))))
 
 
 def _neighbourhood(frame: Frame, modes: Modes, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -92,11 +102,12 @@ def _neighbourhood(frame: Frame, modes: Modes, count: int, rng: np.random.Genera
 
 def _starts_at(free: np.ndarray, heights: np.ndarray) -> Modes:
     widths = _FIRST_WIDTH * np.clip(np.sqrt((free**2).mean(axis=1)), 1e-100, 1.0)
-    return Modes(free, widths[:, None, None] * np.eye(free.shape[1]), heights)
+    return Modes.at(free, widths[:, None, None] * np.eye(free.shape[1]), heights)
 
 
 def _distinct(target: Target, modes: Modes) -> Modes:
     """A start that ended unconverged can have any factor, so none counts as far wider than the lowest."""
+    modes = modes.taken(np.flatnonzero(~modes.in_neck))
     modes, kept = modes.taken(np.argsort(modes.heights, kind="stable")), [0]
     volumes = np.linalg.slogdet(modes.factors)[1]
     masses = np.minimum(volumes, volumes[0] + target.prior.dim * np.log(_MOST_WIDER)) - modes.heights
@@ -120,7 +131,7 @@ def _is_one_basin(target: Target, mode: Modes, free: np.ndarray, height: float) 
     if np.linalg.norm(np.linalg.lstsq(mode.factors[0], offset)[0]) < _SAME_MODE:
         return True
     line = mode.free[0] + np.linspace(0, 1, 18)[1:-1, None] * offset
-    return bool(heights_at(target, Frame(target.prior, first_tuning(len(free))), line).max() < height + 1.0)
+    return bool(heights_at(target, Frame(target.prior, target.prior.first_tuning()), line).max() < height + 1.0)
 
 
 def around(frame: Frame, modes: Modes, k: int, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -140,25 +151,7 @@ def laplace_fit(target: Target, frame: Frame, mode: Modes, rng: np.random.Genera
         first = fit_student(target, points, None, len(points), previous, rng)
         tuned, whole = first.frame, first.frame._replace(axis=None)
         free = whole.to_free(folded(points[:1], tuned.axis), rng)
-        mode = Modes(free, first.factor[None], heights_at(target, whole, free))
+        mode = Modes.at(free, first.factor[None], heights_at(target, whole, free))
         if mode.heights[0] < np.inf:
             mode = descend(target, whole, mode, iterations=1 if dim > MAX_DENSE / 4 else 4)
     return StudentFit(tuned, mode.free[0], mode.factors[0])
-
-
-def check_integrable(target: Target, frame: Frame, centre: np.ndarray, axes: np.ndarray) -> None:
-    """Refuse a posterior under an improper prior whose density hardly falls along one of these axes, or outwards."""
-    if target.prior.proper:
-        return
-    directions, longest = np.vstack([axes, centre, np.eye(len(centre))[: len(axes)]]), np.abs(axes).max()
-    sizes = np.abs(directions).max(axis=1, keepdims=True)
-    directions = (directions / np.maximum(sizes, 1e-300))[sizes[:, 0] > 0]
-    directions, distance = np.vstack([directions, -directions]), _FAR * max(longest, np.abs(centre).max(), 1.0)
-    lenient = target.made_lenient()
-    heights = heights_at(lenient, frame._replace(axis=None), np.vstack([centre, centre + distance * directions]))
-    if longest > _FAR**3 or (heights[1:] - heights[0]).min() < np.log(_FAR):
-        shown = np.array2string(directions[heights[1:].argmin()], precision=3, suppress_small=True, threshold=12)
-        raise ValueError(
-            f"the posterior does not integrate: {target.prior!r} is improper, and the loss does not grow along the "
-            f"direction {shown}. Use a proper prior, such as Gaussian, or add a penalty to the loss"
-        )

@@ -3,6 +3,9 @@
 Each start keeps a *factor*, a square root of the inverse of its last Hessian. Derivatives are differences along that
 factor's columns, so over about one standard deviation of the local law. That makes the method blind to the scales and
 the correlations of the coordinates, and it smooths the corners of a loss.
+
+In a funnel the density keeps rising into the neck, but the volume shrinks faster. So a descent also follows the mass of
+its local Gaussian, and gives up where that falls.
 """
 
 from typing import NamedTuple
@@ -20,6 +23,8 @@ _CONVERGED = 0.1  # nats that an iteration gains
 _SETTLED = 4.0  # the factor within which the curvatures are those of the last iteration
 _MOST_ITERATIONS = 60  # in which a factor can grow or shrink over most of the range of float64
 _MOST_IDLE = 4  # successive iterations without a gain
+_NECK = 8.0  # nats by which a Gaussian's mass has fallen on the way down, well beyond the error of a few Hessians
+_MOST_SINKING = 3  # successive iterations that go deeper into a neck
 
 
 class Modes(NamedTuple):
@@ -28,6 +33,20 @@ class Modes(NamedTuple):
     free: np.ndarray
     factors: np.ndarray
     heights: np.ndarray
+    peaks: np.ndarray  # the largest log mass on the way there
+
+    @classmethod
+    def at(cls, free: np.ndarray, factors: np.ndarray, heights: np.ndarray) -> "Modes":
+        return cls(free, factors, heights, np.full(len(free), -np.inf))
+
+    @property
+    def log_masses(self) -> np.ndarray:
+        """Of the Gaussians, up to a constant."""
+        return np.linalg.slogdet(self.factors)[1] - self.heights
+
+    @property
+    def in_neck(self) -> np.ndarray:
+        return self.log_masses < self.peaks - _NECK
 
     def taken(self, which: np.ndarray) -> "Modes":
         return Modes(*(part[which] for part in self))
@@ -61,18 +80,19 @@ def _by_gradients(
 def descend(target: Target, frame: Frame, starts: Modes, iterations: int = _MOST_ITERATIONS) -> Modes:
     """Where each start ends. The target is lenient."""
     modes, active = Modes(*(part.copy() for part in starts)), np.arange(len(starts.free))
-    idle = np.zeros(len(active), int)  # successive iterations without a gain
+    idle, sinking = np.zeros((2, len(active)), int)  # successive iterations without a gain, and into a neck
     for _ in range(iterations):
         before = modes.taken(active)
         after, is_settled, is_widening = _iterate(target, frame, before)
-        modes.free[active], modes.factors[active], modes.heights[active] = after
+        modes.free[active], modes.factors[active], modes.heights[active], modes.peaks[active] = after
         gains, gaps = before.heights - after.heights, after.heights - modes.heights.min()
         idle[active] = np.where(gains < _CONVERGED, idle[active] + 1, 0)
         # The lowest starts go on while a direction seems flat, which is how an improper posterior shows.
         # At a corner some direction always seems flat, but the factor's volume does not keep growing.
         growth = np.linalg.slogdet(after.factors)[1] - np.linalg.slogdet(before.factors)[1]
         is_stuck = (idle[active] >= _MOST_IDLE) & ~(is_widening & (growth > 0) & (gaps < 1.0))
-        active = active[~((is_settled & (gains < _CONVERGED)) | is_stuck)]
+        sinking[active] = np.where(after.in_neck & (after.log_masses < before.log_masses), sinking[active] + 1, 0)
+        active = active[~((is_settled & (gains < _CONVERGED)) | is_stuck | (sinking[active] >= _MOST_SINKING))]
         if not len(active):
             break
     return modes
@@ -100,4 +120,7 @@ def _iterate(target: Target, frame: Frame, modes: Modes) -> tuple[Modes, np.ndar
     heights = heights_at(target, frame, line)
     best = np.arange(len(line)), heights.argmin(axis=1)
     is_settled = is_known & (np.abs(np.log(curvatures)).max(axis=1) < np.log(_SETTLED))
-    return Modes(line[best], factors, heights[best]), is_settled, curvatures.min(axis=1) == _FLATTEST
+    peaks = np.maximum(modes.peaks, modes._replace(factors=factors).log_masses)
+    if target.log_concave:  # which has no neck
+        peaks = modes.peaks
+    return Modes(line[best], factors, heights[best], peaks), is_settled, curvatures.min(axis=1) == _FLATTEST

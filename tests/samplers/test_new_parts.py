@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from samplers import SMC, Box, EmpiricalRisk, GibbsPosterior, OnlineEWA, plan
+from samplers import SMC, Box, EmpiricalRisk, GibbsPosterior, OnlineEWA
+from samplers.moves import registry
 from samplers.moves.base import ProposingMove
 from samplers.priors.base import Prior
 from tests import naive
@@ -68,7 +69,7 @@ def moments(x):
 
 @pytest.fixture(autouse=True)
 def the_one_line_elsewhere(monkeypatch):
-    monkeypatch.setitem(plan.MOVES, RandomWalk.name, RandomWalk)
+    monkeypatch.setitem(registry.MOVES, RandomWalk.name, RandomWalk)
 
 
 @pytest.mark.parametrize("method", ["auto", "hmc", "walk"])

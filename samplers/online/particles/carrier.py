@@ -42,7 +42,7 @@ _LONG_REPLAY = 5e-3  # seconds, from which threads pay and Ctrl-C should be hear
 _COPIES = 4  # of the points, in all their forms, counted as float64
 _COMPILED_MOVES = {
     FRESH_DRAWS: ("importance", "fresh draws from a fitted Student-t have even weights"),
-    PCN_STEPS: ("metropolis", "fresh draws from a fitted Student-t have uneven weights"),
+    PCN_STEPS: ("pcn", "fresh draws from a fitted Student-t have uneven weights"),
 }
 _PLAIN_ARRAYS = ("energy", "weights", "tuning", "factor", "stream", "stages", "record")  # saved as they are
 
@@ -63,7 +63,9 @@ class ParticleCarrier(Carrier):
         self.arrays = (*self.learners, self._general_moves)
         self._callbacks = self._replay, self._general_round  # kept, since kernels know only their ids
         replay, parameters = loss.replay_kernel()
-        renews = bool(replay) and plan.renews_in_kernel(prior, settings.particles, settings.effort.method)
+        renews = bool(replay) and plan.renews_in_kernel(
+            prior.dim, prior.free_map is not None, settings.particles, settings.effort.method
+        )
         self._model = Model(
             particles=settings.particles,
             replay=replay,
@@ -132,7 +134,7 @@ class ParticleCarrier(Carrier):
             log_weights=log_weights,
             energy=learners.energy[k, :count].copy(),
             log_evidence=float(numbers["log_evidence"]),
-            preconditioner=Preconditioner.first(prior.dim),
+            preconditioner=Preconditioner.first(prior),
             step=float(numbers["step"]),
             stream=learners.stream[k].copy(),
             met_forbidden=not loss.convex,

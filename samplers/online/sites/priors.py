@@ -24,11 +24,12 @@ _BEYOND_SIMPLEX = 4.0  # bounds a quadrature. The other coordinates' walls keep 
 
 
 def has_sites(prior: Prior) -> bool:
-    return prior.log_concave and isinstance(prior, tuple(_KINDS))
+    return prior.log_concave and isinstance(prior.merged, tuple(_KINDS))
 
 
 def described(prior: Prior) -> tuple[int, np.ndarray]:
     """Its kind, and the vectors that `state.py` lists."""
+    prior = prior.merged
     padded = np.zeros((layout.PRIOR_VECTORS, -(-prior.dim // LANES) * LANES))
     padded[layout.LOW], padded[layout.HIGH] = -np.inf, np.inf
     vectors = padded[:, : prior.dim]
@@ -51,6 +52,7 @@ def described(prior: Prior) -> tuple[int, np.ndarray]:
 
 def log_normaliser(prior: Prior) -> float:
     """The log integral of exp(prior.log_density). A simplex's is over all its coordinates but the last."""
+    prior = prior.merged
     if isinstance(prior, Gaussian):
         return float(np.log(prior.spread * math.sqrt(2 * math.pi)).sum())
     if isinstance(prior, Box):

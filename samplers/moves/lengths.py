@@ -1,0 +1,73 @@
+"""The length of HMC's trajectories, tuned across the walkers to the best mixing for each gradient.
+
+It follows ChEES (Hoffman, Radul and Sountsov 2021) and SNAPER (Sountsov and Hoffman 2021) in watching squared jumps.
+What is watched is each coordinate, the principal component, and their squares; the slowest of these count. In place of
+a gradient of the criterion, each trajectory's end is compared with its own middle.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+SHORTEST = 1.8  # standard deviations: a little over a quarter period, which decorrelates a Gaussian and its squares
+_OVERHEAD = 3.0  # gradients that a trajectory costs beside its steps
+_DECORRELATED = 0.15  # a correlation under which a longer trajectory gains nothing
+_WORTHWHILE = 1.1  # the gain for which a trajectory is doubled. Where the walkers diffuse, every length is as good
+_GAIN, _LARGEST_CHANGE = 0.6, 0.35  # of the log length
+_MEMORY = 0.7  # of the mean jumps, by which the slowest statistics are picked. One trajectory's would pick noise
+_SHARPNESS = 4  # a statistic that jumps half as far as another counts 2^4 times as much
+_TAIL = 2.0  # mean deviations, beyond which a value is drawn in, as its rank would be
+_POWER_STEPS = 8  # towards the principal component
+_MOST_WALKERS = 128  # that are watched
+
+
+class Length(NamedTuple):
+    """In the standard deviations of the metric."""
+
+    value: float = SHORTEST
+    centre: np.ndarray = np.empty(0)
+    deviations: np.ndarray = np.empty(0)
+    component: np.ndarray = np.empty(0)  # of the coordinates in their deviations
+    jumps: np.ndarray | None = None  # of each statistic: 1 less its correlation over a trajectory
+
+    def refitted(self, free: np.ndarray, rng: np.random.Generator) -> "Length":
+        """To these points of the law."""
+        centre = np.median(free, axis=0)
+        deviations = np.abs(free - centre).mean(axis=0) + 1e-300
+        scores, component = _drawn_in((free - centre) / deviations), rng.standard_normal(len(centre))
+        scores -= scores.mean(axis=0)
+        for _ in range(_POWER_STEPS):
+            component = scores @ component @ scores
+            component /= np.linalg.norm(component) + 1e-300
+        return self._replace(centre=centre, deviations=deviations, component=component)
+
+    def after(self, start: np.ndarray, halfway: np.ndarray, end: np.ndarray, steps: int, longest: float) -> "Length":
+        """From a trajectory's free coordinates. A walker that it has not moved is at its start in all three."""
+        if steps < 2:
+            return self
+        first, middle, last = (
+            self._statistics(free[:: 1 + len(free) // _MOST_WALKERS]) for free in (start, halfway, end)
+        )
+        twice_variances = first.var(axis=0) + last.var(axis=0) + 1e-300
+        half_jumps, jumps = (np.square(later - first).mean(axis=0) / twice_variances for later in (middle, last))
+        usual = jumps if self.jumps is None else self.jumps
+        weights = ((usual.min() + 1e-12) / (usual + 1e-12)) ** _SHARPNESS
+        half, whole = (np.average(own, weights=weights) for own in (half_jumps, jumps))
+        gain = math.log(_efficiency(whole, steps) / _efficiency(half, steps // 2) / _WORTHWHILE)
+        value = self.value * math.exp(min(max(_GAIN * gain, -_LARGEST_CHANGE), _LARGEST_CHANGE))
+        return self._replace(value=max(min(value, longest), SHORTEST), jumps=_MEMORY * usual + (1 - _MEMORY) * jumps)
+
+    def _statistics(self, free: np.ndarray) -> np.ndarray:
+        scores = _drawn_in((free - self.centre) / self.deviations)
+        scores = np.column_stack([scores, scores @ self.component])
+        return np.hstack([scores, np.square(scores)])
+
+
+def _drawn_in(scores: np.ndarray) -> np.ndarray:
+    return scores / (1 + np.abs(scores) / _TAIL)
+
+
+def _efficiency(jump: float, steps: int) -> float:
+    """The rate at which a correlation falls, for each gradient."""
+    return (1e-12 - math.log(max(1 - jump, _DECORRELATED))) / (steps + _OVERHEAD)

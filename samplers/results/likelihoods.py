@@ -1,0 +1,63 @@
+"""Each row's log likelihood at each draw, which ArviZ needs for `loo` and `compare`."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from samplers.calls.data import copy_arrays
+from samplers.checks import check_room
+from samplers.losses.energy import FUNCTIONS, Energy
+from samplers.losses.risk import EmpiricalRisk
+
+Groups = dict[str, dict[str, np.ndarray]]
+
+
+def of_risk(values: np.ndarray, rate: float, risk: Any) -> Groups:
+    if not isinstance(risk, EmpiricalRisk):
+        raise ValueError(
+            "log_likelihood=True needs a loss that is an EmpiricalRisk, which has rows. For any other, give a function "
+            "of x, or of x and data, that returns each row's log likelihood"
+        )
+    check_room("the rows' log likelihoods", *values.shape[:2], len(risk.y))
+    losses = np.array([risk.row_losses(chain @ risk.X.T) for chain in values])
+    return {"log_likelihood": {"y": -rate / len(risk.y) * losses}, "observed_data": {"y": risk.y}}
+
+
+def of_function(values: np.ndarray, function: Callable[..., Any], energy: Energy | None) -> Groups:
+    """`energy` has the posterior's data, unless the result has left it behind."""
+    if not callable(function):
+        raise TypeError(f"log_likelihood must be a function of x, or of x and data, not {function!r}")
+    data, points = _data_for(function, energy), values.reshape(-1, values.shape[-1])
+    first = _rows_at(function, points[0], data)
+    check_room("the rows' log likelihoods", len(points), len(first))
+    table = np.empty((len(points), len(first)))
+    for k, point in enumerate(points):
+        rows = _rows_at(function, point, data)
+        if len(rows) != len(first):
+            raise ValueError(f"log_likelihood returned {len(first)} rows at one draw, and {len(rows)} at another")
+        table[k] = rows
+    return {"log_likelihood": {"y": table.reshape(*values.shape[:2], -1)}}
+
+
+def _data_for(function: Callable[..., Any], energy: Energy | None) -> tuple[Any, ...]:
+    """The arguments after x. The function gets a copy, which it may write to."""
+    kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = inspect.signature(function).parameters.values()
+    if sum(one.kind in kinds and one.default is one.empty for one in parameters) < 2:
+        return ()
+    losses = [term.loss for term in energy.terms] if energy is not None else []
+    if len(losses) != 1 or not isinstance(losses[0], FUNCTIONS) or losses[0].data is None:
+        raise ValueError("log_likelihood takes x and data, but this result has no data=: give a function of x alone")
+    return (copy_arrays(losses[0].data),)
+
+
+def _rows_at(function: Callable[..., Any], point: np.ndarray, data: tuple[Any, ...]) -> np.ndarray:
+    rows = np.asarray(function(point.copy(), *data), np.float64)
+    if not rows.ndim:
+        raise ValueError("log_likelihood must return one number for each row, and not their sum")
+    if not (rows < np.inf).all():
+        shown = np.array2string(point, precision=6, threshold=10)
+        raise ValueError(f"log_likelihood is NaN or +inf for row {(rows < np.inf).argmin()}, at the draw x = {shown}")
+    return rows.ravel()
