@@ -29,6 +29,7 @@ class TargetFacts(plan.Facts):
         self.has_far_modes = bool(prior.far_modes)
         self.hides_mass = prior.hides_mass
         self.needs_sweep = prior.needs_sweep
+        self.has_slow_sweep = prior.has_slow_sweep
 
     @cached_property
     def log_concave(self) -> bool:  # type: ignore[override]

@@ -115,6 +115,7 @@ class Facts:
     has_far_modes: bool = False
     hides_mass: bool = False
     needs_sweep: bool = False
+    has_slow_sweep: bool = False
 
 
 class Trial(NamedTuple):
@@ -151,6 +152,7 @@ class Progress(NamedTuple):
     particles: int
     is_capped: bool = False  # whether `max_moves` is set, which trades accuracy for time
     is_final: bool = False  # whether the cloud is the result. Its tails then matter, which mix long after its bulk
+    earlier: str = ""  # the move with which the stage before ended
     moves: tuple[str, ...] = ()  # that have run
     mixed: bool = False  # by the last of them
     has_settled: bool = False  # whether a mixture has run without changing the energies by more than chance does
@@ -169,6 +171,7 @@ class Choice(NamedTuple):
     takes_all_steps: bool = False  # however well mixed the particles seem
 
 
+_STAGE_OF_HMC = Choice("hmc", "independence proposals are rarely accepted", most_steps=_MOST_TRAJECTORIES)
 EXACT = Choice("exact", "the posterior is Gaussian")
 
 
@@ -373,6 +376,8 @@ def for_particles(facts: Facts, method: Any, stage: Progress, survey: Survey) ->
     """The stage's next move, or None if it is over."""
     if (only := without_start(facts, method) or named(facts, method)) is not None:
         return None if stage.moves else only
+    if stage.earlier == "hmc":  # the law only grows harder for the moves that it has beaten
+        return None if stage.moves else _STAGE_OF_HMC
     by_prior = _for_prior(facts)
     if (first := by_prior or _for_few_rows(facts)) is not None:
         if not stage.moves:
@@ -395,6 +400,8 @@ def has_mixed(facts: Facts, stage: Progress, survey: Survey) -> bool:
 def _for_few_rows(facts: Facts) -> Choice | None:
     if _can_fit_mixture(facts) or facts.rows > _FEW_ROWS * facts.dim or not facts.can_sweep:
         return None
+    if facts.has_slow_sweep and facts.differentiable:
+        return None
     return Choice("sweep", "the rows are few for the dimension", most_steps=_MOST_SWEEPS // 4)
 
 
@@ -414,7 +421,7 @@ def _for_bulk(facts: Facts, stage: Progress, survey: Survey) -> Choice | None:
     if _suits_surrogate(facts, survey):
         return _SURROGATE
     if facts.differentiable and (facts.log_concave or not _can_fit_mixture(facts)):
-        return Choice("hmc", "independence proposals are rarely accepted", most_steps=_MOST_TRAJECTORIES)
+        return _STAGE_OF_HMC
     return walk
 
 

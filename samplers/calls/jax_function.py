@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -20,7 +21,10 @@ _UNTRACEABLE = (TypeError, IndexError, ValueError)  # JAX's errors for a value t
 
 
 class _Compiled(NamedTuple):
-    """Functions of a batch of points and the traced data. They keep none of the user's arrays alive."""
+    """Functions of a batch of points and the traced data. Each is compiled on first use.
+
+    They keep none of the user's arrays alive.
+    """
 
     values: Callable[..., Any]
     values_and_gradients: Callable[..., Any] | None  # None if JAX cannot differentiate the function
@@ -43,71 +47,81 @@ class JaxFunction:
             self._compiled = {}
 
     def evaluate(self, points: np.ndarray, data: Any, with_gradient: bool) -> tuple[np.ndarray, np.ndarray | None]:
-        leaves, structure = jax.tree.flatten(data)
-        leaves = list(map(_own_copy, leaves))
-        for kinds in _TRACED:
-            is_traced = tuple(isinstance(leaf, kinds) and _is_numeric(leaf) for leaf in leaves)
-            compiled = self._compiled_for(points.shape[1], structure, leaves, is_traced)
-            if compiled is not None:
-                traced = [leaf for leaf, wanted in zip(leaves, is_traced, strict=True) if wanted]
-                return _in_batches(compiled, points, traced, with_gradient)
+        if (bound := self._bound(points.shape[1], data, np.float64)) is not None:
+            return _in_batches(*bound, points, with_gradient)
         # The function branches on x, or has a fault of its own, which a plain call then raises.
         with _in_float64(self.function):
             values = [call(self.function, jax.tree.map(_own_copy, data), jax.numpy.array(x)) for x in points]
         return np.array(list(map(as_number, values))), None
 
-    def _compiled_for(self, dim: int, structure: Any, leaves: list[Any], is_traced: tuple[bool, ...]) -> Any:
-        kinds = tuple(_kind(leaf) if traced else _digest(leaf) for leaf, traced in zip(leaves, is_traced, strict=True))
-        key = dim, structure, kinds
-        if key not in self._compiled:
-            with _in_float64(self.function):
-                self._compiled[key] = _compile(self.function, dim, structure, leaves, is_traced)
-            self._closure = _digest(self.function)  # after the trace, since the function may count its calls
-        return self._compiled[key]
+    def rough_gradients(self, dim: int, data: Any) -> Callable[[np.ndarray], Any] | None:
+        """The values and gradients of points, with x and a copy of the data in float32; or None if that fails."""
+        bound = self._bound(dim, data, np.float32)
+        return None if bound is None or bound[0].values_and_gradients is None else partial(_in_batches, *bound)
+
+    def _bound(self, dim: int, data: Any, precision: type) -> tuple[_Compiled, list[Any]] | None:
+        """The compiled function, and the data that it takes."""
+        leaves, structure = jax.tree.flatten(data)
+        leaves = [_own_copy(leaf, precision) for leaf in leaves]
+        for kinds in _TRACED:
+            is_traced = tuple(isinstance(leaf, kinds) and _is_numeric(leaf) for leaf in leaves)
+            pairs = list(zip(leaves, is_traced, strict=True))
+            key = dim, precision, structure, tuple(_kind(leaf) if traced else _digest(leaf) for leaf, traced in pairs)
+            if key not in self._compiled:
+                with _in_float64(self.function):
+                    self._compiled[key] = _compile(self.function, np.zeros(dim, precision), structure, pairs)
+                self._closure = _digest(self.function)  # after the trace, since the function may count its calls
+            if (compiled := self._compiled[key]) is not None:
+                return compiled, [leaf for leaf, traced in pairs if traced]
+        return None
 
 
-def _compile(function: Any, dim: int, structure: Any, leaves: list[Any], is_traced: tuple[bool, ...]) -> Any:
+def _compile(function: Any, point: np.ndarray, structure: Any, leaves: list[tuple[Any, bool]]) -> _Compiled | None:
+    """For points like this one, which is traced at its own precision. Each leaf of the data says if it is traced."""
+
     def of_point(x: Any, traced: list[Any]) -> Any:
         given = iter(traced)
-        data = structure.unflatten(
-            next(given) if wanted else leaf for leaf, wanted in zip(leaves, is_traced, strict=True)
-        )
+        data = structure.unflatten(next(given) if is_traced else leaf for leaf, is_traced in leaves)
         return jax.numpy.asarray(call(function, data, x), np.float64).reshape(())
 
-    traced = [leaf for leaf, wanted in zip(leaves, is_traced, strict=True) if wanted]
+    traced = [leaf for leaf, is_traced in leaves if is_traced]
     try:
-        trace = jax.make_jaxpr(of_point)(np.zeros(dim), traced)
+        trace = jax.make_jaxpr(of_point)(point, traced)
     except _UNTRACEABLE:
         return None
     # The arrays that it closes over become arguments: as constants they would be slow to compile.
     jaxpr, constants = trace.jaxpr, [jax.numpy.array(constant) for constant in trace.consts]
 
     def replayed(x: Any, constants: list[Any], traced: list[Any]) -> Any:
-        return jax.core.eval_jaxpr(jaxpr, constants, x, *traced)[0]
+        return jax.core.eval_jaxpr(jaxpr, constants, x.astype(point.dtype), *traced)[0]
 
     def batched(form: Callable[..., Any]) -> Callable[..., Any]:
-        lowered = jax.jit(jax.vmap(form, in_axes=(0, None, None))).lower(np.zeros((_BATCH, dim)), constants, traced)
-        executable = lowered.compile()
-        return lambda points, traced: executable(points, constants, traced)
+        compiled = jax.jit(jax.vmap(form, in_axes=(0, None, None)))
+        return lambda points, traced: compiled(points, constants, traced)
+
+    def with_gradient(x: Any, constants: list[Any], traced: list[Any]) -> Any:
+        """In one array, since handing each back takes as long as a small model."""
+        value, gradient = jax.value_and_grad(replayed)(x, constants, traced)
+        return jax.numpy.append(gradient, value)
 
     try:
-        with_gradients = batched(jax.value_and_grad(replayed))
+        jax.eval_shape(with_gradient, np.zeros(len(point)), constants, traced)
     except (*_UNTRACEABLE, NotImplementedError):  # a `while_loop` or a callback, say
-        with_gradients = None
-    return _Compiled(batched(replayed), with_gradients)
+        return _Compiled(batched(replayed), None)
+    return _Compiled(batched(replayed), batched(with_gradient))
 
 
 def _in_batches(
-    compiled: _Compiled, points: np.ndarray, traced: list[Any], with_gradient: bool
+    compiled: _Compiled, traced: list[Any], points: np.ndarray, with_gradient: bool = True
 ) -> tuple[np.ndarray, np.ndarray | None]:
     count = len(points)
-    padded = points[np.minimum(np.arange(count + -count % _BATCH), count - 1)]
+    padded = np.vstack([points, points[-1:].repeat(-count % _BATCH, axis=0)]) if count % _BATCH else points
     batches = padded.reshape(-1, _BATCH, points.shape[1])
     with jax.enable_x64(True):
         if not with_gradient or compiled.values_and_gradients is None:
             return np.concatenate([compiled.values(batch, traced) for batch in batches])[:count], None
-        values, gradients = zip(*(compiled.values_and_gradients(batch, traced) for batch in batches), strict=True)
-        return np.concatenate(values)[:count], np.concatenate(gradients)[:count]
+        both = np.concatenate([compiled.values_and_gradients(batch, traced) for batch in batches])
+    return both[:count, -1].copy(), both[:count, :-1]
 
 
 @contextmanager
@@ -138,12 +152,12 @@ def _is_numeric(leaf: Any) -> bool:
     return not isinstance(leaf, np.ndarray) or leaf.dtype.kind in "biufc"
 
 
-def _own_copy(leaf: Any) -> Any:
+def _own_copy(leaf: Any, precision: type = np.float64) -> Any:
     """JAX never sees the user's own NumPy arrays. Narrow types are widened: it would divide int32 in float32."""
     if not isinstance(leaf, (*_ARRAYS, np.generic)):
         return leaf
     if jax.dtypes.issubdtype(leaf.dtype, np.floating):
-        return np.array(leaf, np.float64)[()]
+        return np.array(leaf, precision)[()]
     if jax.dtypes.issubdtype(leaf.dtype, np.integer) and leaf.dtype.itemsize < 8:
         return np.array(leaf, np.int64)[()]
     return np.array(leaf) if isinstance(leaf, np.ndarray) else leaf

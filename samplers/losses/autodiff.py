@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,6 +81,16 @@ class BoundLoss:
             raise TypeError(f"{self.loss.library} cannot differentiate this loss")
         is_finite = np.isfinite(np.vdot(gradients, gradients))
         return values, gradients if is_finite else np.where(np.isfinite(gradients), gradients, 0.0)
+
+    def roughly(self, centre: np.ndarray) -> "RoughFunction | None":
+        gradients = self.loss.runner.rough_gradients(len(centre), self.data)
+        return gradients and RoughFunction(gradients)
+
+
+class RoughFunction(NamedTuple):
+    """A loss in float32, for HMC to steer by."""
+
+    gradient_many: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def from_jax(function: Callable[..., Any]) -> Any:

@@ -12,13 +12,12 @@ from samplers._numba.vectorised import NOT_VECTORISED, is_in_use
 from samplers.calls.function import ARITHMETIC, IN_LANES, FunctionLoss
 from samplers.checks import as_positive
 from samplers.kernels.threads import run_jobs
-from samplers.losses.autodiff import AutodiffLoss, BoundLoss
+from samplers.losses.autodiff import AutodiffLoss, BoundLoss, RoughFunction
 from samplers.losses.pointwise import Loss
 from samplers.losses.quadratic import QuadraticLoss
 from samplers.losses.risk import EmpiricalRisk
-from samplers.losses.rough_rows import RoughRows
 from samplers.losses.rounds import RoundsLoss
-from samplers.losses.rows import RowLoss
+from samplers.losses.rows import RoughRows, RowLoss
 from samplers.losses.table import NEGLIGIBLE, TableLoss, fits_in_weights
 from samplers.missing import as_floats
 from samplers.priors.base import Prior
@@ -202,10 +201,10 @@ class Energy:
 
         It serves `gradient_many` only.
         """
-        if not any(isinstance(term.loss, RowLoss) for term in self.terms):
+        losses = [loss.roughly(centre) if isinstance(loss, RowLoss | BoundLoss) else None for loss, *_ in self.terms]
+        if not any(losses):
             return None
-        losses = [RoughRows(loss, centre) if isinstance(loss, RowLoss) else loss for loss, *_ in self.terms]
-        return Energy(*(term._replace(loss=loss) for term, loss in zip(self.terms, losses, strict=True)))
+        return Energy(*(term._replace(loss=loss or term.loss) for term, loss in zip(self.terms, losses, strict=True)))
 
 
 def bad_loss(point: np.ndarray) -> ValueError:
@@ -280,7 +279,7 @@ def term_energy(term: Term, points: np.ndarray, threads: int, *, lenient: bool =
 
 
 def _term_gradients(term: Term, points: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
-    failure = np.array([np.nan]), np.zeros((1, points.shape[1]))
+    failure = np.full(1, np.nan), np.zeros((1, points.shape[1]))
     evaluate = partial(_leniently, partial(_with_gradients, term.loss), failure)
     values, gradients = _in_pieces(term.loss, evaluate, points, threads)
     if term.rate == 1:
@@ -308,7 +307,7 @@ def _joined(parts: list[Any]) -> Any:
 
 def _with_gradients(loss: Any, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A user's object is treated with the care that `_losses` describes."""
-    if isinstance(loss, (*FUNCTIONS, QuadraticLoss, RowLoss, RoughRows)):
+    if isinstance(loss, (*FUNCTIONS, QuadraticLoss, RowLoss, RoughRows, RoughFunction)):
         return loss.gradient_many(points)
     result = loss.gradient_many(points.copy())
     shapes = [np.shape(part) for part in result] if isinstance(result, tuple | list) else type(result).__name__

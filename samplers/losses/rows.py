@@ -1,7 +1,7 @@
 """sum_i weight_i loss(X_i . x, y_i): an empirical risk as the samplers hold it, or the rows of many rounds."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -102,7 +102,7 @@ class RowLoss(TableLoss):
         return out
 
     def gradient_many(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        X, y, weights = self.shortest_columns
+        X, y, weights = self._shortest_columns
         return self.gradients_at(points, X, np.zeros(len(y)), y, weights)
 
     def gradients_at(
@@ -112,26 +112,32 @@ class RowLoss(TableLoss):
         count, size = len(points), -(-len(points) // LANES) * LANES
         padded = np.empty((size, self.dim), X.dtype)
         padded[:count], padded[count:] = points, points[-1]
-        losses, gradients, at_once = np.zeros(size), np.zeros((size, self.dim)), 1 + _CACHED_PREDICTIONS // size
+        losses, gradients, at_once = (
+            np.zeros(size),
+            np.zeros((size, self.dim), X.dtype),
+            1 + _CACHED_PREDICTIONS // size,
+        )
+        formula = self.loss.formula
         for first in range(0, len(y), at_once):
             rows = slice(first, first + at_once)
             slopes = X[rows] @ padded.T
-            if self.loss.formula is None:
+            if formula is None:
                 predictions = slopes + intercepts[rows, None]
                 losses += weights[rows] @ self.loss(predictions, y[rows, None])
                 slopes[:] = weights[rows, None] * self.loss.derivative(predictions, y[rows, None])
             else:
-                to_slopes(self.loss.formula, slopes, intercepts[rows], y[rows], weights[rows], losses)
+                to_slopes(formula, slopes, intercepts[rows], y[rows], weights[rows], losses)
             gradients += slopes.T @ X[rows]
-        return losses[:count], gradients[:count]
+        return losses[:count], gradients[:count].astype(np.float64, copy=False)
 
-    @property
-    def precision(self) -> np.dtype:
-        """At which the losses are summed."""
-        return self._narrowest.dtype
+    def roughly(self, centre: np.ndarray) -> "RoughRows":
+        X, y, weights = self._shortest_columns
+        with np.errstate(over="ignore"):
+            columns = [column.astype(self._narrowest.dtype) for column in (X @ centre, y, weights)]
+            return RoughRows(self, centre, (X.astype(np.float32), *columns), self.cost)
 
     @cached_property
-    def shortest_columns(self) -> list[np.ndarray]:
+    def _shortest_columns(self) -> list[np.ndarray]:
         table = self.shortest
         return [np.ascontiguousarray(part) for part in (table[:, :_Y], table[:, _Y], table[:, _WEIGHT])]
 
@@ -189,3 +195,18 @@ class RowLoss(TableLoss):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RowLoss, (self.loss, self.table, self.reach)
+
+
+class RoughRows(NamedTuple):
+    """The gradient with both matrix products in float32, for HMC to steer by.
+
+    Float32 holds only the points' offsets from a centre, which tell them apart however far out they lie.
+    """
+
+    rows: RowLoss
+    centre: np.ndarray
+    columns: tuple[np.ndarray, ...]  # as `gradients_at` takes them
+    cost: float | None
+
+    def gradient_many(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.rows.gradients_at(points - self.centre, *self.columns)

@@ -9,7 +9,7 @@ from samplers import plan
 from samplers.checks import as_array
 from samplers.facts import TargetFacts
 from samplers.moves.base import Sample
-from samplers.moves.fit import Preconditioner, StudentFit, fit_student
+from samplers.moves.fit import Preconditioner, StudentFit, fit_student, squared_lengths
 from samplers.moves.target import Target
 from samplers.priors.base import Prior
 from samplers.smc.change import Effort
@@ -94,8 +94,10 @@ def find_start(target: Target, init: Init | None, rng: np.random.Generator) -> S
 
 
 def _screened(target: Target, rng: np.random.Generator) -> Start:
+    """A point stands for a volume that grows with its size. The densest ones alone would lie in a funnel's neck."""
     points, energy, _ = screened(target.made_lenient(), plan.screened_points(TargetFacts(target)), rng)
-    best = np.argsort(energy - target.prior.log_density(points), kind="stable")[:_WALKERS]
+    log_volumes = 0.5 * target.prior.dim * np.log(squared_lengths(points) + 1e-300)
+    best = np.argsort(energy - target.prior.log_density(points) - log_volumes, kind="stable")[:_WALKERS]
     return _unfitted(target, points[rng.permutation(best)], "the best of some random points", rng)
 
 

@@ -3,7 +3,7 @@
 One gradient then serves them all, which for a linear model is a matrix product, and their acceptance rate tunes the
 step size within a few trajectories.
 
-A funnel is far narrower in some places than in others. So unless the law is known to be log-concave, each walker has a
+A funnel is far narrower in some places than in others. So where the law may be one, each walker has a
 *local step size*, from the curvature where it is. Its step is a Gamma draw around that, and Metropolis's test includes
 the chance of the same draw from the trajectory's end, which keeps the law exact (Bou-Rabee, Carpenter and Marsden
 2024).
@@ -18,20 +18,24 @@ from samplers.moves.base import Sample, accepts, chosen
 from samplers.moves.fit import squared_lengths
 from samplers.moves.free import FreeMove
 from samplers.moves.leapfrog import DIVERGENT, Leapfrog, State, Trajectory
-from samplers.moves.lengths import Length
+from samplers.moves.lengths import SHORTEST, Length
 from samplers.moves.metric import Metric
 from samplers.moves.target import Target
 
-_ACCEPTANCE = 0.75  # what the step size is tuned to: a little above the optimum for smooth laws, 0.65
+_ACCEPTANCE = 0.8  # what the step size is tuned to. It is above the optimum, 0.65, so that few draws need thinning
 _GAIN = 1.5  # of the log step size
-_SMALLEST_STEP, _LARGEST_STEP = 1e-12, 1.2  # with its jitter, the largest is under 2, where leapfrog is unstable
+_SMALLEST_STEP, _LARGEST_STEP = 1e-12, 1.0  # the largest makes a quarter turn in two steps
+_NEW_SHAPE = 1.5  # the range of the changes in a metric's log scales, from which its old step size says little
+_LONG_STEP = 0.4  # with which a short trajectory shows that the metric needs no rotation
 _LEAST_JITTER, _MOST_JITTER = 1 / 40, 1 / 2  # the relative variance of a walker's step around its local step size
 _JITTER_MEMORY = 0.7  # of that variance, which follows that of the change in the log local step size over a trajectory
 _LENGTH_JITTER = 0.75, 1.25  # so that no period of the law is met
 _MOST_STEPS = 256  # in a trajectory
 _MOST_STEPS_A_DRAW = 2000  # which keeps a default run on a small model under a minute
+_FUNNEL_CORRELATION = 0.25  # between draws, where a slow scale can hide behind quick coordinates
 _MOST_FITTED = 1024  # points whose gradients fit the metric
 _MOST_FORCE_ERROR = 0.1  # in the metric's units. A rough force that errs by more would shorten the steps
+_MOST_ENERGY_ERROR = DIVERGENT / 100  # a rough energy only has to tell a divergence
 
 
 class HMC(FreeMove):
@@ -49,7 +53,15 @@ class HMC(FreeMove):
         if not target.prior.differentiable:
             raise ValueError("method='hmc' needs the prior's gradient too: give it one, or use 'slice'")
         self.step_size = self._gaussian_step = 0.7 * target.prior.dim**-0.25  # as suits a standard Gaussian
+        self._has_local_steps = target.may_be_funnel
+        if self._has_local_steps:
+            self.draw_correlation = _FUNNEL_CORRELATION
         self.metric, self.length = Metric.diagonal(np.ones(target.prior.dim)), Length()
+
+    def take_tuning(self, other: "HMC") -> None:
+        """From a move on a nearby law."""
+        self.step_size, self.metric, self.length = other.step_size, other.metric, other.length
+        self._trajectories, self._jitter = other._trajectories, other._jitter
 
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
         self.frame = sample.frame
@@ -58,11 +70,18 @@ class HMC(FreeMove):
         state = exact.state_at(free, sample.points[0])
         usable = np.isfinite(state.energy)
         state = State(*(part[usable] for part in state)) if usable.any() else state
-        self.metric = self.metric.refitted(state.free, state.gradient, sample.effective)
+        is_round = self.step_size > _LONG_STEP and self.length.value < 1.5 * SHORTEST and not len(self.metric.variances)
+        old, self.metric = (
+            self.metric,
+            self.metric.refitted(state.free, state.gradient, sample.effective, is_round=is_round),
+        )
         self.length = self.length.refitted(state.free, rng)
         self._leapfrog = self._quickest(exact._replace(metric=self.metric), state)
         # A better metric may allow far longer steps, which tuning alone would be slow to reach.
-        self.step_size = max(self.step_size, min(2 * self.step_size, self._gaussian_step / 2))
+        if np.ptp(np.log(self.metric.scale / old.scale)) > _NEW_SHAPE or len(self.metric.variances) > 2 * len(
+            old.variances
+        ):
+            self.step_size = max(self.step_size, min(4 * self.step_size, self._gaussian_step / 2))
         self._usual_curvature: float | None = None
         self.max_thin = max(round(_MOST_STEPS_A_DRAW / min(self.length.value / self.step_size, _MOST_STEPS)), 1)
 
@@ -72,8 +91,11 @@ class HMC(FreeMove):
         if steering is None:
             return exact
         rough, few = exact._replace(steering=steering), slice(self.walkers_a_chain)
-        errors = rough.state_at(state.free[few], state.points[0]).gradient - state.gradient[few]
-        return rough if np.sqrt(np.square(self.metric.white_force(errors)).mean()) < _MOST_FORCE_ERROR else exact
+        found = rough.state_at(state.free[few], state.points[0])
+        with np.errstate(all="ignore"):
+            force_error = np.sqrt(np.square(self.metric.white_force(found.gradient - state.gradient[few])).mean())
+            energy_error = np.abs(found.energy - state.energy[few]).max()
+        return rough if force_error < _MOST_FORCE_ERROR and energy_error < _MOST_ENERGY_ERROR else exact
 
     def start(self, points: np.ndarray, energy: np.ndarray, rng: np.random.Generator) -> None:
         super().start(points, energy, rng)
@@ -89,7 +111,7 @@ class HMC(FreeMove):
 
         It is 1 at the usual curvature, and at most sqrt(2) where it is flat.
         """
-        if self.target.log_concave:
+        if not self._has_local_steps:
             return np.ones(len(state.free))
         curvatures = self._leapfrog.curvatures(state)
         if self._usual_curvature is None:
@@ -98,9 +120,9 @@ class HMC(FreeMove):
 
     def step(self, rng: np.random.Generator) -> None:
         start = State(self.free, self.points, self.log_density, self.energy, self.gradient)
-        momentum, steps = normals(new_stream(rng), self.free.shape), self._steps(rng)
+        momentum, (steps, size) = normals(new_stream(rng), self.free.shape), self._steps(rng)
         shares = self.local_scale * rng.gamma(1 / self._jitter, self._jitter, len(momentum))
-        trajectory = self._leapfrog.integrate(start, momentum, self.step_size * shares, steps)
+        trajectory = self._leapfrog.integrate(start, momentum, size * shares, steps)
         if not self.adapting:
             self.target.check_far_out(trajectory.failed_at)
         end, local_scale = trajectory.end, self._local_scale(trajectory.end)
@@ -124,21 +146,23 @@ class HMC(FreeMove):
         if self.adapting:
             chances = np.exp(-np.maximum(gained, 0))
             self._adapt(chances, log_widening)
-            halfway, longest = chosen(accepted, trajectory.halfway, start.free), _MOST_STEPS * self.step_size
-            self.length = self.length.after(start.free, halfway, self.free, steps, longest)
+            earlier, longest = chosen(accepted, trajectory.earlier, start.free), _MOST_STEPS * self.step_size
+            self.length = self.length.after(start.free, earlier, self.free, steps, longest)
 
-    def _steps(self, rng: np.random.Generator) -> int:
-        """The first trajectories are cut short, since they only find the step size."""
+    def _steps(self, rng: np.random.Generator) -> tuple[int, float]:
+        """Their number, and the size that makes up the length. The first trajectories only find the step size."""
         self._trajectories += 1
         most = min(4 * self._trajectories, _MOST_STEPS) if self.adapting else _MOST_STEPS
-        return min(math.ceil(self.length.value * rng.uniform(*_LENGTH_JITTER) / self.step_size), most)
+        length = self.length.value * rng.uniform(*_LENGTH_JITTER)
+        steps = min(math.ceil(length / self.step_size), most)
+        return steps, min(length / steps, self.step_size)
 
     def _counted_divergences(self, trajectory: Trajectory, at_the_end: np.ndarray) -> np.ndarray:
         """With local steps, a walker that runs into a narrower place is only turned back: shorter steps lead there.
 
         The sign of a place that no step suits is then a divergence at the very first.
         """
-        if self.target.log_concave:
+        if not self._has_local_steps:
             return trajectory.diverged | at_the_end
         return trajectory.diverged & (trajectory.steps_made == 0)
 

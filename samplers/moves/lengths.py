@@ -2,7 +2,7 @@
 
 It follows ChEES (Hoffman, Radul and Sountsov 2021) and SNAPER (Sountsov and Hoffman 2021) in watching squared jumps.
 What is watched is each coordinate, the principal component, and their squares; the slowest of these count. In place of
-a gradient of the criterion, each trajectory's end is compared with its own middle.
+a gradient of the criterion, each trajectory's end is compared with an earlier point of it.
 """
 
 import math
@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-SHORTEST = 1.8  # standard deviations: a little over a quarter period, which decorrelates a Gaussian and its squares
+SHORTEST = 1.6  # standard deviations: a quarter period, which decorrelates a Gaussian and its squares
+_EARLIER = 0.7  # of a trajectory's steps. A smaller share would settle further beyond the best length
 _OVERHEAD = 3.0  # gradients that a trajectory costs beside its steps
 _DECORRELATED = 0.15  # a correlation under which a longer trajectory gains nothing
 _WORTHWHILE = 1.1  # the gain for which a trajectory is doubled. Where the walkers diffuse, every length is as good
-_GAIN, _LARGEST_CHANGE = 0.6, 0.35  # of the log length
+_GAIN, _LARGEST_CHANGE = 0.6, 0.35  # of the log length. The first falls with each reversal (Kesten 1958)
 _MEMORY = 0.7  # of the mean jumps, by which the slowest statistics are picked. One trajectory's would pick noise
 _SHARPNESS = 4  # a statistic that jumps half as far as another counts 2^4 times as much
 _TAIL = 2.0  # mean deviations, beyond which a value is drawn in, as its rank would be
@@ -30,6 +31,8 @@ class Length(NamedTuple):
     deviations: np.ndarray = np.empty(0)
     component: np.ndarray = np.empty(0)  # of the coordinates in their deviations
     jumps: np.ndarray | None = None  # of each statistic: 1 less its correlation over a trajectory
+    reversals: int = 0  # of the direction of change
+    was_growing: bool = True
 
     def refitted(self, free: np.ndarray, rng: np.random.Generator) -> "Length":
         """To these points of the law."""
@@ -40,28 +43,39 @@ class Length(NamedTuple):
         for _ in range(_POWER_STEPS):
             component = scores @ component @ scores
             component /= np.linalg.norm(component) + 1e-300
-        return self._replace(centre=centre, deviations=deviations, component=component)
+        return self._replace(centre=centre, deviations=deviations, component=component, reversals=self.reversals // 2)
 
-    def after(self, start: np.ndarray, halfway: np.ndarray, end: np.ndarray, steps: int, longest: float) -> "Length":
+    def after(self, start: np.ndarray, earlier: np.ndarray, end: np.ndarray, steps: int, longest: float) -> "Length":
         """From a trajectory's free coordinates. A walker that it has not moved is at its start in all three."""
         if steps < 2:
             return self
         first, middle, last = (
-            self._statistics(free[:: 1 + len(free) // _MOST_WALKERS]) for free in (start, halfway, end)
+            self._statistics(free[:: 1 + len(free) // _MOST_WALKERS]) for free in (start, earlier, end)
         )
         twice_variances = first.var(axis=0) + last.var(axis=0) + 1e-300
-        half_jumps, jumps = (np.square(later - first).mean(axis=0) / twice_variances for later in (middle, last))
+        early_jumps, jumps = (np.square(later - first).mean(axis=0) / twice_variances for later in (middle, last))
         usual = jumps if self.jumps is None else self.jumps
         weights = ((usual.min() + 1e-12) / (usual + 1e-12)) ** _SHARPNESS
-        half, whole = (np.average(own, weights=weights) for own in (half_jumps, jumps))
-        gain = math.log(_efficiency(whole, steps) / _efficiency(half, steps // 2) / _WORTHWHILE)
-        value = self.value * math.exp(min(max(_GAIN * gain, -_LARGEST_CHANGE), _LARGEST_CHANGE))
-        return self._replace(value=max(min(value, longest), SHORTEST), jumps=_MEMORY * usual + (1 - _MEMORY) * jumps)
+        early, whole = (np.average(own, weights=weights) for own in (early_jumps, jumps))
+        fewer = earlier_step(steps)
+        gain = math.log(_efficiency(whole, steps) / _efficiency(early, fewer)) / math.log2(steps / fewer)
+        change = min(max(_GAIN * (gain - math.log(_WORTHWHILE)), -_LARGEST_CHANGE), _LARGEST_CHANGE)
+        return self._replace(
+            value=max(min(self.value * math.exp(change / math.sqrt(1 + self.reversals)), longest), SHORTEST),
+            jumps=_MEMORY * usual + (1 - _MEMORY) * jumps,
+            reversals=self.reversals + ((change > 0) != self.was_growing),
+            was_growing=change > 0,
+        )
 
     def _statistics(self, free: np.ndarray) -> np.ndarray:
         scores = _drawn_in((free - self.centre) / self.deviations)
         scores = np.column_stack([scores, scores @ self.component])
         return np.hstack([scores, np.square(scores)])
+
+
+def earlier_step(steps: int) -> int:
+    """After which a trajectory of so many is looked at."""
+    return round(_EARLIER * steps)
 
 
 def _drawn_in(scores: np.ndarray) -> np.ndarray:

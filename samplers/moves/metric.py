@@ -11,6 +11,7 @@ from samplers.moves.fit import squared_lengths
 _MAX_ROTATED = 500  # dimensions up to which the eigenvectors are worth finding
 _CUTOFF = 2.0, 4.0  # a direction whose variance is within this factor of 1 is left alone: in few and in many dimensions
 _MANY = 64  # dimensions, from which the fit is noisy and a rotation costs as much as a gradient
+_FLOAT32_VARIANCE = 1e-4  # the smallest for which float32 leaves three digits of the force along a direction
 _RIDGE = 1e-10  # of the mean variance, for directions that the points do not span
 
 
@@ -22,17 +23,20 @@ class Metric:
 
     def __init__(self, scale: np.ndarray, directions: np.ndarray, variances: np.ndarray) -> None:
         self.scale, self.directions, self.variances = scale, directions, variances
-        self._squared_scale, self._axes = np.square(scale), scale[:, None] * directions
-        self._stretched_axes = np.ascontiguousarray((self._axes * (variances - 1)).T)
+        self._precision = np.float32 if variances.min(initial=1.0) > _FLOAT32_VARIANCE else np.float64
+        self._axes = directions.astype(self._precision)
+        self._stretched_axes = (directions * (variances - 1)).T.astype(self._precision, order="C")
 
     @classmethod
     def diagonal(cls, scale: np.ndarray) -> "Metric":
         return cls(scale, np.empty((len(scale), 0)), np.empty(0))
 
     def times(self, gradients: np.ndarray) -> np.ndarray:
-        product = gradients * self._squared_scale
+        """It only steers, so its rounding leaves the law exact."""
+        product = gradients * self.scale
         if len(self.variances):
-            product += gradients @ self._axes @ self._stretched_axes
+            product += product.astype(self._precision) @ self._axes @ self._stretched_axes
+        product *= self.scale
         return product
 
     def coloured(self, white: np.ndarray) -> np.ndarray:
@@ -50,8 +54,11 @@ class Metric:
             return rows
         return rows + (rows @ self.directions * (self.variances**power - 1)) @ self.directions.T
 
-    def refitted(self, free: np.ndarray, gradients: np.ndarray, effective: float) -> "Metric":
-        """A coordinate in which the points or the gradients do not vary keeps its scale."""
+    def refitted(self, free: np.ndarray, gradients: np.ndarray, effective: float, *, is_round: bool) -> "Metric":
+        """A coordinate in which the points or the gradients do not vary keeps its scale.
+
+        If the law seems to be round, only few dimensions are worth the time of a search for directions.
+        """
         count, dim = free.shape
         if count < 2:
             return self
@@ -63,7 +70,7 @@ class Metric:
         spreads, pulls = np.abs(free).mean(axis=0), np.abs(gradients).mean(axis=0)
         varies = (spreads > 1e-13 * self.scale) & (pulls > 0)
         scale = np.where(varies, np.sqrt(spreads / np.where(varies, pulls, 1.0)), self.scale)
-        if not varies.all() or dim > _MAX_ROTATED or min(count, 8 * effective) < 1.5 * dim:
+        if not varies.all() or dim > (_MANY if is_round else _MAX_ROTATED) or min(count, 8 * effective) < 1.5 * dim:
             return Metric.diagonal(scale)
         variances, directions = _geometric_mean(_covariance(free / scale), _covariance(gradients * scale))
         kept = np.abs(np.log(variances)) > np.log(_CUTOFF[dim > _MANY])

@@ -132,6 +132,7 @@ class Prior:
     sparse = False  # whether coordinates are exactly 0, and so need moves that add and remove them
     has_sweep = False  # whether its geometry implements `sweep`
     needs_sweep = False  # whether that is its best move for any linear model, and not only for one with few rows
+    has_slow_sweep = False  # whether HMC beats it even with few rows
     differentiable = True  # whether it has `pull_back`
     thread_safe = True  # whether several threads may use it at once
     is_users_code = False  # whether it calls functions that a saved model cannot hold

@@ -257,7 +257,7 @@ class Simplex(Prior):
         self.reach = np.ones(self.dim)
         self.centre = self.concentration / self.concentration.sum()
         self.spread = np.sqrt(self.centre * (1 - self.centre) / (self.concentration.sum() + 1))
-        self.log_concave = least >= 1
+        self.log_concave = self.has_slow_sweep = least >= 1
         self.free_map = FreeMap(_map_parameters(self.concentration), _to_points, _to_free, _pull_back)
         self.geometry = SimplexGeometry(self.concentration.copy())
 

@@ -12,7 +12,7 @@ import numpy as np
 from samplers import plan
 from samplers.kernels.random import new_stream
 from samplers.losses.conjugate import GaussianLaw, conjugate_law
-from samplers.moves.base import Sample
+from samplers.moves.base import Move, Sample
 from samplers.moves.fit import Preconditioner
 from samplers.moves.target import Target
 from samplers.priors.base import Prior
@@ -90,6 +90,7 @@ def temper(
     # Only moves can find mass where no particle is, so a whole new target must end with them.
     may_miss_mass = prior.hides_mass and change.is_whole_target and effort.max_moves is None
     halvings, longest, was_irregular = 0, math.inf, False
+    earlier: Move | None = None
     while level < 1.0:
         room, log_weights = 1.0 - level, particles.log_weights.copy()
         reach = min(room, safe_advance(difference)) if change.dropped > 0 and change.old.terms else room
@@ -101,7 +102,8 @@ def temper(
         must_move = may_miss_mass or change.must_move or (was_irregular and change.replaces) or effort.lenient
         if reached == 1.0 and ess >= ESS_SHARE * count and not must_move:
             return weighted, (*stages, Stage(1.0, ess, 0))
-        moved, mutation = _moved(prior, weighted, ess, change, reached, rng)
+        moved, mutation = _moved(prior, weighted, ess, change, reached, earlier, rng)
+        earlier = mutation.move
         if may_miss_mass and change.replaces and halvings < _HALVINGS and _has_shifted(weighted, moved):
             halvings, longest = halvings + 1, advance / 2
             continue
@@ -112,7 +114,13 @@ def temper(
 
 
 def _moved(
-    prior: Prior, particles: Particles, ess: float, change: Change, level: float, rng: np.random.Generator
+    prior: Prior,
+    particles: Particles,
+    ess: float,
+    change: Change,
+    level: float,
+    earlier: Move | None,
+    rng: np.random.Generator,
 ) -> tuple[Particles, Mutation]:
     """Resample the particles, and move them under the target at this level."""
     effort, count = change.effort, len(particles.points)
@@ -123,7 +131,7 @@ def _moved(
     sample = Sample(target, particles.points[chosen], particles.energy[chosen], ess, particles.preconditioner, rng)
     target.walkers = sample.points, sample.energy
     mutation = Mutation(sample, particles.step, effort.max_moves, is_final=level == 1.0 and change.is_whole_target)
-    mutation.run(effort.method, rng)
+    mutation.run(effort.method, earlier, rng)
     sample = mutation.sample
     # Fair signs keep the particles a sample of the whole of a symmetric law.
     signs = rng.choice([-1.0, 1.0], (count, 1)) if change.symmetric else 1.0

@@ -109,7 +109,7 @@ def _distinct(target: Target, modes: Modes) -> Modes:
     """A start that ended unconverged can have any factor, so none counts as far wider than the lowest."""
     modes = modes.taken(np.flatnonzero(~modes.in_neck))
     modes, kept = modes.taken(np.argsort(modes.heights, kind="stable")), [0]
-    volumes = np.linalg.slogdet(modes.factors)[1]
+    volumes = modes.log_volumes
     masses = np.minimum(volumes, volumes[0] + target.prior.dim * np.log(_MOST_WIDER)) - modes.heights
     for k in range(1, len(masses)):
         if masses[k] < masses[kept].max() - _NEGLIGIBLE:

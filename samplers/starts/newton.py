@@ -18,6 +18,7 @@ from samplers.moves.target import Frame, Target
 _DIFFERENCE = 0.7  # in standard deviations
 _LENGTHS = np.array([16, 4, 2, 1, 0.5, 0.25, 0.1, 0.02, 0.002, 1e-4, 0])  # of a Newton step, all tried in one call
 _FLATTEST = 1 / 16  # a curvature. So a factor grows at most fourfold in an iteration
+_STEEPEST = 1e8  # a larger one may come from one side alone, where a loss explodes. So a factor shrinks by degrees too
 _RETREAT = 0.2  # of a factor whose differences met a forbidden point
 _CONVERGED = 0.1  # nats that an iteration gains
 _SETTLED = 4.0  # the factor within which the curvatures are those of the last iteration
@@ -33,16 +34,17 @@ class Modes(NamedTuple):
     free: np.ndarray
     factors: np.ndarray
     heights: np.ndarray
+    log_volumes: np.ndarray  # of the factors
     peaks: np.ndarray  # the largest log mass on the way there
 
     @classmethod
     def at(cls, free: np.ndarray, factors: np.ndarray, heights: np.ndarray) -> "Modes":
-        return cls(free, factors, heights, np.full(len(free), -np.inf))
+        return cls(free, factors, heights, np.linalg.slogdet(factors)[1], np.full(len(free), -np.inf))
 
     @property
     def log_masses(self) -> np.ndarray:
         """Of the Gaussians, up to a constant."""
-        return np.linalg.slogdet(self.factors)[1] - self.heights
+        return self.log_volumes - self.heights
 
     @property
     def in_neck(self) -> np.ndarray:
@@ -84,12 +86,13 @@ def descend(target: Target, frame: Frame, starts: Modes, iterations: int = _MOST
     for _ in range(iterations):
         before = modes.taken(active)
         after, is_settled, is_widening = _iterate(target, frame, before)
-        modes.free[active], modes.factors[active], modes.heights[active], modes.peaks[active] = after
+        for whole, part in zip(modes, after, strict=True):
+            whole[active] = part
         gains, gaps = before.heights - after.heights, after.heights - modes.heights.min()
         idle[active] = np.where(gains < _CONVERGED, idle[active] + 1, 0)
         # The lowest starts go on while a direction seems flat, which is how an improper posterior shows.
         # At a corner some direction always seems flat, but the factor's volume does not keep growing.
-        growth = np.linalg.slogdet(after.factors)[1] - np.linalg.slogdet(before.factors)[1]
+        growth = after.log_volumes - before.log_volumes
         is_stuck = (idle[active] >= _MOST_IDLE) & ~(is_widening & (growth > 0) & (gaps < 1.0))
         sinking[active] = np.where(after.in_neck & (after.log_masses < before.log_masses), sinking[active] + 1, 0)
         active = active[~((is_settled & (gains < _CONVERGED)) | is_stuck | (sinking[active] >= _MOST_SINKING))]
@@ -111,16 +114,16 @@ def _iterate(target: Target, frame: Frame, modes: Modes) -> tuple[Modes, np.ndar
     is_known = (np.abs(hessians) < 1e200).all(axis=(1, 2)) & (np.abs(slopes) < 1e200).all(axis=1)
     slopes[~is_known], hessians[~is_known] = 0.0, np.eye(slopes.shape[1]) * (_DIFFERENCE / _RETREAT) ** 2
     curvatures, axes = np.linalg.eigh(hessians / _DIFFERENCE**2)
-    # A curvature so large may come from one side alone, where a loss explodes. So a factor shrinks by degrees too.
     curvatures = np.clip(np.abs(curvatures), _FLATTEST, None)
     turns = axes / np.sqrt(curvatures)[:, None]
     newton = -np.einsum("kij,kj->ki", modes.factors @ turns, np.einsum("ki,kij->kj", slopes / _DIFFERENCE, turns))
-    factors = modes.factors @ (axes / np.sqrt(np.minimum(curvatures, 1e8))[:, None])
+    factors = modes.factors @ (axes / np.sqrt(np.minimum(curvatures, _STEEPEST))[:, None])
     line = modes.free[:, None] + _LENGTHS[:, None] * newton[:, None]
     heights = heights_at(target, frame, line)
     best = np.arange(len(line)), heights.argmin(axis=1)
     is_settled = is_known & (np.abs(np.log(curvatures)).max(axis=1) < np.log(_SETTLED))
-    peaks = np.maximum(modes.peaks, modes._replace(factors=factors).log_masses)
-    if target.log_concave:  # which has no neck
-        peaks = modes.peaks
-    return Modes(line[best], factors, heights[best], peaks), is_settled, curvatures.min(axis=1) == _FLATTEST
+    log_volumes = modes.log_volumes - 0.5 * np.log(np.minimum(curvatures, _STEEPEST)).sum(axis=1)
+    # A log-concave law has no neck.
+    peaks = modes.peaks if target.log_concave else np.maximum(modes.peaks, log_volumes - modes.heights)
+    after = Modes(line[best], factors, heights[best], log_volumes, peaks)
+    return after, is_settled, curvatures.min(axis=1) == _FLATTEST
