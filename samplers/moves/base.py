@@ -80,6 +80,7 @@ class Move:
     draw_correlation = 0.3  # between successive draws, which thinning aims at: 4 x 1,000 such draws pass the diagnosis
     particle_correlation = 0.05  # with their starts, at which particles have moved enough
     adapting = True  # whether a step may tune the next, which chains allow in the warm-up only
+    rescaled: tuple[int, ...] = ()  # the scales that it moves together with their effects, and so into their necks
     acceptance = 1.0  # of the last step
     points: np.ndarray
     energy: np.ndarray

@@ -7,6 +7,8 @@ A funnel is far narrower in some places than in others. So where the law may be 
 *local step size*, from the curvature where it is. Its step is a Gamma draw around that, and Metropolis's test includes
 the chance of the same draw from the trajectory's end, which keeps the law exact (Bou-Rabee, Carpenter and Marsden
 2024).
+
+Where the funnel is a hierarchy's, the steps of `rescaling.py` come between the trajectories.
 """
 
 import math
@@ -20,6 +22,7 @@ from samplers.moves.free import FreeMove
 from samplers.moves.leapfrog import DIVERGENT, Leapfrog, State, Trajectory
 from samplers.moves.lengths import SHORTEST, Length
 from samplers.moves.metric import Metric
+from samplers.moves.rescaling import Rescaling, find_rescalings
 from samplers.moves.target import Target
 
 _ACCEPTANCE = 0.8  # what the step size is tuned to. It is above the optimum, 0.65, so that few draws need thinning
@@ -33,6 +36,7 @@ _LENGTH_JITTER = 0.75, 1.25  # so that no period of the law is met
 _MOST_STEPS = 256  # in a trajectory
 _MOST_STEPS_A_DRAW = 2000  # which keeps a default run on a small model under a minute
 _FUNNEL_CORRELATION = 0.25  # between draws, where a slow scale can hide behind quick coordinates
+_RESCALING_STEPS = 4  # in a row, since finding the forces again costs as much as three
 _MOST_FITTED = 1024  # points whose gradients fit the metric
 _MOST_FORCE_ERROR = 0.1  # in the metric's units. A rough force that errs by more would shorten the steps
 _MOST_ENERGY_ERROR = DIVERGENT / 100  # a rough energy only has to tell a divergence
@@ -77,6 +81,8 @@ class HMC(FreeMove):
         )
         self.length = self.length.refitted(state.free, rng)
         self._leapfrog = self._quickest(exact._replace(metric=self.metric), state)
+        self._rescalings = self._found_rescalings(exact, state, rng) if self._has_local_steps else []
+        self.rescaled = tuple(rescaling.coordinate for rescaling in self._rescalings)
         # A better metric may allow far longer steps, which tuning alone would be slow to reach.
         if np.ptp(np.log(self.metric.scale / old.scale)) > _NEW_SHAPE or len(self.metric.variances) > 2 * len(
             old.variances
@@ -97,14 +103,23 @@ class HMC(FreeMove):
             energy_error = np.abs(found.energy - state.energy[few]).max()
         return rough if force_error < _MOST_FORCE_ERROR and energy_error < _MOST_ENERGY_ERROR else exact
 
+    def _found_rescalings(self, exact: Leapfrog, state: State, rng: np.random.Generator) -> list[Rescaling]:
+        def gradients(free: np.ndarray) -> np.ndarray:
+            return exact.state_at(free, state.points[0]).gradient
+
+        return find_rescalings(self.target, self.frame, state.free, state.energy - state.log_density, gradients, rng)
+
     def start(self, points: np.ndarray, energy: np.ndarray, rng: np.random.Generator) -> None:
         super().start(points, energy, rng)
+        self._offset = self.log_density[0] - np.ravel(self.target.prior.log_density(self.points[:1]))[0]
+        self._find_forces()
+
+    def _find_forces(self) -> None:
         state = self._leapfrog.state_at(self.free, self.points)
         if np.isnan(state.energy).any():
             self.target.raise_failure(self.points[np.isnan(state.energy).argmax()])
         self.gradient = state.gradient
         self.local_scale = self._local_scale(state)
-        self._offset = self.log_density[0] - np.ravel(self.target.prior.log_density(self.points[:1]))[0]
 
     def _local_scale(self, state: State) -> np.ndarray:
         """The local step size over the tuned one.
@@ -119,6 +134,10 @@ class HMC(FreeMove):
         return np.sqrt(2 * self._usual_curvature / (curvatures + self._usual_curvature))
 
     def step(self, rng: np.random.Generator) -> None:
+        if due := [one for one in self._rescalings if self._trajectories % one.interval == 0]:
+            for rescaling in due * _RESCALING_STEPS:
+                self.decide(*rescaling.propose(self.free, rng), rng)
+            self._find_forces()
         start = State(self.free, self.points, self.log_density, self.energy, self.gradient)
         momentum, (steps, size) = normals(new_stream(rng), self.free.shape), self._steps(rng)
         shares = self.local_scale * rng.gamma(1 / self._jitter, self._jitter, len(momentum))

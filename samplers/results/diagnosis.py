@@ -19,8 +19,6 @@ _MIN_DRAWS = 8  # a chain, whose halves ArviZ needs to hold four each
 _APART = 1.25  # an R-hat that more draws alone rarely mend
 _FAR_APART = 300.0  # times the summed ranges of two modes, each of which is some five standard deviations
 _MIN_BFMI = 0.3  # Betancourt (2016)
-_DENSEST = 0.01  # the share of the draws whose log density is set against the mean
-_MOST_RISE, _RISE_ALLOWANCE = 1.2, 0.3  # a factor and nats, which leave room for noise and for tails like a t(3)'s
 _MARGIN = 1.5  # on the number of draws that is advised, since an ESS is itself noisy
 _FLAT = 1e-9  # a relative range of the log density that is only rounding
 
@@ -82,17 +80,14 @@ class Diagnosis:
 
 def diagnose(
     values: np.ndarray,
-    energy: np.ndarray | None,
     log_density: np.ndarray,
+    funnel: list[Finding],
     names: tuple[str, ...],
     sparse: bool,
     statistics: dict[str, np.ndarray],
     method: str,
 ) -> Diagnosis:
-    """`values` is (chains, draws, dim). `sparse` says that a coordinate may rightly stay at 0.
-
-    `energy` is None where the loss is known to be convex, and so makes no funnel.
-    """
+    """`values` is (chains, draws, dim). `sparse` says that a coordinate may rightly stay at 0."""
     chains, length, dim = values.shape
     if length < _MIN_DRAWS:
         finding = Finding("too_short", f"{length} draws a chain are too few to judge.", more_draws=1000)
@@ -115,28 +110,8 @@ def diagnose(
         findings += _scarcity(ess[judged], tail[judged], labels, length, room, other)
     if "diverging" in statistics:
         findings += _hamiltonian_findings(statistics, other)
-    if energy is not None:
-        findings += funnel_findings(energy, log_density, dim)
+    findings += funnel
     return Diagnosis(suspecting(method, findings), ess[:dim], rhat[:dim], tail[:dim], judged[:dim] if sparse else None)
-
-
-def funnel_findings(energy: np.ndarray, log_density: np.ndarray, dim: int) -> list[Finding]:
-    """Draws can mix well in the mouth of a funnel and never enter its neck, and no ESS or R-hat shows that.
-
-    The log density does. Of the log-concave laws it varies most under the exponential, where it is -Gamma(d). A rise
-    that is due to the prior's own heavy tails does not count.
-    """
-    from scipy.special import gammaincinv
-
-    rise = min(np.quantile(heights, 1 - _DENSEST) - heights.mean() for heights in (log_density, -energy))
-    usual = dim - gammaincinv(dim, _DENSEST)
-    if rise <= _MOST_RISE * usual + _RISE_ALLOWANCE:
-        return []
-    observation = (
-        f"The densest draws are {rise:.1f} nats above the mean, where a law of one scale gives at most {usual:.1f}. "
-        "That marks a funnel, whose neck may have been missed, or modes of very different widths."
-    )
-    return [Finding("funnel", observation)]
 
 
 def worth_judging(series: np.ndarray, sparse: bool) -> np.ndarray:

@@ -15,6 +15,7 @@ from samplers.plan import Plan
 from samplers.results import likelihoods
 from samplers.results.arviz import as_inference_data
 from samplers.results.diagnosis import Diagnosis, diagnose
+from samplers.results.funnels import funnel_in_chains
 from samplers.results.labels import Labels
 
 
@@ -64,6 +65,7 @@ class Draws:
     _chains: Chains | None = field(default=None, repr=False)
     _rated_loss: tuple[float, Any] | None = field(default=None, repr=False)  # as the user gave them
     _spans: tuple[tuple[str, slice], ...] = field(default=(), repr=False)
+    _rescaled: tuple[int, ...] = field(default=(), repr=False)
 
     @classmethod
     def _of(cls, chains: Chains, run: Run, labels: Labels, rated_loss: tuple[float, Any]) -> "Draws":
@@ -83,6 +85,7 @@ class Draws:
             chains,
             rated_loss,
             labels.spans,
+            chains.move.rescaled,
         )
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -165,8 +168,8 @@ class Draws:
             The verdict, and what to do if it fails.
         """
         log_density = self._log_prior - self.energy
-        energy = None if self._convex else self.energy
-        return diagnose(self.values, energy, log_density, self.names, self._sparse, self._statistics, self.method)
+        funnel = [] if self._convex else funnel_in_chains(self.values, self.energy, log_density, self._rescaled)
+        return diagnose(self.values, log_density, funnel, self.names, self._sparse, self._statistics, self.method)
 
     def inclusion(self) -> np.ndarray:
         """Each coordinate's probability of not being 0, of shape (dim,). It is informative under `SparseL1Sphere`."""

@@ -11,7 +11,7 @@ _ADVICE = {
     "low_ess": "Take more draws, with extend({more_draws}), or try {other}.",
     "divergences": f"Use {{other}}, or choose {_ONE_SCALE}.",
     "low_bfmi": "Use {other}.",
-    "funnel": f"Choose {_ONE_SCALE}, such as the non-centred form of a hierarchical model.",
+    "funnel": f"Choose {_ONE_SCALE}, such as the non-centred form of a hierarchical model, or give a gradient.",
     "own_move": "Check its log ratio and the length of its steps, and compare with method='auto'.",
     "unmixed": "Raise max_moves if you set it; otherwise use more particles, or check with sample().",
     "too_few_particles": "Use particles={particles}.",

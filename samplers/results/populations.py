@@ -7,8 +7,9 @@ import numpy as np
 
 from samplers.checks import most_particles
 from samplers.folding import folded
-from samplers.results.diagnosis import LOG_DENSITY, Diagnosis, arviz_statistics, funnel_findings, worth_judging
+from samplers.results.diagnosis import LOG_DENSITY, Diagnosis, arviz_statistics, worth_judging
 from samplers.results.findings import Finding
+from samplers.results.funnels import funnel_findings
 from samplers.smc.population import Population
 from samplers.starts.importance import resample
 
@@ -84,7 +85,7 @@ def diagnose_populations(
         observation = f"Separate populations disagree about the log evidence, by {error:.1f}."
         findings.append(_shortage(observation, count, len(names), (error / _MAX_EVIDENCE_ERROR) ** 2))
     if not convex:
-        findings += funnel_findings(energy, draws[..., -1], len(names))
+        findings += funnel_findings(draws[..., :-1], energy, draws[..., -1])
     return Diagnosis(findings, ess[:-1], rhat[:-1], tail[:-1], judged[:-1])
 
 
