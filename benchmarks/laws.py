@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from samplers import Box, Flat, Gaussian, GibbsPosterior, L1Ball, L2Ball
+from samplers import Box, Flat, Gaussian, GibbsPosterior, L1Ball, L2Ball, from_jax
 
 
 class Law(NamedTuple):
@@ -24,14 +24,22 @@ class Law(NamedTuple):
     sd: np.ndarray
     log_evidence: float
     own_energy: Callable | None = None  # without the prior that is cancelled, if there is one
+    has_gradient: bool = False  # by JAX
 
     def posterior(self) -> GibbsPosterior:
-        return GibbsPosterior(self.prior, _compiled(self.energy))
+        return GibbsPosterior(self.prior, (_differentiated if self.has_gradient else _compiled)(self.energy))
 
 
 @cache
 def _compiled(energy: Callable) -> Callable:
     return numba.njit(energy(np))
+
+
+@cache
+def _differentiated(energy: Callable) -> Callable:
+    import jax.numpy as jnp
+
+    return from_jax(energy(jnp))
 
 
 def _moments(points: np.ndarray, energy: np.ndarray, cell: float) -> tuple[np.ndarray, np.ndarray, float]:
@@ -114,6 +122,18 @@ def boundary() -> Law:
     return _in_a_diamond(
         "Boundary, d = 2", 1.0, lambda xp: lambda x: 20 * ((x[..., 0] - 1) ** 2 + (x[..., 1] - 0.5) ** 2)
     )
+
+
+def spikes() -> Law:
+    """Independent Beta(0.5, 20.5) coordinates, whose density is infinite at 0."""
+    dim, (a, b) = 3, (0.5, 20.5)
+
+    def energy(xp):
+        return lambda x: ((1 - a) * xp.log(x) + (1 - b) * xp.log1p(-x)).sum(-1)
+
+    mean, log_evidence = np.full(dim, a / (a + b)), dim * (math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b))
+    sd = np.sqrt(mean * (1 - mean) / (a + b + 1))
+    return Law("Spikes, d = 3", False, Box(np.zeros(dim), 1.0), energy, mean, sd, log_evidence)
 
 
 def vertex() -> Law:
@@ -225,6 +245,7 @@ def laws() -> dict[str, Law]:
         *(gaussian(10), gaussian(60), logistic(), boundary(), vertex(), laplace(), skewed()),
         *(
             student(),
+            spikes(),
             borderline(4),
             banana(0.03, 2),
             banana(0.1, 8),
@@ -261,11 +282,11 @@ def far_modes(dim: int) -> Law:
 @cache
 def laws_under_other_priors() -> dict[str, Law]:
     """For chains alone. The bounded priors are a hundred times as wide as the laws, or more."""
-    hard = [
-        law for law in laws().values() if not law.easy and "Borderline" not in law.name and "schools" not in law.name
-    ]
+    hard = [law for law in laws().values() if not (law.easy or law.name.startswith(("Borderline", "Eight", "Spikes")))]
     found = [_under(Flat(len(law.mean)), law) for law in (*hard, far_modes(3), skewed())]
     for law in (banana(0.03, 2), funnel(1.0, 5), far_modes(3), laws()["Modes of 15% and 85%, d = 3"]):
         dim = len(law.mean)
         found += [_under(Box(np.full(dim, -1e3), 1e3), law), _under(L2Ball(dim, 1e3), law)]
+    for law in (funnel(3.0, 10), eight_schools()):
+        found.append(_under(Flat(10), law)._replace(name=f"{law.name}, Flat, gradient", has_gradient=True))
     return {law.name: law for law in found}

@@ -6,6 +6,7 @@ chains those errors are ArviZ's. A cloud's come from the ESS of its diagnosis.
 
 import argparse
 import json
+import re
 import time
 import warnings
 from pathlib import Path
@@ -18,8 +19,6 @@ from samplers.toolkit import import_arviz
 
 RESULTS = Path(__file__).with_name("verdicts.json")
 WRONG = 4.0  # standard errors
-_NEVER_PASS = "Borderline", "Funnel 3", "Eight schools"
-_FEWER = 5  # times as few seeds go to those, since they take most of the time
 
 
 class Outcome(NamedTuple):
@@ -83,6 +82,7 @@ def tally(law: Law, sampler: str, seeds: range) -> dict:
     outcomes = [SAMPLERS[sampler](law, seed) for seed in seeds]
     passed = [outcome for outcome in outcomes if outcome.passed]
     found = {"runs": len(outcomes), "passed": len(passed), "wrong": sum(one.error > WRONG for one in passed)}
+    found["failed, though right"] = sum(not one.passed and one.error <= WRONG for one in outcomes)
     if sampler == "sample_smc":
         found["evidence covered"] = sum(bool(abs(one.evidence_error) <= 2) for one in outcomes)
         found["evidence covered, of passed"] = sum(bool(abs(one.evidence_error) <= 2) for one in passed)
@@ -93,16 +93,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.verdicts", description=__doc__)
     parser.add_argument("samplers", nargs="*", metavar="SAMPLER", help=f"any of {', '.join(SAMPLERS)}; by default all")
     parser.add_argument("--seeds", type=int, default=40)
+    parser.add_argument("--laws", default="", help="a regular expression for their names")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # the verdicts say what they would
     for sampler in options.samplers or SAMPLERS:
-        found = {}
         for name, law in (laws() | (laws_under_other_priors() if sampler == "sample" else {})).items():
-            seeds = -(-options.seeds // _FEWER) if name.startswith(_NEVER_PASS) else options.seeds
-            found[name] = tally(law, sampler, range(seeds))
-            print(sampler, name, found[name], flush=True)
-        saved = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-        RESULTS.write_text(json.dumps(saved | {sampler: found}, indent=1) + "\n")
+            if not re.search(options.laws, name):
+                continue
+            saved = json.loads(RESULTS.read_text())
+            found = saved[sampler][name] = tally(law, sampler, range(options.seeds))
+            print(sampler, name, found, flush=True)
+            RESULTS.write_text(json.dumps(saved, indent=1) + "\n")
 
 
 if __name__ == "__main__":

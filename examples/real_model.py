@@ -3,51 +3,37 @@
 The data are the estimated effects of coaching on SAT scores, from Rubin (1981), "Estimation in parallel randomized
 experiments", Journal of Educational Statistics 6(4).
 
-    estimate_j ~ N(effect_j, error_j^2)    effect_j = mu + tau z_j    z_j ~ N(0, 1)
+    estimate_j ~ N(effect_j, error_j^2)    effect_j ~ N(mu, tau^2)
     mu ~ N(0, 5^2)                         tau ~ half-Cauchy(0, 5)
 
-Sampling z in place of the effects, the non-centred form, removes the funnel at small tau.
+The model is written as it is stated, though its posterior is a funnel. This needs the extra `jax`.
 """
 
 import arviz
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
-import numba
 import numpy as np
+from jax.scipy.stats import cauchy, norm
 
-from samplers import Flat, GibbsPosterior
+from samplers import Box, Flat, Gaussian, GibbsPosterior, Product, from_jax
 
-schools = list("ABCDEFGH")
 estimates = np.array([28.0, 8.0, -3.0, 7.0, -1.0, 1.0, 18.0, 12.0])
 errors = np.array([15.0, 10.0, 16.0, 11.0, 9.0, 11.0, 10.0, 18.0])
+prior = Product(mu=Gaussian(0.0, 5.0), tau=Box(0.0, np.inf), effect=Flat(8))
 
 
-@numba.njit
-def minus_log_density(x, data):
-    estimates, errors = data
-    mu, log_tau, z = x[0], x[1], x[2:]
-    tau = np.exp(log_tau)
-    misfit = 0.5 * (((estimates - mu - tau * z) / errors) ** 2).sum()
-    prior = 0.5 * (z**2).sum() + 0.5 * (mu / 5) ** 2 + np.log1p((tau / 5) ** 2)
-    return misfit + prior - log_tau  # the last term is the Jacobian of tau = exp(log_tau)
+def minus_log_density(x):
+    mu, tau, effect = prior.split(x).values()
+    terms = cauchy.logpdf(tau, 0, 5), norm.logpdf(effect, mu, tau), norm.logpdf(estimates, effect, errors)
+    return -sum(map(jnp.sum, terms))
 
 
-names = ["mu", "log_tau"] + [f"z_{school}" for school in schools]
-posterior = GibbsPosterior(Flat(len(names)), minus_log_density, data=(estimates, errors), names=names)
-draws = posterior.sample(rng=0)
-verdict = draws.diagnose()
+draws = GibbsPosterior(prior, from_jax(minus_log_density)).sample(rng=0)
+verdict, fit = draws.diagnose(), draws.to_arviz()
 print(verdict)
+print(arviz.summary(fit).to_string())
 
-mu, tau, z = draws.values[..., 0], np.exp(draws.values[..., 1]), draws.values[..., 2:]
-effects = mu[..., None] + tau[..., None] * z
-
-# ArviZ gets the parameters on the scale on which they are reported.
-fit = draws.to_arviz()
-fit.posterior["mu"] = ("chain", "draw"), mu
-fit.posterior["tau"] = ("chain", "draw"), tau
-fit.posterior["effect_A"] = ("chain", "draw"), effects[..., 0]
-reported = ["mu", "tau", "effect_A"]
-print(arviz.summary(fit, var_names=reported).to_string())
-
+reported = ["mu", "tau"]
 arviz.plot_trace(fit, var_names=reported)
 fig = plt.gcf()
 # ArviZ 0.23 draws a density beside each trace, and 1.x the traces alone.
@@ -57,7 +43,7 @@ for ax in fig.axes:
         ax.set(xlabel="SAT points", ylabel="Density, by chain")
     else:
         ax.set(xlabel="Draw", ylabel="SAT points")
-fig.set_size_inches(9, 6.5)
+fig.set_size_inches(9, 5)
 fig.set_layout_engine("constrained")
-fig.suptitle("Eight schools: the mean effect, its spread, and the effect in school A")
+fig.suptitle("Eight schools: the mean effect, and its spread between schools")
 plt.savefig("real_model.png", dpi=150)

@@ -46,6 +46,7 @@ _HOPELESS = 0.03  # at which the fit has missed the law
 # Moves.
 _OUTLYING = 20.0  # times the median weight. A walker stays as much longer at such a point, in a tail that the t misses
 _STICKY = 100.0  # times the median weight. Such a point would fill a few per cent of a run, however it is thinned
+_STICKY_IN_MORE = 12.0  # the same beyond few dimensions, where a trial meets far less of a tail than a run does
 _NEARLY_EXACT = 1.0  # the variance of a surrogate's error, in nats, up to which even its far proposals are accepted
 _LITTLE_THINNING = 2  # proposals a draw, which cost less than one step of the surrogate
 _NEAR_BOUNDARY = 6.0  # standard deviations of one coordinate, from the mean
@@ -302,6 +303,9 @@ def for_chains(facts: Facts, found: Found, survey: Survey) -> Choice:
     # In many dimensions, proposals fail even on a regular law. But under a prior with far modes that is no safe guess,
     # as long as a mixture can be fitted instead.
     has_excuse = facts.dim > (MAX_MIXTURE_DIM if facts.has_far_modes else _FEW_DIMENSIONS)
+    misses_only_tails = trial.acceptance >= (_ENOUGH if trial.largest_weight > _STICKY else _AMPLE)
+    if misses_only_tails and not facts.differentiable and _can_fit_mixture(facts):
+        has_excuse = False
     may_be_regular = has_one_mode and not found.has_neck and (facts.log_concave or is_covered or has_excuse)
     # The trial has tuned the proposals, and its resample follows the target already.
     independence = Choice("independence", f"{trial.acceptance:.0%} of independence proposals are accepted", False)
@@ -335,7 +339,8 @@ def after_window(facts: Facts, move: str, survey: Survey) -> Choice | None:
 def _covers_tails(facts: Facts, trial: Trial) -> bool:
     """Whether independence proposals can be relied on. The more are accepted, the larger a weight is put up with."""
     if trial.acceptance >= _AMPLE:
-        return trial.largest_weight < _STICKY
+        is_strict = not facts.log_concave and _FEW_DIMENSIONS < facts.dim <= MAX_MIXTURE_DIM
+        return trial.largest_weight < (_STICKY_IN_MORE if is_strict else _STICKY)
     may_be_ridge = facts.dim <= _VERY_FEW_DIMENSIONS and not facts.log_concave
     return trial.acceptance >= _ENOUGH and not (may_be_ridge or misses_tails(trial))
 

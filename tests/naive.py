@@ -46,6 +46,8 @@ def xoshiro(state, count):
 def prior_draws(prior, count, rng):
     """Exact draws, by way of the Dirichlet law."""
     kind, dim = type(prior).__name__, prior.dim
+    if kind == "Product":
+        return np.hstack([prior_draws(block, count, rng) for block in prior.blocks.values()])
     if kind == "Gaussian":
         return rng.normal(prior.mean, prior.scale, (count, dim))
     if kind == "StudentT":

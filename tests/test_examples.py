@@ -55,8 +55,8 @@ def test_real_model(example):
     mu = precisions @ y / mu_precision
     evidence = np.sqrt(precisions.prod(axis=1) / mu_precision) * np.exp((mu**2 * mu_precision - precisions @ y**2) / 2)
     density = evidence / (1 + (tau / 5) ** 2)
-    assert names["mu"].mean() == pytest.approx(np.average(mu, weights=density), abs=0.3)
-    assert names["tau"].mean() == pytest.approx(np.average(tau, weights=density), abs=0.3)
+    assert names["draws"]["mu"].mean() == pytest.approx(np.average(mu, weights=density), abs=0.3)
+    assert names["draws"]["tau"].mean() == pytest.approx(np.average(tau, weights=density), abs=0.3)
 
 
 def test_single_index_paper(example):

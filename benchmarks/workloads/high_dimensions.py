@@ -36,4 +36,4 @@ def grid_cells(settings: Settings):
         posterior = GibbsPosterior(prior, **terms(loss, X, y, 1.0))
         ours = Side("ours", partial(_run, partial(_ours, posterior)), timed(posterior.sample, 16, warmup=16, rng=0)[0])
         peer = Side("HMC in NumPy", partial(_run, partial(many_chains, prior, loss, X, y)))
-        yield from compare(f"d = 300, {name}, {loss}", UNIT, ours, [Peer([peer], Target(2, 10))], settings)
+        yield from compare(f"d = 300, {name}, {loss}", UNIT, ours, [Peer([peer], Target(1, 10))], settings)

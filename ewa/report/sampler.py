@@ -12,7 +12,6 @@ from sklearn.base import clone
 from ewa.report.rendering import FULL, picture
 
 _FIRST_DATES, _SNAPSHOTS = 3, 7  # the posterior is read after so many dates at first, and so many times in all
-_DRAWS = 4000  # of each chain. With the default 1,000, one run in five has too small an ESS in this law's tails
 _TRACED = 2  # the largest weights
 _TRACED_DRAWS = 250  # of each chain. More would be a solid band
 
@@ -20,7 +19,7 @@ _TRACED_DRAWS = 250  # of each chain. More would be a solid band
 def sampler_section(model: Any, *, truth: pd.Series) -> dict[str, Any]:
     """`truth` has the true weight of each feature that has one. The model has a time."""
     posterior = model.index_posterior()
-    draws = posterior.sample(_DRAWS, rng=0)
+    draws = posterior.sample(rng=0)
     verdict, names = draws.diagnose(), truth.abs().nlargest(_TRACED).index
     return {
         "closing_in": picture(partial(closing_in, posteriors_over_time(model, truth), truth), width=FULL, height=3.8),

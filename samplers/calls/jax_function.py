@@ -21,12 +21,9 @@ _UNTRACEABLE = (TypeError, IndexError, ValueError)  # JAX's errors for a value t
 
 
 class _Compiled(NamedTuple):
-    """Functions of a batch of points and the traced data. Each is compiled on first use.
+    """Functions of a batch of points and the traced data. They keep none of the user's arrays alive."""
 
-    They keep none of the user's arrays alive.
-    """
-
-    values: Callable[..., Any]
+    values: Any  # None in float32, which only steers
     values_and_gradients: Callable[..., Any] | None  # None if JAX cannot differentiate the function
 
 
@@ -96,8 +93,11 @@ def _compile(function: Any, point: np.ndarray, structure: Any, leaves: list[tupl
         return jax.core.eval_jaxpr(jaxpr, constants, x.astype(point.dtype), *traced)[0]
 
     def batched(form: Callable[..., Any]) -> Callable[..., Any]:
-        compiled = jax.jit(jax.vmap(form, in_axes=(0, None, None)))
-        return lambda points, traced: compiled(points, constants, traced)
+        lowered = jax.jit(jax.vmap(form, in_axes=(0, None, None))).lower(
+            np.zeros((_BATCH, len(point))), constants, traced
+        )
+        executable = lowered.compile()
+        return lambda points, traced: executable(points, constants, traced)
 
     def with_gradient(x: Any, constants: list[Any], traced: list[Any]) -> Any:
         """In one array, since handing each back takes as long as a small model."""
@@ -105,10 +105,10 @@ def _compile(function: Any, point: np.ndarray, structure: Any, leaves: list[tupl
         return jax.numpy.append(gradient, value)
 
     try:
-        jax.eval_shape(with_gradient, np.zeros(len(point)), constants, traced)
+        with_gradients = batched(with_gradient)
     except (*_UNTRACEABLE, NotImplementedError):  # a `while_loop` or a callback, say
-        return _Compiled(batched(replayed), None)
-    return _Compiled(batched(replayed), batched(with_gradient))
+        with_gradients = None
+    return _Compiled(batched(replayed) if point.dtype == np.float64 else None, with_gradients)
 
 
 def _in_batches(

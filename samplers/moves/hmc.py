@@ -79,7 +79,7 @@ class HMC(FreeMove):
             self.metric,
             self.metric.refitted(state.free, state.gradient, sample.effective, is_round=is_round),
         )
-        self.length = self.length.refitted(state.free, rng)
+        self.length = self.length.refitted(state.free, self.metric.times(state.gradient), rng)
         self._leapfrog = self._quickest(exact._replace(metric=self.metric), state)
         self._rescalings = self._found_rescalings(exact, state, rng) if self._has_local_steps else []
         self.rescaled = tuple(rescaling.coordinate for rescaling in self._rescalings)

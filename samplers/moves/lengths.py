@@ -34,16 +34,21 @@ class Length(NamedTuple):
     reversals: int = 0  # of the direction of change
     was_growing: bool = True
 
-    def refitted(self, free: np.ndarray, rng: np.random.Generator) -> "Length":
-        """To these points of the law."""
+    def refitted(self, free: np.ndarray, pulls: np.ndarray, rng: np.random.Generator) -> "Length":
+        """To these points of the law, and the metric times their gradients.
+
+        Where the metric fits, a point's offset equals its pull. What is left shows the widest direction with far less
+        noise than the points alone do.
+        """
         centre = np.median(free, axis=0)
         deviations = np.abs(free - centre).mean(axis=0) + 1e-300
-        scores, component = _drawn_in((free - centre) / deviations), rng.standard_normal(len(centre))
-        scores -= scores.mean(axis=0)
+        scores, excess = (_drawn_in((part - part.mean(axis=0)) / deviations) for part in (free, free - pulls))
+        component = rng.standard_normal(len(centre))
         for _ in range(_POWER_STEPS):
-            component = scores @ component @ scores
+            component = scores @ component @ excess
             component /= np.linalg.norm(component) + 1e-300
-        return self._replace(centre=centre, deviations=deviations, component=component, reversals=self.reversals // 2)
+        component /= np.abs((free - centre) / deviations @ component).mean() + 1e-300
+        return self._replace(centre=centre, deviations=deviations, component=component, jumps=None, reversals=0)
 
     def after(self, start: np.ndarray, earlier: np.ndarray, end: np.ndarray, steps: int, longest: float) -> "Length":
         """From a trajectory's free coordinates. A walker that it has not moved is at its start in all three."""
@@ -68,8 +73,8 @@ class Length(NamedTuple):
         )
 
     def _statistics(self, free: np.ndarray) -> np.ndarray:
-        scores = _drawn_in((free - self.centre) / self.deviations)
-        scores = np.column_stack([scores, scores @ self.component])
+        scores = (free - self.centre) / self.deviations
+        scores = _drawn_in(np.column_stack([scores, scores @ self.component]))
         return np.hstack([scores, np.square(scores)])
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers._numba.jit import allocating, implements
+from samplers._numba.jit import implements
+from samplers._numba.pointers import address_of_array, table_at
 from samplers.priors.base import Prior, fill_draws, prior_from_state, prior_state
 from samplers.priors.box import Box
 from samplers.priors.flat import Flat
@@ -24,19 +25,13 @@ class PairGeometry(NamedTuple):
     rest: Any
 
 
-@allocating
-def _fill_columns(geometry: Any, stream: np.ndarray, rows: np.ndarray, start: int, end: int) -> None:
-    block = np.empty((len(rows), end - start))
-    fill_draws(geometry, stream, block)
-    for i in range(len(rows)):
-        for j in range(start, end):
-            rows[i, j] = block[i, j - start]
-
-
 @implements(fill_draws, PairGeometry)
 def _fill_draws(pair: PairGeometry, stream: np.ndarray, rows: np.ndarray) -> None:
-    _fill_columns(pair.first, stream, rows, 0, pair.first_dim)
-    _fill_columns(pair.rest, stream, rows, pair.first_dim, rows.shape[1])
+    """A row at a time, since only there is a block contiguous."""
+    for row in rows:
+        first, rest = row[: pair.first_dim], row[pair.first_dim :]
+        fill_draws(pair.first, stream, table_at(address_of_array(first), 1, len(first)))
+        fill_draws(pair.rest, stream, table_at(address_of_array(rest), 1, len(rest)))
 
 
 class Product(Prior):

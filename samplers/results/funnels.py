@@ -13,7 +13,7 @@ _DENSEST = 0.01  # the share of the draws whose log density is set against the m
 _MOST_RISE, _RISE_ALLOWANCE = 1.2, 0.3  # a factor and nats, which leave room for noise and for tails like a t(3)'s
 _MOST_LINGERING = 0.2  # the share of those that follow another. It is under 0.1 where they mix, and over 0.3 in a neck
 _NEIGHBOURS = 25  # on either side of a value, whose spacing gives its marginal log density to 0.14
-_INDEPENDENT = 0.3  # nats, times sqrt(dim): the spread of a log copula density that is only that noise
+_INDEPENDENT = 0.35  # nats, times sqrt(dim): the quartiles' distance in a log copula density that is only that noise
 
 
 def funnel_in_chains(
@@ -62,4 +62,5 @@ def _are_independent(points: np.ndarray, log_density: np.ndarray) -> bool:
     ranks, ordered = points.argsort(axis=0).argsort(axis=0), np.sort(points, axis=0)
     below, above = np.maximum(ranks - _NEIGHBOURS, 0), np.minimum(ranks + _NEIGHBOURS, count - 1)
     spacings = (np.take_along_axis(ordered, above, 0) - np.take_along_axis(ordered, below, 0)) / (above - below)
-    return bool(spacings.all() and np.std(log_density + np.log(spacings).sum(axis=1)) < _INDEPENDENT * np.sqrt(dim))
+    lower, upper = np.quantile(log_density + np.log(spacings + 1e-300).sum(axis=1), [0.25, 0.75])
+    return bool(upper - lower < _INDEPENDENT * np.sqrt(dim))

@@ -13,7 +13,7 @@ from samplers.moves.target import Frame, Target
 from samplers.starts.newton import Modes, descend, heights_at
 
 _FAR = 1e6  # standard deviations. The density must fall by that factor on the way there, and again on as long a way
-_BEYOND_FLOATS = 700.0  # nats. A plateau so high holds no mass within the range of float64
+_BEYOND_FLOATS = 600.0  # nats. A higher plateau is a guard such as log(p + 1e-300), which no chain reaches
 _RUN_OFF = 1e100  # a coordinate, or a width, that no proper posterior has
 _SINGULAR = 1e10  # a ridge's length over its width, at which only float64's rounding has ended it
 _OUTWARDS = 8.0  # the factor of each step out along a ridge, and the first one's length in standard deviations
@@ -57,7 +57,7 @@ def check_mode(target: Target, frame: Frame, mode: Modes) -> None:
         in_points = frame.to_points(free + axes)[0] - centre
     check_rays(target, centre, np.where(np.isfinite(in_points), in_points, 0.0))
     in_deviations = factor / np.linalg.norm(factor, axis=1, keepdims=True)
-    if np.linalg.cond(in_deviations) > _SINGULAR:
+    if lengths[0] > _FAR and np.linalg.cond(in_deviations) > _SINGULAR:
         _refuse(target, in_points[0])
     offsets = _OUTWARDS * np.vstack([axes, -axes])
     rises = heights_at(target, frame, free + offsets) - height

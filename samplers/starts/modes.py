@@ -55,10 +55,10 @@ def find_modes(
     ranks = np.arange(len(order)) - groups[order].searchsorted(groups[order])
     first = order[np.lexsort((heights[order], ranks))[:starts]]
     found = descend(target, frame, _starts_at(free[first], heights[first]))
-    if not target.prior.proper:
-        check_mode(target, frame, found.taken(np.array([np.where(found.in_neck, np.inf, found.heights).argmin()])))
     if found.in_neck[found.peaks.argmax()]:
         return frame, found.taken(np.arange(0))
+    if not target.prior.proper:
+        check_mode(target, frame, found.taken(np.array([np.where(found.in_neck, np.inf, found.heights).argmin()])))
     modes = _distinct(target, found)
     if scans_plateaus and len(dips := scan_plateau(target, frame, modes.free[0], starts, rng)):
         modes = _with(target, modes, descend(target, frame, _starts_at(dips, heights_at(target, frame, dips))))

@@ -23,6 +23,7 @@ from samplers import (
     L1Sphere,
     L2Ball,
     Loss,
+    Product,
     QuadraticLoss,
     Simplex,
     SparseL1Sphere,
@@ -57,7 +58,16 @@ PRIORS = {
     "faces": Simplex(3, 0.3),
     "custom": CustomPrior(3, numba.njit(half_laplace), half_laplace_draws, gradient=numba.njit(half_laplace_slope)),
     "python": CustomPrior(3, half_laplace, half_laplace_draws, gradient=half_laplace_slope),
+    "ball and box": Product(a=WeightedL1Ball([1.0, 2.0], 1.5), b=Box(0.0, 2.0)),
+    "sphere and student": Product(a=L1Sphere(2), b=StudentT(1, 0.3, dof=6)),
+    "gaussian and simplex": Product(a=Gaussian(0.2, 0.5), b=Simplex(2, [0.5, 2.0])),
+    "round and sign": Product(a=L2Ball(2, 0.8), b=L1Sphere(1, 0.3)),
+    "sparse and box": Product(a=SparseL1Sphere(2, sparsity=0.4), b=Box(-1.0, 1.0)),
+    "gaussians": Product(a=Gaussian(0.2, 0.5), b=Product(c=Gaussian([0.0, 0.1], 0.6))),
+    "boxes": Product(a=Box([0.1, 0.02], [0.5, 0.9]), b=Box(0.3, 2.0)),
+    "custom block": Product(a=CustomPrior(3, numba.njit(half_laplace), half_laplace_draws)),
 }
+SINGLE = {name for name, prior in PRIORS.items() if not isinstance(prior, Product)}
 X = np.array([[1.0, 0.5, 0.0], [0.0, 1.0, -0.5], [0.7, 0.0, 0.6], [1.0, -1.0, 0.2]])
 Y, QUANTILE, RATE = np.array([0.8, 0.1, 0.5, 0.3]), 0.85, 8.0
 A, B = X.T @ X / 4, Y @ X / 4
@@ -117,6 +127,10 @@ SLOW = ("python", "own-risk", "batch")  # the moves cannot tell these from the r
 
 
 def suits(method, prior, loss):
+    if isinstance(PRIORS[prior], Product):
+        if method in ("auto", "smc"):
+            return loss == "risk" or (loss == "quadratic" and PRIORS[prior].truncates_gaussians)
+        return method in ("hmc", "slice") and loss == "risk" and " and " in prior and PRIORS[prior].connected
     if method == "sweep":
         return PRIORS[prior].has_sweep and loss in ("risk", "quadratic")
     if (
@@ -159,6 +173,8 @@ def posterior_of(prior, loss):
 
 def is_quick(method, prior, loss):
     """Each pair of a method and a prior compiles for seconds. `make test` has every one of each, but not every pair."""
+    if isinstance(PRIORS[prior], Product):
+        return method == "auto" and prior in ("ball and box", "sparse and box")
     if prior in ("custom", "python") or loss in SLOW:
         return (method, prior, loss) in {("auto", "custom", "risk"), ("auto", "ball", "python")}
     if method == "sweep":
@@ -237,7 +253,7 @@ def test_the_manuals_move_passes_and_fails_without_its_ratio():
         assert_law(naive.batch_means(statistics(draws.values)), "box", "risk")
 
 
-@pytest.mark.parametrize(("prior", "loss"), sorted(product(PRIORS.keys() - {"python"}, ["numba", "quadratic"])))
+@pytest.mark.parametrize(("prior", "loss"), sorted(product(SINGLE - {"python"}, ["numba", "quadratic"])))
 def test_stream(prior, loss):
     x = np.array(list(islice(posterior_of(prior, loss).stream(1), 16_000)))
     assert_law(naive.batch_means(statistics(x[None]), 32), prior, loss)

@@ -30,9 +30,8 @@ def test_the_plan_says_what_ran(loss, vectorised, words):
     draws, cloud = posterior.sample(100, rng=0), posterior.sample_smc(256, rng=0)
     for result in (draws, cloud, pickle.loads(pickle.dumps(cloud))):
         assert result.plan.vectorised == vectorised and words in str(result.plan) and "since" in str(result.plan)
-    assert (
-        "importance sampling" in draws.plan.start and "tempered" in cloud.plan.start and draws.plan.move == draws.method
-    )
+    assert "importance sampling" in draws.plan.start and "tempered" in cloud.plan.start
+    assert (draws.plan.move, draws.method, cloud.plan.move) == ("independence", "metropolis", "pcn")
     np.testing.assert_allclose(
         [draws.mean(), draws.std()], [f(draws.values.reshape(-1, 2), 0) for f in (np.mean, np.std)]
     )

@@ -75,12 +75,12 @@ def funnel_slope(x):
     return slope
 
 
-def test_hmc_reports_its_divergences_and_auto_leaves_it():
+def test_a_funnel_with_a_gradient_is_right_and_passes():
     posterior = GibbsPosterior(Gaussian(np.zeros(5), [3, 30, 30, 30, 30]), funnel, gradient=funnel_slope)
-    draws = posterior.sample(method="hmc", rng=0)
-    assert draws.to_arviz().sample_stats["diverging"].any()
-    assert "divergence" in " ".join(draws.diagnose().problems)
-    assert posterior.sample(rng=0).method == "mixture"
+    draws = posterior.sample(4000, rng=0)
+    assert draws.method == "hmc" and draws.diagnose().converged
+    scale = draws.values[..., :1]
+    naive.assert_mean(naive.batch_means(np.dstack([scale, scale**2, scale < -6])), [0, 9, stats.norm.cdf(-2)])
 
 
 def test_a_stage_that_ran_out_of_moves_is_reported():

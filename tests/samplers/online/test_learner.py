@@ -342,7 +342,7 @@ def test_load_refuses_parts_that_are_not_the_learners(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("prior", "move"), [(BALL, "importance"), (L1Sphere(30, 0.1), "metropolis"), (StudentT(2, 0.1), "sweep")]
+    ("prior", "move"), [(BALL, "importance"), (L1Sphere(30, 0.1), "pcn"), (StudentT(2, 0.1), "sweep")]
 )
 def test_the_plan_names_the_last_renewal(prior, move, tmp_path):
     given = {"loss": CAUCHY} if prior is BALL else {}  # a convex loss would be carried by sites there
