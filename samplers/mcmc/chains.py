@@ -26,6 +26,7 @@ _SETTLED = 0.5  # a relative change in the thinning that no longer calls for ano
 _DRIFT = 0.7  # in standard deviations of the energy, between a window's halves
 _RAYS = 8  # from one point of the warm-up through others, along which an improper posterior is looked for
 _STRANDED = 30.0  # nats above the median walker, beyond ten standard deviations of a Gaussian's log density
+_STRANDED_IN_FUNNEL = 8.0  # median gaps, if that is more: five standard deviations of a log density that varies widely
 
 
 class Chains:
@@ -48,6 +49,7 @@ class Chains:
         choice = choice or plan.for_chains(facts, start.found, SampleSurvey(start.sample, rng))
         move = move or new_move(choice.move, target, method)
         self._start, self._on_target = start.description, start.on_target
+        self._has_neck = start.found.has_neck
         self._adopt(choice, move, start.sample, *self._first_walkers(start, move.walkers_a_chain))
         if not choice.needs_warm_up:
             self.thin = start.found.trial.thin
@@ -154,11 +156,20 @@ class Chains:
         return change
 
     def _unstranded(self) -> np.ndarray:
-        """The walker that each goes on as. One that a poor start has left far above its chain's others copies one."""
+        """The walker that each goes on as. One that a poor start has left far above its chain's others copies one.
+
+        So does one that has fallen far below them into a funnel's neck, from where it would take minutes to return.
+        """
         heights = (self.move.energy - self.target.prior.log_density(self.move.points)).reshape(self.count, -1)
         walkers = np.arange(heights.size).reshape(heights.shape)
-        highest = np.median(heights, axis=1, keepdims=True) + _STRANDED + 10 * math.sqrt(self.target.prior.dim)
-        for own, is_stranded in zip(walkers, heights > highest, strict=True):
+        gaps, furthest = (
+            heights - np.median(heights, axis=1, keepdims=True),
+            _STRANDED + 10 * math.sqrt(self.target.prior.dim),
+        )
+        if self._has_neck:
+            gaps = np.abs(gaps)
+            furthest = max(furthest, _STRANDED_IN_FUNNEL * np.median(gaps))
+        for own, is_stranded in zip(walkers, gaps > furthest, strict=True):
             if is_stranded.any() and not self._on_target:
                 own[is_stranded] = self.rng.choice(own[~is_stranded], is_stranded.sum())
         return walkers.ravel()

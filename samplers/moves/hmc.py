@@ -60,6 +60,7 @@ class HMC(FreeMove):
         self._has_local_steps = target.may_be_funnel
         if self._has_local_steps:
             self.draw_correlation = _FUNNEL_CORRELATION
+        self._rescalings: list[Rescaling] = []
         self.metric, self.length = Metric.diagonal(np.ones(target.prior.dim)), Length()
 
     def take_tuning(self, other: "HMC") -> None:
@@ -81,7 +82,8 @@ class HMC(FreeMove):
         )
         self.length = self.length.refitted(state.free, self.metric.times(state.gradient), rng)
         self._leapfrog = self._quickest(exact._replace(metric=self.metric), state)
-        self._rescalings = self._found_rescalings(exact, state, rng) if self._has_local_steps else []
+        if self._has_local_steps:  # a few stray points can hide a scale that an earlier sample showed
+            self._rescalings = self._found_rescalings(exact, state, rng) or self._rescalings
         self.rescaled = tuple(rescaling.coordinate for rescaling in self._rescalings)
         # A better metric may allow far longer steps, which tuning alone would be slow to reach.
         if np.ptp(np.log(self.metric.scale / old.scale)) > _NEW_SHAPE or len(self.metric.variances) > 2 * len(

@@ -17,6 +17,7 @@ _DECORRELATED = 0.15  # a correlation under which a longer trajectory gains noth
 _WORTHWHILE = 1.1  # the gain for which a trajectory is doubled. Where the walkers diffuse, every length is as good
 _GAIN, _LARGEST_CHANGE = 0.6, 0.35  # of the log length. The first falls with each reversal (Kesten 1958)
 _MEMORY = 0.7  # of the mean jumps, by which the slowest statistics are picked. One trajectory's would pick noise
+_WATCHED = 8  # of the slowest statistics. One alone is noisy, and a thousand quick ones would outweigh a slow one
 _SHARPNESS = 4  # a statistic that jumps half as far as another counts 2^4 times as much
 _TAIL = 2.0  # mean deviations, beyond which a value is drawn in, as its rank would be
 _POWER_STEPS = 8  # towards the principal component
@@ -60,8 +61,9 @@ class Length(NamedTuple):
         twice_variances = first.var(axis=0) + last.var(axis=0) + 1e-300
         early_jumps, jumps = (np.square(later - first).mean(axis=0) / twice_variances for later in (middle, last))
         usual = jumps if self.jumps is None else self.jumps
-        weights = ((usual.min() + 1e-12) / (usual + 1e-12)) ** _SHARPNESS
-        early, whole = (np.average(own, weights=weights) for own in (early_jumps, jumps))
+        slowest = usual.argsort()[:_WATCHED]
+        weights = ((usual.min() + 1e-12) / (usual[slowest] + 1e-12)) ** _SHARPNESS
+        early, whole = (np.average(own[slowest], weights=weights) for own in (early_jumps, jumps))
         fewer = earlier_step(steps)
         gain = math.log(_efficiency(whole, steps) / _efficiency(early, fewer)) / math.log2(steps / fewer)
         change = min(max(_GAIN * (gain - math.log(_WORTHWHILE)), -_LARGEST_CHANGE), _LARGEST_CHANGE)
