@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ewa.paper.ewall import EWALL
     from ewa.paper.gaussian import GaussianEWA
     from ewa.paper.gradient import OnlineGradient
+    from ewa.paper.representations import FeatureMap, Indices
     from ewa.simulation import simulate
 
 __version__ = "0.3.0"  # samplers states it too, so that `ewa --version` need not load Numba
@@ -28,9 +29,11 @@ __all__ = [
     "Aggregator",
     "BallEWA",
     "Chebyshev",
+    "FeatureMap",
     "Fourier",
     "GaussianEWA",
     "Hedge",
+    "Indices",
     "OnlineGradient",
     "SingleIndexClassifier",
     "SingleIndexRegressor",
@@ -44,6 +47,8 @@ _HOMES = {
     "BallEWA": "paper.ball",
     "Chebyshev": "paper.dictionaries",
     "EWALL": "paper.ewall",
+    "FeatureMap": "paper.representations",
+    "Indices": "paper.representations",
     "Fourier": "paper.dictionaries",
     "GaussianEWA": "paper.gaussian",
     "Hedge": "aggregation.hedge",

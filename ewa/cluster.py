@@ -11,7 +11,7 @@ from samplers.toolkit import NoWorker, gather, ready_workers
 
 _ATTEMPTS = 5  # each loss of a worker costs one
 
-Cut = Callable[[int, int], Any]  # the tasks first .. end - 1, as an object with `statistics(points)`
+Cut = Callable[[int, int], Any]  # the tasks first .. end - 1, as an object with `statistics(points, ...)`
 
 
 class _Piece(NamedTuple):
@@ -20,8 +20,8 @@ class _Piece(NamedTuple):
     future: Any = None
 
 
-def _statistics(piece: Any, points: np.ndarray) -> np.ndarray:
-    return piece.statistics(points)
+def _statistics(piece: Any, *arguments: Any) -> np.ndarray:
+    return piece.statistics(*arguments)
 
 
 class Spread:
@@ -31,7 +31,7 @@ class Spread:
         self.client = client
         self._pieces: list[_Piece] = []
 
-    def total(self, cut: Cut, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    def total(self, cut: Cut, rows: np.ndarray, *arguments: Any) -> np.ndarray:
         """The sum over tasks with these row counts."""
         from distributed import KilledWorker
 
@@ -39,7 +39,7 @@ class Spread:
         while True:
             workers = ready_workers(self.client)
             try:
-                return self._try_total(workers, cut, rows, points)
+                return self._try_total(workers, cut, rows, arguments)
             except NoWorker:
                 raise
             except (CancelledError, KilledWorker, OSError, KeyError):  # the last from `scatter` to a lost worker
@@ -47,7 +47,7 @@ class Spread:
                 if attempts == _ATTEMPTS:
                     raise
 
-    def _try_total(self, workers: list[str], cut: Cut, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    def _try_total(self, workers: list[str], cut: Cut, rows: np.ndarray, arguments: tuple[Any, ...]) -> np.ndarray:
         self._share_out(rows, len(workers))
         used = [k for k, piece in enumerate(self._pieces) if piece.end <= len(rows)]
         for k in used:
@@ -56,11 +56,11 @@ class Spread:
                 place = [workers[k % len(workers)]]
                 (future,) = self.client.scatter([cut(piece.first, piece.end)], workers=place, hash=False)
                 self._pieces[k] = piece._replace(future=future)
-        futures = [self.client.submit(_statistics, self._pieces[k].future, points, pure=False) for k in used]
+        futures = [self.client.submit(_statistics, self._pieces[k].future, *arguments, pure=False) for k in used]
         parts = gather(self.client, futures)
         reached = self._pieces[used[-1]].end if used else 0
         if reached < len(rows):  # an earlier version of the history ends inside a piece
-            parts.append(cut(reached, len(rows)).statistics(points))
+            parts.append(cut(reached, len(rows)).statistics(*arguments))
         return np.sum(parts, axis=0)
 
     def _share_out(self, rows: np.ndarray, workers: int) -> None:

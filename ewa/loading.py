@@ -14,11 +14,18 @@ from samplers.storage.own_parts import OwnParts
 
 
 def load(
-    path: str | Path, *, loss: Any = None, dictionary: Any = None, within_task: Any = None, client: Any = None
+    path: str | Path,
+    *,
+    loss: Any = None,
+    dictionary: Any = None,
+    within_task: Any = None,
+    representation: Any = None,
+    prior: Any = None,
+    client: Any = None,
 ) -> Any:
     """Open a saved estimator or `EWALL`. On the same machine it goes on with the same bits as if never saved.
 
-    A file does not store your own loss, dictionary or within-task learner, nor a Dask client, so give them again.
+    A file does not store your own functions and learners, nor a Dask client, so give them again.
 
     Parameters
     ----------
@@ -30,6 +37,10 @@ def load(
         Your own dictionary, if the `EWALL` had one.
     within_task : optional
         Your own within-task learner, if the `EWALL` had one.
+    representation : FeatureMap, optional
+        Your own feature map, if the `EWALL` had one.
+    prior : Prior, optional
+        The prior, if the `EWALL` had a `CustomPrior` or a `Product` with one.
     client : dask.distributed.Client, optional
         The client that the model is to use.
 
@@ -47,7 +58,9 @@ def load(
     ...     load(f"{folder}/model.ewa").eta
     10.0
     """
-    parts = OwnParts(loss=loss, dictionary=dictionary, within_task=within_task)
+    parts = OwnParts(
+        loss=loss, dictionary=dictionary, within_task=within_task, representation=representation, prior=prior
+    )
     builders: dict[str, Any] = {
         "EWALL": partial(EWALL.from_state, parts=parts, client=client),
         "OneVsRest": partial(OneVsRest.from_state, kind=SingleIndexClassifier, client=client),

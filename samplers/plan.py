@@ -303,9 +303,6 @@ def for_chains(facts: Facts, found: Found, survey: Survey) -> Choice:
     # In many dimensions, proposals fail even on a regular law. But under a prior with far modes that is no safe guess,
     # as long as a mixture can be fitted instead.
     has_excuse = facts.dim > (MAX_MIXTURE_DIM if facts.has_far_modes else _FEW_DIMENSIONS)
-    misses_only_tails = trial.acceptance >= (_ENOUGH if trial.largest_weight > _STICKY else _AMPLE)
-    if misses_only_tails and not facts.differentiable and _can_fit_mixture(facts):
-        has_excuse = False
     may_be_regular = has_one_mode and not found.has_neck and (facts.log_concave or is_covered or has_excuse)
     # The trial has tuned the proposals, and its resample follows the target already.
     independence = Choice("independence", f"{trial.acceptance:.0%} of independence proposals are accepted", False)
@@ -320,7 +317,7 @@ def for_chains(facts: Facts, found: Found, survey: Survey) -> Choice:
         return Choice("hmc", "the law is a funnel, and the loss has a gradient")
     elif facts.differentiable and (may_be_regular or not _can_fit_mixture(facts)):
         return Choice("hmc", "the loss has a gradient, and independence proposals do not suit the law")
-    elif may_be_regular and facts.dim <= MAX_DENSE and not facts.hides_mass:
+    elif may_be_regular and facts.dim <= MAX_DENSE and not (facts.hides_mass or _misses_only_tails(facts, trial)):
         choice = Choice("pcn", "the loss has no gradient, and independence proposals are rarely accepted")
     else:
         return _for_irregular_law(facts, "one Student-t does not cover the law")
@@ -339,10 +336,16 @@ def after_window(facts: Facts, move: str, survey: Survey) -> Choice | None:
 def _covers_tails(facts: Facts, trial: Trial) -> bool:
     """Whether independence proposals can be relied on. The more are accepted, the larger a weight is put up with."""
     if trial.acceptance >= _AMPLE:
-        is_strict = not facts.log_concave and _FEW_DIMENSIONS < facts.dim <= MAX_MIXTURE_DIM
+        is_strict = not (facts.log_concave or facts.can_approximate) and _FEW_DIMENSIONS < facts.dim <= MAX_MIXTURE_DIM
         return trial.largest_weight < (_STICKY_IN_MORE if is_strict else _STICKY)
     may_be_ridge = facts.dim <= _VERY_FEW_DIMENSIONS and not facts.log_concave
     return trial.acceptance >= _ENOUGH and not (may_be_ridge or misses_tails(trial))
+
+
+def _misses_only_tails(facts: Facts, trial: Trial) -> bool:
+    """Of proposals that do not cover the law. pCN steps from the same Student-t would stick where they do."""
+    suits_bulk = trial.acceptance >= (_ENOUGH if trial.largest_weight > _STICKY else _AMPLE)
+    return suits_bulk and _can_fit_mixture(facts) and not facts.log_concave
 
 
 def _is_slowed_by_boundary(trial: Trial, survey: Survey) -> bool:

@@ -46,7 +46,7 @@ from samplers.checks import (
 )
 from samplers.cluster import NoWorker, gather, ready_workers
 from samplers.growing import Growing
-from samplers.kernels.blocks import aligned_empty, combine, fill_block, in_blocks
+from samplers.kernels.blocks import aligned_empty, combine, fill_block, in_blocks, out_of_blocks
 from samplers.kernels.linalg import add_scaled, copy_into, dot
 from samplers.losses.built_in import BUILT_IN, Formula
 from samplers.losses.energy import Energy, Term
@@ -70,4 +70,5 @@ from samplers.results.arviz import as_inference_data, import_arviz
 from samplers.results.cloud import Cloud
 from samplers.results.labels import Labels
 from samplers.smc.change import Effort
+from samplers.smc.expanded import Expanded
 from samplers.smc.population import Population

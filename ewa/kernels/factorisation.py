@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from samplers.toolkit import LaneArray, Lanes, full, inline, log, maximum
+from samplers.toolkit import LaneArray, Lanes, full, inline, log, maximum, scratch
 
 
 @inline
@@ -45,3 +45,23 @@ def eliminate(size: Any, ridge: np.ndarray, gram: LaneArray, vector: LaneArray) 
     for j in range(S):
         explained += vector[j] * vector[j] * gram[j * S + j]
     return explained, log_det
+
+
+@inline
+def fill_inverse(size: Any, gram: LaneArray, vector: LaneArray, factor: float, out: LaneArray) -> None:
+    """From what `eliminate` left, write (G + D)^-1 b, and behind it the lower triangle of factor * (G + D)^-1."""
+    S, lower = len(size), scratch(gram, size, size)  # L^-1
+    for j in range(S + S * S):
+        out[j] = 0.0
+    for i in range(S):
+        for j in range(i):
+            entry = -gram[i * S + j]
+            for k in range(j + 1, i):
+                entry -= gram[i * S + k] * lower[k * S + j]
+            lower[i * S + j] = entry
+        lower[i * S + i] = 1.0
+        for j in range(i + 1):
+            scaled = lower[i * S + j] * gram[i * S + i]
+            out[j] = out[j] + scaled * vector[i]
+            for k in range(j + 1):
+                out[S + j * S + k] = out[S + j * S + k] + (factor * scaled) * lower[i * S + k]

@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from ewa.paper.additive import Additive
 from ewa.paper.dictionaries import as_dictionary
 from ewa.paper.links import DrawnLinks, MovingLinks
+from ewa.paper.representations import Representation
 from ewa.paper.twin import BallTwin
-from ewa.paper.within_task import Runs, Tasks, WithinTask, link_posterior, project
+from ewa.paper.within_task import Runs, Tasks, WithinTask, link_posterior
 from samplers import GibbsPosterior, WeightedL1Ball
 from samplers.toolkit import LANES, MAX_PARTICLES, Cloud, Effort, RowLoss, Settings, as_count, as_loss, as_positive
 
@@ -76,6 +78,7 @@ class BallEWA(WithinTask):
         self.mirrors = self.dictionary.symmetric
         self._prior = WeightedL1Ball(np.arange(1, self.dictionary.size + 1), self.radius)
         self._twin = BallTwin(self.dictionary, self.radius, self.zeta) if self.loss.name == "squared" else None
+        self.has_gradient = self._twin is not None and self._twin.has_gradient
         pairs = -(-self.particles // (2 * LANES)) * LANES
         rows, effort = RowLoss.empty(self.loss, self._prior), Effort(max_moves=_MAX_MOVES)
         self._engine_settings = Settings(self._prior, rows, 2 * pairs, effort=effort, follows_leader=False)
@@ -84,6 +87,14 @@ class BallEWA(WithinTask):
         if self._twin is not None:
             return self._twin.task_losses(thetas, tasks, mix)
         return super().task_losses(thetas, tasks, mix)
+
+    def task_gradients(self, thetas: np.ndarray, tasks: Tasks, mix: bool) -> np.ndarray:
+        assert self._twin is not None
+        return self._twin.task_gradients(thetas, tasks, mix)
+
+    def _over(self, representation: Representation) -> "BallEWA":
+        dictionary = Additive(self.dictionary, representation, as_ball=True)
+        return BallEWA(dictionary, radius=self.radius, zeta=self.zeta, loss=self.loss, particles=self.particles)
 
     def runs(self, thetas: np.ndarray, seed: int, *, rough: bool = False, mix: bool = False) -> Runs:
         if rough and self._twin is not None:
@@ -126,14 +137,12 @@ class _CloudRuns(Runs):
         self._links = links
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        features = self._features(project(self._thetas, x))
+        features = self._learner.dictionary.at(self._thetas, x[None])[:, 0]
         return np.array([links.predict(row) for links, row in zip(self._links, features, strict=True)])
 
     def after(self, X: np.ndarray, y: np.ndarray) -> tuple[Runs, np.ndarray]:
         y, pairs = np.array(y, np.float64), zip(self._links, self._thetas, strict=True)
-        links, predictions = zip(
-            *(own.after(self._features(project(X, theta)), y) for own, theta in pairs), strict=True
-        )
+        links, predictions = zip(*(own.after(self._features(theta, X), y) for own, theta in pairs), strict=True)
         return _CloudRuns(self._learner, self._thetas, list(links)), np.array(predictions).T
 
     def cloud(self) -> Cloud:
@@ -144,5 +153,5 @@ class _CloudRuns(Runs):
     def mix_loss(self) -> np.ndarray:
         return np.array([-links.log_evidence / self._learner.zeta for links in self._links])
 
-    def _features(self, z: np.ndarray) -> np.ndarray:
-        return np.array(self._learner.dictionary(z), np.float64, order="C")
+    def _features(self, theta: np.ndarray, X: np.ndarray) -> np.ndarray:
+        return np.array(self._learner.dictionary.at(theta[None], X)[0], np.float64, order="C")

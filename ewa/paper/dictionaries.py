@@ -18,6 +18,7 @@ from samplers.toolkit import (
     as_count,
     as_floats,
     dispatched,
+    full,
     implements,
     in_blocks,
     lean_kernel,
@@ -72,6 +73,35 @@ def _fill_from_table(basis: TableBasis, z: Lanes, block: int, row: int, out: Lan
         out[j] = view(basis.values[block, row], 0)[j]
 
 
+@dispatched
+def fill_slopes(basis: Any, z: Lanes, out: LaneArray) -> None:
+    """out[j] = the derivative of phi_j at z, from j = 1 on."""
+
+
+@implements(fill_slopes, ChebyshevBasis)
+def _chebyshev_slopes(basis: ChebyshevBasis, z: Lanes, out: LaneArray) -> None:
+    """j times the polynomial U_{j-1} of the second kind."""
+    earlier, second_kind = full(out, 0.0), full(out, 1.0)
+    for j in range(1, len(basis.size)):
+        out[j] = j * second_kind
+        earlier, second_kind = second_kind, (z + z) * second_kind - earlier
+
+
+@implements(fill_slopes, FourierBasis)
+def _fourier_slopes(basis: FourierBasis, z: Lanes, out: LaneArray) -> None:
+    first_sine, first_cosine = sin_cos_pi(z)
+    sine, cosine = first_sine, first_cosine
+    for j in range(1, len(basis.size)):
+        out[j] = math.pi * ((j + 1) // 2) * (-sine if j % 2 else cosine)
+        if j % 2 == 0:
+            sine, cosine = sine * first_cosine + cosine * first_sine, cosine * first_cosine - sine * first_sine
+
+
+def project(X: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    """X @ theta in [-1, 1], with bits that do not depend on how many rows come together."""
+    return np.minimum(np.maximum((X * theta).sum(axis=-1), -1.0), 1.0)
+
+
 @lean_kernel
 def _tabulate(basis: Any, z: np.ndarray, out: np.ndarray) -> None:
     for k in range(len(out)):
@@ -86,6 +116,7 @@ class Dictionary:
 
     def __init__(self, size: int) -> None:
         self.size = as_count("the dictionary's size", size, 1, MAX_SIZE)
+        self.origins = np.arange(self.size)  # each function's place in the dictionary of its own link
 
     def __call__(self, z: ArrayLike) -> np.ndarray:
         """Evaluate every function.
@@ -106,6 +137,14 @@ class Dictionary:
         out = np.empty((len(blocks), self.size, LANES))
         _tabulate(self.basis, blocks, out)
         return out.transpose(0, 2, 1).reshape(-1, self.size)[: z.size].reshape(*z.shape, self.size)
+
+    def at(self, thetas: np.ndarray, X: np.ndarray) -> np.ndarray:
+        """The values (thetas, rows, size) at each theta's features of the rows."""
+        return self(project(thetas[:, None], X))
+
+    def in_lanes(self, thetas: np.ndarray, blocks: np.ndarray, X: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+        """The basis, the thetas' blocks and the rows, as the kernels take them for the same values."""
+        return self.basis, blocks, X
 
     def lipschitz(self) -> float:
         """The Lipschitz constant of the links with `sum_j j |beta_j| <= 1`."""

@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ewa.kernels.chebyshev import FLOAT32_ROUNDING, RUN
+from ewa.paper.additive import Additive
 from ewa.paper.mix_loss import mix_losses
 from ewa.paper.recursive import Recursive
+from ewa.paper.representations import Representation
 from ewa.paper.rules import KalmanRule, LaplaceRule
 from ewa.paper.within_task import Rounding, Tasks, link_posterior
 from samplers import Gaussian, GibbsPosterior
@@ -71,18 +73,23 @@ class GaussianEWA(Recursive):
         self.zeta = as_positive("zeta", zeta)
         self.has_mix_loss = self.loss.name == "squared"
         variances = self.scale**2
-        self.rule = (KalmanRule if self.has_mix_loss else LaplaceRule)(self.loss.formula, variances, self.zeta)
         self.first_state = np.concatenate([np.zeros(size), np.diag(variances).ravel()])
         self._ridge = 1 / (2 * self.zeta * variances)
+        self.rule = (KalmanRule if self.has_mix_loss else LaplaceRule)(self.loss.formula, self._ridge, self.zeta)
+        self.has_gradient = self.has_mix_loss and self._compiled
         self._variance = float(variances.sum())
         in_range = 1 / _FLOAT32_RANGE < self._variance < _FLOAT32_RANGE and self._ridge.max() < _FLOAT32_RANGE
         self.well_conditioned = in_range and self.zeta * self._variance < _FLOAT32_CONDITION
 
-    def _fill_losses(self, blocks: np.ndarray, tasks: Tasks, mix: bool, out: np.ndarray) -> None:
+    def _over(self, representation: Representation) -> "GaussianEWA":
+        dictionary = Additive(self.dictionary, representation)
+        return GaussianEWA(dictionary, scale=self.scale[dictionary.origins], zeta=self.zeta, loss=self.loss)
+
+    def _fill_losses(self, basis: Any, blocks: np.ndarray, tasks: Tasks, mix: bool, out: np.ndarray) -> None:
         if mix:
-            mix_losses(self.dictionary.basis, self._ridge, self.zeta, blocks, tasks, out)
+            mix_losses(basis, self._ridge, self.zeta, blocks, tasks, out)
         else:
-            super()._fill_losses(blocks, tasks, mix, out)
+            super()._fill_losses(basis, blocks, tasks, mix, out)
 
     def posterior_after(self, z: np.ndarray, y: np.ndarray) -> GibbsPosterior:
         """The exact law, also where the learner keeps its Laplace fit."""

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ewa.paper.additive import Additive
 from ewa.paper.recursive import Recursive
+from ewa.paper.representations import Representation
 from ewa.paper.rules import GradientRule
 from samplers.toolkit import Formula, as_positive
 
@@ -55,8 +57,14 @@ class OnlineGradient(Recursive):
         self.loss.check_slope("OnlineGradient")
         self.radius = as_positive("radius", radius)
         self.step = as_positive("step", step)
-        self.rule = GradientRule(self.loss.formula or _UNUSED, self.radius, self.step, np.empty(0))
+        weights = 1.0 + self.dictionary.origins
+        self.rule = GradientRule(self.loss.formula or _UNUSED, self.radius, weights, self.step, np.empty(0))
         self.first_state = np.zeros(self.dictionary.size)
+
+    def _over(self, representation: Representation) -> "OnlineGradient":
+        return OnlineGradient(
+            Additive(self.dictionary, representation), radius=self.radius, step=self.step, loss=self.loss
+        )
 
     def key(self) -> tuple[Any, ...]:
         return OnlineGradient, self.dictionary.key(), self.loss.key, self.radius, self.step

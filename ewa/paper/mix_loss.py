@@ -29,18 +29,18 @@ from samplers.toolkit import (
 
 
 def fill_system(
-    basis: Any, theta: np.ndarray, X: np.ndarray, y: np.ndarray, gram: LaneArray, vector: LaneArray
+    basis: Any, theta: np.ndarray, X: np.ndarray, y: np.ndarray, at: Any, gram: LaneArray, vector: LaneArray
 ) -> None:
-    """Write b and the lower triangle of G."""
+    """Write b and the lower triangle of G. `at` is the block, and the position of the first row among all."""
     raise TypeError("fill_system runs in kernels only")
 
 
 @specialise(fill_system)
-def _system_for(basis: Any, theta: Any, X: Any, y: Any, gram: Any, vector: Any) -> Any:
-    def by_moments(basis: Any, theta: Any, X: Any, y: Any, gram: Any, vector: Any) -> None:
+def _system_for(basis: Any, theta: Any, X: Any, y: Any, at: Any, gram: Any, vector: Any) -> Any:
+    def by_moments(basis: Any, theta: Any, X: Any, y: Any, at: Any, gram: Any, vector: Any) -> None:
         chebyshev_system(basis.size, theta, X, y, None, gram, vector)
 
-    def by_products(basis: Any, theta: Any, X: Any, y: Any, gram: Any, vector: Any) -> None:
+    def by_products(basis: Any, theta: Any, X: Any, y: Any, at: Any, gram: Any, vector: Any) -> None:
         S = len(basis.size)
         phi = scratch(theta, basis.size, 1)
         sums = scratch(theta, basis.size + (0,), basis.size)  # G, then b
@@ -50,7 +50,7 @@ def _system_for(basis: Any, theta: Any, X: Any, y: Any, gram: Any, vector: Any) 
             for j in range(S * S + S):
                 sums[j] = 0.0
             for i in range(first, min(first + RUN, len(y))):
-                fill_basis(basis, combine(theta, X[i]), 0, 0, phi)
+                fill_basis(basis, combine(theta, X[i, : len(theta)]), at[0], at[1] + i, phi)
                 for j in range(S):
                     sums[S * S + j] = sums[S * S + j] + y[i] * phi[j]
                     for k in range(S):
@@ -66,12 +66,12 @@ def _system_for(basis: Any, theta: Any, X: Any, y: Any, gram: Any, vector: Any) 
 
 @inline
 def _fit(
-    basis: Any, ridge: np.ndarray, theta: np.ndarray, X: np.ndarray, y: np.ndarray, shift: float, like: Any
+    basis: Any, ridge: np.ndarray, theta: np.ndarray, X: np.ndarray, y: np.ndarray, shift: float, at: Any, like: Any
 ) -> Any:
     """What `eliminate` returns for one task, computed at the precision of `like`."""
     gram = scratch(like, basis.size, basis.size)
     vector = scratch(like, basis.size, 1)
-    fill_system(basis, theta, X, y, gram, vector)
+    fill_system(basis, theta, X, y, at, gram, vector)
     # y was shifted, which is exact if the constant's prior mean is shifted too.
     vector[0] = vector[0] - ridge[0] * shift
     return eliminate(basis.size, ridge, gram, vector)
@@ -87,10 +87,10 @@ def mix_losses(basis: Any, ridge: np.ndarray, zeta: float, thetas: np.ndarray, t
             X = tasks.X[first : first + task.rows]
             y = tasks.y[first : first + task.rows]
             if task.rows <= RUN:
-                narrow = _fit(basis, ridge, thetas[block], X, y, task.shift, thetas)
+                narrow = _fit(basis, ridge, thetas[block], X, y, task.shift, (block, first), thetas)
                 explained, log_det = convert(narrow[0], out), convert(narrow[1], out)
             else:
-                explained, log_det = _fit(basis, ridge, thetas[block], X, y, task.shift, out)
+                explained, log_det = _fit(basis, ridge, thetas[block], X, y, task.shift, (block, first), out)
             energy += task.weight * (task.squares + ridge[0] * task.shift**2 - explained + log_det * (0.5 / zeta))
             first += task.rows
         view(out, 0)[block] = energy

@@ -4,22 +4,35 @@ from typing import Any
 
 import numpy as np
 
-from ewa.paper.within_task import Runs, WithinTask, project
+from ewa.paper.dictionaries import project
+from ewa.paper.representations import Representation
+from ewa.paper.within_task import Runs, WithinTask
 from samplers.toolkit import as_array, as_loss
 
 
 class OwnLearner(WithinTask):
     """`source.start(rng)` gives a state with `predict(z)` and `update(z, y)`. The source may name its `loss`."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, representation: Representation | None = None) -> None:
         if not callable(getattr(source, "start", None)):
             raise TypeError(f"within_task must have a method start(rng), as GaussianEWA has; {source!r} has none")
         self.source = source
         self.loss = as_loss(getattr(source, "loss", "squared"))
-        self.mirrors = bool(getattr(source, "symmetric", False))
+        self.mirrors = bool(getattr(source, "symmetric", False)) and representation is None
+        self._representation = representation
 
     def runs(self, thetas: np.ndarray, seed: int, *, rough: bool = False, mix: bool = False) -> Runs:
-        return _OwnRuns(self.source, thetas, seed, ())
+        return _OwnRuns(self, thetas, seed, ())
+
+    def _over(self, representation: Representation) -> "OwnLearner":
+        return OwnLearner(self.source, representation)
+
+    def features(self, thetas: np.ndarray, X: np.ndarray) -> Any:
+        """For each theta and row, the z that the user's state gets: a number, or an array of several."""
+        if self._representation is None:
+            return project(thetas[:, None], X).tolist()
+        table = self._representation.table(thetas, X)
+        return table[..., 0].tolist() if table.shape[-1] == 1 else table
 
     def key(self) -> tuple[Any, ...]:
         return (id(self.source),)
@@ -29,29 +42,29 @@ class _OwnRuns(Runs):
     """The user's states change in place, so `after` hands them on. Runs without states replay their rows."""
 
     def __init__(
-        self, source: Any, thetas: np.ndarray, seed: int, past: tuple[tuple[np.ndarray, np.ndarray], ...]
+        self, learner: OwnLearner, thetas: np.ndarray, seed: int, past: tuple[tuple[np.ndarray, np.ndarray], ...]
     ) -> None:
-        self._source = source
+        self._learner = learner
         self._thetas = thetas
         self._seed = seed
         self._past = past
         self._states: list[Any] | None = None
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        indices = project(self._thetas, x).tolist()
+        indices = [own[0] for own in self._learner.features(self._thetas, x[None])]
         return _checked([state.predict(z) for state, z in zip(self._present_states(), indices, strict=True)])
 
     def after(self, X: np.ndarray, y: np.ndarray) -> tuple[Runs, np.ndarray]:
         states = self._present_states()
         self._states = None
         predictions = self._feed(states, X, y)
-        following = _OwnRuns(self._source, self._thetas, self._seed, (*self._past, (X, y)))
+        following = _OwnRuns(self._learner, self._thetas, self._seed, (*self._past, (X, y)))
         following._states = states
         return following, predictions
 
     def _present_states(self) -> list[Any]:
         if self._states is None:
-            states = [self._source.start(np.random.default_rng(self._seed)) for _ in self._thetas]
+            states = [self._learner.source.start(np.random.default_rng(self._seed)) for _ in self._thetas]
             for X, y in self._past:
                 self._feed(states, X, y)
             self._states = states
@@ -59,8 +72,8 @@ class _OwnRuns(Runs):
 
     def _feed(self, states: list[Any], X: np.ndarray, y: np.ndarray) -> np.ndarray:
         predictions = []
-        for theta, state in zip(self._thetas, states, strict=True):
-            for z, target in zip(project(X, theta).tolist(), y.tolist(), strict=True):
+        for features, state in zip(self._learner.features(self._thetas, X), states, strict=True):
+            for z, target in zip(features, y.tolist(), strict=True):
                 prediction = state.predict(z)
                 predictions.append(prediction.copy() if isinstance(prediction, np.ndarray) else prediction)
                 state.update(z, target)

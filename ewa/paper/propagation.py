@@ -27,6 +27,7 @@ from samplers.toolkit import (
     maximum,
     minimum,
     scratch,
+    subroutine,
     view,
     where,
 )
@@ -48,6 +49,7 @@ class BallRule(NamedTuple):
     formula: Formula
     radius: float
     zeta: float
+    log_volume: float  # of the ball
 
 
 def first_state(size: int, radius: float) -> np.ndarray:
@@ -215,21 +217,26 @@ def _solve(size: Any, system: LaneArray, state: LaneArray) -> Lanes:
 
 @lean_kernel
 def log_integral(size: Any, radius: float, start: np.ndarray, system: np.ndarray, out: np.ndarray) -> None:
-    """out = the log of the integral over the ball of exp(b . beta - beta'A beta/2), for one block of lanes.
+    """`fit_ball` for one block of lanes."""
+    view(out, 0)[0] = fit_ball(size, radius, start, view(system, 0), scratch(out, size + OTHER_PARTS, size))
+
+
+@subroutine
+def fit_ball(size: Any, radius: float, start: np.ndarray, system: LaneArray, state: LaneArray) -> Lanes:
+    """The log of the integral over the ball of exp(b . beta - beta'A beta/2). `state` receives its Gaussian fit.
 
     `system` holds b and then the lower triangle of A, laid out as a state's mean and covariance.
     """
     S = len(size)
-    state = scratch(out, size + OTHER_PARTS, size)
-    slopes, pull = scratch(out, size, 1), scratch(out, size, 1)
+    slopes, pull = scratch(state, size, 1), scratch(state, size, 1)
     for k in range(len(start)):
         state[k] = start[k]
-    log_mass_sum = full(out, 0.0)
+    log_mass_sum = full(state, 0.0)
     for finished in range(2):  # the second solution is for the sites as fitted
-        log_mass_sum = _solve(size, view(system, 0), state)
+        log_mass_sum = _solve(size, system, state)
         if not finished:
             _refit(size, radius, state, _EVIDENCE_TOLERANCE, pull)
-    norm, unexplained = full(out, 0.0), full(out, 0.0)
+    norm, unexplained = full(state, 0.0), full(state, 0.0)
     for j in range(S):
         rate, precision, linear = _cavity(size, state, j)
         _, _, length, slope, rest, near = _moments(rate, precision, linear)
@@ -248,4 +255,4 @@ def log_integral(size: Any, radius: float, start: np.ndarray, system: np.ndarray
     room = (radius - norm) / deviation
     # The log of E exp(tilt u) 1{u <= R}.
     cut = tilt * radius - 0.5 * room * room + log_mass(tilt * deviation - room) - 0.5 * math.log(2 * math.pi)
-    view(out, 0)[0] = log_mass_sum + cut
+    return log_mass_sum + cut

@@ -1,13 +1,17 @@
 """What the within-task learners share that are a recursion on a small state."""
 
 import copy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ewa.paper.additive import Additive
 from ewa.paper.dictionaries import TableBasis, as_dictionary
+from ewa.paper.representations import Indices
 from ewa.paper.rules import prequential_losses, run_rows
-from ewa.paper.within_task import Runs, Tasks, WithinTask, project
+from ewa.paper.slopes import mix_slopes, prequential_slopes
+from ewa.paper.within_task import Runs, Tasks, WithinTask
 from samplers.toolkit import LANES, as_loss, in_blocks
 
 
@@ -29,13 +33,25 @@ class Recursive(WithinTask):
     def task_losses(self, thetas: np.ndarray, tasks: Tasks, mix: bool) -> np.ndarray:
         if not self._compiled:
             return super().task_losses(thetas, tasks, mix)
-        blocks = in_blocks(thetas, tasks.X.dtype)
+        basis, blocks, X = self.dictionary.in_lanes(thetas, in_blocks(thetas, tasks.X.dtype), tasks.X)
         out = np.empty(len(blocks) * LANES)
-        self._fill_losses(blocks, tasks, mix, out)
+        self._fill_losses(basis, blocks, tasks._replace(X=X), mix, out)
         return out[: len(thetas)]
 
-    def _fill_losses(self, blocks: np.ndarray, tasks: Tasks, mix: bool, out: np.ndarray) -> None:
-        prequential_losses(self.rule, self.dictionary.basis, blocks, tasks, self.first_state, out)
+    def task_gradients(self, thetas: np.ndarray, tasks: Tasks, mix: bool) -> np.ndarray:
+        basis, kept_rows = self._additive.basis_at(thetas, tasks.X), 1 if mix else tasks.table["rows"].max()
+        room = np.empty((kept_rows, 2 * self.dictionary.size + 1, LANES), tasks.X.dtype)
+        losses = np.zeros(len(basis.features) * LANES)
+        (mix_slopes if mix else prequential_slopes)(self.rule, basis, self.first_state, tasks, room, losses)
+        gradients = self._additive.representation.pulled_back(thetas, tasks.X, basis.features)
+        return np.column_stack([losses[: len(thetas)], gradients])
+
+    @cached_property
+    def _additive(self) -> Additive:
+        return self.dictionary if isinstance(self.dictionary, Additive) else Additive(self.dictionary, Indices(1))
+
+    def _fill_losses(self, basis: Any, blocks: np.ndarray, tasks: Tasks, mix: bool, out: np.ndarray) -> None:
+        prequential_losses(self.rule, basis, blocks, tasks, self.first_state, out)
 
     def row_cost(self, mix: bool) -> float | None:
         if not self._compiled:
@@ -84,10 +100,12 @@ class _LaneRuns(Runs):
 
     def _run(self, rule: Any, X: np.ndarray, y: np.ndarray, states: np.ndarray) -> np.ndarray:
         dictionary, dtype = self._learner.dictionary, states.dtype
-        basis = dictionary.basis
-        if basis is None:
-            values = dictionary(project(self._thetas[:, None], X)).reshape(len(self._thetas), -1)
+        blocks, X = self._blocks, X.astype(dtype, order="C")
+        if dictionary.basis is not None:
+            basis, blocks, X = dictionary.in_lanes(self._thetas, blocks, X)
+        else:
+            values, X = dictionary.at(self._thetas, X).reshape(len(self._thetas), -1), X[:, :0].copy()
             basis = TableBasis((0,) * dictionary.size, in_blocks(values).reshape(len(states), len(y), -1, LANES))
         out = np.empty((len(y) * (1 if self._mix is None else 2), len(states) * LANES), dtype)
-        run_rows(rule, basis, self._blocks, X.astype(dtype, order="C"), y.astype(dtype), states, out)
+        run_rows(rule, basis, blocks, X, y.astype(dtype), states, out)
         return out[:, : len(self._thetas)]

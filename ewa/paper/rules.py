@@ -37,7 +37,7 @@ class KalmanRule(NamedTuple):
     """The exact Gaussian update for the squared loss, whose noise variance is 1/(2 zeta)."""
 
     formula: Formula
-    variances: np.ndarray
+    ridge: np.ndarray  # the noise variance over each coefficient's prior variance
     zeta: float
 
 
@@ -45,13 +45,14 @@ class LaplaceRule(NamedTuple):
     """For the logistic loss: the Gaussian at the mode of (the last Gaussian) * exp(-zeta loss)."""
 
     formula: Formula
-    variances: np.ndarray
+    ridge: np.ndarray
     zeta: float
 
 
 class GradientRule(NamedTuple):
     formula: Formula
     radius: float
+    weights: np.ndarray  # of the coefficients in the ball's norm
     step: float
     slopes: np.ndarray  # the loss's derivative in each lane, where Python computes it; otherwise empty
 
@@ -83,14 +84,16 @@ def condition(size: Any, state: LaneArray, gain: LaneArray, push: Lanes, shrink:
 
 
 @inline
-def _project(size: Any, state: LaneArray, radius: float) -> None:
-    """The nearest point with sum_j j |beta_j| <= radius: soft thresholding, at a level found as by Michelot (1986)."""
+def _project(size: Any, state: LaneArray, weights: np.ndarray, radius: float) -> None:
+    """The nearest point with sum_j weights_j |beta_j| <= radius: soft thresholding, at a level found as by Michelot
+    (1986).
+    """
     level = full(state, 0.0)
     for _ in range(len(size)):
         excess = full(state, -radius)
         squares = full(state, 0.0)
         for j in range(len(size)):
-            weight = where(abs(state[j]) > level * (j + 1), j + 1, full(state, 0.0))
+            weight = where(abs(state[j]) > level * weights[j], weights[j], full(state, 0.0))
             excess += weight * abs(state[j])
             squares += weight * weight
         higher = excess / squares
@@ -98,7 +101,7 @@ def _project(size: Any, state: LaneArray, radius: float) -> None:
             break
         level = maximum(higher, level)
     for j in range(len(size)):
-        length = maximum(abs(state[j]) - level * (j + 1), 0.0)
+        length = maximum(abs(state[j]) - level * weights[j], 0.0)
         state[j] = where(state[j] < 0.0, -length, length)
 
 
@@ -135,7 +138,7 @@ def _gradient(rule: Any, size: Any, state: LaneArray, phi: LaneArray, prediction
     slope = convert(view(rule.slopes, 0)[block], phi) if len(rule.slopes) else loss_slope(rule.formula, prediction, y)
     for j in range(len(size)):
         state[j] = state[j] - rule.step * slope * phi[j]
-    _project(size, state, rule.radius)
+    _project(size, state, rule.weights, rule.radius)
     return slope
 
 

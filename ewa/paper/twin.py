@@ -11,7 +11,7 @@ import numpy as np
 from ewa.paper.mix_loss import fill_system
 from ewa.paper.propagation import BallRule, first_state, log_integral
 from ewa.paper.recursive import Recursive
-from ewa.paper.within_task import Tasks, project
+from ewa.paper.within_task import Tasks
 from samplers.toolkit import LANES, aligned_empty, in_blocks, lean_kernel, scratch, view
 
 
@@ -28,7 +28,7 @@ def _log_integrals(
         first = 0
         for task in tasks.table:
             rows = slice(first, first + task.rows)
-            fill_system(basis, thetas[block], tasks.X[rows], tasks.y[rows], gram, vector)
+            fill_system(basis, thetas[block], tasks.X[rows], tasks.y[rows], (block, first), gram, vector)
             for j in range(S):
                 system[j] = 2.0 * rule.zeta * vector[j]
                 for k in range(j + 1):
@@ -42,9 +42,10 @@ class BallTwin(Recursive):
     def __init__(self, dictionary: Any, radius: float, zeta: float) -> None:
         super().__init__(dictionary, "squared")
         size = self.dictionary.size
-        self.rule = BallRule(self.loss.formula, radius, zeta)
+        log_volume = size * math.log(2 * radius) - 2 * math.lgamma(size + 1)
+        self.rule = BallRule(self.loss.formula, radius, zeta, log_volume)
+        self.has_gradient = self._compiled
         self.first_state = first_state(size, radius)
-        self._log_volume = size * math.log(2 * radius) - 2 * math.lgamma(size + 1)
 
     def task_losses(self, thetas: np.ndarray, tasks: Tasks, mix: bool) -> np.ndarray:
         if not mix:  # the recursion needs float64, whatever the rows are stored in
@@ -52,16 +53,17 @@ class BallTwin(Recursive):
             return super().task_losses(thetas, wide, mix)
         integrals = self._in_kernel(thetas, tasks) if self._compiled else self._from_features(thetas, tasks)
         weights, zeta = tasks.table["weight"], self.rule.zeta
-        return (weights * tasks.table["squares"]).sum() + (weights.sum() * self._log_volume - integrals) / zeta
+        return (weights * tasks.table["squares"]).sum() + (weights.sum() * self.rule.log_volume - integrals) / zeta
 
     def row_cost(self, mix: bool) -> float | None:
         size = self.dictionary.size
         return (2e-10 if mix else 2e-9) * size**2 if self._compiled else None
 
     def _in_kernel(self, thetas: np.ndarray, tasks: Tasks) -> np.ndarray:
-        size, blocks = self.dictionary.size, in_blocks(thetas, tasks.X.dtype)
+        size = self.dictionary.size
+        basis, blocks, X = self.dictionary.in_lanes(thetas, in_blocks(thetas, tasks.X.dtype), tasks.X)
         room, out = aligned_empty((size + size * size + 1, LANES)), np.empty(len(blocks) * LANES)
-        _log_integrals(self.rule, self.dictionary.basis, self.first_state, blocks, tasks, room, out)
+        _log_integrals(self.rule, basis, self.first_state, blocks, tasks._replace(X=X), room, out)
         return out[: len(thetas)]
 
     def _from_features(self, thetas: np.ndarray, tasks: Tasks) -> np.ndarray:
@@ -70,7 +72,7 @@ class BallTwin(Recursive):
         ends = np.cumsum(tasks.table["rows"])[:-1]
         for X, y, weight in zip(np.split(tasks.X, ends), np.split(tasks.y, ends), tasks.table["weight"], strict=True):
             for first in range(0, len(thetas), LANES):
-                features = self.dictionary(project(thetas[first : first + LANES, None], X))
+                features = self.dictionary.at(thetas[first : first + LANES], X)
                 grams = features.transpose(0, 2, 1) @ features
                 system = 2 * self.rule.zeta * np.hstack([y @ features, grams.reshape(len(grams), -1)])
                 log_integral(size, self.rule.radius, self.first_state, in_blocks(system)[0], out)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ewa.paper.dictionaries import check_index
+from ewa.paper.representations import Representation, is_one_index
 from samplers import EmpiricalRisk, GibbsPosterior, Loss, QuadraticLoss
 from samplers.toolkit import Cloud, Growing, Prior, Seed, as_array, as_generator
 
@@ -23,6 +24,10 @@ class Tasks(NamedTuple):
     X: np.ndarray
     y: np.ndarray
     table: np.ndarray
+
+    def cut(self, first: int, end: int) -> "Tasks":
+        rows = slice(self.table["rows"][:first].sum(), self.table["rows"][:end].sum())
+        return Tasks(self.X[rows], self.y[rows], self.table[first:end])
 
 
 class Rounding(NamedTuple):
@@ -50,17 +55,13 @@ class Runs:
         raise AttributeError("only BallEWA's state has a cloud of particles")
 
 
-def project(X: np.ndarray, theta: np.ndarray) -> np.ndarray:
-    """X @ theta in [-1, 1], with bits that do not depend on how many rows come together."""
-    return np.minimum(np.maximum((X * theta).sum(axis=-1), -1.0), 1.0)
-
-
 class WithinTask:
     """A learner of one task's link. A subclass writes `runs` and `key`, and may speed up `task_losses`."""
 
     loss: Loss
     settings: ClassVar[tuple[str, ...]] = ()  # the keywords that a saved model holds, beside dictionary and loss
     has_mix_loss = False
+    has_gradient = False  # whether it has `task_gradients`
     mirrors = False  # whether it does the same with -z as with z
 
     def start(self, rng: Seed = None) -> "LinkState":
@@ -97,6 +98,18 @@ class WithinTask:
         """
         return self.start(rng).learn(z, y)
 
+    def over(self, representation: Representation) -> "WithinTask":
+        """The learner of a sum of links, one for each of the representation's features."""
+        if is_one_index(representation):
+            return self
+        kept = vars(self).get("_last_over")
+        if kept is None or kept[0] is not representation:
+            kept = self._last_over = representation, self._over(representation)
+        return kept[1]
+
+    def _over(self, representation: Representation) -> "WithinTask":
+        raise NotImplementedError
+
     def runs(self, thetas: np.ndarray, seed: int, *, rough: bool = False, mix: bool = False) -> Runs:
         """All indices share the seed's random numbers. `rough` allows float32; `mix` asks for the mix loss."""
         raise NotImplementedError
@@ -121,6 +134,10 @@ class WithinTask:
             sums += task["weight"] * losses
             first = rows.stop
         return sums
+
+    def task_gradients(self, thetas: np.ndarray, tasks: Tasks, mix: bool) -> np.ndarray:
+        """For each index, what `task_losses` gives, and behind it that sum's gradient."""
+        raise NotImplementedError
 
     def row_cost(self, mix: bool) -> float | None:
         """Rough seconds for one index and row, if threads may share the work."""

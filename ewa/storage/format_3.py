@@ -15,7 +15,15 @@ _LARGEST_ROUNDS = 8  # that format 4 keeps for each hedge
 def present_state(kind: str, state: Saved) -> Saved:
     if kind == "OneVsRest":
         return state | {"estimators": [_estimator(one) for one in state["estimators"]]}
+    if kind == "EWALL":
+        return _ewall(state)
     return _estimator(state) if kind.startswith("SingleIndex") else state
+
+
+def _ewall(state: Saved) -> Saved:
+    """It has one index, and its particles are the whole cloud, which no HMC has moved."""
+    particles = state["particles"] | {"tuning": state["particles"]["tuning"] | {"hmc": None}}
+    return state | {"representation": {"indices": 1}, "cloud_size": len(particles["points"]), "particles": particles}
 
 
 def _estimator(state: Saved) -> Saved:

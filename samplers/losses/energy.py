@@ -37,7 +37,9 @@ class BatchLoss(Protocol):
 
     - `cost`: rough seconds a point. It declares that the loss is thread-safe and that a point's value does not depend
       on the other points, so that a batch may be split between threads.
-    - `gradient_many(points)`: the losses, and their gradients (n, dim).
+    - `gradient_many(points)`: the losses, and their gradients (n, dim); and `has_gradient`, if that can be false.
+    - `may_be_funnel`: false if its curvature is much the same all over.
+    - `invariants`, as `Energy` has them.
     - `symmetric`: true if x and -x are one model.
     - `merge(rate, other, other_rate)`: one loss equal to `rate * self + other_rate * other`, or None.
     """
@@ -126,6 +128,11 @@ class Energy:
         """Rough seconds a point, of the losses that say so. A timed cost is left out: it would steer the draws."""
         timed = FunctionLoss, RoundsLoss
         return sum(getattr(loss, "cost", None) or 0.0 for loss, *_ in self.terms if not isinstance(loss, timed))
+
+    @property
+    def invariants(self) -> Any:
+        """A function from points to named series that no symmetry of the law changes, if a loss offers one."""
+        return next(filter(None, (getattr(term.loss, "invariants", None) for term in self.terms)), None)
 
     def evaluation(self) -> tuple[bool, str]:
         """Whether every loss has run in the lanes, and how they have."""
@@ -244,9 +251,9 @@ def _is_convex(loss: Any) -> bool:
 def _is_differentiable(loss: Any) -> bool:
     if isinstance(loss, FunctionLoss):
         return loss.gradient is not None
-    if isinstance(loss, BoundLoss):
-        return loss.has_gradient
-    return loss.loss.has_slope if isinstance(loss, RowLoss) else hasattr(loss, "gradient_many")
+    if isinstance(loss, RowLoss):
+        return loss.loss.has_slope
+    return getattr(loss, "has_gradient", hasattr(loss, "gradient_many"))
 
 
 def _evaluation(loss: Any) -> str:

@@ -37,6 +37,8 @@ class RowLoss(TableLoss):
     `reach` is the prior's `usual_reach`, and allows float32 where the bound shows it safe.
     """
 
+    may_be_funnel = False
+
     def __init__(self, loss: Loss, table: Growing, reach: np.ndarray | None) -> None:
         super().__init__(table)
         self.loss = loss

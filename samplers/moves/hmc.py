@@ -12,6 +12,7 @@ Where the funnel is a hierarchy's, the steps of `rescaling.py` come between the 
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,8 +39,31 @@ _MOST_STEPS_A_DRAW = 2000  # which keeps a default run on a small model under a 
 _FUNNEL_CORRELATION = 0.25  # between draws, where a slow scale can hide behind quick coordinates
 _RESCALING_STEPS = 4  # in a row, since finding the forces again costs as much as three
 _MOST_FITTED = 1024  # points whose gradients fit the metric
+_SPANNING = 2  # points a dimension, from which the metric's shape can be fitted
+_NEARBY = 0.7  # standard deviations, around too few points. Further out the law is less like itself
+_STALE_SIZE, _STALE_AGE = 0.2, 50  # after which that is done again: a change in the log size, and a number of stages
 _MOST_FORCE_ERROR = 0.1  # in the metric's units. A rough force that errs by more would shorten the steps
 _MOST_ENERGY_ERROR = DIVERGENT / 100  # a rough energy only has to tell a divergence
+
+
+class Tuning(NamedTuple):
+    """What one stage of SMC hands to the next."""
+
+    metric: Metric
+    step_size: float
+    length: float
+    jitter: float
+    fitted_size: float  # the metric's log size when its shape was last fitted
+    age: int  # the stages since then
+
+    def state(self) -> dict[str, Any]:
+        metric = {"scale": self.metric.scale, "directions": self.metric.directions, "variances": self.metric.variances}
+        return metric | {name: getattr(self, name) for name in self._fields[1:]}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Tuning":
+        metric = Metric(state["scale"], state["directions"], state["variances"])
+        return cls(metric, *(state[name] for name in cls._fields[1:]))
 
 
 class HMC(FreeMove):
@@ -49,6 +73,7 @@ class HMC(FreeMove):
     draw_correlation = 0.38  # it is then the energy's, and the coordinates themselves are nearly independent
     _trajectories = 0
     _jitter = _LEAST_JITTER
+    _fitted_size, _age = 0.0, 0  # as in `Tuning`
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -63,23 +88,33 @@ class HMC(FreeMove):
         self._rescalings: list[Rescaling] = []
         self.metric, self.length = Metric.diagonal(np.ones(target.prior.dim)), Length()
 
-    def take_tuning(self, other: "HMC") -> None:
-        """From a move on a nearby law."""
-        self.step_size, self.metric, self.length = other.step_size, other.metric, other.length
-        self._trajectories, self._jitter = other._trajectories, other._jitter
+    def tuning(self) -> "Tuning":
+        """For a move on a nearby law. The metric's size follows the walkers as they are now."""
+        metric = self.metric.resized(self.free, self.gradient)
+        return Tuning(metric, self.step_size, self.length.value, self._jitter, self._fitted_size, self._age + 1)
+
+    def take_tuning(self, tuning: "Tuning") -> None:
+        self.metric, self.step_size, length, self._jitter, self._fitted_size, self._age = tuning
+        self.length, self._trajectories = Length(length), _MOST_STEPS
 
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
         self.frame = sample.frame
+        self._leapfrog = exact = Leapfrog(self.target, self.frame, self.metric, self.target.energy)
+        self._usual_curvature: float | None = None
+        is_few = self._age > 0 and len(sample.points) < _SPANNING * self.target.prior.dim
+        if is_few and abs(self.metric.log_size - self._fitted_size) < _STALE_SIZE and self._age < _STALE_AGE:
+            return
         free = self.frame.to_free(sample.points[:: 1 + (len(sample.points) - 1) // _MOST_FITTED], rng)
-        exact = Leapfrog(self.target, self.frame, self.metric, self.target.energy)
+        effective = sample.effective
+        if is_few:
+            free = self._spanning(free, rng)
+            effective = len(free)
         state = exact.state_at(free, sample.points[0])
         usable = np.isfinite(state.energy)
         state = State(*(part[usable] for part in state)) if usable.any() else state
         is_round = self.step_size > _LONG_STEP and self.length.value < 1.5 * SHORTEST and not len(self.metric.variances)
-        old, self.metric = (
-            self.metric,
-            self.metric.refitted(state.free, state.gradient, sample.effective, is_round=is_round),
-        )
+        old, self.metric = self.metric, self.metric.refitted(state.free, state.gradient, effective, is_round=is_round)
+        self._fitted_size, self._age = self.metric.log_size, 0
         self.length = self.length.refitted(state.free, self.metric.times(state.gradient), rng)
         self._leapfrog = self._quickest(exact._replace(metric=self.metric), state)
         if self._has_local_steps:  # a few stray points can hide a scale that an earlier sample showed
@@ -90,8 +125,12 @@ class HMC(FreeMove):
             old.variances
         ):
             self.step_size = max(self.step_size, min(4 * self.step_size, self._gaussian_step / 2))
-        self._usual_curvature: float | None = None
         self.max_thin = max(round(_MOST_STEPS_A_DRAW / min(self.length.value / self.step_size, _MOST_STEPS)), 1)
+
+    def _spanning(self, free: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Points around these few, enough to span every direction. Gradients show the law's shape at any points."""
+        centres = free[np.arange(min(_SPANNING * free.shape[1], _MOST_FITTED)) % len(free)]
+        return centres + _NEARBY * self.metric.coloured(rng.standard_normal(centres.shape))
 
     def _quickest(self, exact: Leapfrog, state: State) -> Leapfrog:
         """The same with a force in float32, if the losses have one and it is near enough at these points."""

@@ -53,7 +53,7 @@ class Length(NamedTuple):
 
     def after(self, start: np.ndarray, earlier: np.ndarray, end: np.ndarray, steps: int, longest: float) -> "Length":
         """From a trajectory's free coordinates. A walker that it has not moved is at its start in all three."""
-        if steps < 2:
+        if steps < 2 or not len(self.centre):
             return self
         first, middle, last = (
             self._statistics(free[:: 1 + len(free) // _MOST_WALKERS]) for free in (start, earlier, end)

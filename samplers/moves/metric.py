@@ -54,6 +54,19 @@ class Metric:
             return rows
         return rows + (rows @ self.directions * (self.variances**power - 1)) @ self.directions.T
 
+    @property
+    def log_size(self) -> float:
+        """The mean log standard deviation along its axes."""
+        return float(np.log(self.scale).mean() + 0.5 * np.log(self.variances).sum() / len(self.scale))
+
+    def resized(self, free: np.ndarray, gradients: np.ndarray) -> "Metric":
+        """The same shape, at the size that suits these few points."""
+        spread = np.abs(self.whitened(free - free.mean(axis=0))).mean()
+        pull = np.abs(self.white_force(gradients - gradients.mean(axis=0))).mean()
+        return (
+            Metric(self.scale * np.sqrt(spread / pull), self.directions, self.variances) if spread * pull > 0 else self
+        )
+
     def refitted(self, free: np.ndarray, gradients: np.ndarray, effective: float, *, is_round: bool) -> "Metric":
         """A coordinate in which the points or the gradients do not vary keeps its scale.
 

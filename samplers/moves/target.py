@@ -9,7 +9,6 @@ from samplers.folding import folded
 from samplers.losses.conjugate import GaussianLaw, conjugate_law, gram_form
 from samplers.losses.energy import Energy, bad_loss
 from samplers.losses.quadratic import QuadraticLoss
-from samplers.losses.rows import RowLoss
 from samplers.priors.base import Prior
 
 _NEGLIGIBLE = 25.0  # nats above a walker, and beyond the usual range in so many dimensions: the posterior is not there
@@ -41,9 +40,9 @@ class Target:
 
     @property
     def may_be_funnel(self) -> bool:
-        """A linear model has one scale all over, unless its prior has not."""
-        is_linear = all(isinstance(term.loss, RowLoss) for term in self.energy.terms)
-        return not (self.log_concave or (is_linear and not self.prior.hides_mass))
+        """Some losses, such as a linear model's, have one scale all over. Their prior may not."""
+        is_even = not any(getattr(term.loss, "may_be_funnel", True) for term in self.energy.terms)
+        return not (self.log_concave or (is_even and not self.prior.hides_mass))
 
     @property
     def differentiable(self) -> bool:

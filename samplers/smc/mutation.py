@@ -10,7 +10,7 @@ from samplers.facts import SampleSurvey, TargetFacts
 from samplers.folding import folded, principal_axis
 from samplers.moves.base import Move, Sample, mean_correlation
 from samplers.moves.cross_fitted import CrossFitted
-from samplers.moves.hmc import HMC
+from samplers.moves.hmc import HMC, Tuning
 from samplers.moves.mixture import Mixture
 from samplers.moves.pcn import PCN
 from samplers.moves.registry import new_move
@@ -23,32 +23,36 @@ _DRIFT = 2.0  # standard errors
 class Mutation:
     """One stage's moves, as `plan.for_particles` chooses them. The result is `sample`."""
 
-    def __init__(self, sample: Sample, step_size: float, max_moves: int | None, *, is_final: bool) -> None:
+    def __init__(
+        self, sample: Sample, step_size: float, hmc: Tuning | None, max_moves: int | None, *, is_final: bool
+    ) -> None:
         self.sample = sample
         self.step_size = step_size  # of the last pCN steps, which the next stage starts with
+        self.hmc = hmc  # and the tuning of the last HMC
         self.mixed = self.is_irregular = False
         self.moves = 0
         self._progress = plan.Progress(len(sample.points), max_moves is not None, is_final)
         self._max_moves = max_moves
         self._axis = principal_axis(sample.points) if sample.target.energy.symmetric else None
 
-    def run(self, method: Any, earlier: Move | None, rng: np.random.Generator) -> None:
-        """`earlier` is the last move of the stage before, if there was one."""
+    def run(self, method: Any, earlier: str, rng: np.random.Generator) -> None:
+        """`earlier` names the last move of the stage before, if there was one."""
         facts, progress, survey = TargetFacts(self.sample.target), self._progress, SampleSurvey(self.sample, rng)
-        progress = progress._replace(earlier=earlier.name if earlier else "")
+        progress = progress._replace(earlier=earlier)
         while (choice := plan.for_particles(facts, method, progress, survey)) is not None:
             move, before = new_move(choice.move, self.sample.target, method), self.sample
             if isinstance(move, PCN | CrossFitted):  # a first step that is on trial is the longest
                 move.step_size = 1.0 if choice.least_acceptance else self.step_size
-            if isinstance(move, HMC) and isinstance(earlier, HMC):
-                move.take_tuning(earlier)
+            if isinstance(move, HMC) and self.hmc is not None:
+                move.take_tuning(self.hmc)
             progress = progress._replace(moves=(*progress.moves, choice.move), mixed=self._mixes(move, choice, rng))
             if isinstance(move, PCN | CrossFitted):
                 self.step_size = move.step_size
             if isinstance(move, Mixture):
                 has_settled = progress.has_settled or not _has_drifted(before.energy, move.energy)
                 progress = progress._replace(has_settled=has_settled, components=move.size)
-            self.move = move
+            if isinstance(move, HMC):
+                self.hmc = move.tuning()
             self.last_move, survey = (move.name, choice.reason), SampleSurvey(self.sample, rng)
         self.mixed, self.is_irregular = plan.has_mixed(facts, progress, survey), "mixture" in progress.moves
 

@@ -15,11 +15,13 @@ from samplers.losses.energy import FUNCTIONS, Energy, Term, term_energy, usable_
 from samplers.losses.rows import RowLoss
 from samplers.losses.table import TableLoss
 from samplers.moves.fit import Preconditioner
+from samplers.moves.hmc import Tuning
 from samplers.moves.target import Target
 from samplers.plan import Plan, restarts_from_prior
 from samplers.priors.base import Prior
 from samplers.smc.change import Change, Effort
 from samplers.smc.tempering import Particles, Stage, absorbed, at_prior, safe_advance, temper
+from samplers.starts.importance import resample
 
 _FEWEST_ALLOWED = 0.1  # of the particles, from which enough are left to fit a move to
 _WITNESSES = 8  # particles at which past losses are evaluated again. At one, a change can cancel by chance
@@ -84,6 +86,20 @@ class Population(NamedTuple):
         rng = rng or np.random.default_rng(self.particles.stream.ravel())
         fresh = Population.from_prior(self.prior, len(self.particles.points), rng)
         return fresh.tempered(energy, effort)._replace(rounds=self.rounds)
+
+    def resampled(self, count: int) -> "Population":
+        """So many equally weighted particles, unless there are as many already. Some may be copies of one."""
+        particles = self.particles
+        if count == len(particles.points):
+            return self
+        rng = np.random.default_rng([*particles.stream.ravel(), count])
+        chosen = resample(np.exp(particles.log_weights), count, rng)
+        even = np.full(count, -np.log(count))
+        return self._replace(
+            particles=particles._replace(
+                points=particles.points[chosen], energy=particles.energy[chosen], log_weights=even
+            )
+        )
 
     def unless_withdrawn(self, before: int, effort: Effort) -> "Population":
         """A vectorised loss that was withdrawn may have left wrong weights, in this change or in earlier ones."""
@@ -157,6 +173,7 @@ class Population(NamedTuple):
                 "step": particles.step,
                 "map": particles.preconditioner.tuning,
                 "factor": particles.preconditioner.factor,
+                "hmc": particles.hmc and particles.hmc.state(),
             },
         }
 
@@ -172,6 +189,7 @@ class Population(NamedTuple):
             step=float(tuning["step"]),
             stream=state["generator"],
             met_forbidden=bool(state["met_forbidden"]),
+            hmc=tuning["hmc"] and Tuning.from_state(tuning["hmc"]),
         )
         return cls(prior, particles, energy, rounds=rounds)
 

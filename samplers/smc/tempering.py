@@ -12,8 +12,9 @@ import numpy as np
 from samplers import plan
 from samplers.kernels.random import new_stream
 from samplers.losses.conjugate import GaussianLaw, conjugate_law
-from samplers.moves.base import Move, Sample
+from samplers.moves.base import Sample
 from samplers.moves.fit import Preconditioner
+from samplers.moves.hmc import Tuning
 from samplers.moves.target import Target
 from samplers.priors.base import Prior
 from samplers.smc.change import Change, tempered
@@ -43,6 +44,7 @@ class Particles(NamedTuple):
     met_forbidden: bool  # whether any target so far was seen to forbid a point
     unmixed: int = 0  # stages so far that ran out of moves
     last_move: tuple[str, str] = NO_MOVE  # its name, and the reason for it
+    hmc: Tuning | None = None
 
 
 class Stage(NamedTuple):
@@ -90,7 +92,7 @@ def temper(
     # Only moves can find mass where no particle is, so a whole new target must end with them.
     may_miss_mass = prior.hides_mass and change.is_whole_target and effort.max_moves is None
     halvings, longest, was_irregular = 0, math.inf, False
-    earlier: Move | None = None
+    earlier = ""
     while level < 1.0:
         room, log_weights = 1.0 - level, particles.log_weights.copy()
         reach = min(room, safe_advance(difference)) if change.dropped > 0 and change.old.terms else room
@@ -103,7 +105,7 @@ def temper(
         if reached == 1.0 and ess >= ESS_SHARE * count and not must_move:
             return weighted, (*stages, Stage(1.0, ess, 0))
         moved, mutation = _moved(prior, weighted, ess, change, reached, earlier, rng)
-        earlier = mutation.move
+        earlier = mutation.last_move[0]
         if may_miss_mass and change.replaces and halvings < _HALVINGS and _has_shifted(weighted, moved):
             halvings, longest = halvings + 1, advance / 2
             continue
@@ -119,7 +121,7 @@ def _moved(
     ess: float,
     change: Change,
     level: float,
-    earlier: Move | None,
+    earlier: str,
     rng: np.random.Generator,
 ) -> tuple[Particles, Mutation]:
     """Resample the particles, and move them under the target at this level."""
@@ -130,7 +132,9 @@ def _moved(
     chosen = resample(np.exp(particles.log_weights), count, rng)
     sample = Sample(target, particles.points[chosen], particles.energy[chosen], ess, particles.preconditioner, rng)
     target.walkers = sample.points, sample.energy
-    mutation = Mutation(sample, particles.step, effort.max_moves, is_final=level == 1.0 and change.is_whole_target)
+    mutation = Mutation(
+        sample, particles.step, particles.hmc, effort.max_moves, is_final=level == 1.0 and change.is_whole_target
+    )
     mutation.run(effort.method, earlier, rng)
     sample = mutation.sample
     # Fair signs keep the particles a sample of the whole of a symmetric law.
@@ -146,6 +150,7 @@ def _moved(
         met_forbidden=particles.met_forbidden or target.met_forbidden,
         unmixed=particles.unmixed + (not mutation.mixed),
         last_move=mutation.last_move,
+        hmc=mutation.hmc,
     )
     return moved, mutation
 
