@@ -180,18 +180,20 @@ EXACT = Choice("exact", "the posterior is Gaussian")
 
 
 def starts(facts: Facts) -> list[str]:
-    """The ways to start, of which the first that succeeds is taken. `mcmc/start.py` has them.
-
-    The search for modes fails if it ends in a funnel's neck.
-    """
+    """The ways to start, of which the first that succeeds is taken. `mcmc/start.py` has them."""
     if must_temper(facts):
         return ["tempering"]
     if not facts.connected or facts.dim > (_MAX_NEWTON_DIM_WITH_GRADIENT if facts.differentiable else MAX_DENSE):
         return ["screening"]
-    if facts.log_concave:
-        # A convex risk in few dimensions is as a rule nearly Gaussian, unless a boundary binds.
-        return ["variational", "modes"] if facts.is_convex_risk and facts.dim <= MAX_FITTED_DIM else ["modes"]
-    return ["modes", "tempering" if _can_temper(facts) and not facts.differentiable else "screening"]
+    # A convex risk in few dimensions is as a rule nearly Gaussian, unless a boundary binds.
+    if facts.log_concave and facts.is_convex_risk and facts.dim <= MAX_FITTED_DIM:
+        return ["variational", "modes"]
+    return ["modes"]
+
+
+def tempers_funnel(facts: Facts) -> bool:
+    """If the search for modes ends in a neck. HMC finds its way from random points, and the other moves need help."""
+    return _can_temper(facts) and not facts.differentiable
 
 
 def must_temper(facts: Facts) -> bool:

@@ -64,7 +64,7 @@ from samplers.online.particles.rounds import SMALLEST_WEIGHT, fill_from_rows
 from samplers.online.particles.tracker import Pilots, Tracker
 from samplers.online.settings import Settings
 from samplers.posterior import posterior_of
-from samplers.priors.base import Prior, as_prior, prior_from_state, prior_state
+from samplers.priors.base import Prior, as_prior
 from samplers.progress import progress_bar
 from samplers.results.arviz import as_inference_data, import_arviz
 from samplers.results.cloud import Cloud

@@ -19,7 +19,7 @@ from samplers.storage.archive import State
 from samplers.storage.arrays import Sizes
 from samplers.storage.errors import ModelFileError
 from samplers.storage.own_parts import OwnParts
-from samplers.toolkit import MAX_PARTICLES, Energy, Population, Term, Tracker, as_count, prior_from_state, prior_state
+from samplers.toolkit import MAX_PARTICLES, Energy, Population, Term, Tracker, as_count
 
 _LEARNERS: dict[str, Any] = {"BallEWA": BallEWA, "GaussianEWA": GaussianEWA, "OnlineGradient": OnlineGradient}
 _DICTIONARIES: dict[str, Any] = {"Chebyshev": Chebyshev, "Fourier": Fourier}
@@ -79,7 +79,7 @@ def belief_state(belief: Belief, parts: OwnParts) -> State:
     (pi, pilots, freshness), representation = belief.tracker, belief.representation
     is_own = isinstance(representation, FeatureMap)
     return {
-        "prior": parts.refer("prior", pi.prior) if pi.prior.is_users_code else prior_state(pi.prior),
+        "prior": parts.prior_state(pi.prior),
         "representation": parts.refer("representation", representation)
         if is_own
         else {"indices": representation.count},
@@ -98,7 +98,7 @@ def belief_state(belief: Belief, parts: OwnParts) -> State:
 
 def belief_from(state: State, parts: OwnParts, client: Any) -> tuple[Representation | None, Belief]:
     """And the representation as the user gave it."""
-    prior = parts.find(state["prior"]) if "own" in state["prior"] else prior_from_state(state["prior"])
+    prior = parts.prior_from(state["prior"])
     saved, seed, settings = state["representation"], int(state["seed"]), state["settings"]
     given = parts.find(saved) if "own" in saved else None if saved["indices"] == 1 else Indices(saved["indices"])
     representation, particles = as_representation(given), checked_particles(state["particles"], prior)

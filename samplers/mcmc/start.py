@@ -10,15 +10,17 @@ from samplers.checks import as_array
 from samplers.facts import TargetFacts
 from samplers.moves.base import Sample
 from samplers.moves.fit import Preconditioner, StudentFit, fit_student, squared_lengths
-from samplers.moves.target import Target
+from samplers.moves.target import Frame, Target
 from samplers.priors.base import Prior
 from samplers.smc.change import Effort
 from samplers.smc.population import Population
 from samplers.starts.importance import Trial, refitted, resample, try_fit
-from samplers.starts.modes import around, find_modes, laplace_fit, screened
+from samplers.starts.modes import around, beside_neck, find_modes, laplace_fit, screened
+from samplers.starts.newton import Modes
 from samplers.starts.variational import variational_fit
 
 _POINTS = 1024  # of a start: enough to tune any move, and to evaluate again if they come from an earlier result
+_AROUND_NECK = 2048  # points that are screened, so that the walkers can take the best few in a hundred
 _WALKERS = 64  # of the default four chains, each of which should get a start of its own
 
 
@@ -81,16 +83,7 @@ def find_start(target: Target, init: Init | None, rng: np.random.Generator) -> S
         "variational": _variational,
         "modes": _from_modes,
     }
-    failed: list[str] = []
-    for name in plan.starts(facts):
-        if (start := ways[name](target, rng)) is not None:
-            break
-        failed.append(name)
-    assert start is not None  # the last way never fails
-    if "modes" not in failed:
-        return start
-    description = f"{start.description}, since Newton's method led into a funnel's neck"
-    return start._replace(description=description, found=plan.Found(has_neck=True))
+    return next(filter(None, (ways[name](target, rng) for name in plan.starts(facts))))
 
 
 def _screened(target: Target, rng: np.random.Generator) -> Start:
@@ -111,12 +104,12 @@ def _variational(target: Target, rng: np.random.Generator) -> Start | None:
     return _from_trial(target, trial, "importance sampling from the variational Gaussian", rng)
 
 
-def _from_modes(target: Target, rng: np.random.Generator) -> Start | None:
+def _from_modes(target: Target, rng: np.random.Generator) -> Start:
     lenient, facts = target.made_lenient(), TargetFacts(target)
     effort = plan.screened_points(facts), plan.newton_starts(facts), plan.scans_plateaus(facts)
     frame, modes = find_modes(lenient, *effort, rng)
-    if not len(modes.free):
-        return None
+    if modes.in_neck[0]:
+        return _avoiding_neck(target, frame, modes, rng)
     trial, count = _best_trial(lenient, laplace_fit(lenient, frame, modes, rng), rng), len(modes.free)
     if count == 1 and plan.follows_target(trial.outcome):
         return _from_trial(target, trial, "importance sampling around the one mode that Newton's method found", rng)
@@ -136,6 +129,17 @@ def _from_modes(target: Target, rng: np.random.Generator) -> Start | None:
     if count == 1:
         start.sample.fit = trial.fit
     return start._replace(found=plan.Found(count))
+
+
+def _avoiding_neck(target: Target, frame: Frame, neck: Modes, rng: np.random.Generator) -> Start:
+    if plan.tempers_funnel(TargetFacts(target)):
+        start = _tempered(target, rng)
+    elif len(points := beside_neck(target.made_lenient(), frame, neck, _AROUND_NECK, rng)):
+        start = _unfitted(target, rng.permutation(points[:_WALKERS]), "the best of some random points", rng)
+    else:
+        start = _screened(target, rng)
+    description = f"{start.description}, since Newton's method led into a funnel's neck"
+    return start._replace(description=description, found=plan.Found(has_neck=True))
 
 
 def _unfitted(target: Target, points: np.ndarray, description: str, rng: np.random.Generator) -> Start:

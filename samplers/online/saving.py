@@ -15,7 +15,6 @@ from samplers.online.format_3 import read_older
 from samplers.online.past import HISTORY, ON_PARTICLES, ON_SITES
 from samplers.online.settings import Settings
 from samplers.online.sites.state import SITE_COLUMNS
-from samplers.priors.base import prior_from_state, prior_state
 from samplers.smc.change import Effort
 from samplers.storage.archive import State, read_model, write_model
 from samplers.storage.arrays import Sizes
@@ -29,7 +28,7 @@ def save(path: str | Path, engine: Engine, rate: Any, size: int | None) -> None:
     parts, (prior, rows, particles, discount, *_) = OwnParts(), engine.settings
     loss: Loss = rows.loss  # type: ignore[attr-defined]
     state = {
-        "prior": parts.refer("prior", prior) if prior.is_users_code else prior_state(prior),
+        "prior": parts.prior_state(prior),
         "loss": parts.refer("loss", loss.function)
         if loss.function
         else {"name": loss.name, "parameter": loss.parameter},
@@ -60,7 +59,7 @@ def _is_own(part: Any) -> bool:
 
 def _from_state(state: State, given: dict[str, Any]) -> tuple[State, Parts]:
     parts = OwnParts(**given)
-    prior = parts.find(state["prior"]) if _is_own(state["prior"]) else prior_from_state(state["prior"])
+    prior = parts.prior_from(state["prior"])
     saved, rate, options = state["loss"], state["rate"], state["settings"]
     loss = as_loss(parts.find(saved)) if _is_own(saved) else Loss(saved["name"], saved["parameter"])
     particles = as_count("particles", options["particles"], 2, MAX_PARTICLES)

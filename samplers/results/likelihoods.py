@@ -28,7 +28,7 @@ def of_risk(values: np.ndarray, rate: float, risk: Any) -> Groups:
 def of_function(values: np.ndarray, function: Callable[..., Any], energy: Energy | None) -> Groups:
     """`energy` has the posterior's data, unless the result has left it behind."""
     if not callable(function):
-        raise TypeError(f"log_likelihood must be a function of x, or of x and data, not {function!r}")
+        raise TypeError(f"log_likelihood must be a plain function of x, or of x and data, not {function!r}")
     data, points = _data_for(function, energy), values.reshape(-1, values.shape[-1])
     first = _rows_at(function, points[0], data)
     check_room("the rows' log likelihoods", len(points), len(first))

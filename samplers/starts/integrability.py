@@ -10,6 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 from samplers.moves.target import Frame, Target
+from samplers.results.labels import Labels
 from samplers.starts.newton import Modes, descend, heights_at
 
 _FAR = 1e6  # standard deviations. The density must fall by that factor on the way there, and again on as long a way
@@ -78,12 +79,14 @@ def _follow_ridge(target: Target, frame: Frame, mode: Modes, offset: np.ndarray)
         if kept @ offset < 0.5 * (offset @ offset) or end.heights[0] > mode.heights[0] + 1.0:
             return
         offset = _OUTWARDS * kept
-    _refuse(target, frame.to_points(end.free)[0][0] - frame.to_points(mode.free)[0][0])
+    _refuse(target, kept)
 
 
 def _refuse(target: Target, direction: np.ndarray) -> NoReturn:
     shown = np.array2string(direction / np.abs(direction).max(), precision=3, suppress_small=True, threshold=12)
+    chief = Labels.of(target.prior).names[np.abs(direction).argmax()]
     raise ValueError(
         f"the posterior does not integrate: {target.prior!r} is improper, and the loss does not grow along the "
-        f"direction {shown}. Use a proper prior, such as Gaussian, or add a penalty to the loss"
+        f"direction {shown}, which is chiefly that of {chief}. Use a proper prior, such as Gaussian, or add a "
+        "penalty to the loss"
     )

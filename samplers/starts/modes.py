@@ -12,6 +12,7 @@ from samplers.starts.plateaus import scan_plateau
 # Under a vague prior the parameters are of moderate size as a rule, and a loss often overflows at the prior's draws.
 _SCALES = np.array([0.3, 1.0, 1.0, 1.0, 3.0, 10.0, 30.0, 300.0])
 _WIDTHS_AWAY = np.array([10.0, 30.0, 100.0, 300.0, 1000.0])
+_FAR_FROM_ZERO = 30.0  # beyond which a free coordinate is a location, since no log of a scale is
 _MOST_SEARCHES = 3  # for other basins. The first descent may have ended on a plateau
 _FIRST_WIDTH = 0.1  # of a start's factor, relative to its distance from 0, up to the prior's own width
 _TOWARDS = 0.05  # of the way to the best mode, over which a point's height must fall if it lies in that basin
@@ -44,7 +45,7 @@ def find_modes(
 ) -> tuple[Frame, Modes]:
     """The distinct modes that hold any mass, the heaviest first. The target is lenient.
 
-    There are none if the way to the most mass led on into a funnel's neck.
+    If the way to the most mass led on into a funnel's neck, its end is returned alone.
     """
     frame = Frame(target.prior, target.prior.first_tuning())
     points, energy, groups = screened(target, screening, rng)
@@ -56,7 +57,7 @@ def find_modes(
     first = order[np.lexsort((heights[order], ranks))[:starts]]
     found = descend(target, frame, _starts_at(free[first], heights[first]))
     if found.in_neck[found.peaks.argmax()]:
-        return frame, found.taken(np.arange(0))
+        return frame, found.taken(np.array([found.peaks.argmax()]))
     if not target.prior.proper:
         check_mode(target, frame, found.taken(np.array([np.where(found.in_neck, np.inf, found.heights).argmin()])))
     modes = _distinct(target, found)
@@ -78,6 +79,21 @@ def find_modes(
     if not target.prior.proper and modes.heights.min() < found.heights.min():
         check_mode(target, frame, modes.taken(np.array([modes.heights.argmin()])))
     return frame, modes
+
+
+def beside_neck(target: Target, frame: Frame, neck: Modes, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Points in a funnel's mouth, the best first. A point stands for a volume, so the densest alone would not do.
+
+    They are screened around 0; around the most mass that the descent met; and around that with only its far
+    coordinates kept, for data that lie far from 0 with a scale near 1.
+    """
+    peak, dim = neck.peak_free[0], target.prior.dim
+    centres = np.array([np.zeros(dim), peak, np.where(np.abs(peak) > _FAR_FROM_ZERO, peak, 0.0)])
+    scales = rng.choice(_SCALES, count)
+    free = rng.choice(centres, count) + scales[:, None] * rng.standard_normal((count, dim))
+    heights = heights_at(target, frame, free)
+    best = np.argsort(heights - dim * np.log(scales), kind="stable")
+    return frame.to_points(free[best[heights[best] < np.inf]])[0]
 
 
 def _with(target: Target, modes: Modes, others: Modes) -> Modes:

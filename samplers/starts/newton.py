@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samplers.moves.base import chosen
 from samplers.moves.differences import differences
 from samplers.moves.target import Frame, Target
 
@@ -36,10 +37,11 @@ class Modes(NamedTuple):
     heights: np.ndarray
     log_volumes: np.ndarray  # of the factors
     peaks: np.ndarray  # the largest log mass on the way there
+    peak_free: np.ndarray  # where that was
 
     @classmethod
     def at(cls, free: np.ndarray, factors: np.ndarray, heights: np.ndarray) -> "Modes":
-        return cls(free, factors, heights, np.linalg.slogdet(factors)[1], np.full(len(free), -np.inf))
+        return cls(free, factors, heights, np.linalg.slogdet(factors)[1], np.full(len(free), -np.inf), free.copy())
 
     @property
     def log_masses(self) -> np.ndarray:
@@ -125,5 +127,7 @@ def _iterate(target: Target, frame: Frame, modes: Modes) -> tuple[Modes, np.ndar
     log_volumes = modes.log_volumes - 0.5 * np.log(np.minimum(curvatures, _STEEPEST)).sum(axis=1)
     # A log-concave law has no neck.
     peaks = modes.peaks if target.log_concave else np.maximum(modes.peaks, log_volumes - modes.heights)
-    after = Modes(line[best], factors, heights[best], log_volumes, peaks)
+    after = Modes(
+        line[best], factors, heights[best], log_volumes, peaks, chosen(peaks > modes.peaks, modes.free, modes.peak_free)
+    )
     return after, is_settled, curvatures.min(axis=1) == _FLATTEST

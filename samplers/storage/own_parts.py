@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from samplers.priors.base import Prior, as_prior, prior_from_state, prior_state
 from samplers.storage.errors import ModelFileError
 
 
@@ -31,3 +32,22 @@ class OwnParts:
                 f"this model used your own {role} ({reference['name']}), which is not stored: pass {how} to load"
             )
         return parts[number]
+
+    def prior_state(self, prior: Prior) -> dict[str, Any]:
+        """A prior by its arguments; or if it has the user's code, a reference with the blocks that it must have."""
+        return self.refer("prior", prior) | {"layout": _layout(prior)} if prior.is_users_code else prior_state(prior)
+
+    def prior_from(self, state: dict[str, Any]) -> Prior:
+        if "own" not in state:
+            return prior_from_state(state)
+        prior = as_prior(self.find(state))
+        if state.get("layout", _layout(prior)) != _layout(prior):  # format 3 has none
+            raise ModelFileError(
+                f"this model's prior has {state['layout']}, but the one given to load has {_layout(prior)}"
+            )
+        return prior
+
+
+def _layout(prior: Prior) -> str:
+    blocks = ", ".join(f"{name} ({span.stop - span.start})" for name, span in prior.spans.items())
+    return f"the blocks {blocks}" if blocks else f"{prior.dim} coordinates"

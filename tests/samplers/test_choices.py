@@ -15,9 +15,8 @@ QUADRATIC, HEAVY = Survey(boundary_distance=1.0, unexplained_variance=0.2), Surv
     [
         (Facts(10, **CONVEX, is_convex_risk=True), ["variational", "modes"]),
         (Facts(100, **CONVEX, is_convex_risk=True), ["modes"]),
-        (Facts(10), ["modes", "tempering"]),
-        (Facts(10, proper=False), ["modes", "screening"]),
-        (Facts(60, **GRADIENT), ["modes", "screening"]),
+        (Facts(10), ["modes"]),
+        (Facts(60, **GRADIENT), ["modes"]),
         (Facts(300, **GRADIENT), ["screening"]),
         (Facts(10, connected=False), ["tempering"]),
         (Facts(10, connected=False, proper=False), ["screening"]),

@@ -93,6 +93,9 @@ def test_a_product_with_your_own_block_is_given_to_load(tmp_path):
     OnlineEWA(prior, rng=0).save(tmp_path / "model")
     with pytest.raises(ValueError, match="pass prior="):
         samplers.load(tmp_path / "model")
+    for wrong in (own, Product(beta=own, level=Gaussian(0.0, 1.0))):
+        with pytest.raises(ValueError, match=r"has the blocks level \(1\), beta \(2\), but"):
+            samplers.load(tmp_path / "model", prior=wrong)
     assert samplers.load(tmp_path / "model", prior=prior).cloud["beta"].shape[1] == 2
 
 
