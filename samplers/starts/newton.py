@@ -38,10 +38,12 @@ class Modes(NamedTuple):
     log_volumes: np.ndarray  # of the factors
     peaks: np.ndarray  # the largest log mass on the way there
     peak_free: np.ndarray  # where that was
+    peak_heights: np.ndarray
 
     @classmethod
     def at(cls, free: np.ndarray, factors: np.ndarray, heights: np.ndarray) -> "Modes":
-        return cls(free, factors, heights, np.linalg.slogdet(factors)[1], np.full(len(free), -np.inf), free.copy())
+        log_volumes, no_peaks = np.linalg.slogdet(factors)[1], np.full(len(free), -np.inf)
+        return cls(free, factors, heights, log_volumes, no_peaks, free.copy(), heights.copy())
 
     @property
     def log_masses(self) -> np.ndarray:
@@ -50,7 +52,12 @@ class Modes(NamedTuple):
 
     @property
     def in_neck(self) -> np.ndarray:
-        return self.log_masses < self.peaks - _NECK
+        """Whether the mass has fallen while the density rose by more than any log-concave law allows.
+
+        The bulk of such a law lies within d nats of its mode. A Gaussian's mass alone also falls at a kink.
+        """
+        has_risen = self.heights < self.peak_heights - self.free.shape[1] - _NECK
+        return has_risen & (self.log_masses < self.peaks - _NECK)
 
     def taken(self, which: np.ndarray) -> "Modes":
         return Modes(*(part[which] for part in self))
@@ -127,7 +134,8 @@ def _iterate(target: Target, frame: Frame, modes: Modes) -> tuple[Modes, np.ndar
     log_volumes = modes.log_volumes - 0.5 * np.log(np.minimum(curvatures, _STEEPEST)).sum(axis=1)
     # A log-concave law has no neck.
     peaks = modes.peaks if target.log_concave else np.maximum(modes.peaks, log_volumes - modes.heights)
-    after = Modes(
-        line[best], factors, heights[best], log_volumes, peaks, chosen(peaks > modes.peaks, modes.free, modes.peak_free)
-    )
+    is_peak = peaks > modes.peaks
+    peak_free = chosen(is_peak, modes.free, modes.peak_free)
+    peak_heights = np.where(is_peak, modes.heights, modes.peak_heights)
+    after = Modes(line[best], factors, heights[best], log_volumes, peaks, peak_free, peak_heights)
     return after, is_settled, curvatures.min(axis=1) == _FLATTEST
