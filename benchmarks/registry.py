@@ -40,6 +40,8 @@ WORKLOADS = {
     "Q": Workload("high_dimensions", "grid_cells", alone=False),
     "R": Workload("many_features", "rounds_in_many_dimensions", alone=False),
     "R-growth": Workload("many_features", "growth", alone=False),
+    "S": Workload("wide_index", "many_features", alone=False),
+    "S-growth": Workload("wide_index", "growth", alone=False),
     "T": Workload("hierarchies", "default_call", alone=False),
     "lanes": Workload("lanes", "vectorised_loss", alone=False),
     "simplex": Workload("forecasters", "convex_aggregation"),

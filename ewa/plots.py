@@ -1,4 +1,4 @@
-"""The report's pictures as Matplotlib functions. Each draws on `ax`, or on a new figure, and returns the axes."""
+"""Pictures of models, as Matplotlib functions. Each draws on `ax`, or on a new figure, and returns the axes."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -8,11 +8,22 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from ewa.baselines import OVERALL_MEAN, TASK_MEAN
+from ewa.paper.ewall import EWALL
+from ewa.paper.learned import densest_indices, learned_links
 from ewa.scores import MODEL, Record
 from ewa.tables.messages import printable
 from samplers.toolkit import as_array
 
-__all__ = ["calibration", "coverage", "index", "learning_curve", "link", "sampler_health"]
+__all__ = [
+    "calibration",
+    "coverage",
+    "index",
+    "learning_curve",
+    "link",
+    "sampler_health",
+    "shared_indices",
+    "task_links",
+]
 
 COLOURS = ("#1f6fb2", "#c8451d", "#8a8a8a")
 _MOST_FEATURES, _MOST_POINTS = 25, 2000  # beyond these a plot cannot be read
@@ -263,6 +274,79 @@ def sampler_health(model: Any, *, ax: Axes | None = None) -> Axes:
     ess = 1 / (weights**2).sum()
     ax.set_title(f"{len(weights)} particles: {distinct} distinct, effective size {ess:.0f}", fontsize="medium")
     ax.locator_params(nbins=5)
+    return ax
+
+
+def shared_indices(learner: EWALL, *, ax: Axes | None = None) -> Axes:
+    """Plot the weights of an `EWALL`'s indices, one index in each row, at the densest of its particles.
+
+    Several indices may come in any order and with any signs, and under linear links only their span is learned.
+
+    Parameters
+    ----------
+    learner : EWALL
+        A learner of one index, or of `Indices`.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> import ewa, samplers
+    >>> links = ewa.GaussianEWA(ewa.Chebyshev(2), scale=1.0, zeta=5.0)
+    >>> learner = ewa.EWALL(samplers.L1Ball(6), links, eta=1.0, representation=ewa.Indices(2), rng=0)
+    >>> shared_indices(learner, ax=Figure().subplots()).images[0].get_array().shape
+    (2, 3)
+    """
+    indices = densest_indices(learner)
+    ax, largest = _axes(ax), np.abs(indices).max()
+    image = ax.imshow(indices, cmap="RdBu_r", vmin=-largest, vmax=largest, aspect="auto", interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, label="weight")
+    ax.set_yticks(range(len(indices)), [f"index {m + 1}" for m in range(len(indices))])
+    ax.locator_params(axis="x", integer=True)
+    ax.set(xlabel="column of X")
+    return ax
+
+
+def task_links(learner: EWALL, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """Plot one task's link of each shared feature, at the densest particle. The other features stay at their means.
+
+    Parameters
+    ----------
+    learner : EWALL
+        A learner of any representation. It does not change.
+    X : array_like of shape (n, columns)
+        The task's rows.
+    y : array_like of shape (n,)
+        Their targets.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> import ewa, samplers
+    >>> links = ewa.GaussianEWA(ewa.Chebyshev(2), scale=1.0, zeta=5.0)
+    >>> learner = ewa.EWALL(samplers.L1Ball(6), links, eta=1.0, representation=ewa.Indices(2), rng=0)
+    >>> X, y = ewa.simulate(tasks=1, rows=20, features=3, rng=0)[1][0]
+    >>> len(task_links(learner, X, y, ax=Figure().subplots()).lines)
+    2
+    """
+    curves, ax = learned_links(learner, X, y), _axes(ax)
+    for m, (grid, predictions) in enumerate(curves):
+        ax.plot(grid, predictions, label=f"feature {m + 1}")
+    ax.set(xlabel="shared feature", ylabel="prediction")
+    ax.legend(frameon=False)
     return ax
 
 

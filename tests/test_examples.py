@@ -66,6 +66,14 @@ def test_single_index_paper(example):
     assert np.mean(names["loss"]) < np.mean(names["alone_loss"])
 
 
+def test_shared_representation(example):
+    names = example("shared_representation")
+    assert names["losses"]["three indices"][-20:].mean() < names["losses"]["one index"][-20:].mean() / 2
+    learned = names["learners"]["three indices"].cloud.values[0].reshape(3, -1)
+    alike = np.abs(np.corrcoef(names["truth"], learned)[:3, 3:])
+    assert alike.max(axis=1).min() > 0.95
+
+
 def test_forecast_backtest(example):
     found = example("forecast_backtest")["found"]
     assert found.error.mean() < found.naive_error.mean()

@@ -2,11 +2,11 @@
 
 import argparse
 
-from benchmarks.studies import base_learners, demo, regret, sharing, sparse, within_task
+from benchmarks.studies import base_learners, demo, regret, representation, sharing, sparse, within_task
 
 STUDIES = {
     module.__name__.rpartition(".")[2]: module.run
-    for module in (regret, within_task, sharing, sparse, base_learners, demo)
+    for module in (regret, within_task, sharing, representation, sparse, base_learners, demo)
 }
 
 

@@ -130,20 +130,15 @@ class DrawnLinks(NamedTuple):
         return cls(settings, zeta, seed, links, blocks, weights, 2.0 * count, 0.0, rows)
 
     def predict(self, features: np.ndarray) -> float:
-        own, mirrored = self.weights.reshape(-1, 2, LANES).transpose(1, 0, 2)
-        return float((own - mirrored).ravel() @ self.links @ features) / self.weights_sum
+        """By the pass that learns a row, so that the bits are the same. What it learns is dropped."""
+        return float(self._reweighted(np.append(features, 0.0)[None])[-1][0])
 
     def after(self, features: np.ndarray, y: np.ndarray) -> "tuple[DrawnLinks | MovingLinks, np.ndarray]":
         """The links after these rows, and the prediction that came before each."""
-        rows, predictions = np.column_stack([features, y]), np.empty(len(y))
-        weights = np.empty((2, len(self.weights)), np.float32)
-        weights[0] = self.weights
-        formula, size = self.settings.loss.loss.formula, (0,) * self.blocks.shape[1]  # type: ignore[attr-defined]
-        done, weights_sum, gain = _reweight(
-            size, formula, self.zeta, self.blocks, weights, rows.astype(np.float32), self.weights_sum, predictions
-        )
+        rows = np.column_stack([features, y])
+        done, weights_sum, gain, weights, predictions = self._reweighted(rows)
         learned = self._replace(
-            weights=weights[done % 2],
+            weights=weights,
             weights_sum=weights_sum,
             log_evidence=self.log_evidence + gain,
             rows=self.rows.plus(rows[:done]),
@@ -155,6 +150,16 @@ class DrawnLinks(NamedTuple):
         later = moving.learn(every_row[:, :-1].copy(), every_row[:, -1].copy())[1]
         predictions[done + 1 :] = later[len(learned.rows.values) + 1 :]
         return moving, predictions
+
+    def _reweighted(self, rows: np.ndarray) -> tuple[int, float, float, np.ndarray, np.ndarray]:
+        """What `_reweight` returns, the new weights, and the predictions."""
+        weights, predictions = np.empty((2, len(self.weights)), np.float32), np.empty(len(rows))
+        weights[0] = self.weights
+        formula, size = self.settings.loss.loss.formula, (0,) * self.blocks.shape[1]  # type: ignore[attr-defined]
+        done, weights_sum, gain = _reweight(
+            size, formula, self.zeta, self.blocks, weights, rows.astype(np.float32), self.weights_sum, predictions
+        )
+        return done, weights_sum, gain, weights[done % 2], predictions
 
     def population(self) -> Population:
         prior, loss, *_ = self.settings

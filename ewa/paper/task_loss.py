@@ -24,8 +24,6 @@ class TaskLoss:
     A task's seed is `first_seed` plus the number of tasks before it.
     """
 
-    may_be_funnel = False
-
     def __init__(
         self,
         given: WithinTask,
@@ -38,6 +36,7 @@ class TaskLoss:
         self.given, self.representation, self.mix = given, representation, mix
         self.learner = given.over(representation)
         self.symmetric = self.learner.mirrors
+        self.may_be_funnel = not is_one_index(representation)  # two features that come close are narrowly tied
         self.has_gradient = self.learner.has_gradient and representation.has_gradient
         self.tasks = Tasks(*(column.values for column in columns))
         self._first_seed, self._columns, self._spread = first_seed, columns, spread
@@ -75,12 +74,10 @@ class TaskLoss:
                 total = total + evaluate(points, tasks, self.mix)
         return total
 
-    @property
-    def invariants(self) -> Any:
-        """What a diagnosis judges in place of the coordinates, if theta may have more symmetries than a sign."""
-        return None if is_one_index(self.representation) else self._some_losses
-
-    def _some_losses(self, points: np.ndarray) -> dict[str, np.ndarray]:
+    def invariants(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        """Several features may swap places, change signs or turn into each other, but no task's loss then changes."""
+        if is_one_index(self.representation):
+            return {}
         table = self.tasks.table
         chosen = np.unique(np.linspace(0, len(table) - 1, _JUDGED_TASKS).astype(int)).tolist()
         numbers = table["seed"] - self._first_seed + 1

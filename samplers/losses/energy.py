@@ -39,7 +39,7 @@ class BatchLoss(Protocol):
       on the other points, so that a batch may be split between threads.
     - `gradient_many(points)`: the losses, and their gradients (n, dim); and `has_gradient`, if that can be false.
     - `may_be_funnel`: false if its curvature is much the same all over.
-    - `invariants`, as `Energy` has them.
+    - `invariants(points)`, as `Energy` has them.
     - `symmetric`: true if x and -x are one model.
     - `merge(rate, other, other_rate)`: one loss equal to `rate * self + other_rate * other`, or None.
     """
@@ -129,10 +129,15 @@ class Energy:
         timed = FunctionLoss, RoundsLoss
         return sum(getattr(loss, "cost", None) or 0.0 for loss, *_ in self.terms if not isinstance(loss, timed))
 
-    @property
-    def invariants(self) -> Any:
-        """A function from points to named series that no symmetry of the law changes, if a loss offers one."""
-        return next(filter(None, (getattr(term.loss, "invariants", None) for term in self.terms)), None)
+    def invariants(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        """Named series that no symmetry of the law changes, if a loss has more symmetries than a sign.
+
+        The points may have any axes in front, and the series have those axes.
+        """
+        for loss, *_ in self.terms:
+            if hasattr(loss, "invariants") and (found := loss.invariants(points.reshape(-1, points.shape[-1]))):
+                return {name: series.reshape(points.shape[:-1]) for name, series in found.items()}
+        return {}
 
     def evaluation(self) -> tuple[bool, str]:
         """Whether every loss has run in the lanes, and how they have."""

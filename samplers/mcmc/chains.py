@@ -181,7 +181,9 @@ def _autocorrelation(target: Target, values: np.ndarray, energy: np.ndarray) -> 
     `values` is (walkers, steps, dim). The sizes show a walker that sticks in the tails. Under a heavy-tailed prior the
     tails are drawn in first, since among a thousand coordinates one always has an outlier that stays.
     """
-    if target.energy.symmetric:
+    if invariants := target.energy.invariants(values):
+        values = np.dstack(list(invariants.values()))
+    elif target.energy.symmetric:
         values = folded(values, principal_axis(values))
     if target.prior.sparse:
         values = values[..., (values != 0).mean(axis=(0, 1)) > RARELY_USED]

@@ -22,7 +22,7 @@ from samplers.moves.fit import squared_lengths
 from samplers.moves.free import FreeMove
 from samplers.moves.leapfrog import DIVERGENT, Leapfrog, State, Trajectory
 from samplers.moves.lengths import SHORTEST, Length
-from samplers.moves.metric import Metric
+from samplers.moves.metric import Metric, can_fit_shape
 from samplers.moves.rescaling import Rescaling, find_rescalings
 from samplers.moves.target import Target
 
@@ -39,7 +39,7 @@ _MOST_STEPS_A_DRAW = 2000  # which keeps a default run on a small model under a 
 _FUNNEL_CORRELATION = 0.25  # between draws, where a slow scale can hide behind quick coordinates
 _RESCALING_STEPS = 4  # in a row, since finding the forces again costs as much as three
 _MOST_FITTED = 1024  # points whose gradients fit the metric
-_SPANNING = 2  # points a dimension, from which the metric's shape can be fitted
+_SPANNING = 2  # points a dimension, which are made around too few
 _NEARBY = 0.7  # standard deviations, around too few points. Further out the law is less like itself
 _STALE_SIZE, _STALE_AGE = 0.2, 50  # after which that is done again: a change in the log size, and a number of stages
 _MOST_FORCE_ERROR = 0.1  # in the metric's units. A rough force that errs by more would shorten the steps
@@ -101,7 +101,7 @@ class HMC(FreeMove):
         self.frame = sample.frame
         self._leapfrog = exact = Leapfrog(self.target, self.frame, self.metric, self.target.energy)
         self._usual_curvature: float | None = None
-        is_few = self._age > 0 and len(sample.points) < _SPANNING * self.target.prior.dim
+        is_few = self._age > 0 and not can_fit_shape(sample.points)
         if is_few and abs(self.metric.log_size - self._fitted_size) < _STALE_SIZE and self._age < _STALE_AGE:
             return
         free = self.frame.to_free(sample.points[:: 1 + (len(sample.points) - 1) // _MOST_FITTED], rng)

@@ -12,6 +12,7 @@ _MAX_ROTATED = 500  # dimensions up to which the eigenvectors are worth finding
 _CUTOFF = 2.0, 4.0  # a direction whose variance is within this factor of 1 is left alone: in few and in many dimensions
 _MANY = 64  # dimensions, from which the fit is noisy and a rotation costs as much as a gradient
 _FLOAT32_VARIANCE = 1e-4  # the smallest for which float32 leaves three digits of the force along a direction
+_POINTS_A_DIMENSION = 1.5  # from which the shape can be fitted
 _RIDGE = 1e-10  # of the mean variance, for directions that the points do not span
 
 
@@ -83,11 +84,17 @@ class Metric:
         spreads, pulls = np.abs(free).mean(axis=0), np.abs(gradients).mean(axis=0)
         varies = (spreads > 1e-13 * self.scale) & (pulls > 0)
         scale = np.where(varies, np.sqrt(spreads / np.where(varies, pulls, 1.0)), self.scale)
-        if not varies.all() or dim > (_MANY if is_round else _MAX_ROTATED) or min(count, 8 * effective) < 1.5 * dim:
+        is_spanned = can_fit_shape(free) and 8 * effective >= _POINTS_A_DIMENSION * dim
+        if not (is_spanned and varies.all()) or dim > (_MANY if is_round else _MAX_ROTATED):
             return Metric.diagonal(scale)
         variances, directions = _geometric_mean(_covariance(free / scale), _covariance(gradients * scale))
         kept = np.abs(np.log(variances)) > np.log(_CUTOFF[dim > _MANY])
         return Metric(scale, np.ascontiguousarray(directions[:, kept]), variances[kept])
+
+
+def can_fit_shape(points: np.ndarray) -> bool:
+    """Copies do not count. A metric that was fitted to too few points would draw those very points inwards."""
+    return len(np.unique(points[:, 0])) >= _POINTS_A_DIMENSION * points.shape[1]
 
 
 def _covariance(centred: np.ndarray) -> np.ndarray:

@@ -155,7 +155,7 @@ class Engine:
 
     def predict(self, which: np.ndarray, X: np.ndarray) -> np.ndarray:
         """The laws' means (learners, rows) of x . theta, for rows X (learners, rows, dim)."""
-        out = np.empty(X.shape[:2])
+        X, out = np.ascontiguousarray(X), np.empty(X.shape[:2])  # the kernels read a row by its address
         for carrier, places in self._groups(which):
             predict_each(carrier.state, carrier.kernels.predict_address, which, places, X, out)
         return out

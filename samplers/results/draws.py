@@ -168,6 +168,9 @@ class Draws:
             The verdict, and what to do if it fails.
         """
         log_density = self._log_prior - self.energy
+        if self._invariants:
+            series, names = np.dstack(list(self._invariants.values())), tuple(self._invariants)
+            return diagnose(series, log_density, [], names, False, self._statistics, self.method)
         funnel = [] if self._convex else funnel_in_chains(self.values, self.energy, log_density, self._rescaled)
         return diagnose(self.values, log_density, funnel, self.names, self._sparse, self._statistics, self.method)
 
@@ -184,9 +187,14 @@ class Draws:
         """Found when first needed, since under some priors it takes as long as the sampling."""
         return 0.0 if self._chains is None else self._chains.target.prior.log_density(self.values)
 
+    @cached_property
+    def _invariants(self) -> dict[str, np.ndarray]:
+        return {} if self._chains is None else self._chains.target.energy.invariants(self.values)
+
     def __getstate__(self) -> dict[str, Any]:
         """Without the loss, which may not pickle."""
-        return vars(self) | {"_chains": None, "_rated_loss": None, "_log_prior": self._log_prior}
+        made_from_it = {"_log_prior": self._log_prior, "_invariants": self._invariants}
+        return vars(self) | made_from_it | {"_chains": None, "_rated_loss": None}
 
     def _known_chains(self, call: str) -> Chains:
         if self._chains is None:

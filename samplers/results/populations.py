@@ -29,13 +29,18 @@ class Replica(NamedTuple):
     weights: np.ndarray
     log_evidence: float
     unmixed: int  # stages that ran out of moves
+    invariants: dict[str, np.ndarray]  # which are judged in place of the coordinates, if there are any
 
     @classmethod
     def of(cls, population: Population, axis: np.ndarray | None) -> "Replica":
         particles, weights = population.particles, np.exp(population.particles.log_weights)
         log_density = np.where(weights > 0, population.prior.log_density(particles.points) - particles.energy, 0.0)
         series = np.column_stack([folded(particles.points, axis), log_density])
-        return cls(series, particles.energy, weights, particles.log_evidence, particles.unmixed)
+        invariants = population.energy.invariants(particles.points)
+        return cls(series, particles.energy, weights, particles.log_evidence, particles.unmixed, invariants)
+
+    def with_invariant_series(self) -> "Replica":
+        return self._replace(series=np.column_stack([*self.invariants.values(), self.series[:, -1]]))
 
     def resampled(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The positions of equally weighted particles, chosen systematically, in random order."""
@@ -58,7 +63,10 @@ def diagnose_populations(
 
     Unless all were made `alike`, the first is an online cloud. What an old stage of it missed shows beside the others.
     """
-    count, rng = len(replicas[0].weights), np.random.default_rng(0)
+    count, dim, rng = len(replicas[0].weights), len(names), np.random.default_rng(0)
+    if invariants := replicas[0].invariants:
+        names, sparse = tuple(invariants), False
+        replicas = [replica.with_invariant_series() for replica in replicas]
     chosen = [replica.resampled(count, rng) for replica in replicas]
     draws = np.array([replica.series[own] for replica, own in zip(replicas, chosen, strict=True)])
     energy = np.array([replica.energy[own] for replica, own in zip(replicas, chosen, strict=True)])
@@ -80,11 +88,11 @@ def diagnose_populations(
             f"Separate populations disagree about {labels[least.argmin()]}: each is worth only {least.min():.0f} "
             f"independent draws, and should reach {_MIN_ESS}."
         )
-        findings.append(_shortage(observation, count, len(names), _MIN_ESS / max(least.min(), 1)))
+        findings.append(_shortage(observation, count, dim, _MIN_ESS / max(least.min(), 1)))
     if error > _MAX_EVIDENCE_ERROR:
         observation = f"Separate populations disagree about the log evidence, by {error:.1f}."
-        findings.append(_shortage(observation, count, len(names), (error / _MAX_EVIDENCE_ERROR) ** 2))
-    if not convex:
+        findings.append(_shortage(observation, count, dim, (error / _MAX_EVIDENCE_ERROR) ** 2))
+    if not (convex or invariants):
         findings += funnel_findings(draws[..., :-1], energy, draws[..., -1])
     return Diagnosis(findings, ess[:-1], rhat[:-1], tail[:-1], judged[:-1])
 
