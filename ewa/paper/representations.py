@@ -160,6 +160,7 @@ class FeatureMap(Representation):
         if not callable(f):
             raise TypeError(f"FeatureMap takes a function of theta and X, not {f!r}")
         self.function = f
+        self.__name__ = repr(self)  # by which a saved model asks for it
 
     def columns(self, prior: Prior) -> int | None:
         return None
@@ -245,7 +246,13 @@ class _JaxMap(_PythonMap):
         for own, own_slopes in zip(_padded(thetas, LANES, "edge"), slopes, strict=True):
             parts = zip(pieces, _padded(own_slopes, _JAX_ROWS, "constant"), strict=True)
             sums.append(np.sum([self._compiled[1](own, rows, part) for rows, part in parts], axis=0))
-        return np.vstack(sums)[: len(thetas)]
+        gradients = np.vstack(sums)[: len(thetas)]
+        if np.isnan(gradients).any() and np.isfinite(slopes).all():
+            raise FeatureError(
+                f"or a later one, JAX finds a NaN in the gradient of {self!r}. It does so at the "
+                "corner of a square root or a norm, and in the unused branch of a `where`"
+            )
+        return gradients
 
 
 def _padded(array: np.ndarray, length: int, mode: Any) -> np.ndarray:

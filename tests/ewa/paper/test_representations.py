@@ -259,6 +259,14 @@ def test_a_bad_feature_names_its_task_and_changes_nothing(fault, message):
     np.testing.assert_array_equal(upset.cloud.values, calm.cloud.values)
 
 
+def test_a_nan_in_a_jax_maps_gradient_is_named():
+    corner = FeatureMap(lambda theta, X: jnp.tanh(jnp.sqrt(jnp.maximum(X @ theta, 0)))[:, None])
+    learner = EWALL(Gaussian(np.zeros(16), 1.0), LINKS, eta=1000.0, representation=corner, particles=32, rng=0)
+    with pytest.raises(ValueError, match=r"in task 1, .* NaN in the gradient"):
+        learner.learn_task(*tasks([30], 16)[0])
+    assert learner.tasks_seen == 0
+
+
 def test_a_representation_that_does_not_suit_is_refused():
     with pytest.raises(ValueError, match="cannot hold 2 indices"):
         EWALL(L1Ball(5), LINKS, eta=1.0, representation=Indices(2))
@@ -287,8 +295,10 @@ def test_a_saved_learner_goes_on_as_the_first_does(prior, representation, column
     learner.save(path)
     own = {"representation": representation} if isinstance(representation, FeatureMap) else {}
     if own:
-        with pytest.raises(ValueError, match="representation"):
+        with pytest.raises(ValueError, match=r"your own representation \(FeatureMap\(soft_steps"):
             ewa.load(path)
+        with pytest.raises(TypeError, match="must be the FeatureMap"):
+            ewa.load(path, representation=soft_steps)
     loaded = ewa.load(path, **own)
     for X, y in stream[3:]:
         np.testing.assert_array_equal(loaded.learn_task(X, y).predictions, learner.learn_task(X, y).predictions)
