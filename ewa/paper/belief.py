@@ -17,7 +17,7 @@ from samplers import GibbsPosterior
 from samplers.toolkit import LANES, Cloud, Effort, Expanded, Population, Prior, Term, Tracker, posterior_of
 
 _ROUNDING_BUDGET = 0.05  # a bound on float32's error in log pi_t; tasks that would pass it are kept in float64
-_FEW_DIMENSIONS = 12  # in which proposals from a fitted Student-t move all the particles as quickly
+_FEW_DIMENSIONS = 6  # in which proposals from a fitted Student-t move all the particles as quickly
 _FEWEST = 2 * LANES  # particles. Their mean prediction then has 3% more excess loss than pi_t's own
 _EARLY = 256  # particles times the tasks so far, while that is more
 _TRAJECTORIES = 1  # in each stage of tempering
@@ -49,8 +49,10 @@ class Belief(NamedTuple):
         return self.seed + self.pi.rounds
 
     def cloud(self) -> Cloud:
-        is_whole = len(self.pi.points) == self.particles and not self._follows_gradient(self.pi.energy.terms)
-        return Cloud(self.pi if is_whole or not self.pi.rounds else Expanded(self.pi, self.particles))  # type: ignore[arg-type]
+        is_thin = len(self.pi.points) < self.particles or self._follows_gradient(self.pi.energy.terms)
+        if is_thin and self.pi.rounds and self.particles > _FEWEST:
+            return Cloud(Expanded(self.pi, self.particles))  # type: ignore[arg-type]
+        return Cloud(self.pi)
 
     def posterior(self) -> GibbsPosterior:
         return posterior_of(self.pi)

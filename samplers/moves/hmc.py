@@ -38,7 +38,7 @@ _MOST_STEPS = 256  # in a trajectory
 _MOST_STEPS_A_DRAW = 2000  # which keeps a default run on a small model under a minute
 _FUNNEL_CORRELATION = 0.25  # between draws, where a slow scale can hide behind quick coordinates
 _RESCALING_STEPS = 4  # in a row, since finding the forces again costs as much as three
-_MOST_FITTED = 1024  # points whose gradients fit the metric
+_FEWEST_FITTED, _MOST_FITTED = 48, 1024  # points whose gradients fit the metric. Fewer gain nothing on an earlier fit
 _SPANNING = 2  # points a dimension, which are made around too few
 _NEARBY = 0.7  # standard deviations, around too few points. Further out the law is less like itself
 _STALE_SIZE, _STALE_AGE = 0.2, 50  # after which that is done again: a change in the log size, and a number of stages
@@ -101,7 +101,7 @@ class HMC(FreeMove):
         self.frame = sample.frame
         self._leapfrog = exact = Leapfrog(self.target, self.frame, self.metric, self.target.energy)
         self._usual_curvature: float | None = None
-        is_few = self._age > 0 and not can_fit_shape(sample.points)
+        is_few = self._age > 0 and not (len(sample.points) >= _FEWEST_FITTED and can_fit_shape(sample.points))
         if is_few and abs(self.metric.log_size - self._fitted_size) < _STALE_SIZE and self._age < _STALE_AGE:
             return
         free = self.frame.to_free(sample.points[:: 1 + (len(sample.points) - 1) // _MOST_FITTED], rng)
@@ -129,7 +129,7 @@ class HMC(FreeMove):
 
     def _spanning(self, free: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Points around these few, enough to span every direction. Gradients show the law's shape at any points."""
-        centres = free[np.arange(min(_SPANNING * free.shape[1], _MOST_FITTED)) % len(free)]
+        centres = free[np.arange(np.clip(_SPANNING * free.shape[1], _FEWEST_FITTED, _MOST_FITTED)) % len(free)]
         return centres + _NEARBY * self.metric.coloured(rng.standard_normal(centres.shape))
 
     def _quickest(self, exact: Leapfrog, state: State) -> Leapfrog:
