@@ -8,8 +8,6 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from ewa.baselines import OVERALL_MEAN, TASK_MEAN
-from ewa.paper.ewall import EWALL
-from ewa.paper.learned import densest_indices, learned_links
 from ewa.scores import MODEL, Record
 from ewa.tables.messages import printable
 from samplers.toolkit import as_array
@@ -277,7 +275,7 @@ def sampler_health(model: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def shared_indices(learner: EWALL, *, ax: Axes | None = None) -> Axes:
+def shared_indices(learner: Any, *, ax: Axes | None = None) -> Axes:
     """Plot the weights of an `EWALL`'s indices, one index in each row, at the densest of its particles.
 
     Several indices may come in any order and with any signs, and under linear links only their span is learned.
@@ -303,7 +301,7 @@ def shared_indices(learner: EWALL, *, ax: Axes | None = None) -> Axes:
     >>> shared_indices(learner, ax=Figure().subplots()).images[0].get_array().shape
     (2, 3)
     """
-    indices = densest_indices(learner)
+    indices = learner.indices()
     ax, largest = _axes(ax), np.abs(indices).max()
     image = ax.imshow(indices, cmap="RdBu_r", vmin=-largest, vmax=largest, aspect="auto", interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="weight")
@@ -313,7 +311,7 @@ def shared_indices(learner: EWALL, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def task_links(learner: EWALL, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
+def task_links(learner: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """Plot one task's link of each shared feature, at the densest particle. The other features stay at their means.
 
     Parameters
@@ -342,7 +340,7 @@ def task_links(learner: EWALL, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = 
     >>> len(task_links(learner, X, y, ax=Figure().subplots()).lines)
     2
     """
-    curves, ax = learned_links(learner, X, y), _axes(ax)
+    curves, ax = learner.links(X, y), _axes(ax)
     for m, (grid, predictions) in enumerate(curves):
         ax.plot(grid, predictions, label=f"feature {m + 1}")
     ax.set(xlabel="shared feature", ylabel="prediction")

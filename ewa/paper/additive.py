@@ -14,7 +14,7 @@ class AdditiveBasis(NamedTuple):
 
     size: tuple[int, ...]
     inner: Any  # the dictionary's own basis
-    count: tuple[int, ...]  # of the features
+    links: tuple[int, ...]  # an entry for each feature
     factors: np.ndarray  # on each function
     features: np.ndarray  # in blocks
 
@@ -23,10 +23,10 @@ class AdditiveBasis(NamedTuple):
 def _fill_additive(basis: AdditiveBasis, z: Lanes, block: int, row: int, out: LaneArray) -> None:
     others, own = len(basis.inner.size) - 1, scratch(out, basis.inner.size, 1)
     out[0] = 1.0
-    for m in range(len(basis.count)):
+    for m in range(len(basis.links)):
         fill_basis(basis.inner, convert(view(basis.features[block, row], 0)[m], out), 0, 0, own)
         for j in range(1, others + 1):
-            out[m * others + j] = own[j] * basis.factors[m * others + j] if len(basis.count) > 1 else own[j]
+            out[m * others + j] = own[j] * basis.factors[m * others + j] if len(basis.links) > 1 else own[j]
 
 
 @inline
@@ -34,12 +34,12 @@ def to_feature_slopes(basis: AdditiveBasis, block: int, row: int, pulls: LaneArr
     """Replace a row's features by a loss's slopes in them, from its `pulls`, the slopes in the functions' values."""
     others, own = len(basis.inner.size) - 1, scratch(pulls, basis.inner.size, 1)
     features = view(basis.features[block, row], 0)
-    for m in range(len(basis.count)):
+    for m in range(len(basis.links)):
         fill_slopes(basis.inner, convert(features[m], pulls), own)
         slope = full(pulls, 0.0)
         for j in range(1, others + 1):
             pull = pulls[m * others + j] * own[j]
-            slope += pull * basis.factors[m * others + j] if len(basis.count) > 1 else pull
+            slope += pull * basis.factors[m * others + j] if len(basis.links) > 1 else pull
         features[m] = convert(weight * slope, features)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa.paper import states
+from ewa.paper import learned, states
 from ewa.paper.belief import Belief
 from ewa.paper.open_task import OpenTask, Start
 from ewa.paper.own import as_learner
@@ -200,6 +200,27 @@ class EWALL:
         belief, discount = self._belief._replace(representation=representation), as_discount(self.discount)
         eta_times_loss, rounding = belief.task_loss(learner, self.task_loss == "mix", eta, X, y, discount, self._client)
         self._belief = belief.times_exp_of_minus(eta_times_loss, discount, self._threads)._replace(rounding=rounding)
+
+    def indices(self) -> np.ndarray:
+        """The indices at the densest particle, of shape (indices, columns). A `FeatureMap` has none."""
+        return learned.densest_indices(self)
+
+    def links(self, X: ArrayLike, y: ArrayLike) -> list[tuple[np.ndarray, np.ndarray]]:
+        """One task's link of each shared feature, at the densest particle. The learner does not change.
+
+        Parameters
+        ----------
+        X : array_like
+            The task's rows, of shape (n, columns).
+        y : array_like of shape (n,)
+            Their targets.
+
+        Returns
+        -------
+        list of tuple
+            For each feature, a grid over its range and the predictions there, with the other features at their means.
+        """
+        return learned.learned_links(self, X, y)
 
     def save(self, path: str | Path) -> None:
         """Write the learner, with its training rows, for `ewa.load`.

@@ -3,10 +3,11 @@
 It is read at one particle, since a mean over particles that differ by a symmetry would show nothing.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa.paper.ewall import EWALL
 from ewa.paper.own import as_learner
 from ewa.paper.representations import Indices, as_representation
 from samplers.toolkit import as_array
@@ -14,12 +15,12 @@ from samplers.toolkit import as_array
 _CURVE_POINTS = 61
 
 
-def _densest_theta(learner: EWALL) -> np.ndarray:
+def _densest_theta(learner: Any) -> np.ndarray:
     cloud = learner.cloud
     return cloud.values[(learner.prior.log_density(cloud.values) - cloud.energy).argmax()]
 
 
-def densest_indices(learner: EWALL) -> np.ndarray:
+def densest_indices(learner: Any) -> np.ndarray:
     """Of the shape (indices, columns)."""
     representation = as_representation(learner.representation)
     if not isinstance(representation, Indices):
@@ -27,7 +28,7 @@ def densest_indices(learner: EWALL) -> np.ndarray:
     return _densest_theta(learner).reshape(representation.count, -1)
 
 
-def learned_links(learner: EWALL, X: ArrayLike, y: ArrayLike) -> list[tuple[np.ndarray, np.ndarray]]:
+def learned_links(learner: Any, X: ArrayLike, y: ArrayLike) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each feature, a grid over its range in these rows, and what the task's learner then predicts along it."""
     representation, theta = as_representation(learner.representation), _densest_theta(learner)
     X = as_array("X", X, (None, representation.columns(learner.prior)))

@@ -10,7 +10,6 @@ from typing import NoReturn
 import numpy as np
 
 from samplers.moves.target import Frame, Target
-from samplers.results.labels import Labels
 from samplers.starts.newton import Modes, descend, heights_at
 
 _FAR = 1e6  # standard deviations. The density must fall by that factor on the way there, and again on as long a way
@@ -84,9 +83,9 @@ def _follow_ridge(target: Target, frame: Frame, mode: Modes, offset: np.ndarray)
 
 def _refuse(target: Target, direction: np.ndarray) -> NoReturn:
     shown = np.array2string(direction / np.abs(direction).max(), precision=3, suppress_small=True, threshold=12)
-    chief = Labels.of(target.prior).names[np.abs(direction).argmax()]
+    chief, spans = np.abs(direction).argmax(), target.prior.spans.items()
+    block = "".join(f", chiefly in {name}" for name, span in spans if span.start <= chief < span.stop)
     raise ValueError(
         f"the posterior does not integrate: {target.prior!r} is improper, and the loss does not grow along the "
-        f"direction {shown}, which is chiefly that of {chief}. Use a proper prior, such as Gaussian, or add a "
-        "penalty to the loss"
+        f"direction {shown}{block}. Use a proper prior, such as Gaussian, or add a penalty to the loss"
     )
