@@ -116,8 +116,12 @@ def encoded(frame: pd.DataFrame, schema: Schema, *, learning: bool) -> Encoded:
 
 
 def _index_levels(frame: pd.DataFrame) -> dict[str, pd.Index]:
-    """Those whose names no column has."""
-    levels = {str(name or _INDEX): frame.index.get_level_values(k) for k, name in enumerate(frame.index.names)}
+    """Those whose names no column has. Of several with no name, the first that holds dates is taken."""
+    levels: dict[str, pd.Index] = {}
+    for k, given in enumerate(frame.index.names):
+        name = str(given or _INDEX)
+        if name not in levels or not _holds_dates(levels[name]):
+            levels[name] = frame.index.get_level_values(k)
     return {name: level for name, level in levels.items() if name not in frame.columns}
 
 

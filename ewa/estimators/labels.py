@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from samplers.toolkit import is_missing
 
 
 def plain(value: Any) -> Any:
-    """A NumPy scalar as the Python or pandas value that it equals, so that a label is one however it arrives."""
+    """A NumPy or Arrow scalar as the Python or pandas value that it equals."""
+    if isinstance(value, pa.Scalar):
+        return value.as_py()
     if isinstance(value, np.datetime64):
         return pd.Timestamp(value)
     if isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] not in ("Y", "M"):  # of no fixed length

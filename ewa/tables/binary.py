@@ -20,14 +20,16 @@ _DECIMAL_BYTES = 16  # pandas knows no narrower decimals
 def read_parquet(content: bytes, name: str) -> Table:
     try:
         check_unpacked_size(content, name)
-        file = pq.ParquetFile(pa.BufferReader(content))
+        # As nanoseconds, which are the default, Spark's timestamps would wrap round outside the years 1677 to 2262.
+        file = pq.ParquetFile(pa.BufferReader(content), coerce_int96_timestamp_unit="us")
         if not file.metadata.num_rows:
             raise TableError(f"{name} has no rows.")
         stored = file.reader.read_all(column_indices=flat_columns(file))
     except (pa.ArrowException, OSError) as error:
         raise TableError(f"{name} is a damaged Parquet file ({error}). Export it again.") from None
     typed = (pa.types.is_primitive, pa.types.is_decimal)
-    described = (file.schema_arrow.pandas_metadata or {}).get("columns", ())
+    metadata = file.schema_arrow.pandas_metadata or {}
+    stored, described = _with_named_ranges(stored, metadata), metadata.get("columns", ())
     written_as = {one.get("field_name"): str(one.get("numpy_type")) for one in described}
     columns = []
     left_out = [(field.name, field.type) for field in file.schema_arrow if is_nested(field.type)]
@@ -54,6 +56,16 @@ def read_parquet(content: bytes, name: str) -> Table:
         if not title.startswith("__index_level_")
     ]
     return Table(name, pd.concat(columns, axis="columns") if columns else pd.DataFrame(), warnings=notes)
+
+
+def _with_named_ranges(stored: pa.Table, metadata: dict[str, Any]) -> pa.Table:
+    """pandas keeps an evenly spaced index, such as one of years, in the file's metadata alone."""
+    for index in metadata.get("index_columns", ()):
+        if isinstance(index, dict) and index.get("name") is not None and str(index["name"]) not in stored.column_names:
+            values = range(index["start"], index["stop"], index["step"])
+            if len(values) == len(stored):  # else another program has cut the rows, and kept the metadata
+                stored = stored.append_column(str(index["name"]), pa.array(values))
+    return stored
 
 
 def _period_starts(column: pa.ChunkedArray, dtype: str) -> pa.ChunkedArray:

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from samplers.storage.locks import locked
 
+_PRIVATE, _USUAL = 0o600, 0o666  # a draft's mode: until it takes that of the file that it replaces, or of a new file
 _DRAFTS = ".ewa-" + "[0-9a-f]" * 32  # a glob for the stem of a draft, and of the lock that its writer holds
 
 
@@ -29,12 +30,24 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
         with suppress(OSError):  # where files cannot be locked, no other writer can take the draft for abandoned either
             stack.enter_context(locked(draft.with_suffix(".lock"), wait=True))
         stack.callback(draft.unlink, missing_ok=True)
+        draft.touch(_PRIVATE if path.exists() else _USUAL)
         yield draft
         with draft.open("r+b") as written:
             os.fsync(written.fileno())
         if path.exists():
             shutil.copymode(path, draft)
         draft.replace(path)
+    _sync_folder(path.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """The rename is on disk only once its folder is. Windows and some network drives cannot be asked for that."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _remove_abandoned_drafts(folder: Path) -> None:

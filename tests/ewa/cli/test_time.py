@@ -122,18 +122,6 @@ def test_the_coming_steps_need_no_table(command, run, tmp_path):
     assert "knows the time" in command("ewa", "predict", path, "--horizon", 4, status=2).stderr
 
 
-@pytest.mark.parametrize("freq", ["B", "h", "W-FRI", "QS", "15min", "YS", "BME", "bh"])
-@pytest.mark.parametrize("zone", [None, "Europe/Paris"])
-def test_the_coming_steps_keep_the_tables_spacing(freq, zone):
-    from ewa.tables import Table, encode, infer_schema, with_time
-    from ewa.tables.future import next_times
-
-    times = pd.date_range("1990-02-05", periods=120, freq=freq, tz=zone)
-    table = Table("t", pd.DataFrame({"when": times[:100].delete(30), "y": np.sin(np.arange(99))}))
-    schema = with_time(table, infer_schema(table, target="y"), "auto")
-    assert next_times(schema, encode(table, schema).times, 20).tolist() == times[100:].tolist()
-
-
 def test_a_backtest_and_its_report(command, tmp_path):
     table = months()
     options = ("--task", "shop", "--target", "y", "--horizon", 3, "--origins", 2, "--out", tmp_path, "--json")

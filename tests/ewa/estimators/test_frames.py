@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.metrics import r2_score
@@ -177,3 +178,19 @@ def test_two_columns_that_interact_get_their_shapley_values():
     neither, only_a, only_b, both = fitted.predict_proba([[mean_a, mean_b], [a, mean_b], [mean_a, b], [a, b]])[:, 1]
     expected = [neither, (only_a - neither + both - only_b) / 2, (only_b - neither + both - only_a) / 2]
     np.testing.assert_allclose(fitted.explain(X[:1, :2]).iloc[0], expected)
+
+
+def test_tasks_from_an_arrow_column_are_plain_labels():
+    x = np.random.default_rng(0).normal(size=(60, 1))
+    model = SingleIndexRegressor(random_state=0).fit(
+        x, x[:, 0] + [5, 0] * 30, tasks=pa.chunked_array([["a", "b"] * 30])
+    )
+    assert model.tasks_ == ["a", "b"]
+    assert model.predict(x[:1], tasks="a") - model.predict(x[:1], tasks="b") == pytest.approx(5, abs=0.5)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_dates_in_an_unnamed_level_of_the_index_are_the_time(order):
+    x, levels = np.random.default_rng(0).normal(size=40), [pd.date_range("2024-01-01", periods=40), ["a"] * 40]
+    X = pd.DataFrame({"x": x}, pd.MultiIndex.from_arrays(levels[::order]))
+    assert SingleIndexRegressor(random_state=0).fit(X, x).schema_.has_calendar

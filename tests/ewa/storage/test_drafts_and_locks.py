@@ -94,3 +94,31 @@ def test_a_file_system_without_locks(tmp_path, monkeypatch, capsys):
     with claimed(tmp_path):
         write(tmp_path / "a")
     assert names(tmp_path) == ["a"] and "cannot be locked" in capsys.readouterr().err
+
+
+def test_a_private_files_draft_is_private_and_a_new_file_follows_the_umask(tmp_path):
+    (tmp_path / "private").touch(0o600)
+    (tmp_path / "usual").touch()
+    with atomic_file(tmp_path / "private") as stream:
+        assert not os.fstat(stream.fileno()).st_mode & 0o077
+    with atomic_file(tmp_path / "new"):
+        pass
+    assert (tmp_path / "new").stat().st_mode == (tmp_path / "usual").stat().st_mode
+
+
+def test_a_file_system_with_no_lock_service_is_left_clean(tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOLCK, "no locks")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with atomic_file(tmp_path / "model.ewa") as stream:
+        stream.write(b"1")
+    assert [path.name for path in tmp_path.iterdir()] == ["model.ewa"]
+
+
+def test_the_folder_is_synced_after_the_rename(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda one: synced.append((os.fstat(one).st_ino, (tmp_path / "new").exists())))
+    with atomic_file(tmp_path / "new"):
+        pass
+    assert synced[-1] == (tmp_path.stat().st_ino, True)

@@ -165,3 +165,17 @@ def test_labels_that_look_alike_are_named(other):
     assert "case or spacing" in infer_schema(table, target="y", task="x", features=["x"]).warnings[0]
     saved = infer_schema(table_of(["clear sky", "rain"]), target="y", kind="regression")
     assert f"'clear sky', '{other}'" in encode(table_of([other]), saved).warnings[-1]
+
+
+def test_an_evenly_spaced_index_in_parquet_is_a_column_if_it_has_a_name(tmp_path):
+    frame = pd.DataFrame({"y": [1.0, 4.0, 9.0]}, pd.RangeIndex(1990, 2005, 5, name="year"))
+    frame.to_parquet(tmp_path / "named.parquet")
+    frame.rename_axis(None).to_parquet(tmp_path / "unnamed.parquet")
+    assert read_table(tmp_path / "named.parquet").frame["year"].tolist() == [1990, 1995, 2000]
+    assert list(read_table(tmp_path / "unnamed.parquet").columns) == ["y"]
+
+
+def test_sparks_far_dates_do_not_wrap_round(tmp_path):
+    ends, path = [datetime.datetime(2024, 1, 1), datetime.datetime(9999, 12, 31)], tmp_path / "t.parquet"
+    pq.write_table(pa.table({"end": ends, "y": [1, 2]}), path, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert read_table(path).frame["end"].tolist() == ends
