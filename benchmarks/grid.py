@@ -59,7 +59,7 @@ PRIORS = (
     "flat",
 )
 LOSSES = ("squared", "logistic", "absolute", "own", "Numba")
-DIMS = (3, 30, 300)
+DIMS = (3, 30, 100, 300)
 USES = {
     "sample": "sample: an ESS of 1,000",
     "sample_smc": "sample_smc: 1,024 particles",

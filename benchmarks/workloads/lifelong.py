@@ -1,6 +1,6 @@
-"""E: learn 1,000 tasks of 100 rows with 256 particles.
+"""E: learn 1,000 tasks of 100 rows and 10 features.
 
-The peer is the same SMC with the task loss and the averaged predictions in NumPy. The mean loss is then set against
+The peer is SMC with 256 particles, with the task loss and the averaged predictions in NumPy. The mean loss is then set against
 that of the same within-task learner given the true index, which the posterior must cover.
 """
 
