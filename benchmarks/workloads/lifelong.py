@@ -1,7 +1,7 @@
 """E: learn 1,000 tasks of 100 rows and 10 features.
 
-The peer is SMC with 256 particles, with the task loss and the averaged predictions in NumPy. The mean loss is then set against
-that of the same within-task learner given the true index, which the posterior must cover.
+The peer is SMC with 256 particles, with the task loss and the averaged predictions in NumPy. The mean loss is then set
+against that of the same within-task learner given the true index, which the posterior must cover.
 """
 
 import numpy as np

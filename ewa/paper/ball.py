@@ -79,6 +79,7 @@ class BallEWA(WithinTask):
         self._prior = WeightedL1Ball(np.arange(1, self.dictionary.size + 1), self.radius)
         self._twin = BallTwin(self.dictionary, self.radius, self.zeta) if self.loss.name == "squared" else None
         self.has_gradient = self._twin is not None and self._twin.has_gradient
+        self.has_rough_gradient = True
         pairs = -(-self.particles // (2 * LANES)) * LANES
         rows, effort = RowLoss.empty(self.loss, self._prior), Effort(max_moves=_MAX_MOVES)
         self._engine_settings = Settings(self._prior, rows, 2 * pairs, effort=effort, follows_leader=False)

@@ -18,6 +18,7 @@ from samplers.toolkit import LANES, Cloud, Effort, Expanded, Population, Prior, 
 
 _ROUNDING_BUDGET = 0.05  # a bound on float32's error in log pi_t; tasks that would pass it are kept in float64
 _FEW_DIMENSIONS = 6  # in which proposals from a fitted Student-t move all the particles as quickly
+_FEW_FOR_A_ROUGH_GRADIENT = 12  # the same, beside HMC whose force is off and whose steps are short
 _FEWEST = 2 * LANES  # particles. Their mean prediction then has 3% more excess loss than pi_t's own
 _EARLY = 256  # particles times the tasks so far, while that is more
 _TRAJECTORIES = 1  # in each stage of tempering
@@ -88,4 +89,5 @@ class Belief(NamedTuple):
     def _follows_gradient(self, terms: tuple[Term, ...]) -> bool:
         prior = self.pi.prior
         has_gradient = prior.connected and prior.differentiable and all(term.loss.has_gradient for term in terms)
-        return has_gradient and prior.dim > _FEW_DIMENSIONS
+        is_rough = any(term.loss.learner.has_rough_gradient for term in terms)
+        return has_gradient and prior.dim > (_FEW_FOR_A_ROUGH_GRADIENT if is_rough else _FEW_DIMENSIONS)
