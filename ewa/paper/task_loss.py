@@ -63,7 +63,7 @@ class TaskLoss:
             return self.statistics(points, with_gradients)
         return self._spread.total(self._cut, self.tasks.table["rows"], points, with_gradients)
 
-    def statistics(self, points: np.ndarray, with_gradients: bool) -> np.ndarray:
+    def statistics(self, points: np.ndarray, with_gradients: bool = False) -> np.ndarray:
         """What adds up over the tasks: each point's loss, and if they are asked for, its gradient behind that."""
         if is_one_index(self.representation) and not with_gradients:  # whose kernels keep no features
             return self.learner.task_losses(points, self.tasks, self.mix)
