@@ -2,8 +2,8 @@
 
 A cell's three uses share one posterior of 200 rows, which the rounds go through five times at a fifth of the rate.
 The rounds are `OnlineEWA`'s, or `SMC`'s for the Numba loss, which is a function of the whole point and has no
-gradient. The own loss is the same one, written as a `Loss` of the prediction. `Flat` has chains only, while it has more
-rows than weights.
+gradient. The own loss is the same one, written as a `Loss` of the prediction. `Flat` has chains only, while it has over
+two rows for each weight: with fewer, the labels can be separated.
 
 `sample` is judged by its diagnosis, and a cloud by its distance from those draws. It all runs on one thread.
 """
@@ -224,7 +224,7 @@ def main() -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # the cap needs it, and a background job has none
         results = []
         for dim, prior, loss in product(DIMS, PRIORS, LOSSES):
-            found = cells(prior, loss, dim) if prior != "flat" or dim < _ROWS else []
+            found = cells(prior, loss, dim) if prior != "flat" or 2 * dim < _ROWS else []
             results += found
             print(*found, sep="\n", flush=True)
         RESULTS.write_text("[\n" + ",\n".join(json.dumps(cell._asdict()) for cell in results) + "\n]\n")

@@ -89,5 +89,5 @@ class Belief(NamedTuple):
     def _follows_gradient(self, terms: tuple[Term, ...]) -> bool:
         prior = self.pi.prior
         has_gradient = prior.connected and prior.differentiable and all(term.loss.has_gradient for term in terms)
-        is_rough = any(term.loss.learner.has_rough_gradient for term in terms)
+        is_rough = any(term.loss.learner.has_rough_gradient and not term.loss.mix for term in terms)
         return has_gradient and prior.dim > (_FEW_FOR_A_ROUGH_GRADIENT if is_rough else _FEW_DIMENSIONS)

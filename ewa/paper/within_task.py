@@ -62,7 +62,7 @@ class WithinTask:
     settings: ClassVar[tuple[str, ...]] = ()  # the keywords that a saved model holds, beside dictionary and loss
     has_mix_loss = False
     has_gradient = False  # whether it has `task_gradients`
-    has_rough_gradient = False  # whether those are only near the true ones
+    has_rough_gradient = False  # whether those of the prequential loss may be far from the true ones
     mirrors = False  # whether it does the same with -z as with z
 
     def start(self, rng: Seed = None) -> "LinkState":
