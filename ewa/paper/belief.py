@@ -79,7 +79,9 @@ class Belief(NamedTuple):
         term = Term(loss, 1.0, loss.symmetric and pi.prior.symmetric)
         if self._follows_gradient((*pi.energy.terms, term)):
             effort = Effort(threads, _TRAJECTORIES, method="hmc")
-            pi = pi.resampled(min(max(LANES * (_EARLY // LANES // (pi.rounds + 1)), _FEWEST), self.particles))
+            whole_blocks = _EARLY // (pi.rounds + 1) // LANES
+            needed = max(whole_blocks * LANES, _FEWEST)
+            pi = pi.resampled(min(needed, self.particles))
         else:
             pi = pi.resampled(self.particles)
         seconds = loss.learner.row_seconds(loss.mix) * len(loss.tasks.y) * len(pi.points)

@@ -12,7 +12,7 @@ from ewa.paper.own import as_learner
 from ewa.paper.representations import Indices, as_representation
 from samplers.toolkit import as_array
 
-_CURVE_POINTS = 61
+_CURVE_POINTS = 61  # enough for a plotted link to look smooth
 
 
 def _densest_theta(learner: Any) -> np.ndarray:

@@ -7,7 +7,8 @@ A state holds the coefficients' mean beta and the lower triangle of their covari
 - Row j's prediction beta_j . phi_j has the slope g_j (y_i - beta_j . phi_i) - beta_j (g_j . phi_i) in an earlier phi_i,
   where g_j = 2 zeta P_j phi_j. So one pass backwards sums what all later rows make of each.
 
-For a ball, beta and P are those of its Gaussian fit, and the slopes are only near. That is enough to steer by.
+For a ball, beta and P are those of its Gaussian fit, and the slopes are only near. That is enough to steer by
+under the mix loss. Under the prequential one they can be far off where the ball binds.
 """
 
 from typing import Any
