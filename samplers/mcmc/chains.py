@@ -16,7 +16,7 @@ from samplers.moves.registry import new_move
 from samplers.moves.target import Target
 from samplers.plan import Choice
 from samplers.priors.sparse_sphere import RARELY_USED
-from samplers.starts.integrability import check_rays
+from samplers.starts.integrability import check_rays, check_run_off
 
 _MAX_WINDOWS = 16  # with one move
 _SHORTEST_WINDOW = 3  # steps, from fewer of which nothing can be learned
@@ -38,16 +38,17 @@ class Chains:
         self._warm_up_runs: list[Run] = []
         given = None if init is None else checked_init(target.prior, init, count, rng)
         self._facts = facts = TargetFacts(target)
-        quick = plan.without_start(facts, method)
-        choice = quick or plan.named(facts, method)
-        move = choice and new_move(choice.move, target, method)  # one that does not suit is refused before the search
-        start = (
-            anywhere(target, given, count * move.walkers_a_chain, rng)
-            if quick and move
-            else find_start(target, given, rng)
-        )
-        choice = choice or plan.for_chains(facts, start.found, SampleSurvey(start.sample, rng))
-        move = move or new_move(choice.move, target, method)
+        choice = plan.without_start(facts, method)
+        if choice is not None:
+            move = new_move(choice.move, target, method)
+            start = anywhere(target, given, count * move.walkers_a_chain, rng)
+        elif (choice := plan.named(facts, method)) is not None:
+            move = new_move(choice.move, target, method)  # one that does not suit is refused before the search
+            start = find_start(target, given, rng)
+        else:
+            start = find_start(target, given, rng)
+            choice = plan.for_chains(facts, start.found, SampleSurvey(start.sample, rng))
+            move = new_move(choice.move, target, method)
         self._start, self._on_target = start.description, start.on_target
         self._has_neck = start.found.has_neck
         self._adopt(choice, move, start.sample, *self._first_walkers(start, move.walkers_a_chain))
@@ -60,9 +61,13 @@ class Chains:
 
     def run(self, values: np.ndarray, report: Report = silent, client: Any = None) -> Run:
         """Fill values (chains, draws, dim)."""
-        if client is None:
+        if client is not None:
+            return run_on_workers(self.move, self.thin, values, self.rng, report, client)
+        try:
             return run_here(self.move, self.thin, values, self.rng, report)
-        return run_on_workers(self.move, self.thin, values, self.rng, report, client)
+        except ValueError:
+            check_run_off(self.target, self.move.points)
+            raise
 
     def twin(self) -> "Chains":
         """Chains that go on as these would, and leave them as they are."""

@@ -23,6 +23,13 @@ _MOST_RIDGES = 2  # that are followed
 _ITERATIONS = 4  # of Newton's method at each step
 
 
+def check_run_off(target: Target, points: np.ndarray) -> None:
+    """For walkers whose loss has failed. Under an improper prior they may have gone so far that it overflowed."""
+    furthest = points[np.abs(points).max(axis=1).argmax()]
+    if not target.prior.proper and np.abs(furthest).max() >= _RUN_OFF:
+        _refuse(target, furthest)
+
+
 def check_rays(target: Target, centre: np.ndarray, axes: np.ndarray) -> None:
     """Along these axes, each a standard deviation long, along the coordinates, and outwards."""
     prior, lenient = target.prior, target.made_lenient()

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from benchmarks import laws
 from benchmarks.verdicts import WRONG, error_of_chains
-from samplers import Box, EmpiricalRisk, Flat, Gaussian, GibbsPosterior, progress
+from samplers import Box, EmpiricalRisk, Flat, Gaussian, GibbsPosterior, Product, from_jax, progress
 from samplers.losses.energy import Energy
 from samplers.moves import hmc
 from samplers.moves.leapfrog import Leapfrog
@@ -191,3 +191,16 @@ def test_a_narrow_dip_in_a_wide_box_is_found():
     y = -0.01 * np.exp(-0.5 * ((t - 700.81) / 0.03) ** 2) + 0.001 * np.random.default_rng(0).normal(size=300)
     posterior = GibbsPosterior(Box([0, 0], [2600, 0.1]), dip, data=(t, y))
     assert [posterior.sample(64, rng=seed).mean()[0] for seed in range(5)] == pytest.approx(5 * [700.81], abs=0.01)
+
+
+def test_two_groups_under_a_flat_scale_are_refused():
+    """The effects' density falls only as 1/tau, so the chains run off until the loss overflows."""
+    from jax.scipy.stats import norm
+
+    prior = Product(mu=Flat(1), tau=Box(0.0, np.inf), effect=Flat(2))
+
+    def loss(x):
+        return -norm.logpdf(np.array([0.1, -0.1]), x[2:]).sum() - norm.logpdf(x[2:], x[0], x[1]).sum()
+
+    with pytest.raises(ValueError, match="does not integrate"):
+        GibbsPosterior(prior, from_jax(loss)).sample(rng=0)
