@@ -6,10 +6,9 @@ from typing import Any
 
 from ewa.estimators.classifier import SingleIndexClassifier
 from ewa.estimators.regressor import SingleIndexRegressor
-from ewa.one_vs_rest import OneVsRest
 from ewa.paper.ewall import EWALL
 from ewa.paper.representations import FeatureMap
-from ewa.storage.older import read_older
+from ewa.storage.older import OLDER_KINDS, read_older
 from samplers.storage.archive import read_model
 from samplers.storage.own_parts import OwnParts
 
@@ -47,8 +46,8 @@ def load(
 
     Returns
     -------
-    SingleIndexRegressor, SingleIndexClassifier, OneVsRestClassifier or EWALL
-        The model. `ewa run` saves a `OneVsRestClassifier` for more than two classes.
+    SingleIndexRegressor, SingleIndexClassifier or EWALL
+        The model.
 
     Examples
     --------
@@ -66,8 +65,7 @@ def load(
     )
     builders: dict[str, Any] = {
         "EWALL": partial(EWALL.from_state, parts=parts, client=client),
-        "OneVsRest": partial(OneVsRest.from_state, kind=SingleIndexClassifier, client=client),
-        "SingleIndexClassifier": partial(SingleIndexClassifier.from_state, client=client),
-        "SingleIndexRegressor": partial(SingleIndexRegressor.from_state, client=client),
+        "SingleIndexClassifier": partial(SingleIndexClassifier.from_saved, client=client),
+        "SingleIndexRegressor": partial(SingleIndexRegressor.from_saved, client=client),
     }
-    return read_model(path, builders, read_older)
+    return read_model(path, builders, read_older, OLDER_KINDS)

@@ -11,7 +11,7 @@ class TaskResult:
 
     Attributes
     ----------
-    predictions : array of shape (n,)
+    predictions : array of shape (n,), or (n, classes) for more than two
         Each made before its y. It is NaN for a row that the model had already.
     loss : float
         Their mean loss, over the rows that were learned.
@@ -20,9 +20,11 @@ class TaskResult:
     set_aside : array
         The positions of the rows that a regressor took for outliers.
     status : array of shape (n,)
-        From an estimator: "new", "replaced", "unchanged" or "no y".
+        From an estimator: "new", "replaced", "unchanged", "too old", "no weight" or "no y".
     rows : array of shape (n,)
         From an estimator: each row's number among all rows learned, or -1 if this call did not learn it.
+    earlier_y : array of shape (n,)
+        From an estimator: the y of the row that each one replaced, or NaN. A class is its position in `classes_`.
     """
 
     predictions: np.ndarray
@@ -31,6 +33,7 @@ class TaskResult:
     set_aside: np.ndarray | None = None
     status: np.ndarray | None = None
     rows: np.ndarray | None = None
+    earlier_y: np.ndarray | None = None
 
 
 def row_losses(predictions: np.ndarray, y: np.ndarray, log_loss: bool) -> np.ndarray:

@@ -9,6 +9,8 @@ import pandas as pd
 
 from ewa import baselines
 from ewa.results import row_losses
+from ewa.tables import Dataset
+from ewa.tables.matching import spelling
 
 MODEL = "model"
 _FIRST_ROWS = 3  # of a task, from which the model learns its size
@@ -39,6 +41,30 @@ class Record:
     times: np.ndarray | None = None
     dates: np.ndarray | None = None  # the same on the local clock, if they are dates
     counts: np.ndarray | None = None  # whether each row is to be scored. The others only inform the baselines
+
+    @classmethod
+    def of(cls, rows: Dataset, forecasts: np.ndarray, numbers: np.ndarray, total: int) -> "Record":
+        """With each row at its number among so many, and no y elsewhere. A row with a negative number is left out.
+
+        A forecast is the prediction and its interval's ends, or for more than two classes each one's probability.
+        """
+        assert rows.schema is not None
+
+        def placed(values: np.ndarray, otherwise: Any = np.nan) -> np.ndarray:
+            whole = np.full((total, *values.shape[1:]), otherwise, values.dtype)
+            whole[numbers[numbers >= 0]] = values[numbers >= 0]
+            return whole
+
+        classes, forecasts = len(rows.schema.classes or ()), placed(forecasts)
+        codes, labels = pd.factorize(np.full(len(rows), None) if rows.tasks is None else rows.tasks)
+        tasks = placed(np.array([*map(spelling, labels), ""], object)[codes], "") if len(labels) else None
+        predictions, intervals = forecasts if classes > 2 else forecasts[:, 0], None if classes else forecasts[:, 1:]
+        record = cls(placed(rows.y), predictions, tasks, intervals, bool(classes))
+        if rows.times is None or np.isnan(rows.times).all():
+            return record
+        times = placed(rows.times)
+        dates = rows.schema.shown_times(times).tz_localize(None).to_numpy() if rows.schema.has_calendar else None
+        return replace(record, times=times, dates=dates)
 
     def only(self, rows: np.ndarray) -> "Record":
         names = ("y", "predictions", "tasks", "intervals", "times", "dates", "counts")

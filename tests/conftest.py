@@ -55,7 +55,7 @@ def command():
     def run(program, *arguments, status=0, stdin=None):
         app = {"ewa": ewa.cli.app, "dcml": dcml_bridge.cli.app}[program]
         result = CliRunner().invoke(app, list(map(str, arguments)), input=stdin, catch_exceptions=False)
-        assert result.exit_code == status, result.stdout + result.stderr
+        assert status in (None, result.exit_code), result.stdout + result.stderr
         return result
 
     return run

@@ -9,7 +9,7 @@ import ewa
 from ewa.cli.inputs import encoded, warn_of_gaps
 from ewa.cli.outputs import claimed, keep_aside
 from ewa.cli.results import REPORT, counted, time_text
-from ewa.cli.run import Options, first_schema
+from ewa.cli.run import Options, estimator_settings, first_schema
 from ewa.cli.shell import print_json, say
 from ewa.horizons import by_step, with_seasonal_naive
 from ewa.tables import Table, write_csv
@@ -31,7 +31,7 @@ def backtest_table(table: Table, options: Options, horizon: int, origins: int, o
         dataset = encoded(table, schema)
         warn_of_gaps(dataset)
         kind = ewa.SingleIndexClassifier if schema.classes else ewa.SingleIndexRegressor
-        model = kind(structure=options.structure, half_life=options.half_life, random_state=options.seed, n_jobs=-1)
+        model = kind(**estimator_settings(table, options))
         found = ewa.backtest(model, dataset, dataset.y, horizon=horizon, origins=origins)
         found["task"] = found.task.map(_name)
         names = pd.Series([None] * len(dataset) if dataset.tasks is None else dataset.tasks).map(_name)

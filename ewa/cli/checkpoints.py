@@ -15,15 +15,15 @@ _KEY = "ewa run"
 class Checkpoint(NamedTuple):
     learner: Learner
     forecasts: np.ndarray  # of the rows done, as the learner makes them
-    numbers: Any  # of those rows among all learned, or -1. None if they are in order
+    numbers: np.ndarray  # of those rows among all learned, or -1
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint, options: dict[str, Any], stream: Dataset) -> None:
     learner, forecasts, numbers = checkpoint
-    learner.first.metadata_[_KEY] = {
+    learner.model.metadata_[_KEY] = {
         "options": options,
         "digest": _digest(stream[: len(forecasts)]),
-        "rows_learned": learner.first.n_samples_seen_,
+        "rows_learned": learner.model.n_samples_seen_,
         "forecasts": forecasts,
         "numbers": numbers,
     }
@@ -32,11 +32,11 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint, options: dict[str, Any],
 
 def open_checkpoint(path: Path, options: dict[str, Any], client: Any) -> Checkpoint:
     learner = Learner.open(path, client)
-    run = learner.first.metadata_.get(_KEY)
+    run = learner.model.metadata_.get(_KEY)
     if run is None:
         raise ValueError(f"{path} was not written by ewa run, so it cannot be resumed. Choose another --out.")
-    if learner.first.n_samples_seen_ != run["rows_learned"]:
-        raise ValueError(f"{path} has learned other rows since ewa run wrote it. Go on with ewa update.")
+    if learner.model.n_samples_seen_ != run["rows_learned"]:
+        raise ValueError(f"{path} has learned or removed rows since ewa run wrote it. Go on with ewa update.")
     for name, then in run["options"].items():
         if then != options[name] and not (name == "kind" and "auto" in (then, options[name])):
             raise ValueError(
@@ -46,10 +46,10 @@ def open_checkpoint(path: Path, options: dict[str, Any], client: Any) -> Checkpo
     return Checkpoint(learner, run["forecasts"], run["numbers"])
 
 
-def continued(checkpoint: Checkpoint, stream: Dataset) -> Checkpoint:
+def check_continues(checkpoint: Checkpoint, stream: Dataset) -> None:
     """The table may have more rows and more categories, but must start with the same rows."""
     assert stream.schema is not None
-    model, done = checkpoint.learner.first, len(checkpoint.forecasts)
+    model, done = checkpoint.learner.model, len(checkpoint.forecasts)
     run = model.metadata_[_KEY]
     if len(stream) < done or _digest(stream[:done], stream.schema.places_of(model.schema_)) != run["digest"]:
         message = (
@@ -59,9 +59,6 @@ def continued(checkpoint: Checkpoint, stream: Dataset) -> Checkpoint:
         if run["options"]["order"] == "tasks":
             message += " With --order tasks, rows may only be added to the last task or to new ones."
         raise ValueError(message)
-    has_y = ~np.isnan(stream.y[:done])
-    in_order = np.where(has_y, has_y.cumsum() - 1, -1)
-    return checkpoint._replace(numbers=in_order) if checkpoint.numbers is None else checkpoint
 
 
 def _digest(rows: Dataset, columns: Any = slice(None)) -> str:

@@ -29,6 +29,8 @@ def run(
     target: o.Target,
     task: o.Task = None,
     time: o.Time = "auto",
+    key: o.Key = None,
+    weight: o.Weight = None,
     features: o.Features = None,
     drop: o.Drop = None,
     kind: o.Kind = "auto",
@@ -38,6 +40,7 @@ def run(
     out: Annotated[Path | None, Option(help="For predictions.csv, model.ewa and report.html.", metavar="DIR")] = None,
     seed: o.Seed = 0,
     resume: Annotated[bool, Option("--resume", help="Go on from the model in --out.")] = False,
+    allow_gap: o.AllowGap = False,
     as_json: o.Json = False,
     scheduler: o.Scheduler = None,
     missing: o.Missing = None,
@@ -54,9 +57,9 @@ def run(
         from ewa.cli.run import FILES, Options, run_table
 
         refuse_to_replace(table, out, FILES)
-        request = Options(target, task, features, drop, kind, order, structure, half_life, seed, time)
+        request = Options(target, task, features, drop, kind, order, structure, half_life, seed, time, key, weight)
         with connected(scheduler) as client:
-            run_table(cells, request, out, resume=resume, as_json=as_json, client=client)
+            run_table(cells, request, out, resume=resume, allow_gap=allow_gap, as_json=as_json, client=client)
 
 
 @app.command()
@@ -67,8 +70,11 @@ def update(
         Path | None, Option(help="For these rows' predictions.csv, and a new report.html.", metavar="DIR")
     ] = None,
     task: o.SavedTask = None,
-    target: Annotated[str | None, Option(help="The target column; by default the model's.", metavar="COL")] = None,
+    target: o.SavedTarget = None,
+    key: o.Key = None,
+    weight: o.Weight = None,
     again: Annotated[bool, Option("--again", help="Learn every row as a new one, even if it was sent before.")] = False,
+    allow_gap: o.AllowGap = False,
     as_json: o.Json = False,
     missing: o.Missing = None,
     decimal: o.Decimal = None,
@@ -79,13 +85,35 @@ def update(
     """Learn a table's new and corrected rows, and replace the model's file."""
     with working():
         from ewa.cli.results import PREDICTIONS, REPORT
-        from ewa.cli.update import update_model
+        from ewa.cli.update import Options, update_model
         from ewa.tables import read_table
 
         for source in (table, model):
             refuse_to_replace(source, out, [PREDICTIONS, REPORT])
         cells = read_table(table, missing=missing or (), decimal=decimal, dates=dates, encoding=encoding, sheet=sheet)
-        update_model(model, cells, out, task=task, target=target, again=again, as_json=as_json)
+        update_model(model, cells, out, Options(task, target, key, weight, again, allow_gap), as_json)
+
+
+@app.command()
+def remove(
+    model: Model,
+    table: o.Table,
+    task: o.SavedTask = None,
+    target: o.SavedTarget = None,
+    as_json: o.Json = False,
+    missing: o.Missing = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Take a table's rows back, and replace the model's file. The columns that identify a row are enough."""
+    with working():
+        from ewa.cli.update import remove_rows
+        from ewa.tables import read_table
+
+        cells = read_table(table, missing=missing or (), decimal=decimal, dates=dates, encoding=encoding, sheet=sheet)
+        remove_rows(model, cells, task, target, as_json)
 
 
 @app.command()
@@ -120,6 +148,8 @@ def backtest(
     horizon: Annotated[int, Option(help="The steps to forecast from each origin.", min=1, metavar="H")],
     task: o.Task = None,
     time: o.Time = "auto",
+    key: o.Key = None,
+    weight: o.Weight = None,
     origins: Annotated[int, Option(help="How many times to forecast.", min=1, metavar="N")] = 10,
     features: o.Features = None,
     drop: o.Drop = None,
@@ -144,7 +174,7 @@ def backtest(
         from ewa.cli.run import Options
 
         refuse_to_replace(table, out, FILES)
-        request = Options(target, task, features, drop, kind, "file", structure, half_life, seed, time)
+        request = Options(target, task, features, drop, kind, "file", structure, half_life, seed, time, key, weight)
         backtest_table(cells, request, horizon, origins, out, as_json)
 
 

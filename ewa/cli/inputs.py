@@ -16,6 +16,15 @@ def column_names(table: Table, given: list[str] | None) -> list[str]:
     return [name for text in given or () for name in ([text] if table.find(text) else text.split(",")) if name.strip()]
 
 
+def as_key(table: Table, given: list[str] | None) -> list[str] | str | None:
+    """An estimator's `key`, from what --key was given."""
+    if not given or (given == ["auto"] and not table.find("auto")):
+        return "auto"
+    if given == ["none"] and not table.find("none"):
+        return None
+    return [table.name_of(name, "--key") for name in column_names(table, given)]
+
+
 def new_schema(table: Table, features: list[str] | None, drop: list[str] | None, **roles: Any) -> Schema:
     schema = infer_schema(
         table, features=column_names(table, features) or None, drop=column_names(table, drop), **roles

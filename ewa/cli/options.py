@@ -30,3 +30,10 @@ Task = Annotated[str | None, Option(help="The column that names each row's task,
 Time = Annotated[str, Option(help="The column of dates or numbers that orders the rows.", metavar="COL|auto|none")]
 Structure = Annotated[str, Option(help="single pins the single-index model.", metavar="auto|single")]
 HalfLife = Annotated[float | None, Option(help="Forget rows at this pace.", metavar="ROWS")]
+Key = Annotated[
+    list[str] | None,
+    Option(help="A column that identifies a row; repeatable. With none, every row is a new event.", metavar="COL|none"),
+]
+Weight = Annotated[str | None, Option(help="The column of the rows' weights.", metavar="COL")]
+AllowGap = Annotated[bool, Option("--allow-gap", help="Take a time that is far from all others.")]
+SavedTarget = Annotated[str | None, Option(help="The target column; by default the model's.", metavar="COL")]

@@ -12,7 +12,8 @@ from ewa.cli.learner import Learner
 from ewa.cli.outputs import make_folder, refuse_to_replace
 from ewa.cli.results import PREDICTIONS, forecast_columns, prediction_columns, time_text
 from ewa.tables import Table, write_csv
-from ewa.tables.future import future_rows
+from ewa.tables.future import changing_columns, future_rows
+from ewa.tables.messages import listed
 
 
 def output_file(out: Path, sources: list[str | Path]) -> Path:
@@ -34,7 +35,7 @@ def predict(
     if table is None and horizon is None:
         raise ValueError("give a table of the rows to predict, or --horizon with the number of steps.")
     learner = Learner.open(path)
-    if horizon is not None and not (learner.first.schema_ and learner.first.schema_.time):
+    if horizon is not None and not (learner.model.schema_ and learner.model.schema_.time):
         raise ValueError(f"--horizon needs a model that knows the time, and {path} does not. Train it with --time.")
     if table is None:
         assert horizon is not None
@@ -56,7 +57,7 @@ def _of_table(learner: Learner, table: Table, horizon: int | None, task: str | N
     rows, steps = np.arange(len(dataset)), {}
     if horizon is not None:
         assert dataset.times is not None
-        coming = np.unique(dataset.times[dataset.times > learner.latest_time])
+        coming = np.unique(dataset.times[dataset.times > learner.model.latest_time()])
         if len(coming) < horizon:
             raise ValueError(
                 f"--horizon is {horizon}, but {table.name} has {len(coming):,} times after the model's last."
@@ -67,9 +68,16 @@ def _of_table(learner: Learner, table: Table, horizon: int | None, task: str | N
 
 
 def _of_coming_steps(learner: Learner, horizon: int, level: float) -> dict[str, Any]:
-    learned = learner.first.remembered(filled=False)
-    schema = learner.with_classes(learned.schema)
-    rows = replace(future_rows(learned, horizon), schema=schema)
+    learned = learner.model.remembered(filled=False)
+    if needed := changing_columns(learned):
+        raise ValueError(
+            f"the coming rows need the column{'s' * (len(needed) > 1)} {listed(needed, 20)}, which the model cannot "
+            "know. Give a table with their future values, or train without them by `ewa run --drop`."
+        )
+    rows = future_rows(learned, horizon)
+    assert rows.schema is not None
+    schema = learner.with_classes(rows.schema)
+    rows = replace(rows, schema=schema)
     assert rows.times is not None
     columns = forecast_columns(rows, learner.predict(rows, level), rows.lines)
     name = schema.time[0].name.strip("()")

@@ -1,22 +1,24 @@
 """A run's results, as columns of a file and as text."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ewa import scores
-from ewa.cli.learner import Learner
+from ewa.cli.learner import Learner, Outcome
 from ewa.cli.shell import print_json, warn
 from ewa.scores import Record
 from ewa.tables import Dataset, Schema, Table
 from ewa.tables.identity import identifying_columns
 from ewa.tables.labels import cell_labels
 from ewa.tables.matching import spelling
-from ewa.tables.messages import listed
+from ewa.tables.messages import listed, printable
 
 PREDICTIONS, MODEL, REPORT = "predictions.csv", "model.ewa", "report.html"
 _NAMED_ROWS = 10  # in a warning
+_LISTED_REPLACEMENTS = 50  # lines of text; --json has them all
 
 
 def prediction_columns(table: Table, dataset: Dataset, forecasts: np.ndarray, rows: Any = None) -> dict[str, Any]:
@@ -98,23 +100,49 @@ def print_result(learner: Learner, schema: Schema, record: Record, outliers: np.
         print(learner.model.summary())
 
 
-def print_update(record: Record, learned: np.ndarray, status: np.ndarray, as_json: bool) -> None:
-    """`learned` has the record's rows that the table brought or replaced, and `status` is that of the table's."""
-    total, recent = len(record.y), record.scoring(learned).learned()
-    new, replaced, unchanged, unlabelled = (
-        int((status == one).sum()) for one in ("new", "replaced", "unchanged", "no y")
-    )
+def print_update(record: Record, table: Dataset, outcome: Outcome, as_json: bool) -> None:
+    total, recent = len(record.y), record.scoring(outcome.numbers).learned()
+    counts = Counter(outcome.status.tolist())
+    new, replaced, unchanged = counts["new"], counts["replaced"], counts["unchanged"]
+    replacements = _replacements(table, outcome)
     if as_json:
-        counts = {"new": new, "replaced": replaced, "unchanged": unchanged, "without_target": unlabelled}
-        print_json(counts | {"learned": new + replaced, "repeated": unchanged, "rows": total} | recent.figures())
+        facts = {"new": new, "replaced": replaced, "unchanged": unchanged, "too_old": counts["too old"]}
+        facts |= {"without_target": counts["no y"], "without_weight": counts["no weight"]}
+        facts |= {"learned": new + replaced, "repeated": unchanged, "rows": total}
+        print_json(facts | {"replaced_rows": replacements} | recent.figures())
         return
+    too_old = f", {counts['too old']:,} too old to keep" if counts["too old"] else ""
     print(
-        f"Learned {counted(new, 'new row')}, {replaced:,} replaced, {unchanged:,} unchanged; "
+        f"Learned {counted(new, 'new row')}, {replaced:,} replaced, {unchanged:,} unchanged{too_old}; "
         f"the model has now learned {total:,}."
     )
-    if unlabelled:
-        print(f"{counted(unlabelled, 'row')} had no target, and can be sent again with one.")
+    for row in replacements[:_LISTED_REPLACEMENTS]:
+        which = ", ".join(str(row[name]) for name in ("task", "time") if row[name] is not None) or "a row"
+        print(printable(f"  Line {row['line']} replaced {which}: y was {row['earlier_y']}, and is {row['y']}."))
+    if len(replacements) > _LISTED_REPLACEMENTS:
+        print(f"  And {len(replacements) - _LISTED_REPLACEMENTS:,} more, which --json would have listed.")
+    if counts["no y"]:
+        print(f"{counted(counts['no y'], 'row')} had no target, and can be sent again with one.")
     _print_figures(recent)
+
+
+def _replacements(table: Dataset, outcome: Outcome) -> list[dict[str, Any]]:
+    is_replaced = outcome.status == "replaced"
+    rows, schema = table[is_replaced], table.schema
+    assert schema is not None
+    nothing = [None] * len(rows)
+
+    def shown(y: np.ndarray) -> list[Any]:
+        return [schema.classes[int(value)] for value in y] if schema.classes else y.tolist()
+
+    columns = {
+        "line": rows.lines.tolist(),
+        "task": nothing if rows.tasks is None else list(map(spelling, rows.tasks)),
+        "time": nothing if rows.times is None else time_text(schema.shown_times(rows.times)).tolist(),
+        "earlier_y": shown(outcome.earlier_y[is_replaced]),
+        "y": shown(rows.y),
+    }
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
 def _model_facts(model: Any) -> dict[str, Any]:

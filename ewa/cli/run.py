@@ -10,16 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ewa.cli.checkpoints import Checkpoint, continued, open_checkpoint, save_checkpoint
-from ewa.cli.inputs import column_names, encoded, new_schema, time_order, warn_of_gaps
-from ewa.cli.journal import Journal, table_entries
-from ewa.cli.learner import Learner
+from ewa.cli.checkpoints import Checkpoint, check_continues, open_checkpoint, save_checkpoint
+from ewa.cli.inputs import as_key, column_names, encoded, new_schema, time_order, warn_of_gaps
+from ewa.cli.learner import Learner, Outcome
 from ewa.cli.outputs import claimed, keep_aside
 from ewa.cli.results import MODEL, PREDICTIONS, REPORT, prediction_columns, print_result, warn_of_outliers
 from ewa.cli.shell import say, warn
+from ewa.scores import Record
 from ewa.tables import Dataset, Schema, Table, with_time, write_csv
-from ewa.tables.identity import identifying_columns
-from ewa.tables.inference import holds_row_labels
+from ewa.tables.identity import only_labels, with_identifiers
 from samplers.toolkit import as_choice
 
 FILES = (PREDICTIONS, MODEL, REPORT)
@@ -42,6 +41,8 @@ class Options(NamedTuple):
     half_life: float | None = None
     seed: int = 0
     time: str = "auto"
+    key: list[str] | None = None
+    weight: str | None = None
 
 
 def run_table(
@@ -50,6 +51,7 @@ def run_table(
     out: Path | None,
     *,
     resume: bool = False,
+    allow_gap: bool = False,
     as_json: bool = False,
     client: Any = None,
     sampler: Callable[[Any], dict[str, Any]] | None = None,
@@ -61,32 +63,24 @@ def run_table(
         resumed = _resumed(out, options, client) if resume and out is not None else None
         if resumed is None:
             schema = first_schema(table, options)
-            settings = {"structure": options.structure, "half_life": options.half_life, "random_state": options.seed}
-            settings["time_column"] = _time_column(options)
-            learner = Learner.new(schema, n_jobs=-1, client=client, **settings)
+            learner = Learner.new(schema, client=client, **estimator_settings(table, options))
         else:
             learner = resumed.learner
-            schema = learner.first.schema_.extended(table)
+            schema = learner.model.schema_.extended(table)
         dataset = encoded(table, schema)
         order = _learning_order(dataset, options.order)
         stream = dataset[order]
         if resumed is not None:
-            resumed = continued(resumed, stream)
+            check_continues(resumed, stream)
         keep = _keeper(out, options, stream, resumed=resumed is not None)
         forecasts, numbers = np.empty((len(dataset), learner.width)), np.empty(len(dataset), int)
-        done = _learn(resumed or Checkpoint(learner, forecasts[:0], numbers[:0]), stream, keep)
+        done = _learn(resumed or Checkpoint(learner, forecasts[:0], numbers[:0]), stream, keep, allow_gap)
         forecasts[order], numbers[order] = done.forecasts, done.numbers
-
-        learned = np.flatnonzero(numbers >= 0)
-        learned = learned[np.argsort(numbers[learned], kind="stable")]
-        ids = [one.name for one in identifying_columns(table, schema) if not holds_row_labels(table, one)]
-        entries = replace(table_entries(table, dataset, ids, learner.width), forecasts=forecasts)[learned]
-        journal = Journal.empty(learner.width, ids).plus(entries, numbers[learned], learner.first.n_samples_seen_)
-        journal.keep_in(learner)
         keep(done)
-        outliers = learner.first.describe().set_aside.index.to_numpy() if not schema.classes else learned[:0]
-        warn_of_outliers(table.name, dataset.lines[learned[outliers]], dataset.y[learned[outliers]])
-        record = journal.entries.record(schema)
+        outliers = learner.model.describe().set_aside.index.to_numpy() if not schema.classes else numbers[:0]
+        is_outlier = np.isin(numbers, outliers)
+        warn_of_outliers(table.name, dataset.lines[is_outlier], dataset.y[is_outlier])
+        record = Record.of(dataset, forecasts, numbers, learner.model.n_samples_seen_)
         if out is not None:
             from ewa.report.page import write_report
 
@@ -105,7 +99,17 @@ def run_table(
 
 def first_schema(table: Table, options: Options) -> Schema:
     roles = {"target": options.target, "task": column_names(table, [options.task or ""]), "kind": options.kind}
-    return with_time(table, new_schema(table, options.features, options.drop, **roles), _time_column(options))
+    key, time = as_key(table, options.key), _time_column(options)
+    key = key if isinstance(key, list) else []
+    weight = table.name_of(options.weight, "--weight") if options.weight else None
+    drop = [*(options.drop or ()), *only_labels(table, key, time), *([weight] if weight else [])]
+    schema = replace(new_schema(table, options.features, drop, **roles), weight=weight)
+    return with_identifiers(table, with_time(table, schema, time, key=key), key)
+
+
+def estimator_settings(table: Table, options: Options) -> dict[str, Any]:
+    settings = {"structure": options.structure, "half_life": options.half_life, "random_state": options.seed}
+    return settings | {"time_column": _time_column(options), "key": as_key(table, options.key), "n_jobs": -1}
 
 
 def _time_column(options: Options) -> str | None:
@@ -121,7 +125,7 @@ def _keeper(out: Path | None, options: Options, stream: Dataset, *, resumed: boo
 
     def keep(checkpoint: Checkpoint) -> None:
         nonlocal owns_folder
-        if out is not None and hasattr(checkpoint.learner.first, "n_features_in_"):
+        if out is not None and hasattr(checkpoint.learner.model, "n_features_in_"):
             if not owns_folder:
                 keep_aside(out, EARLIER_FILES)
                 owns_folder = True
@@ -145,22 +149,25 @@ def _learning_order(dataset: Dataset, order: str) -> Any:
     return time_order(dataset)
 
 
-def _learn(start: Checkpoint, stream: Dataset, keep: Callable[[Checkpoint], None]) -> Checkpoint:
+def _learn(start: Checkpoint, stream: Dataset, keep: Callable[[Checkpoint], None], allow_gap: bool) -> Checkpoint:
     """`keep` is given the rows so far, now and then."""
-    learner, before, numbered = start
+    learner, first = start.learner, len(start.forecasts)
     warn_of_gaps(stream)
     if unlabelled := int(np.isnan(stream.y).sum()):
         warn(f"{unlabelled:,} rows have no target. They are predicted, but not learned.")
-    forecasts = np.full((len(stream), learner.width), np.nan)
-    numbers = np.full(len(stream), -1)
-    forecasts[: len(before)], numbers[: len(before)] = before, numbered
     due = time.monotonic() + CHECKPOINT_SECONDS
-    for block in learner.learn(stream, len(before)):
-        forecasts[block.rows], numbers[block.rows] = block.forecasts, block.numbers
-        now, done = time.monotonic(), block.rows.stop
-        if now > due and done < len(stream):
-            keep(Checkpoint(learner, forecasts[:done], numbers[:done]))
+
+    def so_far(outcome: Outcome, done: int) -> Checkpoint:
+        forecasts = np.vstack([start.forecasts, outcome.forecasts[:done]])
+        return Checkpoint(learner, forecasts, np.append(start.numbers, outcome.numbers[:done]))
+
+    def keep_if_due(outcome: Outcome, done: int) -> None:
+        nonlocal due
+        now = time.monotonic()
+        if now > due and first + done < len(stream):
+            keep(so_far(outcome, done))
             due = time.monotonic() + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / _SAVING_SHARE)
             if not sys.stderr.isatty():
-                say(f"{done:,} of {len(stream):,} rows")
-    return Checkpoint(learner, forecasts, numbers)
+                say(f"{first + done:,} of {len(stream):,} rows")
+
+    return so_far(learner.learn(stream[first:], keep_if_due, again=False, allow_gap=allow_gap), len(stream) - first)

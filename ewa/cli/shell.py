@@ -74,6 +74,7 @@ def working() -> Iterator[None]:
     notice = "Compiling kernels for this machine. That can take a minute, and later runs reuse them."
     try:
         with on_first_compilation(lambda: say(notice)), warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)  # they are a part of what a command says
             warnings.showwarning = lambda message, *_, **__: warn(str(message))
             yield
     except BrokenPipeError:

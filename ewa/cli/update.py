@@ -1,79 +1,78 @@
-"""`ewa update`."""
+"""`ewa update` and `ewa remove`. The model is replaced last, so whatever stops them leaves the last good one."""
 
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from ewa.cli.inputs import encoded, time_order, warn_of_gaps, warn_of_unknown_columns
-from ewa.cli.journal import Entries, Journal, table_entries
+from ewa.cli.inputs import as_key, encoded, warn_of_gaps, warn_of_unknown_columns
 from ewa.cli.learner import Learner
 from ewa.cli.outputs import claimed, keep_aside
-from ewa.cli.repeats import repeated_rows
 from ewa.cli.results import PREDICTIONS, REPORT, counted, prediction_columns, print_update, warn_of_outliers
-from ewa.cli.shell import say, warn
+from ewa.cli.shell import print_json, say, warn
 from ewa.tables import Dataset, Schema, Table, write_csv
+from ewa.tables.dataset import encode_given
 from ewa.tables.messages import listed, quoted
 
 
-def update_model(
-    path: Path, table: Table, out: Path | None, *, task: str | None, target: str | None, again: bool, as_json: bool
-) -> None:
-    """The model is replaced last, so whatever stops the command leaves the last good one, to be updated again."""
+class Options(NamedTuple):
+    task: str | None
+    target: str | None
+    key: list[str] | None  # which the model keeps from then on, as it does the column of weights
+    weight: str | None
+    again: bool
+    allow_gap: bool
+
+
+def update_model(path: Path, table: Table, out: Path | None, options: Options, as_json: bool) -> None:
     path.stat()  # so that a wrong path makes no folder
     path = path.resolve()
     with claimed(path.parent), nullcontext() if out is None or out.resolve() == path.parent else claimed(out):
         learner = Learner.open(path)
-        journal = Journal.of(learner)
-        dataset = replace(_dataset(learner, table, task, target), may_replace=not again)
+        settings = learner.model.key, learner.model.schema_ and learner.model.schema_.weight
+        if options.key:
+            learner.model.set_params(key=as_key(table, options.key))
+        dataset = _dataset(learner, table, options)
         assert dataset.schema is not None
-        entries = table_entries(table, dataset, journal.identifying, learner.width)
-        order = time_order(dataset)
-        if not again:
-            order = _without_repeats(order, learner, journal, entries, dataset, table.name)
-        status, numbers = np.full(len(dataset), "unchanged"), np.full(len(dataset), -1)
-        entries.forecasts[order], status[order], numbers[order] = _learn(learner, dataset[order], table.name)
-        learned = np.flatnonzero(numbers >= 0)
-        journal = journal.plus(entries[learned], numbers[learned], learner.first.n_samples_seen_)
-        record, shown = journal.entries.record(dataset.schema), np.flatnonzero(status != "unchanged")
+        outcome = learner.learn(dataset, again=options.again, allow_gap=options.allow_gap)
+        warn_of_outliers(table.name, dataset.lines[outcome.is_set_aside], dataset.y[outcome.is_set_aside])
+        record, shown = learner.record(), np.flatnonzero(np.isin(outcome.status, ("new", "replaced", "no y")))
         if out is not None and len(shown):
             from ewa.report.page import write_report
 
             keep_aside(out, [PREDICTIONS])
-            write_csv(out / PREDICTIONS, prediction_columns(table, dataset, entries.forecasts[shown], shown))
+            write_csv(out / PREDICTIONS, prediction_columns(table, dataset, outcome.forecasts[shown], shown))
             write_report(out / REPORT, path.name, learner.estimators, dataset.schema, record)
             say(f"Wrote {PREDICTIONS} and {REPORT} in {out}")
-        if len(learned):
-            journal.keep_in(learner)
+        has_changed = np.isin(outcome.status, ("new", "replaced", "no weight")).any()
+        if has_changed or settings != (learner.model.key, dataset.schema.weight):
             learner.model.save(path)
-    print_update(record, numbers[learned], status, as_json)
+    print_update(record, dataset, outcome, as_json)
 
 
-def _without_repeats(
-    order: np.ndarray, learner: Learner, journal: Journal, entries: Entries, dataset: Dataset, name: str
-) -> np.ndarray:
-    """Less the rows that were sent before, among those that the model cannot know by their task and time."""
-    is_judged = ~np.isnan(dataset.y)
-    if learner.first.knows_rows_by_time():
-        is_judged &= np.isnan(entries.times)
-    rows = order[is_judged[order]]
-    if not np.isin(entries.fingerprints[rows], journal.entries.fingerprints).any():
-        return order
-    repeated = rows[repeated_rows(journal, entries[rows], learner.first.remembered())]
-    if len(repeated):
-        warn(
-            f"{name}: the model has already learned {counted(len(repeated), 'row')} of {len(dataset):,}, the first in "
-            f"line {dataset.lines[repeated].min()}. They are passed over; --again learns them anyway."
-        )
-    return order[~np.isin(order, repeated)]
+def remove_rows(path: Path, table: Table, task: str | None, target: str | None, as_json: bool) -> None:
+    path.stat()
+    path = path.resolve()
+    with claimed(path.parent):
+        learner = Learner.open(path)
+        rows, before = encode_given(table, learner.schema_for(table, task, target)), learner.model.n_samples_seen_
+        learner.model.remove(rows, learner.targets(rows)).save(path)
+    left = learner.model.n_samples_seen_
+    if as_json:
+        print_json({"removed": before - left, "rows": left})
+    else:
+        print(f"Removed {counted(before - left, 'row')}; the model has now learned {left:,}.")
 
 
-def _dataset(learner: Learner, table: Table, task: str | None, target: str | None) -> Dataset:
-    schema = learner.schema_for(table, task, target)
+def _dataset(learner: Learner, table: Table, options: Options) -> Dataset:
+    schema = learner.schema_for(table, options.task, options.target)
+    if options.weight:
+        schema = replace(schema, weight=table.name_of(options.weight, "--weight"))
     if not schema.target:
         raise ValueError("the model does not know the name of its target. Give it with --target.")
-    if schema.task is None and None not in learner.first.tasks_:
+    if schema.task is None and None not in learner.model.tasks_:
         raise ValueError("the model has named tasks, but does not know their column. Give it with --task.")
     if len(learner.classes) == 1:
         raise ValueError("the model has seen only one class. Teach it the other from Python, or use ewa run.")
@@ -82,6 +81,7 @@ def _dataset(learner: Learner, table: Table, task: str | None, target: str | Non
     warn_of_unknown_columns(table, schema)
     _warn_of_new_levels(schema, wider)
     learner.warn_of_unknown_tasks(dataset, "it is learned as a new one")
+    warn_of_gaps(dataset)
     return dataset
 
 
@@ -89,19 +89,3 @@ def _warn_of_new_levels(schema: Schema, wider: Schema) -> None:
     for old, new in zip(schema.features, wider.features, strict=True):
         if levels := new.levels[len(old.levels) :]:
             warn(f"Column {quoted(new.name)} has the new category {listed(levels)}, which is added to the model.")
-
-
-def _learn(learner: Learner, dataset: Dataset, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows' forecasts, statuses and numbers."""
-    warn_of_gaps(dataset)
-    forecasts, status, numbers = (
-        np.empty((len(dataset), learner.width)),
-        np.empty(len(dataset), "U9"),
-        np.empty(len(dataset), int),
-    )
-    outliers: list[int] = []
-    for block in learner.learn(dataset):
-        forecasts[block.rows], status[block.rows], numbers[block.rows] = block.forecasts, block.status, block.numbers
-        outliers += block.set_aside.tolist()
-    warn_of_outliers(name, dataset.lines[outliers], dataset.y[outliers])
-    return forecasts, status, numbers

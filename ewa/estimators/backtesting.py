@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
 from ewa.estimators.base import ContinualEstimator
 from ewa.estimators.frames import as_pandas
@@ -67,6 +67,8 @@ def backtest(model: Any, X: Any, y: Any, *, horizon: int, origins: int = 10, tas
         times = placed_times(rows.times, 0.0)
         shown = rows.schema.shown_times(times)
         model.set_params(time_column=rows.schema.time[0].name)  # a part of the table might suggest another
+    if is_classifier(model) and len(set(target[known].tolist())) > 2:
+        raise ValueError("backtest takes a target of numbers or of two classes")
     steps = np.where(known, np.searchsorted(np.unique(times[known]), times), -1)
 
     def part(chosen: np.ndarray) -> tuple[Any, dict[str, Any]]:
@@ -80,7 +82,7 @@ def backtest(model: Any, X: Any, y: Any, *, horizon: int, origins: int = 10, tas
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # of outliers and of new tasks, at every origin again
             table, options = part(past)
-            forecasts = _forecasts(model.fit(table, target[past], **options), *part(future))
+            forecasts = _forecasts(model.fit(table, target[past], allow_gap=True, **options), *part(future))
         origin = shown[past[[steps[past].argmax()]]].repeat(len(future))
         columns = {"origin": origin, "step": steps[future] - start + 1, "task": labels[future].tolist()}
         found.append(pd.DataFrame(columns | {"time": shown[future], "y": target[future].tolist()} | forecasts))

@@ -1,10 +1,11 @@
-"""How the regressor and the classifier learn, and keep their state whole."""
+"""How the regressor and the classifier take a call: validate it, learn its rows, and commit the new state."""
 
 import copy
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial, wraps
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import wraps
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -14,40 +15,33 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from ewa.estimators.checks import (
-    checked_weights,
-    warn,
-    warn_of_a_leap,
-    warn_of_doubled_keys,
-    warn_of_far_values,
-    warn_of_outliers,
-    warn_of_replaced_rows,
-)
+from ewa.estimators import learning, lessons
+from ewa.estimators.checks import checked_target, checked_weights, warn, warn_of_lookalike_tasks
+from ewa.estimators.classes import Classes
+from ewa.estimators.keys import key_columns
+from ewa.estimators.known_rows import KnownRows
 from ewa.estimators.labels import as_label
-from ewa.estimators.learning import appended, as_given, changes_the_past, relearned, result_of
-from ewa.estimators.placing import has_keys, place, time_order
-from ewa.estimators.reader import InputRows, OneTask, Reader, is_named
+from ewa.estimators.lessons import Lesson
+from ewa.estimators.placing import Rules
+from ewa.estimators.reader import InputRows, OneTask, Reader
+from ewa.estimators.removal import positions_to_remove
+from ewa.estimators.saving import STATE
+from ewa.estimators.state import State, order_by_name
 from ewa.limits import MAX_FEATURES
-from ewa.model import distances, saving, schedule
 from ewa.model.clock import Clock
 from ewa.model.fitting.index_search import Resources
-from ewa.model.history import NONE, Batch
-from ewa.model.intervals import NO_LEVELS
 from ewa.model.likelihoods import Likelihood
-from ewa.model.model import Forecasts, Model
-from ewa.model.new_features import widened, widened_means
+from ewa.model.model import Model
 from ewa.model.undo import Snapshot
 from ewa.results import TaskResult
-from ewa.tables import Schema
+from ewa.tables import Dataset, Schema
 from ewa.tables.filling import RunningMeans
-from samplers.storage.archive import State, can_save, check_metadata, write_model
-from samplers.storage.arrays import Sizes
+from samplers.storage.archive import can_save, check_metadata, write_model
 from samplers.toolkit import as_choice, as_count, as_generator, as_positive, as_threads, unmasked
 
 _FEWEST_PARTICLES, _MOST_PARTICLES = 16, 65_536
 _MOST_JOBS = 256
-_LEARNED = ("_model", "_unfinished", "_schema", "_means", "_seen_classes", "_feature_names")
-_MEANS = ("first", "total", "rows")  # as a file names them
+_SAVED_SETTINGS = ("structure", "half_life", "particles", "n_jobs", "task_column", "time_column", "key")
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -58,9 +52,9 @@ def whole(method: Method) -> Method:
     @wraps(method)
     def run(self: "ContinualEstimator", *arguments: Any, **options: Any) -> Any:
         with self.__dict__.get("_lock") or self.__dict__.setdefault("_lock", threading.RLock()):
-            snapshot = self.__dict__.get("_unfinished")
-            if snapshot is not None:
-                self.__dict__.update(_model=snapshot.restored(), _unfinished=None)
+            if snapshots := self.__dict__.get("_unfinished"):
+                models = tuple(snapshot.restored() for snapshot in snapshots)
+                self.__dict__.update(_state=replace(self._state, models=models), _unfinished=None)
             return method(self, *arguments, **options)
 
     return run  # type: ignore[return-value]
@@ -74,13 +68,8 @@ class ContinualEstimator(BaseEstimator):
 
     _kind: ClassVar[str]  # in a saved file
     _likelihood: ClassVar[Likelihood]
-    _first_prediction: ClassVar[float]
-    _model: Model
-    _unfinished: Snapshot | None  # the model before a call that has not ended
-    _feature_names: np.ndarray | None = None  # after encoding
-    _schema: Schema | None = None  # once it has been given a table
-    _means: RunningMeans | None = None  # of the features, from then on
-    task_column: Any = None
+    _state: State
+    _unfinished: list[Snapshot] | None  # the models before a call that has not ended
     metadata_: dict[str, Any]
 
     def __init__(
@@ -94,6 +83,7 @@ class ContinualEstimator(BaseEstimator):
         client: Any = None,
         task_column: str | int | list[str | int] | None = None,
         time_column: str | None = "auto",
+        key: str | list[str] | None = "auto",
     ) -> None:
         self.structure = structure
         self.half_life = half_life
@@ -103,9 +93,16 @@ class ContinualEstimator(BaseEstimator):
         self.client = client
         self.task_column = task_column
         self.time_column = time_column
+        self.key = key
 
     def fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, tasks: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        tasks: ArrayLike | None = None,
+        allow_gap: bool = False,
     ) -> Self:
         """Learn the rows from scratch, with fewer refreshes than a stream has, and one after the last row.
 
@@ -119,6 +116,8 @@ class ContinualEstimator(BaseEstimator):
             Each row's precision. Only the ratios count, and 0 leaves a row out.
         tasks : array of shape (n,), or one label, optional
             Each row's task, if X has no `task_column`.
+        allow_gap : bool
+            Whether to take a time that is far from all others, which is otherwise refused as a mistake.
 
         Returns
         -------
@@ -128,8 +127,7 @@ class ContinualEstimator(BaseEstimator):
         fresh = clone(self)
         if not self.__sklearn_is_fitted__():  # else it describes the model that is being replaced
             fresh.metadata_ = getattr(self, "metadata_", {})
-        fresh._check_fit_target(y)
-        fresh._learn_table(X, y, tasks, sample_weight, as_fit=True)
+        fresh._learn_table(X, y, tasks, sample_weight, allow_gap=allow_gap, as_fit=True)
         self._take_over(fresh)
         return self
 
@@ -173,13 +171,68 @@ class ContinualEstimator(BaseEstimator):
         rows = self._reader().row(x, task, learning=True)
         if np.ndim(y):
             raise ValueError(f"y must be one value, not {y!r}")
-        self._learn(rows, unmasked([y]))
+        self._learn(rows, unmasked([y]), is_table=False)
+
+    @whole
+    def remove(self, X: ArrayLike, y: ArrayLike | None = None, *, tasks: ArrayLike | None = None) -> Self:
+        """Take rows back. The model becomes the one that it would have been without them.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, d)
+            The rows. A DataFrame needs only the columns that identify them, such as the task and the date.
+        y : array of shape (n,), optional
+            Their targets, where rows differ in nothing else.
+        tasks : array of shape (n,), or one label, optional
+            Each row's task, if X has no `task_column`.
+
+        Returns
+        -------
+        self
+            The estimator.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from ewa import SingleIndexRegressor
+        >>> X = pd.DataFrame({"date": pd.date_range("2025-01-01", periods=30), "price": np.arange(30) % 4})
+        >>> SingleIndexRegressor().fit(X, 9.0 - X.price).remove(X[["date"]][-2:]).n_samples_seen_
+        28
+        """
+        state, resources = self._fitted(), self._resources()
+        given = self._reader().rows_to_find(X, tasks)
+        targets = np.full(len(given.X), np.nan)
+        if y is not None:
+            shown, classes = self._targets(checked_target(y, len(given.X)), state.classes, None)
+            targets = shown if classes is None else classes.with_codes(shown).coded(shown)
+        rows = given.as_batch(targets, identifiers=state.history.ids.shape[1])
+        known = KnownRows(state.history, state.left_out, state.schema or Schema.of_numbers(self._names()))
+        positions = positions_to_remove(known, rows, self._rules(), given.name_of)
+        self._commit(learning.without_rows(state, positions, resources))
+        return self
+
+    @whole
+    def learn_in_blocks(
+        self, rows: Dataset, y: Any, on_block: Callable[[np.ndarray, TaskResult], None], *, again: bool, **options: Any
+    ) -> None:
+        """`learn_rows` for the commands, which show progress and save checkpoints.
+
+        The whole table is checked first. Each block is then committed, and `on_block` gets its positions and its
+        result. With `again`, every row is new.
+        """
+        given, target = self._reader().table_and_target(rows, y, None)
+        lesson = self._validated(given._replace(has_key=not again), target, gaps=True, **options)
+        state, resources = lesson.state, self._resources()
+        for block in lessons.blocks(lesson):
+            state, result = self._learned(state, lesson, block, resources)
+            self._commit(state)
+            on_block(lesson.order[block], result)
 
     @property
     @whole
     def n_samples_seen_(self) -> int:
         """The rows learned so far, forgotten ones included."""
-        return self._fitted().rows_at.now
+        return self._fitted().model.rows_at.now
 
     @property
     @whole
@@ -200,11 +253,6 @@ class ContinualEstimator(BaseEstimator):
         return self._fitted().history.latest_time
 
     @whole
-    def knows_rows_by_time(self) -> bool:
-        """Whether a row with a known task and time replaces that one."""
-        return bool(self._schema and self._schema.time) and has_keys(self._fitted())
-
-    @whole
     def save(self, path: str | Path) -> None:
         """Write the model, with the training rows that it remembers and its `metadata_`, for `ewa.load`.
 
@@ -213,49 +261,22 @@ class ContinualEstimator(BaseEstimator):
         path : str or Path
             The file, which is replaced in one step.
         """
-        write_model(path, self._kind, self.to_state())
-
-    @whole
-    def to_state(self) -> State:
-        """What `from_state` reads."""
-        model = self._fitted()
+        state = self._fitted()
         check_metadata(self.metadata_)
-        settings = {name: getattr(self, name) for name in ("structure", "half_life", "particles", "n_jobs")}
-        settings |= {"task_column": self.task_column, "time_column": self.time_column}
+        settings = {name: getattr(self, name) for name in _SAVED_SETTINGS}
         settings["random_state"] = self.random_state if isinstance(self.random_state, int | np.integer) else None
-        return {
-            "settings": settings,
-            "feature_names": self._feature_names,
-            "columns": list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else self.n_features_in_,
-            "schema": None if self._schema is None else self._schema.to_dict(),
-            "means": None if self._means is None else self._means._asdict(),
-            "classes": self._classes_state(),
-            "metadata": self.metadata_,
-            "model": saving.model_state(model),
-        }
+        write_model(path, self._kind, {"settings": settings, "metadata": self.metadata_} | STATE.write(state))
 
     @classmethod
-    def from_state(cls, state: State, client: Any) -> Self:
+    def from_saved(cls, saved: dict[str, Any], client: Any) -> Self:
         """For `ewa.load`."""
-        estimator = cls(**state["settings"], client=client)
-        model = saving.model_from(state["model"])
-        features, names = model.history.X.shape[1], state["feature_names"]
-        if names is not None and len(names) != features:
-            raise ValueError("the features' names do not match the rows")
-        estimator.__dict__.update(
-            _attributes(model, names) | _input_attributes(state["columns"]), **cls._classes_from(state["classes"])
-        )
-        if state["schema"] is not None:
-            estimator._schema = Schema.from_dict(state["schema"])
-            if len(estimator._schema.feature_names) != features:
-                raise ValueError("the columns do not match the rows")
-        if state["means"] is not None:
-            estimator._means = RunningMeans(*(Sizes().floats(state["means"][key], features) for key in _MEANS))
-        estimator.metadata_ = dict(state["metadata"])
+        estimator = cls(**saved["settings"], client=client)
+        estimator._commit(STATE.read(saved, {}))
+        estimator.metadata_ = dict(saved["metadata"])
         return estimator
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_model" in self.__dict__
+        return "_state" in self.__dict__
 
     def __sklearn_clone__(self) -> Self:
         detached = object.__new__(type(self))
@@ -273,7 +294,7 @@ class ContinualEstimator(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if self.__sklearn_is_fitted__():  # joblib may hand over read-only memory maps, which kernels cannot write
-            self._model = copy.deepcopy(self._model)
+            self._state = copy.deepcopy(self._state)
 
     def __copy__(self) -> Self:
         """A copy learns apart from its original, on the same cluster."""
@@ -284,36 +305,22 @@ class ContinualEstimator(BaseEstimator):
         twin.client = self.client
         return twin
 
-    def _check_fit_target(self, y: Any) -> None:
-        """A hook for refusals that only `fit` can make."""
-
-    def _coded(self, y: np.ndarray, classes: Any) -> tuple[np.ndarray, dict[str, Any]]:
-        """y as the model takes it, with NaN where it is missing; and the attributes to set once it is learned."""
+    def _targets(self, y: np.ndarray, classes: Classes | None, declared: Any) -> tuple[np.ndarray, Classes | None]:
+        """y as numbers, with NaN where it is missing; and a classifier's classes, with those of y and the declared."""
         raise NotImplementedError
 
-    def _oriented(self, predictions: np.ndarray, attributes: dict[str, Any]) -> np.ndarray:
-        """The model's predictions as the user gets them from an estimator with these attributes."""
-        return predictions
-
-    def _classes_state(self) -> State | None:
-        return None
-
-    @classmethod
-    def _classes_from(cls, state: State | None) -> dict[str, Any]:
-        return {}
-
-    def _fitted(self) -> Model:
+    def _fitted(self) -> State:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        return self._model
+        return self._state
 
     def _knows_unnamed_task(self) -> bool:
-        return self.__sklearn_is_fitted__() and None in self._model.history.codes
+        return self.__sklearn_is_fitted__() and None in self._state.history.codes
 
     def _names(self) -> list[str]:
-        if self._feature_names is None:
-            return [f"x{j}" for j in range(self._model.history.X.shape[1])]
-        return list(self._feature_names)
+        if self._state.feature_names is None:
+            return [f"x{j}" for j in range(self._state.history.X.shape[1])]
+        return list(self._state.feature_names)
 
     def _resources(self) -> Resources:
         jobs = 1 if self.n_jobs is None else as_count("n_jobs", self.n_jobs, -_MOST_JOBS, _MOST_JOBS)
@@ -323,123 +330,95 @@ class ContinualEstimator(BaseEstimator):
         )
 
     def _reader(self) -> Reader:
-        return Reader(self, self.__dict__.get("_model"), self._schema, self._feature_names)
-
-    def _present_means(self) -> RunningMeans:
-        """A model that was given only arrays has kept none, and takes them from its rows."""
-        if self._means is not None:
-            return self._means
-        X = self._model.history.X
-        return RunningMeans.of_nothing(X.shape[1]).fill(X, np.ones(len(X), bool))
-
-    def _rows_to_predict(self, X: Any, tasks: Any, *, need_tasks: bool = True) -> InputRows:
-        self._fitted()
-        return self._filled(self._reader().table(X, tasks, need_tasks=need_tasks))
-
-    def _filled(self, rows: InputRows) -> InputRows:
-        if rows.schema is not None and np.isnan(rows.X).any():
-            np.copyto(rows.X, self._present_means().values, where=np.isnan(rows.X))
-        return rows
-
-    @whole
-    def _forecast(self, X: ArrayLike, tasks: Any, levels: np.ndarray = NO_LEVELS) -> Forecasts:
-        rows = self._rows_to_predict(X, tasks)
-        model, seen = self._model, self._model.scaling.x
-        if self._likelihood.extrapolates and model.structures["single"].design.reach == schedule.FURTHEST_REACH:
-            warn_of_far_values(rows.X, self._names(), seen, schedule.FURTHEST_REACH)
-        predictions, quantiles = distances.forecast(model, rows.as_batch(), levels, self._resources())
-        return Forecasts(self._oriented(predictions, self.__dict__), quantiles)
-
-    @whole
-    def _forecast_one(self, x: Any, task: Hashable) -> float:
         if not self.__sklearn_is_fitted__():
-            if not is_named(x):
-                self._reader().row(x, task, learning=False)
-            return self._first_prediction
-        rows = self._filled(self._reader().row(x, task, learning=False))
-        predictions = self._model.predict(rows.as_batch(), NO_LEVELS).predictions
-        return float(self._oriented(predictions, self.__dict__)[0])
+            return Reader(self)
+        return Reader(self, self._state.model, self._state.schema, self._state.feature_names)
+
+    def _rules(self, *, is_table: bool = True) -> Rules:
+        key_columns(self.key)  # which refuses a key that is none
+        return Rules(self.key, self.time_column not in ("auto", None), is_table)
 
     @whole
     def _learn_table(self, X: Any, y: Any, tasks: Any, sample_weight: Any = None, **options: Any) -> TaskResult:
         rows, target = self._reader().table_and_target(X, y, tasks)
-        weights = None if sample_weight is None else checked_weights(sample_weight, len(target))
-        return self._learn(rows, target, weights, **options)
+        if sample_weight is not None:
+            rows = rows._replace(weights=checked_weights(sample_weight, len(target)))
+        return self._learn(rows, target, **options)
 
-    def _learn(
+    def _learn(self, rows: InputRows, y: np.ndarray, **options: Any) -> TaskResult:
+        """Warnings come before the commit, so that one that is raised as an error leaves the model as it was."""
+        resources = self._resources()
+        lesson = self._validated(rows, y, **options)
+        lessons.warn_of_replaced_rows(lesson)
+        state, result = self._learned(lesson.state, lesson, slice(None), resources)
+        result = learning.as_given(result, lesson.order)
+        lessons.warn_of_outliers(result, lesson)
+        self._commit(state)
+        return result
+
+    def _validated(
         self,
         rows: InputRows,
         y: np.ndarray,
-        weights: np.ndarray | None = None,
         *,
         classes: Any = None,
         gaps: bool = False,
+        allow_gap: bool = False,
         as_fit: bool = False,
-    ) -> TaskResult:
-        """Only the last step changes what the estimator is seen to have learned. `gaps` allows rows without a y."""
-        coded, attributes = self._coded(y, classes)
-        if not gaps and np.isnan(coded).any():
-            raise ValueError(f"y is NaN or missing in row {np.isnan(coded).argmax()}. Fill or drop it")
-        resources, is_fitted = self._resources(), self.__sklearn_is_fitted__()
-        self._warn_of_unsavable_labels(rows.labels, attributes.get("classes_", ()))
-        if is_fitted:
+        is_table: bool = True,
+    ) -> Lesson:
+        """Every refusal comes from here, and nothing changes. `gaps` allows rows without a y."""
+        before = self._state if self.__sklearn_is_fitted__() else None
+        targets, known_classes = self._targets(y, None if before is None else before.classes, classes)
+        if not gaps and np.isnan(targets).any():
+            raise ValueError(f"y is NaN or missing in row {np.isnan(targets).argmax()}. Fill or drop it")
+        if before is None:
+            state = self._first_state(rows, known_classes)
+        else:
             self._warn_of_changed_settings()
-        model, means = self._model_for(rows)
-        batch = rows.as_batch(
-            coded, 1.0 if weights is None else weights, model.history.latest_time if is_fitted else 0.0
+            state = replace(before if rows.schema is None else before.with_schema(rows.schema), classes=known_classes)
+        self._warn_of_labels(rows, state, before)
+        lesson = lessons.prepared(state, rows, targets, self._rules(is_table=is_table), allow_gap=allow_gap)
+        lessons.warn_of_passed_over_rows(lesson)
+        for model in state.models if as_fit else ():
+            model.fit_rows = int(lesson.placement.is_learned.sum())
+        return lesson
+
+    def _learned(self, state: State, lesson: Lesson, block: slice, resources: Resources) -> tuple[State, TaskResult]:
+        """The models may learn in place, so until the commit the estimator keeps a way back."""
+        rows, placement = lesson.rows[block], lesson.placement.of(block)
+        if self.__sklearn_is_fitted__():
+            self._unfinished = [Snapshot(model, rows.labels) for model in self._state.models]
+        learned = learning.learn(state, rows, placement, resources)
+        return learned.state, learning.result_of(learned, placement, rows, lesson.earlier_y[block])
+
+    def _commit(self, state: State) -> None:
+        """In one step. A model that has learned no row stays unfitted."""
+        if state.model.rows_at.now:
+            attributes = {"_state": state, "_unfinished": None, "metadata_": getattr(self, "metadata_", {})}
+            self.__dict__.update(attributes | _scikit_learn_attributes(state))
+
+    def _first_state(self, rows: InputRows, classes: Classes | None) -> State:
+        single = as_choice("structure", self.structure, ("auto", "single")) == "single"
+        half_life = None if self.half_life is None else as_positive("half_life", self.half_life)
+        features, schema = as_count("the number of features", rows.X.shape[1], 1, MAX_FEATURES), rows.schema
+        random_state = self.random_state
+        if random_state is None or isinstance(random_state, np.random.RandomState):
+            random_state = check_random_state(random_state).randint(2**31)
+        seed, order = int(as_generator(random_state).integers(2**62)), order_by_name(rows.names, features)
+        clock = Clock() if schema is None else Clock.of(schema)
+        count = 1 if classes is None else classes.models
+        return State(
+            models=tuple(Model.start(order, self._likelihood, single, half_life, seed, clock) for _ in range(count)),
+            classes=classes,
+            columns=rows.columns if isinstance(rows.columns, int) else list(rows.columns),
+            feature_names=None if rows.names is None else np.asarray(rows.names, object),
+            schema=schema,
+            means=None if schema is None else RunningMeans.of_nothing(features),
         )
 
-        order = np.arange(len(y))
-        if rows.times is not None:  # a classifier's 0 is the first label in this order
-            order = time_order(batch, self._oriented(coded, self.__dict__ | attributes))
-        if weights is not None:
-            order = _without_weightless(order, weights, batch, model.history.latest_time)
-        if rows.times is not None or weights is not None:
-            batch = batch[order]
-            batch.y[:], attributes = self._coded(y[order], classes)
-        oriented = partial(self._oriented, attributes=self.__dict__ | attributes)
-
-        placement, had_keys = place(model, batch), rows.times is not None and has_keys(model)
-        warn_of_a_leap(model, batch, rows.schema)
-        doubled_before = model.doubled_keys
-        if changes_the_past(model, batch, placement):
-            learned = relearned(model, batch, placement, oriented, resources)
-        else:
-            if is_fitted:
-                self._unfinished = Snapshot(self._model, batch.labels)
-            elif as_fit:
-                model.fit_rows = len(batch)
-            learned = appended(model, means, batch, placement, resources)
-        result = as_given(result_of(learned, placement, batch.y, oriented), order, len(y))
-        if not is_fitted:  # a row without a y may have come before any that had one
-            result.predictions[np.isnan(result.predictions)] = self._first_prediction
-        warn_of_outliers(result.set_aside if result.set_aside is not None else order[:0], coded)
-        warn_of_replaced_rows(int(np.count_nonzero(placement.replaced != NONE)), len(y))
-        if had_keys and (doubled := learned.model.doubled_keys - doubled_before) > 0:
-            warn_of_doubled_keys(doubled, has_keys(learned.model))
-        if not is_fitted:
-            attributes |= _input_attributes(rows.columns) | {"metadata_": getattr(self, "metadata_", {})}
-        attributes |= _attributes(learned.model, rows.names if rows.schema or not is_fitted else self._feature_names)
-        if learned.model.rows_at.now:
-            self.__dict__.update(attributes, _means=learned.means, _schema=rows.schema or self._schema)
-        return result
-
-    def _model_for(self, rows: InputRows) -> tuple[Model, RunningMeans | None]:
-        """The model that is to learn these rows, which is wider if they bring new levels; and its features' means."""
-        features = rows.X.shape[1]
-        if not self.__sklearn_is_fitted__():
-            means = None if rows.schema is None else RunningMeans.of_nothing(features)
-            return self._new_model(features, rows.schema), means
-        if rows.schema is None:
-            return self._model, self._means
-        if features == self._model.history.X.shape[1]:
-            return self._model, self._present_means()
-        assert self._schema is not None
-        places = rows.schema.places_of(self._schema)
-        return widened(self._model, places, features), widened_means(self._present_means(), rows.schema, places)
-
     def _warn_of_changed_settings(self) -> None:
-        model = self._model
+        model = self._state.model
         in_use = {"structure": "single" if model.names == ["single"] else "auto", "half_life": model.half_life}
         for name, value in in_use.items():
             if getattr(self, name) != value:
@@ -448,26 +427,17 @@ class ContinualEstimator(BaseEstimator):
                     f"Until then the model goes on learning with {name}={value!r}"
                 )
 
-    def _warn_of_unsavable_labels(self, tasks: list[Hashable], classes: Sequence[Hashable]) -> None:
-        known = self._model.history.codes if self.__sklearn_is_fitted__() else {}
-        new = [task for task in dict.fromkeys(tasks) if task not in known]
-        if len(classes) > len(getattr(self, "classes_", ())):
-            new.extend(classes)
+    def _warn_of_labels(self, rows: InputRows, state: State, before: State | None) -> None:
+        new = [task for task in dict.fromkeys(rows.labels) if task not in state.history.codes]
+        if rows.file is None or before is not None:  # a first file's own reader has said so
+            warn_of_lookalike_tasks(new, state.history.codes)
+        if state.classes is not None:
+            new_classes = state.classes.without_codes()
+            new.extend(new_classes)
+            if before is not None and new_classes and len(state.classes.sorted) > 2:
+                warn(f"y has the new class {new_classes[0]!r}, which is added to the model")
         if unsavable := [label for label in new if not can_save(label)]:
             warn(f"a model with the label {unsavable[0]!r} cannot be saved. To save it, use text, numbers or dates")
-
-    def _new_model(self, features: int, schema: Schema | None) -> Model:
-        single = as_choice("structure", self.structure, ("auto", "single")) == "single"
-        half_life = None if self.half_life is None else as_positive("half_life", self.half_life)
-        as_count("the number of features", features, 1, MAX_FEATURES)
-        state = self.random_state
-        if state is None or isinstance(state, np.random.RandomState):
-            state = check_random_state(state).randint(2**31)
-        clock = Clock()
-        if schema is not None and schema.time:
-            clock = Clock(schema.has_calendar, schema.spans.get(schema.time[0].name, slice(-1, 0)).start)
-        seed = int(as_generator(state).integers(2**62))
-        return Model.start(features, self._likelihood, single, half_life, seed, clock)
 
     @whole
     def _take_over(self, fitted: Self) -> None:
@@ -475,29 +445,12 @@ class ContinualEstimator(BaseEstimator):
         self.__dict__ = kept | {name: value for name, value in vars(fitted).items() if _is_learned(name)}
 
 
-def _without_weightless(order: np.ndarray, weights: np.ndarray, batch: Batch, latest_time: float) -> np.ndarray:
-    """A row of weight 0 is left out, unless it may replace a learned row."""
-    can_replace = batch.details["has_key"] & (batch.details["time"] <= latest_time)
-    counts = (weights > 0) | can_replace
-    if not counts.any():
-        raise ValueError("sample_weight is zero in every row, so there is nothing to learn")
-    return order[counts[order]]
-
-
-def _attributes(model: Model, names: Any) -> dict[str, Any]:
-    return {
-        "_model": model,
-        "_unfinished": None,
-        "_feature_names": None if names is None else np.asarray(names, object),
-    }
-
-
-def _input_attributes(columns: Any) -> dict[str, Any]:
-    """As scikit-learn defines them, from the names or the number of X's own columns."""
-    if isinstance(columns, int):
-        return {"n_features_in_": columns}
-    return {"n_features_in_": len(columns), "feature_names_in_": np.array(columns, dtype=object)}
+def _scikit_learn_attributes(state: State) -> dict[str, Any]:
+    attributes: dict[str, Any] = {} if state.classes is None else {"classes_": state.classes.sorted}
+    if isinstance(state.columns, int):
+        return attributes | {"n_features_in_": state.columns}
+    return attributes | {"n_features_in_": len(state.columns), "feature_names_in_": np.array(state.columns, object)}
 
 
 def _is_learned(name: str) -> bool:
-    return name.endswith("_") or name in _LEARNED
+    return name.endswith("_") or name in ("_state", "_unfinished")

@@ -2,21 +2,18 @@
 
 import inspect
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ewa.limits import LARGEST_VALUE
-from ewa.model.history import Batch
-from ewa.model.model import Model
 from ewa.model.scaling import Clipping
-from ewa.tables import Schema
+from ewa.tables.labels import lookalike_warnings
 from samplers.toolkit import as_floats, unmasked
 
 _NAMED_ROWS = 10  # in a warning
-_LONGEST_PAUSE = 100  # steps without a row that need no remark
 
 
 def for_scikit_learn(X: Any, names: np.ndarray | None) -> Any:
@@ -91,14 +88,10 @@ def checked_weights(sample_weight: Any, rows: int) -> np.ndarray:
     return np.broadcast_to(weights, rows)
 
 
-def warn_of_outliers(rows: np.ndarray, y: np.ndarray) -> None:
-    if len(rows):
-        named = ", ".join(f"{row} (y = {y[row]:g})" for row in rows[:_NAMED_ROWS])
-        more = f" and {len(rows) - _NAMED_ROWS:,} more" if len(rows) > _NAMED_ROWS else ""
-        warn(
-            f"a y far from its forecast was set aside: row{'s' * (len(rows) > 1)} {named}{more}. A change that lasts "
-            "is still followed. describe().set_aside lists all such rows"
-        )
+def named_rows(rows: np.ndarray, name_of: Callable[[int], str]) -> str:
+    """The first few, for a message."""
+    more = f" and {len(rows) - _NAMED_ROWS:,} more" if len(rows) > _NAMED_ROWS else ""
+    return ", ".join(map(name_of, rows[:_NAMED_ROWS].tolist())) + more
 
 
 def warn_of_far_values(X: np.ndarray, names: list[str], seen: Clipping, reach: float) -> None:
@@ -114,16 +107,12 @@ def warn_of_far_values(X: np.ndarray, names: list[str], seen: Clipping, reach: f
         )
 
 
-def warn_of_a_leap(model: Model, rows: Batch, schema: Schema | None) -> None:
-    """Of a time that lies further beyond the rows before it than they span, as a mistyped year does."""
-    if schema is None or not model.clock.step:
-        return
-    first, latest = model.history.details["time"][0], model.history.latest_time
-    times = np.append(latest, rows.details["time"][(rows.details["time"] > latest) & ~np.isnan(rows.y)])
-    leaps = np.flatnonzero(np.diff(times) > np.maximum(times[:-1] - first, _LONGEST_PAUSE * model.clock.step))
-    if len(leaps):
-        before, after = schema.shown_times(times[leaps[0] : leaps[0] + 2]).astype(str)
-        warn(f"the time leaps from {before} to {after}. If that is a typing error, train again without that row")
+def warn_of_lookalike_tasks(labels: list[Hashable], known: Collection[Hashable]) -> None:
+    """Of new labels that differ from others only in case, spacing or width."""
+    new = [label for label in dict.fromkeys(labels) if isinstance(label, str) and label not in known]
+    if new:
+        for message in lookalike_warnings("task", [label for label in known if isinstance(label, str)] + new, new):
+            warn(message)
 
 
 def warn(message: str) -> None:
@@ -132,16 +121,3 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_globals.get("__package__") == __package__:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
-
-
-def warn_of_replaced_rows(replaced: int, rows: int) -> None:
-    if replaced:
-        warn(
-            f"rows replaced those that had the same task and time: {replaced:,} of {rows:,}. If such rows are "
-            "separate events, give them finer times, or set time_column=None"
-        )
-
-
-def warn_of_doubled_keys(doubled: int, still_has_keys: bool) -> None:
-    rest = "" if still_has_keys else " From now on all rows are events, and none replaces another."
-    warn(f"{doubled:,} of the rows repeat a task and a time, and are learned as further events.{rest}")

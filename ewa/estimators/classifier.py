@@ -1,32 +1,31 @@
-"""Continual classification of two labels, with no settings."""
+"""Continual classification with no settings."""
 
+import copy
 import datetime
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
+from sklearn.base import ClassifierMixin, clone
 from sklearn.metrics import accuracy_score
-from sklearn.utils.multiclass import check_classification_targets
 
 from ewa.estimators.base import whole
 from ewa.estimators.checks import with_gaps
+from ewa.estimators.classes import Classes, labels_of
 from ewa.estimators.interpretation import SingleIndexModel
-from ewa.estimators.labels import plain, plain_values
+from ewa.estimators.labels import plain
 from ewa.model.likelihoods import LIKELIHOODS
 from ewa.results import TaskResult
-from samplers.storage.archive import State
-from samplers.toolkit import unmasked
 
 
 class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
-    """`SingleIndexRegressor` for any two labels, through the logistic link and a Laplace approximation.
+    """`SingleIndexRegressor` for labels, through the logistic link and a Laplace approximation.
 
     The predictions of `learn_task` and `learn_rows` are probabilities of `classes_[1]`, and their loss is the log loss.
-    For more classes, wrap it in scikit-learn's `OneVsRestClassifier`. `ewa run` saves such a model, which has
-    `save` too.
+    More than two classes have a model each, against the rest, and their predictions have a column each.
 
     Parameters
     ----------
@@ -48,6 +47,10 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
     time_column : str or None
         The column of dates or numbers that orders the rows. "auto" finds a column or an index of dates, and with None
         the rows are learned as they come.
+    key : str, list of str or None
+        The columns that identify a row, so that one that is sent again replaces itself. "auto" takes the task and the
+        time of a panel, and refuses a correction where the table does not show what it corrects. With None, every row
+        is a new event.
 
     Attributes
     ----------
@@ -68,10 +71,8 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
 
     _kind = "SingleIndexClassifier"
     _likelihood = LIKELIHOODS["logistic"]
-    _first_prediction = 0.5
     __metadata_request__predict_proba: ClassVar = {"tasks": True}
     classes_: np.ndarray
-    _seen_classes: list[Any]  # in order of first appearance. The model's 0 is the first, however the rows were cut
 
     def partial_fit(
         self,
@@ -81,8 +82,9 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
         *,
         tasks: ArrayLike | None = None,
         classes: ArrayLike | None = None,
+        allow_gap: bool = False,
     ) -> Self:
-        """Learn more rows. In a dated table, a row that is sent again replaces itself, and a late one takes its place.
+        """Learn more rows. A row that is sent again replaces itself, and a late one takes its place in time.
 
         Parameters
         ----------
@@ -91,22 +93,32 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
         y : array of shape (n,)
             The targets.
         sample_weight : array of shape (n,), optional
-            Each row's precision. Only the ratios count, and 0 leaves a row out.
+            Each row's precision. Only the ratios count, and 0 leaves a row out. Without it, a row that is
+            sent again keeps its weight, and a new one has 1.
         tasks : array of shape (n,), or one label, optional
             Each row's task, if X has no `task_column`.
-        classes : array of shape (2,), optional
-            Both labels, before both have appeared.
+        classes : array, optional
+            The labels, before all have appeared. A class that comes later makes the model learn its rows again.
+        allow_gap : bool
+            Whether to take a time that is far from all others, which is otherwise refused as a mistake.
 
         Returns
         -------
         self
             The estimator.
         """
-        self._learn_table(X, y, tasks, sample_weight, classes=classes)
+        self._learn_table(X, y, tasks, sample_weight, classes=classes, allow_gap=allow_gap)
         return self
 
     def learn_rows(
-        self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None, classes: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        tasks: ArrayLike | None = None,
+        classes: ArrayLike | None = None,
+        allow_gap: bool = False,
     ) -> TaskResult:
         """`partial_fit` that also returns each row's prediction from before its y, and what became of the row.
 
@@ -116,17 +128,21 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
             A pandas or polars frame may hold categories, dates and missing values. An array holds finite numbers.
         y : array of shape (n,)
             The targets. A row whose y is missing is only predicted.
+        sample_weight : array of shape (n,), optional
+            As in `partial_fit`.
         tasks : array of shape (n,), or one label, optional
             Each row's task, if X has no `task_column`.
-        classes : array of shape (2,), optional
-            Both labels, before both have appeared.
+        classes : array, optional
+            The labels, before all have appeared. A class that comes later makes the model learn its rows again.
+        allow_gap : bool
+            Whether to take a time that is far from all others, which is otherwise refused as a mistake.
 
         Returns
         -------
         TaskResult
             Each row's prediction from before its y, and their mean loss.
         """
-        return self._learn_table(X, y, tasks, classes=classes, gaps=True)
+        return self._learn_table(X, y, tasks, sample_weight, classes=classes, gaps=True, allow_gap=allow_gap)
 
     @whole
     def predict_proba(self, X: ArrayLike, *, tasks: ArrayLike | None = None) -> np.ndarray:
@@ -141,15 +157,17 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
 
         Returns
         -------
-        array of shape (n, 2)
+        array of shape (n, classes)
             In the order of `classes_`; one column of ones while only one label is known.
         """
-        second = self._forecast(X, tasks).predictions
-        return np.column_stack([1 - second, second]) if len(self.classes_) == 2 else np.ones((len(second), 1))
+        found = self._forecast(X, tasks).predictions
+        if len(self.classes_) == 1:
+            return np.ones((len(found), 1))
+        return np.column_stack([1 - found, found]) if found.ndim == 1 else found
 
     @whole
     def predict(self, X: ArrayLike, *, tasks: ArrayLike | None = None) -> np.ndarray:
-        """The likelier label.
+        """The likeliest label.
 
         Parameters
         ----------
@@ -163,8 +181,8 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
         array of shape (n,)
             The labels.
         """
-        likelier = self.predict_proba(X, tasks=tasks).argmax(axis=1)
-        return self.classes_[likelier]
+        likeliest = self.predict_proba(X, tasks=tasks).argmax(axis=1)
+        return self.classes_[likeliest]
 
     @whole
     def predict_one(self, x: Any, *, task: Hashable = None) -> Any:
@@ -180,12 +198,29 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
         Returns
         -------
         label
-            The likelier one, or None before anything is learned.
+            The likeliest one, or None before anything is learned.
         """
-        probability = self._forecast_one(x, task)
-        if not self.__sklearn_is_fitted__():
+        found = self._forecast_one(x, task)
+        if found is None:
             return None
-        return plain(self.classes_[-1 if probability > 0.5 else 0])
+        return plain(self.classes_[found.argmax() if found.ndim else -1 if found > 0.5 else 0])
+
+    @property
+    @whole
+    def estimators_(self) -> list[Self]:
+        """For each of more than two classes, a copy of its model against the rest, whose label 1 is that class.
+
+        Each has its own index, so ask them to `explain` or `describe`.
+        """
+        state = self._fitted()
+        if len(state.models) == 1:
+            raise AttributeError("estimators_ is for a model of more than two classes")
+        estimators, this_or_not = [], Classes(np.array([0, 1]), [1, 0])
+        for model in copy.deepcopy(self._models()):
+            model.history.details["target"] = model.history.y
+            estimators.append(clone(self))
+            estimators[-1]._commit(replace(state, models=(model,), classes=this_or_not, left_out=None, tables=None))
+        return estimators
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None, *, tasks: ArrayLike | None = None) -> float:
         """Score the predictions.
@@ -209,78 +244,22 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
         predicted = self.predict(X, tasks=tasks)
         y = self._own_classes(y)
         if not isinstance(plain(predicted[0]), str | int | float):  # scikit-learn knows no other labels
-            positions = {label: k for k, label in enumerate(_labels(self.classes_))}
-            y, predicted = (np.array([positions.get(one, -1) for one in _labels(side)]) for side in (y, predicted))
+            positions = {label: k for k, label in enumerate(labels_of(self.classes_))}
+            y, predicted = (np.array([positions.get(one, -1) for one in labels_of(side)]) for side in (y, predicted))
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
-
-    def _check_fit_target(self, y: Any) -> None:
-        """scikit-learn's own message for a y that is continuous."""
-        if y is not None and np.asarray(y).dtype.kind in "fO" and np.ndim(y):
-            labels = unmasked(y).ravel()
-            if not pd.isna(labels).any() and len(set(labels.tolist())) > 2:
-                check_classification_targets(y)
 
     def _own_classes(self, labels: Any) -> Any:
         """NumPy's times as the dates or whole numbers that `tolist` makes of them, if the model holds them so."""
-        first = getattr(self, "_seen_classes", [None])[0]
+        first = self._state.classes.seen[0] if self.__sklearn_is_fitted__() and self._state.classes else None
         if type(first) not in (int, datetime.date) or np.asarray(labels).dtype.kind not in "mM":
             return labels
         return np.array(np.asanyarray(labels).tolist())
 
-    def _coded(self, y: np.ndarray, classes: Any) -> tuple[np.ndarray, dict[str, Any]]:
-        y = self._own_classes(y)
-        known = getattr(self, "classes_", np.empty(0))
-        if classes is not None:
-            known = _with_classes(known, self._own_classes(with_gaps(classes)))
-        there = ~pd.isna(y)
-        labels = _labels(y[there])
-        seen = list(dict.fromkeys(getattr(self, "_seen_classes", []) + labels))
-        coded = np.full(len(y), np.nan)
-        coded[there] = [label != seen[0] for label in labels]
-        return coded, {"classes_": _with_classes(known, y[there]), "_seen_classes": seen}
-
-    def _oriented(self, predictions: np.ndarray, attributes: dict[str, Any]) -> np.ndarray:
-        """Turn probabilities of not being the first label seen into those of `classes_[1]`, or of a lone 1."""
-        classes = _labels(attributes["classes_"])
-        positive = classes[1] if len(classes) == 2 else 1
-        return 1 - predictions if attributes["_seen_classes"][:1] == [positive] else predictions
-
-    def _classes_state(self) -> State:
-        return {"sorted": self.classes_, "seen": self._seen_classes}
-
-    @classmethod
-    def _classes_from(cls, state: Any) -> dict[str, Any]:
-        classes, seen = state["sorted"], _labels(state["seen"])
-        if not 0 < len(classes) <= 2 or not seen or not set(seen) <= set(_labels(classes)):
-            raise ValueError("the classes are not those that were learned")
-        return {"classes_": classes, "_seen_classes": seen}
-
-
-def _labels(column: Any) -> list[Any]:
-    return list(map(plain, plain_values(column)))
-
-
-def _with_classes(known: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The sorted classes once these labels have been seen too."""
-    if pd.isna(labels).any():
-        raise ValueError("classes holds a missing label")
-    found = list(dict.fromkeys(_labels(known) + _labels(labels)))
-    if len(found) > 2:
-        raise ValueError(
-            f"Only binary classification is supported. The labels are {found[:5]}: keep two, "
-            "or wrap the model in scikit-learn's OneVsRestClassifier"
-        )
-    if len(found) == len(known):
-        return known
-    try:
-        found.sort()
-    except TypeError:
-        raise ValueError(f"the labels {found} must both be text or both be numbers") from None
-    if labels.dtype.kind in "mM":
-        return np.array([getattr(label, "asm8", label) for label in found], labels.dtype)
-    return np.fromiter(found, object) if labels.dtype == object else np.array(found)
+    def _targets(self, y: np.ndarray, classes: Classes | None, declared: Any) -> tuple[np.ndarray, Classes]:
+        y, classes = self._own_classes(y), classes or Classes.none()
+        if declared is not None:
+            classes = classes.including(self._own_classes(with_gaps(declared)))
+        is_there, positions = ~pd.isna(y), np.full(len(y), np.nan)
+        classes = classes.including(y[is_there])
+        positions[is_there] = classes.positions(labels_of(y[is_there]))
+        return positions, classes

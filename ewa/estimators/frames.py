@@ -11,16 +11,18 @@ import pandas as pd
 
 from ewa.estimators.checks import warn
 from ewa.tables import Schema, Table, TableError, encode, with_time
+from ewa.tables.dataset import encode_given
+from ewa.tables.identity import identifier_hashes, only_labels, with_identifiers
 from ewa.tables.inference import infer_features
 from ewa.tables.messages import listed
-
-_INDEX = "(index)"  # the name of an index that has none
+from ewa.tables.table import UNNAMED_INDEX
 
 
 class Encoded(NamedTuple):
     X: np.ndarray  # NaN where a value is missing
     schema: Schema
     times: np.ndarray | None
+    ids: np.ndarray | None = None  # of rows that are learned or removed
 
 
 def as_pandas(X: Any) -> Any:
@@ -69,25 +71,30 @@ def has_names(frame: pd.DataFrame) -> bool:
     return frame.columns.is_unique and all(isinstance(name, str) for name in frame.columns)
 
 
-def first_schema(frame: pd.DataFrame, time_column: Any, labels: list[Hashable]) -> Schema:
-    """The columns' types and the time, which are read ahead from the first rows that a model is given."""
+def first_schema(frame: pd.DataFrame, time_column: Any, key: list[str], labels: list[Hashable]) -> Schema:
+    """The columns' types, the time and the identifiers, which are read ahead from a model's first rows."""
     if not (time_column is None or isinstance(time_column, str)):
         raise TypeError(f"time_column must be 'auto', a column's name or None, not {time_column!r}")
-    levels = [name for name, level in _index_levels(frame).items() if name == time_column or _holds_dates(level)]
-    if holds_numbers(frame) and time_column in ("auto", None) and not levels:
-        return Schema.of_numbers(frame.columns)
+    levels = [
+        name for name, level in _index_levels(frame).items() if name in (time_column, *key) or _holds_dates(level)
+    ]
+    if holds_numbers(frame) and time_column in ("auto", None) and not (levels or key):
+        whole_numbers = frame.loc[:, (frame.to_numpy(float, na_value=0.0) % 1 == 0).all(axis=0)]
+        return with_identifiers(_as_table(whole_numbers, []), Schema.of_numbers(frame.columns))
     table = _as_table(frame, levels)
-    own = [column for name, column in table.data.items() if name not in levels]
     with _in_pythons_words():
-        schema, notes = Schema.of_numbers(frame.columns), list[str]()
+        no_features = {*levels, *only_labels(table, key, time_column)}
+        own = [column for name, column in table.data.items() if name not in no_features]
+        schema, notes = Schema.of_numbers(name for name in frame.columns if name not in no_features), list[str]()
         if not holds_numbers(frame):
             features, notes = infer_features(table, own)
-            used = {feature.name for feature in features}
-            schema = replace(schema, features=features, unused=tuple(one.name for one in own if one.name not in used))
+            schema = replace(schema, features=features)
         if not schema.features:
             raise ValueError(" ".join(["X has no column to predict from.", *notes]))
+        schema = replace(schema, unused=tuple(name for name in table.columns if name not in (*levels, *schema.spans)))
         known = len(table.warnings)
-        schema = with_time(table, schema, time_column, np.fromiter(labels, object))
+        schema = with_time(table, schema, time_column, np.fromiter(labels, object), key)
+        schema = with_identifiers(table, schema, key)
     for note in notes + table.warnings[known:]:
         warn(note)
     return schema
@@ -97,29 +104,40 @@ def encoded(frame: pd.DataFrame, schema: Schema, *, learning: bool) -> Encoded:
     """The schema gains any new levels, if the rows are learned."""
     if not len(frame):
         raise ValueError("X has no rows")
-    names, time_names = schema.feature_names, [feature.name for feature in schema.time]
+    names, levels = schema.feature_names, [feature.name for feature in (*schema.time, *schema.identifiers)]
     is_plain = schema.keeps_numbers or names != list(schema.spans)  # the second are features that were encoded before
     if holds_numbers(frame) and len(names) == frame.shape[1] and set(names) == set(frame.columns) and is_plain:
         values = (frame if names == list(frame.columns) else frame[names]).to_numpy(float, na_value=np.nan)
         if not schema.time or names != list(schema.spans):
-            return Encoded(values, schema, schema.times_in(values))
-    table = _as_table(frame, time_names)
+            ids = identifier_hashes(_as_table(frame, levels), schema) if learning and schema.identifiers else None
+            return Encoded(values, schema, schema.times_in(values), ids)
+    table = _as_table(frame, levels)
     _check_columns(table, schema)
     features_only = replace(schema, target="", task=None)
     with _in_pythons_words():
         if learning:
             features_only = features_only.extended(table)
         dataset = encode(table, features_only, need_target=False)
+        ids = identifier_hashes(table, schema) if learning else None
     for warning in dataset.warnings:
         warn(warning)
-    return Encoded(dataset.X, replace(schema, features=features_only.features, time=features_only.time), dataset.times)
+    wider = replace(schema, features=features_only.features, time=features_only.time)
+    return Encoded(dataset.X, wider, dataset.times, ids)
+
+
+def encoded_as_given(frame: pd.DataFrame, schema: Schema) -> Encoded:
+    """Rows that are only to be found again, and so may lack columns."""
+    table = _as_table(frame, [feature.name for feature in (*schema.time, *schema.identifiers)])
+    with _in_pythons_words():
+        dataset = encode_given(table, replace(schema, target="", task=None))
+    return Encoded(dataset.X, schema, dataset.times, dataset.ids)
 
 
 def _index_levels(frame: pd.DataFrame) -> dict[str, pd.Index]:
     """Those whose names no column has. Of several with no name, the first that holds dates is taken."""
     levels: dict[str, pd.Index] = {}
     for k, given in enumerate(frame.index.names):
-        name = str(given or _INDEX)
+        name = str(given or UNNAMED_INDEX)
         if name not in levels or not _holds_dates(levels[name]):
             levels[name] = frame.index.get_level_values(k)
     return {name: level for name, level in levels.items() if name not in frame.columns}
@@ -132,7 +150,7 @@ def _holds_dates(level: pd.Index) -> bool:
 def _as_table(frame: pd.DataFrame, wanted_levels: list[str]) -> Table:
     """With these levels of the index as columns, where it has them."""
     levels = {name: level for name, level in _index_levels(frame).items() if name in wanted_levels}
-    levels = {name: level for name, level in levels.items() if name != _INDEX or _holds_dates(level)}
+    levels = {name: level for name, level in levels.items() if name != UNNAMED_INDEX or _holds_dates(level)}
     return Table("X", frame.reset_index(drop=True).assign(**levels), np.arange(len(frame)))
 
 

@@ -1,13 +1,14 @@
-"""One call's rows through the model. A correction or a late row makes it learn its remembered rows again, in order."""
+"""Placed rows through the models. A correction, a late row or a removal makes them learn their rows again, in order."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ewa.estimators.placing import Placement, has_keys, time_order
+from ewa.estimators.ordering import time_order
+from ewa.estimators.placing import NO_Y, Placement
+from ewa.estimators.state import State, order_by_name
 from ewa.model import distances
 from ewa.model.clock import Dates
 from ewa.model.fitting.index_search import Resources
@@ -15,131 +16,203 @@ from ewa.model.history import NONE, Batch
 from ewa.model.intervals import ENDS
 from ewa.model.model import Forecasts, Model
 from ewa.model.schedule import RowCounts
-from ewa.results import TaskResult
+from ewa.results import TaskResult, row_losses
 from ewa.tables.filling import RunningMeans
 
 _MOST_STRAGGLERS = 10  # still to come. With more, the date is just arriving, and each call would learn all rows again
+_NO_ROWS = np.empty(0, np.int64)
 
 
 class Learned(NamedTuple):
-    model: Model
-    means: RunningMeans | None
-    forecasts: Forecasts  # NaN for a row that the model had already, or that has no y and lies in its past
-    numbers: np.ndarray  # of the rows among all that were learned; NONE for one that this call did not learn
+    state: State
+    forecasts: list[Forecasts]  # each model's. NaN for a row that is passed over, or has no y and lies in the past
     first_changed: int  # the position in the history before which no row is this call's
 
 
-def changes_the_past(model: Model, rows: Batch, placement: Placement) -> bool:
-    is_learned = ~np.isnan(rows.y) & ~placement.is_unchanged
-    times, latest = rows.details["time"][is_learned], model.history.latest_time
+def number_rows(state: State, rows: Batch, placement: Placement) -> None:
+    """Number the rows that will be learned on from the model's, in the order in which they were given.
+
+    One that replaces another takes over its number. The others get NONE.
+    """
+    history, is_learned = state.history, placement.is_learned
+    takes_over = is_learned & _is_in_history(state, placement.replaced)
+    is_added, gone = is_learned & ~takes_over, np.sort(history.details["number"][_dropped(state, placement)])
+    numbers = np.full(len(rows), NONE)
+    numbers[is_added] = state.model.rows_at.now - len(gone) + rows.details["number"][is_added].argsort().argsort()
+    numbers[takes_over] = _closed_up(history.details["number"][placement.replaced[takes_over]], gone)
+    rows.details["number"] = numbers
+
+
+def learn(state: State, rows: Batch, placement: Placement, resources: Resources) -> Learned:
+    """Numbered rows in time order. Unless they change the past, the models learn them in place."""
+    if _changes_the_past(state, rows, placement):
+        learned = _relearned(state, rows, placement, _dropped(state, placement), resources)
+    else:
+        learned = _appended(state, rows, placement, resources)
+    leaving = rows[np.flatnonzero(placement.is_left_out if state.schema is not None else [])]
+    return learned._replace(state=replace(learned.state, left_out=_left_out(state, placement.replaced, leaving)))
+
+
+def without_rows(state: State, positions: np.ndarray, resources: Resources) -> State:
+    """As it would be if these known rows had never come."""
+    nothing, dropped = state.history.as_given(_NO_ROWS), positions[_is_in_history(state, positions)]
+    left_out = _left_out(state, positions, nothing)
+    if len(dropped):
+        state = _relearned(state, nothing, Placement.all_new(nothing), dropped, resources).state
+    return replace(state, left_out=left_out)
+
+
+def _is_in_history(state: State, positions: np.ndarray) -> np.ndarray:
+    return (positions != NONE) & (positions < len(state.history))
+
+
+def _dropped(state: State, placement: Placement) -> np.ndarray:
+    """The positions of the learned rows that are replaced by rows with no weight."""
+    return placement.replaced[_is_in_history(state, placement.replaced) & ~placement.is_learned]
+
+
+def _closed_up(numbers: np.ndarray, gone: np.ndarray) -> np.ndarray:
+    """Rows' numbers once those sorted ones are gone."""
+    return numbers - gone.searchsorted(numbers)
+
+
+def _left_out(state: State, gone: np.ndarray, coming: Batch) -> Batch | None:
+    """The rows with no weight, less those at these known positions, and with those that are coming."""
+    if state.left_out is not None:
+        coming = state.left_out[np.setdiff1d(np.arange(len(state.left_out)), gone - len(state.history))] + coming
+    return coming if len(coming) else None
+
+
+def _changes_the_past(state: State, rows: Batch, placement: Placement) -> bool:
+    model, history = state.model, state.history
+    has_new_class = state.classes is not None and state.classes.models != len(state.models)
+    if has_new_class or _is_in_history(state, placement.replaced).any():
+        return True
+    times, latest = rows.details["time"][placement.is_learned], history.latest_time
     if not len(times):
         return False
-    if not model.in_time_order or times.min() < latest or (placement.replaced != NONE).any():
+    if model.must_relearn or times.min() < latest:
         return True
-    # A straggler of the last date of a `fit` would have entered its last refresh.
-    stragglers = np.count_nonzero(rows.details["has_key"][is_learned] & (times == latest))
-    if not (stragglers and model.fit_rows == model.rows_at.now and has_keys(model)):
+    # In a panel, a straggler of the last date of a `fit` would have entered its last refresh.
+    stragglers = np.count_nonzero(rows.times[placement.is_learned] == latest)
+    if not (stragglers and model.fit_rows == model.rows_at.now):
         return False
-    present = np.count_nonzero(model.history.details["time"] == latest)
-    return bool(len(model.history.codes) - present - stragglers < _MOST_STRAGGLERS)
+    present = history.details["time"] == latest
+    return bool(len(history.codes) - present.sum() - stragglers < _MOST_STRAGGLERS and history.elapsed[present].all())
 
 
-def appended(
-    model: Model, means: RunningMeans | None, rows: Batch, placement: Placement, resources: Resources
-) -> Learned:
-    """Rows in time order that change nothing of the past. The model learns them in place."""
-    numbers = _numbered(model, rows, placement)
-    is_used = ~placement.is_unchanged & ((rows.details["time"] >= model.history.latest_time) | (numbers != NONE))
-    used = rows if is_used.all() else rows[np.flatnonzero(is_used)]
+def _appended(state: State, rows: Batch, placement: Placement, resources: Resources) -> Learned:
+    is_coming = (placement.status == NO_Y) & (rows.details["time"] >= state.history.latest_time)
+    is_used = placement.is_learned | is_coming
+    used, means = rows if is_used.all() else rows[np.flatnonzero(is_used)], state.means
     if means is not None:
         means = means.fill(used.X, ~np.isnan(used.y), Dates.of(used.times).firsts)
-    forecasts = _no_forecasts(len(rows))
-    forecasts.predictions[is_used], forecasts.quantiles[is_used] = _predict_and_learn(model, used, resources)
-    return Learned(model, means, forecasts, numbers, max(len(model.history) - int((numbers != NONE).sum()), 0))
+    forecasts = [
+        _spread_over(is_used, _predict_and_learn(model, state.rows_for(k, used), resources))
+        for k, model in enumerate(state.models)
+    ]
+    return Learned(replace(state, means=means), forecasts, max(len(state.history) - int(placement.is_learned.sum()), 0))
 
 
-def relearned(
-    model: Model, rows: Batch, placement: Placement, oriented: Callable[[np.ndarray], np.ndarray], resources: Resources
-) -> Learned:
-    """A new model, as it would be if these rows had been there from the start. `oriented` gives y as users see it."""
-    history, numbers = model.history, _numbered(model, rows, placement)
-    old = history.batch(np.delete(np.arange(len(history)), placement.replaced[placement.replaced != NONE]))
-    old.X[old.missing] = np.nan
-    new = np.flatnonzero(~placement.is_unchanged)
-    merged = old + rows[new]
-    order = time_order(merged, oriented(merged.y))
-    merged, forgotten = merged[order], model.rows_at.now - len(history)
-    fit_rows = max(model.fit_rows - forgotten, 0)
-    if fit_rows:  # the `fit` takes in the new rows of its own dates
-        is_added = (numbers != NONE) & (placement.replaced == NONE)
-        fit_rows += int((is_added & (rows.details["time"] <= history.details["time"][fit_rows - 1])).sum())
-    fresh = model.restarted(fit_rows)
-    means = RunningMeans.of_nothing(merged.X.shape[1]).fill(
-        merged.X, ~np.isnan(merged.y), Dates.of(merged.times).firsts
+def _relearned(state: State, rows: Batch, placement: Placement, dropped: np.ndarray, resources: Resources) -> Learned:
+    """New models, as they would be if these rows had been there from the start, and the dropped ones had not."""
+    history, forgotten = state.history, state.forgotten
+    is_used = placement.is_learned | (placement.status == NO_Y)
+    both = history.as_given(np.arange(len(history))) + rows
+    both.details["number"][: len(history)] = _closed_up(
+        history.details["number"], np.sort(history.details["number"][dropped])
     )
-    found, places = _predict_and_learn(fresh, merged, resources), np.argsort(order)[len(old) :]
-    forecasts = _no_forecasts(len(rows))
-    forecasts.predictions[new], forecasts.quantiles[new] = found.predictions[places], found.quantiles[places]
-    counts = RowCounts(*(count + forgotten for count in fresh.rows_at))
-    fresh = replace(fresh, rows_at=counts, fit_rows=fit_rows + forgotten if fit_rows else 0)
-    return Learned(fresh, means, forecasts, numbers, 0)
+    # A row takes the place of the one that it replaces, which decides the order where there is no time.
+    takes_over = placement.is_learned & _is_in_history(state, placement.replaced)
+    kept = np.arange(len(history))
+    kept[placement.replaced[takes_over]] = len(history) + np.flatnonzero(takes_over)
+    sources = np.append(np.delete(kept, dropped), len(history) + np.flatnonzero(is_used & ~takes_over))
+    sources = sources[time_order(both[sources], state.shown(both.y[sources]), state.schema)]
+    merged = both[sources]
+    if np.isnan(merged.y).all():
+        raise ValueError("that would leave the model with no rows. Nothing was changed. Fit a new one instead")
+
+    fit_rows = _rows_of_the_fit(state, rows, placement.is_learned & ~takes_over, dropped)
+    features = merged.X.shape[1]
+    means = RunningMeans.of_nothing(features).fill(merged.X, ~np.isnan(merged.y), Dates.of(merged.times).firsts)
+    template = replace(state.model, feature_order=order_by_name(state.feature_names, features))
+    models, forecasts, is_old = [], [], sources < len(history)
+    for k in range(1 if state.classes is None else state.classes.models):
+        if k:  # the rows hold the first model's forecasts
+            merged.details["prediction"][is_old] = _past_predictions(state, k)[sources[is_old]]
+        fresh = template.restarted(fit_rows)
+        found = _predict_and_learn(fresh, state.rows_for(k, merged), resources)
+        in_order = np.flatnonzero(~is_old)[np.argsort(sources[~is_old])]
+        forecasts.append(_spread_over(is_used, Forecasts(found.predictions[in_order], found.quantiles[in_order])))
+        counts = RowCounts(*(count + forgotten for count in fresh.rows_at))
+        models.append(replace(fresh, rows_at=counts, fit_rows=fit_rows + forgotten if fit_rows else 0))
+    return Learned(replace(state, models=tuple(models), means=state.means and means), forecasts, 0)
 
 
-def result_of(
-    learned: Learned, placement: Placement, y: np.ndarray, oriented: Callable[[np.ndarray], np.ndarray]
-) -> TaskResult:
+def _rows_of_the_fit(state: State, rows: Batch, is_added: np.ndarray, dropped: np.ndarray) -> int:
+    """Among the remembered ones. A `fit` takes in the new rows of its own dates."""
+    fit_rows = max(state.model.fit_rows - state.forgotten, 0)
+    if not fit_rows or not len(state.history):
+        return fit_rows
+    late = np.count_nonzero(is_added & (rows.times <= state.history.details["time"][fit_rows - 1]))
+    return fit_rows + int(late) - int(np.count_nonzero(dropped < fit_rows))
+
+
+def _past_predictions(state: State, k: int) -> np.ndarray:
+    """Those of model k, for the rows in the first model's order. NaN if it is the model of a new class."""
+    numbers = state.history.details["number"]
+    if k >= len(state.models):
+        return np.full(len(numbers), np.nan)
+    details = state.models[k].history.details
+    order = np.argsort(details["number"])
+    return details["prediction"][order[details["number"][order].searchsorted(numbers).clip(max=len(order) - 1)]]
+
+
+def remembered_forecasts(state: State) -> TaskResult:
+    """What was predicted for each remembered row when it was first learned."""
+    details = state.history.details
+    predictions = state.combined([_past_predictions(state, k) for k in range(len(state.models))])
+    intervals = np.column_stack([details["lower"], details["upper"]]) if state.classes is None else None
+    return TaskResult(predictions, np.nan, intervals, rows=details["number"].copy())
+
+
+def result_of(learned: Learned, placement: Placement, rows: Batch, earlier_y: np.ndarray) -> TaskResult:
     """For the rows in the order of learning."""
-    model, (predictions, intervals), is_learned = learned.model, learned.forecasts, learned.numbers != NONE
-    losses = model.likelihood.losses(predictions[is_learned], y[is_learned])
+    state, is_learned, numbers = learned.state, placement.is_learned, rows.details["number"]
+    predictions, y = state.combined([one.predictions for one in learned.forecasts]), state.shown(rows.y)[is_learned]
+    if predictions.ndim == 1:
+        losses = state.model.likelihood.losses(predictions[is_learned], y)
+    else:
+        losses = row_losses(predictions[is_learned, y.astype(int)], np.ones(len(y)), log_loss=True)
     loss = float(losses.sum()) / len(losses) if len(losses) else np.nan
-    status = np.where(placement.is_unchanged, "unchanged", "new")
-    status[placement.replaced != NONE] = "replaced"
-    status[np.isnan(y)] = "no y"
-    if not model.likelihood.has_noise:
-        return TaskResult(oriented(predictions), loss, None, None, status, learned.numbers)
-    outliers = model.history.details["number"][model.set_aside(learned.first_changed)]
-    set_aside = np.flatnonzero(np.isin(learned.numbers, outliers)) if len(outliers) else outliers
-    return TaskResult(predictions, loss, intervals, set_aside, status, learned.numbers)
+    result = TaskResult(predictions, loss, status=placement.status, rows=numbers, earlier_y=earlier_y)
+    if state.classes is not None:
+        return result
+    outliers = state.history.details["number"][state.model.set_aside(learned.first_changed)]
+    set_aside = np.flatnonzero(np.isin(numbers, outliers)) if len(outliers) else outliers
+    return replace(result, intervals=learned.forecasts[0].quantiles, set_aside=set_aside)
 
 
-def as_given(result: TaskResult, order: np.ndarray, rows: int) -> TaskResult:
-    """For so many rows as they were given, of which those in `order` were learned in that order."""
-
-    def placed(values: Any, otherwise: Any) -> Any:
-        given = np.full((rows, *values.shape[1:]), otherwise, values.dtype)
-        given[order] = values
-        return given
-
-    return TaskResult(
-        predictions=placed(result.predictions, np.nan),
-        loss=result.loss,
-        intervals=None if result.intervals is None else placed(result.intervals, np.nan),
-        set_aside=None if result.set_aside is None else np.sort(order[result.set_aside]),
-        status=placed(result.status, "no y"),
-        rows=placed(result.rows, NONE),
-    )
-
-
-def _numbered(model: Model, rows: Batch, placement: Placement) -> np.ndarray:
-    """Number the rows on from the model's, in the order in which they were given.
-
-    One that replaces another takes over its number.
-    """
-    replaces = placement.replaced != NONE
-    is_new = ~(np.isnan(rows.y) | placement.is_unchanged | replaces)
-    numbers = np.full(len(rows), NONE)
-    numbers[is_new] = model.rows_at.now + rows.details["number"][is_new].argsort().argsort()
-    numbers[replaces] = model.history.details["number"][placement.replaced[replaces]]
-    rows.details["number"] = numbers
-    return numbers
+def as_given(result: TaskResult, order: np.ndarray) -> TaskResult:
+    """For the rows as they were given, which were learned in this order."""
+    places = np.argsort(order)
+    names = ("predictions", "intervals", "status", "rows", "earlier_y")
+    parts: dict[str, Any] = {name: part[places] for name in names if (part := getattr(result, name)) is not None}
+    return replace(result, **parts, set_aside=None if result.set_aside is None else np.sort(order[result.set_aside]))
 
 
 def _no_forecasts(rows: int) -> Forecasts:
     return Forecasts(np.full(rows, np.nan), np.full((rows, len(ENDS)), np.nan))
 
 
+def _spread_over(is_used: np.ndarray, found: Forecasts) -> Forecasts:
+    forecasts = _no_forecasts(len(is_used))
+    forecasts.predictions[is_used], forecasts.quantiles[is_used] = found
+    return forecasts
+
+
 def _predict_and_learn(model: Model, rows: Batch, resources: Resources) -> Forecasts:
-    """A row whose y is NaN is only predicted, and gets NaN before any row is learned."""
+    """A row whose y is NaN is only predicted. Before any row is learned, it gets the blind guess and no interval."""
     known = ~np.isnan(rows.y)
     if len(rows) and known.all():
         return model.learn(rows, resources)
@@ -148,8 +221,10 @@ def _predict_and_learn(model: Model, rows: Batch, resources: Resources) -> Forec
         run = slice(first, end)
         if known[first]:
             out.predictions[run], out.quantiles[run] = model.learn(rows[run], resources)
-        elif model.rows_at.now and end == len(rows):  # the future, as a rule
+        elif not model.rows_at.now:
+            out.predictions[run] = model.likelihood.mean(np.zeros(1))
+        elif end == len(rows):  # the future, as a rule
             out.predictions[run], out.quantiles[run] = distances.forecast(model, rows[run], ENDS, resources)
-        elif model.rows_at.now:
+        else:
             out.predictions[run], out.quantiles[run] = model.predict(rows[run])
     return out

@@ -1,108 +1,198 @@
-"""Where new rows go: their order in time, and which learned rows they replace.
+"""What becomes of each new row: it is learned, replaces the row that it corrects, or is passed over.
 
-Where a task has so far had at most one row at any time, the task and the time are a row's *key*. Elsewhere rows are
-events, and two alike are two. A regular panel with a stray doubled line still has keys, for its other rows.
+A row replaces only itself. Where it is not clear which row that is, the whole call is refused.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
 
+from ewa.estimators import keys
+from ewa.estimators.keys import RowKey
+from ewa.estimators.known_rows import TASK, TIME, Key, KnownRows, have_the_same_values
+from ewa.estimators.repeats import sent_before
+from ewa.estimators.state import State
 from ewa.model.history import NONE, Batch
-from ewa.model.model import Model
-from ewa.tables.matching import spelling
+from ewa.tables.messages import quoted
 
-_PROOF_OF_KEYS = 20  # rows that followed another of their task at a new time. A stream of events may start with fewer
-_MOST_DOUBLED = 0.02  # the share of a regular panel's rows that may repeat a key
-_REGULAR = 0.9  # the lower quartile of the gaps over their median. It is 0.4 for events at random times
-_SAME_VALUE = 1e-12  # relative: a number that went through a text file may have lost its last bits
+NEW, REPLACED, UNCHANGED, TOO_OLD, NO_WEIGHT, NO_Y = "new", "replaced", "unchanged", "too old", "no weight", "no y"
+RowName = Callable[[int], str]  # for a message, such as "row 3" or "sales.csv, line 5"
+
+
+class Rules(NamedTuple):
+    key: Any  # the estimator's setting
+    time_is_named: bool
+    is_table: bool  # or else it is one row of a stream, which no hash can tell from an earlier one
 
 
 class Placement(NamedTuple):
     """Arrays over the new rows."""
 
-    replaced: np.ndarray  # the position in the history of the row that each replaces, or NONE
-    is_unchanged: (
-        np.ndarray
-    )  # whether the model has the row already, has forgotten its time, or is to give it no weight
+    status: np.ndarray
+    replaced: np.ndarray  # the position among the known rows of the one that each replaces, or NONE
+    weights: np.ndarray  # a row that came without one has that of the row that it replaces, or 1
+    is_copy: np.ndarray  # of another line of the same table
+    is_repeat: np.ndarray  # of a learned row, though there is no key
+    is_stray: np.ndarray  # whether it repeats a key among a model's first rows, and is learned beside the other
+
+    @classmethod
+    def all_new(cls, rows: Batch) -> "Placement":
+        status = np.where(np.isnan(rows.y), NO_Y, NEW).astype(f"U{len(UNCHANGED)}")
+        return cls(status, np.full(len(rows), NONE), rows.details["weight"].copy(), *np.zeros((3, len(rows)), bool))
+
+    def put(self, rows: np.ndarray, found: "Placement") -> None:
+        """Write what was found for these rows."""
+        for whole, part in zip(self, found, strict=True):
+            whole[rows] = part
+
+    def of(self, rows: Any) -> "Placement":
+        return Placement(*(part[rows] for part in self))
+
+    @property
+    def is_learned(self) -> np.ndarray:
+        return np.isin(self.status, (NEW, REPLACED)) & (self.weights > 0)
+
+    @property
+    def is_left_out(self) -> np.ndarray:
+        return np.isin(self.status, (NO_WEIGHT, REPLACED)) & (self.weights == 0)
 
 
-def time_order(rows: Batch, y: np.ndarray) -> np.ndarray:
-    """An order that depends on the rows alone, and not on the one in which they came.
-
-    Within a date, the rows without a y come first, and those without a time of their own come last, as they were given.
-    The others go by task, and a task's events by a hash: sorting them by y would look like a drift.
-    """
-    times, is_dated = rows.details["time"], rows.details["is_dated"]
-    if (np.diff(times) > 0).all():
-        return np.arange(len(rows))
-    codes, labels = pd.factorize(np.fromiter(rows.labels, object), use_na_sentinel=False)
-    ranks = np.argsort(np.argsort([spelling(label) for label in labels], kind="stable"))[codes]
-    keys = [ranks * is_dated, ~np.isnan(y) & is_dated, ~is_dated, times]
-    order = np.lexsort(keys)
-    if ((np.diff(times[order]) == 0) & (np.diff(ranks[order]) == 0)).any():
-        order = np.lexsort([_hashes(rows.X, y, times, ranks) * is_dated, *keys])
-    return order
-
-
-def _hashes(*columns: np.ndarray) -> np.ndarray:
-    """Of each row. Rows that are alike get a count too, so that they do not all come together."""
-    cells = np.nan_to_num(np.column_stack(columns)).astype(np.float32) + np.float32(0)
-    hashes = pd.util.hash_pandas_object(pd.DataFrame(cells), index=False)
-    return pd.util.hash_array(hashes.to_numpy() + hashes.groupby(hashes).cumcount().to_numpy().astype(np.uint64))
-
-
-def has_keys(model: Model) -> bool:
-    return len(model.history) - len(model.history.codes) >= _PROOF_OF_KEYS and not _holds_events(model)
-
-
-def _holds_events(model: Model, doubled: int = 0) -> bool:
-    """With so many more rows that repeat a key."""
-    history, doubled = model.history, doubled + model.doubled_keys
-    if not doubled:
-        return False
-    if doubled > max(_MOST_DOUBLED * len(history), 1) or len(history) - len(history.codes) < _PROOF_OF_KEYS:
-        return True
-    quartile, median = np.quantile(history.elapsed[history.elapsed > 0], [0.25, 0.5])
-    return bool(quartile < _REGULAR * median)
-
-
-def place(model: Model, rows: Batch) -> Placement:
-    history, times = model.history, rows.details["time"]
-    placement = Placement(np.full(len(rows), NONE), np.zeros(len(rows), bool))
-    is_keyed = rows.details["has_key"] & ~np.isnan(rows.y)
-    if not (len(history) and is_keyed.any()):
-        return placement
-    codes = history.codes_of(rows.labels)
-    asking = is_keyed & (history.time_since_last_row(codes, times) <= 0) if model.in_time_order else is_keyed
-    if asking.any() and not _holds_events(model):
-        _match_keys(model, rows, codes, is_keyed, placement)
-    placement.is_unchanged[(rows.details["weight"] == 0) & (placement.replaced == NONE)] = True
-    if model.rows_at.now > len(history):
-        is_forgotten = (times <= history.details["time"].min()) & (times < history.latest_time)
-        placement.is_unchanged[is_keyed & is_forgotten & (placement.replaced == NONE)] = True
+def place(state: State, rows: Batch, rules: Rules, name_of: RowName) -> Placement:
+    """The rows' weights are NaN if none were given."""
+    placement = Placement.all_new(rows)
+    status = placement.status
+    asking = np.flatnonzero((status == NEW) & rows.details["has_key"])
+    if state.schema is not None and rules.key is not None and len(asking):
+        known = KnownRows(state.history, state.left_out, state.schema)
+        placement.put(asking, _identified(known, state, rows[asking], rules, lambda row: name_of(int(asking[row]))))
+    placement.weights[np.isnan(placement.weights)] = 1.0
+    if state.forgotten:
+        times = rows.times
+        is_too_old = (times <= state.history.details["time"].min()) & (times < state.history.latest_time)
+        status[(status == NEW) & is_too_old] = TOO_OLD
+    status[(status == NEW) & (placement.weights == 0)] = NO_WEIGHT
     return placement
 
 
-def _match_keys(model: Model, rows: Batch, codes: np.ndarray, is_keyed: np.ndarray, out: Placement) -> None:
-    """A key that comes twice, among the new rows or the learned ones, replaces nothing."""
-    history, details = model.history, model.history.details
-    new = np.flatnonzero(is_keyed & (codes != NONE))
-    old = np.flatnonzero(details["has_key"] & (details["time"] >= rows.details["time"][new].min(initial=np.inf)))
-    arriving = pd.DataFrame({"task": codes[new], "time": rows.details["time"][new], "new": new})
-    pairs = arriving.merge(pd.DataFrame({"task": history.tasks[old], "time": details["time"][old], "old": old}))
-    new, old = pairs.new.to_numpy(), pairs.old.to_numpy()
-    reaches_back = (details["time"][old] < details["time"].max()).any()
-    if not (reaches_back or has_keys(model)):
-        return
-    known = np.column_stack(
-        [np.where(history.missing[old], np.nan, history.X[old]), history.y[old], details["weight"][old]]
-    )
-    given = np.column_stack([rows.X[new], rows.y[new], rows.details["weight"][new]])
-    is_same = np.isclose(known, given, rtol=_SAME_VALUE, atol=0.0, equal_nan=True).all(axis=1)
-    same = pairs[is_same]
-    out.is_unchanged[same.new[same.groupby("new").cumcount() == same.groupby("old").cumcount()]] = True
-    if not _holds_events(model, int(arriving.duplicated(["task", "time"]).sum())):
-        replaces = ~(is_same | pairs.duplicated(["task", "time"], keep=False).to_numpy())
-        out.replaced[new[replaces]] = old[replaces]
+def _identified(known: KnownRows, state: State, rows: Batch, rules: Rules, name_of: RowName) -> Placement:
+    placement = Placement.all_new(rows)
+    key: RowKey | None
+    if names := keys.key_columns(rules.key):
+        key = RowKey(keys.declared_key(names, known.schema))
+        _require_values(known, rows, key.columns, name_of)
+    elif _are_plainly_new(known, rows):
+        return placement
+    else:
+        key = keys.shown_key(known, rows, time_is_named=rules.time_is_named)
+
+    has_key = np.zeros(len(rows), bool)
+    if key is not None:
+        has_key = rows.details["is_dated"] if TIME in key.columns else ~has_key
+        keyed = np.flatnonzero(has_key)
+        is_first = not names and len(known.history) <= len(known.history.codes)
+        matching = _Matching(known, rows[keyed], key, lambda row: name_of(int(keyed[row])))
+        placement.put(keyed, matching.placed(allow_strays=is_first))
+    if rules.is_table and len(known.history) and not has_key.all():
+        is_repeat = sent_before(known, state.tables, rows, has_forgotten=bool(state.forgotten))
+        placement.is_repeat[:] = is_repeat & ~has_key
+        placement.status[placement.is_repeat] = UNCHANGED
+    return placement
+
+
+def _are_plainly_new(known: KnownRows, rows: Batch) -> bool:
+    """Whether each task's rows come after its last, at times of their own, and no other column could object."""
+    history, schema = known.history, known.schema
+    dates = sum(feature.type in ("date", "datetime") for feature in schema.features if feature not in schema.time)
+    if schema.identifiers or dates or known.left_out is not None or not rows.details["is_dated"].all():
+        return False
+    has_earlier_row = history.time_since_last_row(history.codes_of(rows.labels), rows.times) <= 0
+    is_in_order = not len(history) or history.details["time"].max() == history.latest_time
+    return is_in_order and not has_earlier_row.any() and pd.Index(known.hashes(rows, (TASK, TIME))).is_unique
+
+
+def _require_values(known: KnownRows, rows: Batch, key: Key, name_of: RowName) -> None:
+    for name in key:
+        if not (has_value := keys.has_column(known, rows, name)).all():
+            column = _in_words(known, (name,))
+            raise ValueError(f"{name_of(int(has_value.argmin()))} has no {column}, which is a part of the key")
+
+
+def _in_words(known: KnownRows, key: Key) -> str:
+    columns = {TASK: known.schema.task_columns, TIME: tuple(feature.name for feature in known.schema.time)}
+    return " and ".join(quoted(one) for name in key for one in columns.get(name, (name,))) or "task"
+
+
+class _Matching:
+    """New rows against the known ones under one key."""
+
+    def __init__(self, known: KnownRows, rows: Batch, key: RowKey, name_of: RowName) -> None:
+        self._known, self._rows, self._key, self._name_of = known, rows, key, name_of
+        self._hashes = known.hashes(rows, key.columns)
+        self._words = _in_words(known, key.columns)
+
+    def placed(self, *, allow_strays: bool) -> Placement:
+        known, rows = self._known, self._rows
+        is_copy = np.zeros(len(rows), bool)
+        if not pd.Index(self._hashes).is_unique:
+            lines = pd.DataFrame({"row": known.hashes(rows, known.whole_row), "weight": rows.details["weight"]})
+            is_copy = lines.duplicated().to_numpy()
+        pairs = known.pairs(rows, self._key.columns)
+        pairs = pairs[~is_copy[pairs.new]]
+        same = pairs[have_the_same_values(known.at(pairs.old.to_numpy()), rows[pairs.new.to_numpy()])]
+        is_open = ~is_copy & ~np.isin(np.arange(len(rows)), same.new)
+        changed = pairs[is_open[pairs.new] & ~pairs.old.isin(same.old)]
+
+        self._check_rivals(pairs, is_open)
+        is_stray = self._strays(is_open, changed, same)
+        if is_stray.any() and not allow_strays:
+            self._refuse_two_rows(int(is_stray.argmax()), is_copy)
+        self._check_replacements(changed)
+
+        status = np.where(is_open, NEW, UNCHANGED)
+        replaced, weights = np.full(len(rows), NONE), rows.details["weight"].copy()
+        status[changed.new], replaced[changed.new] = REPLACED, changed.old
+        if np.isnan(weights).any():
+            weights[changed.new] = known.at(changed.old.to_numpy()).details["weight"]
+        return Placement(status, replaced, weights, is_copy, np.zeros(len(rows), bool), is_stray)
+
+    def _strays(self, is_open: np.ndarray, changed: pd.DataFrame, same: pd.DataFrame) -> np.ndarray:
+        """The rows that share their key with another line of the table, which has other values."""
+        is_stray = np.isin(self._hashes, self._hashes[same.new]) & ~np.isin(np.arange(len(is_open)), changed.new)
+        is_stray[is_open] |= pd.Index(self._hashes[is_open]).duplicated()
+        return is_stray & is_open
+
+    def _check_rivals(self, pairs: pd.DataFrame, is_open: np.ndarray) -> None:
+        for rival in self._key.rivals:
+            both = pd.concat([pairs, self._known.pairs(self._rows, rival)])
+            disputed = both.new[~both.duplicated(keep=False).to_numpy() & is_open[both.new]]
+            if len(disputed):
+                self._refuse(
+                    int(disputed.min()),
+                    f"is one row by its {self._words} and another by its {_in_words(self._known, rival)}, so it is not "
+                    "clear what it corrects, if anything",
+                )
+
+    def _check_replacements(self, changed: pd.DataFrame) -> None:
+        is_certain = self._key.is_certain & ~(self._rows.times[changed.new] >= self._key.certain_before)
+        if not is_certain.all():
+            self._refuse(
+                int(changed.new[~is_certain].min()),
+                f"has the {self._words} of a learned row, but other values. The table does not show whether it "
+                "corrects that row or is a further one",
+            )
+        if (is_doubled := changed.new.duplicated()).any():
+            self._refuse(
+                int(changed.new[is_doubled].min()),
+                f"has the {self._words} of several learned rows, so it is not clear which it corrects. To replace "
+                "them all, remove them first",
+            )
+
+    def _refuse_two_rows(self, row: int, is_copy: np.ndarray) -> NoReturn:
+        is_other = (self._hashes == self._hashes[row]) & ~is_copy & (np.arange(len(is_copy)) != row)
+        other = self._name_of(int(is_other.argmax()))
+        self._refuse(row, f"has the {self._words} of {other}, but other values. If one of them is wrong, leave it out")
+
+    def _refuse(self, row: int, complaint: str) -> NoReturn:
+        raise ValueError(f"{self._name_of(row)} {complaint}. {keys.advice(self._known.schema)}")

@@ -11,11 +11,21 @@ from sklearn.base import clone
 from sklearn.utils.validation import validate_data
 
 from ewa.estimators import frames
-from ewa.estimators.checks import checked_numbers, checked_target, for_scikit_learn, named_row, warn, with_gaps
+from ewa.estimators.checks import (
+    checked_numbers,
+    checked_target,
+    for_scikit_learn,
+    named_row,
+    named_rows,
+    warn,
+    with_gaps,
+)
+from ewa.estimators.keys import key_columns
 from ewa.estimators.labels import as_label, as_labels, as_whole_numbers
 from ewa.model.history import Batch
 from ewa.model.model import Model
 from ewa.tables import Dataset, Schema
+from ewa.tables.identity import UNKNOWN
 from ewa.tables.matching import as_known
 from ewa.tables.messages import listed
 from ewa.tables.schema import as_task
@@ -29,18 +39,33 @@ class InputRows(NamedTuple):
     names: Any = None  # of the features
     schema: Schema | None = None  # of rows that came as a table
     times: np.ndarray | None = None  # if the model has a time; NaN where it is missing
-    may_replace: bool = True
+    ids: np.ndarray | None = None  # the hashes of the schema's identifiers
+    weights: np.ndarray | None = None
     columns: Any = None  # the input's own: their names, or their number if they have none
+    file: Dataset | None = None  # if the rows were read from one
+    has_key: bool = True  # False for rows that neither replace a row nor are ever replaced
 
-    def as_batch(self, y: np.ndarray | None = None, weights: Any = 1.0, latest_time: float = 0.0) -> Batch:
-        """It shares X. If no row has a time, all are placed at the latest."""
+    def as_batch(self, y: np.ndarray | None = None, latest_time: float = 0.0, identifiers: int = 0) -> Batch:
+        """It shares X. If no row has a time, all are placed at the latest. A weight that was not given is NaN."""
         batch = Batch.undated(self.X, np.full(len(self.X), np.nan) if y is None else y, self.labels)
-        batch.details["weight"] = weights
+        batch.details["weight"] = np.nan if self.weights is None else self.weights
+        batch.details["has_key"] = self.has_key
         if self.times is not None:
             batch.details["time"] = placed_times(self.times, latest_time)
             batch.details["is_dated"] = ~np.isnan(self.times)
-            batch.details["has_key"] = batch.details["is_dated"] & self.may_replace
-        return batch
+        return replace(
+            batch, ids=np.full((len(batch), identifiers), UNKNOWN, np.uint64) if self.ids is None else self.ids
+        )
+
+    def name_of(self, row: int) -> str:
+        """For a message."""
+        return f"row {row}" if self.file is None else f"{self.file.source}, line {self.file.lines[row]}"
+
+    def names_of(self, rows: np.ndarray) -> str:
+        plural = "s" * (len(rows) > 1)
+        if self.file is None:
+            return f"row{plural} {named_rows(rows, str)}"
+        return f"{self.file.source}, line{plural} {named_rows(np.sort(self.file.lines[rows]), str)}"
 
 
 class OneTask(NamedTuple):
@@ -78,7 +103,9 @@ class Reader:
         """Rows to learn."""
         given = frames.as_pandas(given)
         X, tasks, task_names = self._split(given, tasks, need_tasks=True)
-        rows = self._features(X, tasks, learning=True, y=y)
+        rows = self._features(X, tasks, learning=True, task_names=task_names, y=y)
+        if rows.schema is None and key_columns(self.estimator.key):
+            raise ValueError(f"X must be a DataFrame with the columns of the key, {self.estimator.key!r}")
         if rows.schema is not None and self.schema is None and not isinstance(X, Dataset):
             target = getattr(y, "name", None)  # a y that was computed from a column keeps that column's name
             target = target if isinstance(target, str) and target not in rows.schema.spans else ""
@@ -88,9 +115,22 @@ class Reader:
         columns = _columns_of(given, rows, len(task_names))
         return rows._replace(labels=labels, columns=columns), checked_target(y, len(rows.X))
 
+    def rows_to_find(self, given: Any, tasks: Any) -> InputRows:
+        """Rows that were learned, of which a table need have only some columns."""
+        X, tasks, _ = self._split(frames.as_pandas(given), tasks, need_tasks=False)
+        schema = self.known_schema()
+        if not (isinstance(X, pd.DataFrame) and schema is not None and all(isinstance(name, str) for name in X)):
+            rows = self._features(X, tasks, learning=False)
+        elif len(X):
+            values, _, times, ids = frames.encoded_as_given(X, schema)
+            rows = InputRows(values, [], times=times, ids=ids)
+        else:
+            raise ValueError("X has no rows")
+        return rows._replace(labels=self._labels(tasks, len(rows.X), from_a_table=isinstance(X, Dataset)))
+
     def row(self, x: Any, task: Hashable, *, learning: bool) -> InputRows:
         label = as_label(task)
-        if not self._is_plain(x):
+        if not self._is_plain(x, learning):
             one = pd.DataFrame([dict(x) if is_named(x) else x])
             tasks = None if label is None else OneTask(label)
             if learning:
@@ -114,10 +154,12 @@ class Reader:
             labels = [numbered[one] if one in numbered and numbered[one] in known else one for one in labels]
         return as_known(labels, known) if from_a_table or self.estimator.task_column is not None else labels
 
-    def _is_plain(self, x: Any) -> bool:
+    def _is_plain(self, x: Any, learning: bool) -> bool:
         """Whether one row is its features as they stand, and so needs no table."""
         task_column = self.estimator.task_column
         task_columns = task_column if isinstance(task_column, list | tuple) else [task_column]
+        if key_columns(self.estimator.key) or (self.schema is not None and self.schema.identifiers and is_named(x)):
+            return self.model is not None and not is_named(x) and not learning
         if not is_named(x):
             return not any(isinstance(one, int | np.integer) for one in task_columns)
         row = dict(x)
@@ -150,23 +192,23 @@ class Reader:
         labels = [tasks.label] * rows if isinstance(tasks, OneTask) else as_labels(tasks, rows)
         return self.own_tasks(labels, from_a_table=from_a_table)
 
-    def _features(self, X: Any, tasks: Any, learning: bool, **target: Any) -> InputRows:
+    def _features(self, X: Any, tasks: Any, learning: bool, task_names: tuple = (), **target: Any) -> InputRows:
         """The rows without their labels."""
         if isinstance(X, Dataset) and X.schema is not None:
             self._check_schema(X.schema, learning)
-            values, schema, times = X.X, X.schema, X.times
+            rows = InputRows(X.X, [], None, X.schema, X.times, X.ids, X.weights, file=X if X.source else None)
         elif isinstance(X, pd.DataFrame) and self._is_table(X):
+            key = [name for name in key_columns(self.estimator.key) if name not in task_names]
             known = self.known_schema() or frames.first_schema(
-                X, self.estimator.time_column, self._labels(tasks, len(X))
+                X, self.estimator.time_column, key, self._labels(tasks, len(X))
             )
-            values, schema, times = frames.encoded(X, known, learning=learning)
+            values, schema, times, ids = frames.encoded(X, known, learning=learning)
+            rows = InputRows(values, [], None, schema, times, ids)
         else:
             return self._numbers(X, **target)
-        names = schema.feature_names
-        values = checked_numbers("X", values, names, gaps=True)
-        return InputRows(
-            values, [], names, schema, times, getattr(X, "may_replace", True) if isinstance(X, Dataset) else True
-        )
+        assert rows.schema is not None
+        names = rows.schema.feature_names
+        return rows._replace(X=checked_numbers("X", rows.X, names, gaps=True), names=names)
 
     def _is_table(self, frame: pd.DataFrame) -> bool:
         """Columns of numbers without names are an array, and so is any frame for a model that knows no names."""

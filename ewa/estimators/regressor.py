@@ -41,6 +41,10 @@ class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
     time_column : str or None
         The column of dates or numbers that orders the rows. "auto" finds a column or an index of dates, and with None
         the rows are learned as they come.
+    key : str, list of str or None
+        The columns that identify a row, so that one that is sent again replaces itself. "auto" takes the task and the
+        time of a panel, and refuses a correction where the table does not show what it corrects. With None, every row
+        is a new event.
 
     Attributes
     ----------
@@ -61,12 +65,17 @@ class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
 
     _kind = "SingleIndexRegressor"
     _likelihood = LIKELIHOODS["gaussian"]
-    _first_prediction = 0.0
 
     def partial_fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, tasks: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        tasks: ArrayLike | None = None,
+        allow_gap: bool = False,
     ) -> Self:
-        """Learn more rows. In a dated table, a row that is sent again replaces itself, and a late one takes its place.
+        """Learn more rows. A row that is sent again replaces itself, and a late one takes its place in time.
 
         Parameters
         ----------
@@ -75,19 +84,30 @@ class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
         y : array of shape (n,)
             The targets.
         sample_weight : array of shape (n,), optional
-            Each row's precision. Only the ratios count, and 0 leaves a row out.
+            Each row's precision. Only the ratios count, and 0 leaves a row out. Without it, a row that is
+            sent again keeps its weight, and a new one has 1.
         tasks : array of shape (n,), or one label, optional
             Each row's task, if X has no `task_column`.
+        allow_gap : bool
+            Whether to take a time that is far from all others, which is otherwise refused as a mistake.
 
         Returns
         -------
         self
             The estimator.
         """
-        self._learn_table(X, y, tasks, sample_weight)
+        self._learn_table(X, y, tasks, sample_weight, allow_gap=allow_gap)
         return self
 
-    def learn_rows(self, X: ArrayLike, y: ArrayLike, *, tasks: ArrayLike | None = None) -> TaskResult:
+    def learn_rows(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        tasks: ArrayLike | None = None,
+        allow_gap: bool = False,
+    ) -> TaskResult:
         """`partial_fit` that also returns each row's prediction from before its y, and what became of the row.
 
         Parameters
@@ -96,15 +116,19 @@ class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
             A pandas or polars frame may hold categories, dates and missing values. An array holds finite numbers.
         y : array of shape (n,)
             The targets. A row whose y is missing is only predicted.
+        sample_weight : array of shape (n,), optional
+            As in `partial_fit`.
         tasks : array of shape (n,), or one label, optional
             Each row's task, if X has no `task_column`.
+        allow_gap : bool
+            Whether to take a time that is far from all others, which is otherwise refused as a mistake.
 
         Returns
         -------
         TaskResult
             Each row's prediction from before its y, and their mean loss.
         """
-        return self._learn_table(X, y, tasks, gaps=True)
+        return self._learn_table(X, y, tasks, sample_weight, gaps=True, allow_gap=allow_gap)
 
     def predict(self, X: ArrayLike, *, tasks: ArrayLike | None = None) -> np.ndarray:
         """The mean of y. A task never seen gets what all tasks have in common.
@@ -138,7 +162,8 @@ class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
         float
             The prediction, which is 0 before anything is learned.
         """
-        return self._forecast_one(x, task)
+        prediction = self._forecast_one(x, task)
+        return 0.0 if prediction is None else float(prediction)
 
     def predict_interval(self, X: ArrayLike, *, tasks: ArrayLike | None = None, level: float = 0.9) -> np.ndarray:
         """Intervals for new y, which leave as many above as below, and widen with a row's distance in time.
@@ -204,10 +229,10 @@ class SingleIndexRegressor(RegressorMixin, SingleIndexModel):
         """
         return float(r2_score(y, self.predict(X, tasks=tasks), sample_weight=sample_weight))
 
-    def _coded(self, y: np.ndarray, classes: None) -> tuple[np.ndarray, dict[str, Any]]:
+    def _targets(self, y: np.ndarray, classes: Any, declared: Any) -> tuple[np.ndarray, None]:
         try:
             numbers = as_floats(y)
         except (TypeError, ValueError) as error:
             raise ValueError(f"y must hold numbers ({error}); for labels use SingleIndexClassifier") from None
         checked_numbers("y", np.where(np.isnan(numbers), 0.0, numbers))
-        return numbers, {}
+        return numbers, None

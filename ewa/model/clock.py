@@ -9,6 +9,8 @@ import numpy as np
 
 from ewa.model.history import History
 from ewa.model.seasons import visible_harmonics
+from ewa.tables import Schema
+from ewa.tables.dates import PARTS, instants_of
 
 SEASONS = 12  # months; the weekdays take the first seven places
 NO_SEASON = -1
@@ -21,10 +23,20 @@ _LEEWAY = 1.25  # times that gap, within which a forecast still counts as the ne
 class Clock(NamedTuple):
     """Until a task has had two dates, the step is 0, and every row counts as one step after its task's last."""
 
+    has_time: bool = False
     is_calendar: bool = False  # or else the times are plain numbers
+    has_zone: bool = False  # whether the wall clock may differ from the times, which are then in UTC
     feature: int = -1  # the one that is the time itself, if there is one
     step: float = 0.0  # the usual time between a task's dates
     next_row: float = 0.0  # the longest such time that is still usual
+
+    @classmethod
+    def of(cls, schema: Schema) -> "Clock":
+        if not schema.time:
+            return cls()
+        time = schema.time[0]
+        feature = schema.spans[time.name].start if time.name in schema.spans else -1
+        return cls(True, schema.has_calendar, time.zone is not None, feature)
 
     def refitted(self, history: History) -> "Clock":
         gaps = history.elapsed[history.elapsed > 0]
@@ -32,6 +44,15 @@ class Clock(NamedTuple):
             return self
         long_gap = float(np.quantile(gaps, _LONG_GAP, method="lower"))
         return self._replace(step=float(np.minimum(gaps, long_gap).mean()), next_row=_LEEWAY * long_gap)
+
+    def wall_times(self, X: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """On the local clock, which a date's features keep."""
+        return instants_of(X[:, self.feature]) if self.has_zone and self.feature >= 0 else times
+
+    def is_of_the_time(self, columns: np.ndarray) -> np.ndarray:
+        """Which of these features are made from the date, or are the time itself."""
+        width = len(PARTS["date"]) if self.is_calendar else 1
+        return (self.feature >= 0) & (self.feature <= columns) & (columns < self.feature + width)
 
     def position_among(self, columns: np.ndarray) -> int:
         """Of the feature that is the time; -1 if it is not among them, or the clock does not run yet."""

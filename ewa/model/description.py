@@ -11,7 +11,7 @@ from ewa.blas import one_blas_thread
 from ewa.model.fitting.index_loss import IndexLoss
 from ewa.model.fitting.index_search import Resources, index_prior
 from ewa.model.forecasting import Queries
-from ewa.model.forms import FORMS
+from ewa.model.forms import description_of
 from ewa.model.history import Batch, History
 from ewa.model.index_particles import as_refreshed, index_cloud, is_sampled
 from ewa.model.kalman import TALLY_COLUMNS
@@ -130,7 +130,7 @@ def describe(model: Model, names: list[str], resources: Resources) -> Descriptio
     history = model.history
     features = pd.DataFrame({"mean": history.X.mean(axis=0), **read_index(model, resources)._asdict()}, index=names)
     weights = model.weights()
-    meanings = [FORMS[name].description for name in weights]
+    meanings = [description_of(name) for name in weights]
     structures = pd.DataFrame({"weight": weights.values(), "meaning": meanings}, index=list(weights))
     structures = structures.sort_values("weight", ascending=False, kind="stable")
     task_rows = dict(zip(history.codes, history.counts.tolist(), strict=True))
@@ -142,17 +142,19 @@ def describe(model: Model, names: list[str], resources: Resources) -> Descriptio
     cloud = index_cloud(model, shown, resources)
     if cloud is None:
         return Description(features, structures, task_rows, None, None, set_aside, shown)
-    particles = pd.DataFrame(cloud.values, columns=[names[j] for j in cloud.features], copy=True)
+    particles = pd.DataFrame(cloud.values, columns=[names[j] for j in cloud.features])
+    particles = particles.iloc[:, np.argsort(cloud.features)].copy()
     return Description(features, structures, task_rows, particles, cloud.weights.copy(), set_aside, shown)
 
 
 def index_posterior(model: Model, names: list[str]) -> GibbsPosterior:
-    features = model.scaling.indexed_features
+    in_users_order = np.argsort(model.scaling.indexed_features)
+    features, columns = model.scaling.indexed_features[in_users_order], model.scaling.indexed[in_users_order]
     if not len(features):
         raise ValueError("no feature has varied yet, so there is no index")
     name = shown_structure(model)
     with one_blas_thread():
-        loss = IndexLoss.of(*as_refreshed(model, name), model.scaling.indexed)
+        loss = IndexLoss.of(*as_refreshed(model, name), columns)
     return GibbsPosterior(index_prior(name, len(features)), loss, names=[names[j] for j in features])
 
 

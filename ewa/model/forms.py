@@ -34,13 +34,23 @@ FORMS = {
         likelihood="lognormal",
     ),
 }
+# These follow each task's own series through time: see `smoothing`. Each has its likelihood, and its description.
+SMOOTHERS = {
+    "smoothed": ("gaussian", "each task's own level, damped trend, and value for each hour, weekday or month"),
+    "log_smoothed": ("lognormal", "each task's own level, trend and pattern, whose effects multiply"),
+}
 SEARCHED = ("single", "sparse")  # whose index is searched for by particles
 _NEED_NOISE = ("multi_noise", "level", "log", "relative", "log_seasonal")
 
 
-def names_for(likelihood: Likelihood, has_calendar: bool) -> list[str]:
+def names_for(likelihood: Likelihood, has_time: bool, has_calendar: bool) -> list[str]:
     suitable = [name for name in FORMS if likelihood.has_noise or name not in _NEED_NOISE]
-    return [name for name in suitable if has_calendar or not FORMS[name].seasonal]
+    smoothers = list(SMOOTHERS) if has_time and likelihood.has_noise else []
+    return [name for name in suitable if has_calendar or not FORMS[name].seasonal] + smoothers
+
+
+def description_of(name: str) -> str:
+    return FORMS[name].description if name in FORMS else SMOOTHERS[name][1]
 
 
 def parent_of(name: str, indices: int) -> str:

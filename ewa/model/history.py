@@ -18,8 +18,12 @@ DETAILS = np.dtype(
         ("time", np.float64),  # a row that came without one has a neighbour's, which only places it
         ("weight", np.float64),
         ("number", np.int64),  # among all rows learned, in order of arrival
+        ("target", np.float64),  # y, or the code of the row's class
+        ("prediction", np.float64),  # this and the ends of its interval are those from when the row was first learned
+        ("lower", np.float64),
+        ("upper", np.float64),
         ("is_dated", np.bool_),  # whether the time is its own
-        ("has_key", np.bool_),  # whether a later row with its task and time may replace it
+        ("has_key", np.bool_),  # whether a later row may replace it
     ],
     align=True,
 )
@@ -42,12 +46,16 @@ class Batch:
     labels: list[Hashable]
     details: np.ndarray
     missing: np.ndarray  # like X: where a value was missing
+    ids: np.ndarray  # (rows, identifying columns): a hash of each cell, or 0 where the table lacked the column
 
     @classmethod
     def undated(cls, X: np.ndarray, y: np.ndarray, labels: Sequence[Hashable]) -> "Batch":
         details = np.zeros(len(y), DETAILS)
-        details["weight"], details["number"] = 1.0, np.arange(len(y))
-        return cls(X, y, list(labels), details, np.isnan(X))
+        details["weight"] = 1.0
+        details["number"] = np.arange(len(y))
+        details["target"] = y
+        details["prediction"] = details["lower"] = details["upper"] = np.nan
+        return cls(X, y, list(labels), details, np.isnan(X), np.empty((len(y), 0), np.uint64))
 
     def __len__(self) -> int:
         return len(self.y)
@@ -55,12 +63,18 @@ class Batch:
     def __getitem__(self, rows: Any) -> "Batch":
         """A slice shares the arrays, and positions copy them."""
         labels = self.labels[rows] if isinstance(rows, slice) else [self.labels[row] for row in rows.tolist()]
-        return Batch(self.X[rows], self.y[rows], labels, self.details[rows], self.missing[rows])
+        return Batch(self.X[rows], self.y[rows], labels, self.details[rows], self.missing[rows], self.ids[rows])
 
     def __add__(self, later: "Batch") -> "Batch":
-        pairs = [(getattr(self, name), getattr(later, name)) for name in ("X", "y", "details", "missing")]
-        X, y, details, missing = (np.concatenate(pair, dtype=pair[0].dtype) for pair in pairs)
-        return Batch(X, y, self.labels + later.labels, details, missing)
+        pairs = [(getattr(self, name), getattr(later, name)) for name in ("X", "y", "details", "missing", "ids")]
+        X, y, details, missing, ids = (np.concatenate(pair, dtype=pair[0].dtype) for pair in pairs)
+        return Batch(X, y, self.labels + later.labels, details, missing, ids)
+
+    def widened(self, places: np.ndarray, features: int) -> "Batch":
+        """With its features at these places among more, of which the others are 0."""
+        X, missing = np.zeros((len(self), features)), np.zeros((len(self), features), bool)
+        X[:, places], missing[:, places] = self.X, self.missing
+        return Batch(X, self.y, self.labels, self.details, missing, self.ids)
 
     @property
     def times(self) -> np.ndarray:
@@ -108,6 +122,7 @@ class History:
         tasks: np.ndarray,
         details: np.ndarray,
         missing: np.ndarray,
+        ids: np.ndarray,
         labels: Sequence[Hashable],
     ) -> None:
         """`tasks` gives each row's position in `labels`, which are in order of first appearance."""
@@ -115,6 +130,7 @@ class History:
         self._y = Growing(y)
         self._details = Growing(details)
         self._missing = Growing(missing)
+        self._ids = Growing(ids)
         self._rows = Growing(np.zeros(len(y), _ROW))
         self._rows.values["task"] = tasks
         self._tasks = Growing(np.zeros(len(labels), _TASK))
@@ -124,7 +140,7 @@ class History:
     @classmethod
     def of(cls, batch: Batch) -> "History":
         nothing = batch[np.empty(0, np.int64)]
-        history = cls(nothing.X, nothing.y, np.empty(0, np.int64), nothing.details, nothing.missing, [])
+        history = cls(nothing.X, nothing.y, np.empty(0, np.int64), nothing.details, nothing.missing, nothing.ids, [])
         history.append(batch)
         return history
 
@@ -147,6 +163,15 @@ class History:
     def missing(self) -> np.ndarray:
         """Where X was filled."""
         return self._missing.values
+
+    @property
+    def ids(self) -> np.ndarray:
+        return self._ids.values
+
+    @property
+    def labels(self) -> list[Hashable]:
+        """Of the tasks, by their codes."""
+        return list(self.codes)
 
     @property
     def tasks(self) -> np.ndarray:
@@ -172,9 +197,9 @@ class History:
         return Lists(self._X.values, self._rows.values, self._tasks.values)
 
     @property
-    def columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The constructor's arrays. They only ever grow, so these stay as they are."""
-        return self.X, self.y, self.tasks, self.details, self.missing
+        return self.X, self.y, self.tasks, self.details, self.missing, self.ids
 
     def codes_of(self, labels: Sequence[Hashable]) -> np.ndarray:
         return np.array([self.codes.get(label, NONE) for label in labels], dtype=np.int64)
@@ -186,9 +211,16 @@ class History:
         return np.where(codes == NONE, np.nan, times - self.details["time"][self._tasks.values["last"][codes]])
 
     def batch(self, rows: Any = slice(None)) -> Batch:
-        labels = list(self.codes)
+        labels = self.labels
         own = [labels[code] for code in self.tasks[rows].tolist()]
-        return Batch(self.X[rows], self.y[rows], own, self.details[rows], self.missing[rows])
+        return Batch(self.X[rows], self.y[rows], own, self.details[rows], self.missing[rows], self.ids[rows])
+
+    def as_given(self, rows: np.ndarray) -> Batch:
+        """Copies of the rows at these positions, with NaN where a feature was missing, and their target as y."""
+        batch = self.batch(rows)
+        batch.X[batch.missing] = np.nan
+        batch.y[:] = batch.details["target"]
+        return batch
 
     def append(self, batch: Batch) -> None:
         start = len(self)
@@ -198,6 +230,7 @@ class History:
         self._y = self._y.plus(batch.y)
         self._details = self._details.plus(batch.details)
         self._missing = self._missing.plus(batch.missing)
+        self._ids = self._ids.plus(batch.ids) if start else Growing(batch.ids.copy())  # the first rows set the width
         self._rows = self._rows.plus(rows)
         if new := len(self.codes) - len(self._tasks.values):
             self._tasks = self._tasks.plus(np.zeros(new, _TASK))

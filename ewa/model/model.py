@@ -14,19 +14,23 @@ from ewa.model.fitting.evidence import reweighed
 from ewa.model.fitting.index_search import Resources
 from ewa.model.fitting.refresh import Refresh
 from ewa.model.forecasting import Arrivals, Queries
-from ewa.model.forms import FORMS, names_for
+from ewa.model.forms import FORMS, SMOOTHERS, names_for
 from ewa.model.history import NONE, Batch, History
 from ewa.model.intervals import ENDS, Intervals, ScoredRows, Spreads
 from ewa.model.kalman import JUMP, TRUST
-from ewa.model.likelihoods import Likelihood, Units
+from ewa.model.likelihoods import LIKELIHOODS, Likelihood, Units
 from ewa.model.rare_effects import RareValues
 from ewa.model.scaling import Scaling, fit_scaling
+from ewa.model.smoothing.cycles import Cycles
+from ewa.model.smoothing.smoother import Series, Smoother
 from ewa.model.structure import Past, Structure
 from samplers.toolkit import Growing, lean_kernel
 
 _VAGUE = 2.0  # times the typical spread, which structures that are all about right stay within
 _WEIGHT_RANGE = 1e9  # of a row's weight, to either side of the mean, within which the filter keeps its precision
 _NEGLIGIBLE_WEIGHT = 0.01  # of the mean, under which a row's error does not count towards the intervals
+_FEWEST_TRUSTING = 2  # structures, for the smoothers to trust a row. Only those with a pattern may trust a yearly peak
+_MOST_FAVOUR = 10.0  # the factor on the smoothers' odds far ahead. One that has lost to the features stays under 10%
 _SET_ASIDE = 0.5  # a row's trust, averaged over the structures by their weights, under which it is named
 
 
@@ -47,16 +51,17 @@ class Model:
     scaling: Scaling
     hedges: Hedges
     intervals: Intervals
+    feature_order: np.ndarray  # in which they enter every fit: by name, so that a table's order of columns is nothing
     least_y: float = np.inf
     largest_y: float = -np.inf
     vague_beyond: float = np.inf  # times the typical spread, from which a structure counts for less
     clock: Clock = Clock()  # noqa: RUF009
-    in_time_order: bool = True  # or else its dated rows were learned as they came, and the next call learns them again
-    doubled_keys: int = 0  # the rows that came at the same time as their task's last
+    must_relearn: bool = False  # whether the next call that learns is to learn all the rows again
     fit_rows: int = 0  # the first rows, which came in a `fit` and so have fewer refreshes
     mean_weight: float = 0.0  # of the rows, at the last refresh
     rare_values: RareValues = field(default_factory=RareValues.none)
     structures: dict[str, Structure] = field(default_factory=dict)
+    smoothers: dict[str, Smoother] = field(default_factory=dict)
     found: frozenset[str] = frozenset()  # the structures whose index a search has confirmed
     rows_at: schedule.RowCounts = field(default_factory=schedule.RowCounts)
     clouds: dict[str, Any] = field(default_factory=dict)  # of the last refresh's indices, drawn when first asked for
@@ -64,13 +69,20 @@ class Model:
 
     @classmethod
     def start(
-        cls, features: int, likelihood: Likelihood, single: bool, half_life: float | None, seed: int, clock: Clock
+        cls,
+        feature_order: np.ndarray,
+        likelihood: Likelihood,
+        single: bool,
+        half_life: float | None,
+        seed: int,
+        clock: Clock,
     ) -> "Model":
-        names = ["single"] if single else names_for(likelihood, clock.is_calendar)
-        scaling = fit_scaling(np.zeros((1, features)), np.zeros(1), np.ones(1))
+        features = len(feature_order)
+        names = ["single"] if single else names_for(likelihood, clock.has_time, clock.is_calendar)
+        scaling = fit_scaling(np.zeros((1, features)), np.zeros(1), np.ones(1), feature_order)
         hedges, intervals = new_hedges(len(names), likelihood.loss, VARIANTS), Intervals.start(len(names))
         history = History.of(Batch.undated(np.empty((0, features)), np.empty(0), []))
-        model = cls(likelihood, half_life, seed, names, history, scaling, hedges, intervals, clock=clock)
+        model = cls(likelihood, half_life, seed, names, history, scaling, hedges, intervals, feature_order, clock=clock)
         model.structures["single"] = Structure.start("single", likelihood, features, indices=1)
         model.structures["single"].solve(model.past())
         return model
@@ -78,9 +90,7 @@ class Model:
     def restarted(self, fit_rows: int) -> "Model":
         """A model with the same settings and seed, and no rows."""
         clock = self.clock._replace(step=0.0, next_row=0.0)
-        blank = Model.start(
-            self.history.X.shape[1], self.likelihood, len(self.names) == 1, self.half_life, self.seed, clock
-        )
+        blank = Model.start(self.feature_order, self.likelihood, len(self.names) == 1, self.half_life, self.seed, clock)
         return replace(blank, fit_rows=fit_rows)
 
     @property
@@ -115,10 +125,18 @@ class Model:
             found = self._learn_block(rows[done:end])
             if done >= forecast_until:
                 out.predictions[done:end], out.quantiles[done:end] = found
+            self._note_forecasts(Forecasts(out.predictions[done:end], out.quantiles[done:end]))
             if refreshes:
                 self.refresh(resources, final=self.rows_at.now == self.fit_rows)
             done = end
         return out
+
+    def _note_forecasts(self, forecasts: Forecasts) -> None:
+        """Beside the last rows. A row that is learned again keeps the forecast that was first made for it."""
+        details = self.history.details[-len(forecasts.predictions) :]
+        is_first = np.isnan(details["prediction"])
+        details["prediction"][is_first] = forecasts.predictions[is_first]
+        details["lower"][is_first], details["upper"][is_first] = forecasts.quantiles[is_first].T
 
     def _next_stop(self, y: np.ndarray, done: int) -> tuple[int, bool]:
         """The end of the rows that can be learned in one go after the first `done`, and whether a refresh follows."""
@@ -138,9 +156,12 @@ class Model:
         counts = np.where(codes == NONE, 0, history.counts[codes]) if len(history) else np.zeros_like(codes)
         queries = Queries(rows.X, times, codes, counts, history.time_since_last_row(codes, times))
         moments = {name: one.predict(history, queries, largest) for name, one in self.structures.items()}
+        for name, smoother in self.smoothers.items():
+            series = Series(rows.X, codes, times, self.clock.wall_times(rows.X, times))
+            moments[name] = smoother.predict(history, series, self.scaling, largest)
         means, deviations = self._as_table(moments, self.rare_values.found_in(rows.X))
         floors = np.array([self.floor])
-        predictions = self._combined(means, deviations, floors)
+        predictions = self._combined(means, deviations, floors, queries.elapsed)
         spreads = None
         if self.likelihood.has_noise and len(levels):
             spreads = self.intervals.spreads(_around(predictions, means, deviations), codes, self.clock.seasons(times))
@@ -148,7 +169,7 @@ class Model:
 
     def weights(self) -> dict[str, float]:
         """The structures' weights for the next row."""
-        forecasts = np.array([[0.5 if name in self.structures else np.nan for name in self.names]])
+        forecasts = np.where(self._takes_part(), 0.5, np.nan)[None]
         return dict(zip(self.names, combine_forecasts(self.hedges, forecasts)[1][0].tolist(), strict=True))
 
     def set_aside(self, first: int = 0) -> np.ndarray:
@@ -157,6 +178,8 @@ class Model:
         if not self.likelihood.has_noise or all(trust.min(initial=1.0) == 1 for trust in trusts.values()):
             return np.empty(0, np.int64)
         weights = self.weights()
+        if self.smoothers:
+            trusts |= dict.fromkeys(self.smoothers, np.asarray(self._series(first).is_trusted))
         is_doubted = sum(weights[name] * trust for name, trust in trusts.items()) < _SET_ASIDE
         return first + np.flatnonzero(is_doubted & ~self.rare_values.found_in(self.history.X[first:]))
 
@@ -173,6 +196,7 @@ class Model:
             clock=self.clock,
             harmonics=self.clock.harmonics(history),
             steps=self.clock.steps(history.elapsed),
+            dates=Dates.of(history.lists.rows["time"]).firsts,
             rare_rows=np.flatnonzero(self.rare_values.found_in(history.X)),
             rare_learners=self._rare_learners(),
         )
@@ -192,15 +216,19 @@ class Model:
             self.clock = self.clock.refitted(self.history)
             if self.likelihood.has_noise:
                 self.rare_values = self.rare_values.extended(self.history, self._surprising_rows())
-            self.scaling = fit_scaling(self.history.X, self.history.y, row_weights / row_weights.sum())
+            self.scaling = fit_scaling(
+                self.history.X, self.history.y, row_weights / row_weights.sum(), self.feature_order
+            )
             self.structures = dict(self.structures)
             restart |= final and not schedule.support_has_settled(row_weights.sum(), len(self.scaling.indexed))
             is_small_fit = final and row_weights.sum() <= schedule.FEW_ROWS
             found = set() if self.half_life else set(self.found)  # what forgets may move anywhere
             rng = np.random.default_rng([self.seed, counts.now])
-            Refresh(self.past(), self.structures, found, weights, resources, rng, restart, is_small_fit).run(self.names)
+            past, forms = self.past(), [name for name in self.names if name in FORMS]
+            Refresh(past, self.structures, found, weights, resources, rng, restart, is_small_fit).run(forms)
+            self.smoothers = self._fitted_smoothers(past)
             if is_small_fit and self.likelihood.has_noise and len(self.structures) > 1:
-                self.hedges = reweighed(self.hedges, self.weights(), self.structures, self.past())
+                self.hedges = reweighed(self.hedges, self.weights(), self._takes_part(), self.structures, past)
         self.found, self.clouds, self.far_widths = frozenset(found), {}, None
         self.intervals = self.intervals.refreshed()
         self.least_y, self.vague_beyond = float(self.history.y.min()), _VAGUE
@@ -211,13 +239,53 @@ class Model:
         with one_blas_thread():
             for structure in self.structures.values():
                 structure.rebuild_states(self.history)
+        for smoother in self.smoothers.values():
+            smoother.rebuild_states(self._series(0), self.scaling)
+
+    def _takes_part(self) -> np.ndarray:
+        """Which of the names have a forecast."""
+        return np.array([name in self.structures or name in self.smoothers for name in self.names])
+
+    def _fitted_smoothers(self, past: Past) -> dict[str, Smoother]:
+        """Those that these rows suit."""
+        history, columns = self.history, self.scaling.x.columns
+        names, rows_a_task = [name for name in self.names if name in SMOOTHERS], len(history) / len(history.codes)
+        if not (names and self.clock.step and rows_a_task >= schedule.ROWS_FOR_A_SMOOTHER):
+            return {}
+        gaps = history.elapsed[history.elapsed > 0]
+        step = float(np.median(gaps)) if len(gaps) else self.clock.step
+        cycles = Cycles.of(step, rows_a_task) if self.clock.is_calendar else Cycles()
+        series, smoothers = self._series(0), {}
+        for name in names:
+            likelihood = LIKELIHOODS[SMOOTHERS[name][0]]
+            units = past.units_of(likelihood)
+            if units is not None and units.scale:
+                blank = Smoother(likelihood, units, step, cycles, np.zeros(len(columns)))
+                smoothers[name] = blank.with_slopes(series, self.scaling, ~self.clock.is_of_the_time(columns))
+                smoothers[name].rebuild_states(series, self.scaling)
+        return smoothers
+
+    def _series(self, first: int, date_ends: np.ndarray | None = None) -> Series:
+        """The history from this row on, which the structures have judged."""
+        history = self.history
+        X, times = history.X[first:], history.lists.rows["time"][first:]
+        trusting = np.sum([one.sites.values[first:, TRUST] == 1 for one in self.structures.values()], axis=0)
+        return Series(
+            X=X,
+            tasks=history.tasks[first:],
+            times=times,
+            wall_times=self.clock.wall_times(X, times),
+            y=history.y[first:],
+            weights=self._sample_weights(history.details[first:]),
+            is_trusted=(trusting >= _FEWEST_TRUSTING) & ~self.rare_values.found_in(X),
+            date_ends=date_ends,
+        )
 
     def _learn_block(self, rows: Batch) -> Forecasts:
         self.history.append(rows)
         y, times = rows.y, rows.times
         dates = Dates.of(times)
         new = self._arrivals(rows, dates)
-        self.doubled_keys += int((rows.details["has_key"] & (self.history.elapsed[-len(y) :] == 0)).sum())
         least = np.minimum.accumulate(np.append(self.least_y, y))
         largest = np.maximum.accumulate(np.append(self.largest_y, y))
         floors, ceilings = _floors(least[dates.firsts]), largest[dates.firsts]
@@ -226,12 +294,17 @@ class Model:
             name: one.learn(self.history, new if name in learners else as_ordinary, ceilings)
             for name, one in self.structures.items()
         }
+        if self.smoothers:
+            series = self._series(len(self.history) - len(y), dates.ends)
+            moments |= {name: one.learn(series, self.scaling, ceilings) for name, one in self.smoothers.items()}
         means, deviations = self._as_table(moments, new.is_rare)
         self.hedges = self.hedges.copy()
-        predictions = self._combined(means, deviations, floors, new)
+        predictions = self._combined(means, deviations, floors, new.queries.elapsed, new)
         spreads = None
         if self.likelihood.has_noise:
             errors = np.where(bool(self.units.scale) & (new.weights > _NEGLIGIBLE_WEIGHT), y - predictions, np.nan)
+            for name in self.smoothers:  # the errors of closed hours would narrow the intervals of open ones
+                errors[moments[name][:, 0] == 0] = np.nan
             deviations, seasons = _around(predictions, means, deviations), self.clock.seasons(times)
             judged = ScoredRows(deviations, new.queries.tasks, seasons, dates.ends, errors, floors - predictions)
             self.intervals, spreads = self.intervals.learned(judged)
@@ -251,7 +324,12 @@ class Model:
         return Arrivals(queries, dates.ends, rows.y, weights, self.rare_values.found_in(rows.X))
 
     def _combined(
-        self, means: np.ndarray, deviations: np.ndarray, floors: np.ndarray, new: Arrivals | None = None
+        self,
+        means: np.ndarray,
+        deviations: np.ndarray,
+        floors: np.ndarray,
+        elapsed: np.ndarray,
+        new: Arrivals | None = None,
     ) -> np.ndarray:
         """The structures' forecasts as one. With rows that arrive, the hedges learn."""
         means = np.maximum(means, floors[:, None])
@@ -261,9 +339,22 @@ class Model:
             # Errors count in units of the least spread that is forecast for their row, so that a small task counts too.
             units = (np.fmin.reduce(deviations, axis=1) if self.likelihood.has_noise else 1.0) / np.sqrt(new.weights)
             predictions, weights = combine_forecasts(self.hedges, means, new.y, units, new.date_ends)
+        if self.smoothers:
+            self._favour_smoothers(weights, elapsed)
         if self.likelihood.has_noise:
             _discount_vague(means, deviations, weights, self.vague_beyond, predictions)
         return np.maximum(predictions, floors)
+
+    def _favour_smoothers(self, weights: np.ndarray, elapsed: np.ndarray) -> None:
+        """Raise their odds in proportion to a row's distance.
+
+        The hedges judge forecasts of the next row. Further ahead the other structures fall back to a line through the
+        whole past, while a smoother goes on from the present level and trend.
+        """
+        far = np.flatnonzero(elapsed > self.clock.next_row)
+        odds = np.minimum(elapsed[far] / self.clock.next_row, _MOST_FAVOUR)
+        raised = weights[far] * np.where(np.isin(self.names, list(SMOOTHERS)), odds[:, None], 1.0)
+        weights[far] = raised / raised.sum(axis=1, keepdims=True)
 
     def _as_table(self, moments: dict[str, np.ndarray], is_rare: np.ndarray) -> np.ndarray:
         """The means and the standard deviations, (2, rows, structures), with NaN where a structure has no forecast."""
@@ -277,7 +368,7 @@ class Model:
 
     def _rare_learners(self) -> tuple[str, ...]:
         """The structures that can give a rare value its own slope; or the single index, if it is pinned."""
-        return tuple(name for name in self.names if FORMS[name].slopes or len(self.names) == 1)
+        return tuple(name for name in self.names if (name in FORMS and FORMS[name].slopes) or len(self.names) == 1)
 
     def _surprising_rows(self) -> np.ndarray:
         """Which rows the plainest structure with slopes has taken for an outlier or a step."""

@@ -21,8 +21,9 @@ def widened_means(means: RunningMeans, wider: Schema, places: np.ndarray) -> Run
     return spread
 
 
-def widened(model: Model, places: np.ndarray, features: int) -> Model:
+def widened(model: Model, places: np.ndarray, feature_order: np.ndarray) -> Model:
     """A model whose present features stand at these increasing places among more. It takes over the filter states."""
+    features = len(feature_order)
 
     def spread(array: np.ndarray) -> np.ndarray:
         """The array's last axis ends with one entry for each feature."""
@@ -34,10 +35,6 @@ def widened(model: Model, places: np.ndarray, features: int) -> Model:
     def spread_variances(variances: Variances) -> Variances:
         return variances._replace(members=spread(variances.members))
 
-    history = model.history
-    X, y, tasks, details, narrow_missing = history.columns
-    missing = np.zeros((len(y), features), bool)
-    missing[:, places] = narrow_missing
     clipping = model.scaling.x._replace(columns=places[model.scaling.x.columns])
     structures = {
         name: replace(
@@ -51,10 +48,12 @@ def widened(model: Model, places: np.ndarray, features: int) -> Model:
     }
     return replace(
         model,
-        history=History(spread(X), y, tasks, details, missing, list(history.codes)),
+        history=History.of(model.history.batch().widened(places, features)),
         clock=model.clock._replace(feature=-1 if model.clock.feature < 0 else int(places[model.clock.feature])),
         rare_values=model.rare_values._replace(features=places[model.rare_values.features]),
         scaling=model.scaling._replace(x=clipping),
+        feature_order=feature_order,
         structures=structures,
+        smoothers={name: replace(smoother) for name, smoother in model.smoothers.items()},
         clouds={name: cloud._replace(features=places[cloud.features]) for name, cloud in model.clouds.items()},
     )

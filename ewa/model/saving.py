@@ -1,13 +1,15 @@
-"""The model as a saved file holds it. docs/saved-models.md has the keys."""
+"""The model as a saved file holds it: the declaration of its fields, and what is computed again from them."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from ewa.aggregation.adahedge import MOST_SPARED
 from ewa.aggregation.combining import VARIANTS, new_hedges
 from ewa.model.clock import SEASONS, Clock
 from ewa.model.features import DEGREE, Design, Drift
-from ewa.model.forms import FORMS
+from ewa.model.forms import FORMS, SMOOTHERS
 from ewa.model.history import DETAILS, History
 from ewa.model.index_particles import IndexCloud
 from ewa.model.intervals import KNOTS, RECORD_COLUMNS, Intervals
@@ -18,233 +20,224 @@ from ewa.model.rare_effects import RareValues
 from ewa.model.scaling import Clipping, Scaling
 from ewa.model.schedule import RowCounts
 from ewa.model.seasons import HARMONICS
+from ewa.model.smoothing.cycles import MOST_SLOTS, Cycle, Cycles
+from ewa.model.smoothing.smoother import Smoother
 from ewa.model.structure import MAX_TASK_SLOPES, Structure
 from ewa.model.variances import Variances
 from samplers.storage.archive import State
-from samplers.storage.arrays import Sizes
-from samplers.toolkit import Growing
+from samplers.storage.fields import (
+    ANY,
+    COUNT,
+    FLAG,
+    INTEGER,
+    NUMBER,
+    POSITIVE,
+    Array,
+    Columns,
+    Converted,
+    Field,
+    Items,
+    Lengths,
+    Named,
+    OrNone,
+    Positions,
+    Record,
+)
+from samplers.toolkit import Growing, as_count
 
-_DETAILS = ("time", "weight", "number", "is_dated", "has_key")
-_UNITS = ("centre", "scale", "grain", "floor")
+_HEDGES = len(VARIANTS) + 1
 
 
-def model_state(model: Model) -> State:
-    history, counts, hedges, intervals = model.history, model.rows_at, model.hedges, model.intervals
+def _growing(*axes: int | str) -> Field:
+    return Converted(Array(*axes), lambda growing: growing.values, Growing)
+
+
+def row_fields(rows: str) -> dict[str, Field]:
+    """What a `History` and a `Batch` have in common, with this name for the number of their rows."""
     return {
-        "likelihood": model.likelihood.name,
-        "seed": model.seed,
-        "half_life": model.half_life,
-        "rows": {"X": history.X, "y": history.y, "task": history.tasks, "missing": np.flatnonzero(history.missing)}
-        | {name: np.ascontiguousarray(history.details[name]) for name in _DETAILS},
-        "tasks": list(history.codes),
-        "rows_at": {"now": counts.now, "refresh": counts.refresh, "restart": counts.restart},
-        "least_y": model.least_y,
-        "largest_y": model.largest_y,
-        "vague_beyond": model.vague_beyond,
-        "clock": model.clock._asdict(),
-        "in_time_order": model.in_time_order,
-        "doubled_keys": model.doubled_keys,
-        "fit_rows": model.fit_rows,
-        "mean_weight": model.mean_weight,
-        "rare_values": model.rare_values._asdict(),
-        "scaling": _scaling_state(model.scaling),
-        "weights": {
-            "structures": model.names,
-            "regrets": hedges.regrets,
-            "gaps": hedges.gaps,
-            "rounds": hedges.counts[0],
-            "rows": hedges.counts[1],
-            "round_rows": hedges.counts[2],
-            "largest": hedges.largest,
-        },
-        "intervals": {
-            "shape": intervals.shape,
-            "fits": intervals.fits,
-            "pooled": intervals.pooled,
-            "seasons": intervals.seasons,
-            "tasks": intervals.records.values,
-            "recent": intervals.recent.values,
-        },
-        "structures": {name: _structure_state(structure) for name, structure in model.structures.items()},
-        "found": sorted(model.found),
-        "clouds": {
-            name: {"features": cloud.features, "values": cloud.values, "weights": cloud.weights}
-            for name, cloud in model.clouds.items()
-        },
+        "X": Array(rows, "features"),
+        "y": Array(rows),
+        "details": Columns(DETAILS, rows).inline(),
+        "missing": Array(rows, "features", dtype=np.bool_),
+        "ids": Array(rows, "identifiers", dtype=np.uint64),
     }
 
 
-def model_from(state: State) -> Model:
-    sizes = Sizes(tasks=len(state["tasks"]))
-    likelihood = LIKELIHOODS[state["likelihood"]]
-    weights, counts, clock, rare = (state[key] for key in ("weights", "rows_at", "clock", "rare_values"))
-    names = list(weights["structures"])
-    hedges = new_hedges(len(names), likelihood.loss, VARIANTS)
-    model = Model(
-        likelihood=likelihood,
-        half_life=state["half_life"],
-        seed=int(state["seed"]),
-        names=names,
-        history=_history_from(state["rows"], state["tasks"], sizes),
-        scaling=_scaling_from(state["scaling"], sizes),
-        hedges=hedges._replace(
-            regrets=sizes.floats(weights["regrets"], *hedges.regrets.shape),
-            gaps=sizes.floats(weights["gaps"], len(hedges.gaps)),
-            counts=np.array([float(weights[key]) for key in ("rounds", "rows", "round_rows")]),
-            largest=sizes.floats(weights["largest"], *hedges.largest.shape),
-        ),
-        intervals=Intervals(
-            shape=sizes.floats(state["intervals"]["shape"], len(KNOTS)),
-            fits=sizes.floats(state["intervals"]["fits"], len(names)),
-            pooled=sizes.floats(state["intervals"]["pooled"], RECORD_COLUMNS),
-            seasons=sizes.floats(state["intervals"]["seasons"], SEASONS, RECORD_COLUMNS),
-            records=Growing(
-                sizes.floats(state["intervals"]["tasks"], "tasks" if likelihood.has_noise else 0, RECORD_COLUMNS)
-            ),
-            recent=Growing(sizes.floats(state["intervals"]["recent"], "scores")),
-        ),
-        least_y=float(state["least_y"]),
-        largest_y=float(state["largest_y"]),
-        vague_beyond=float(state["vague_beyond"]),
-        clock=Clock(bool(clock["is_calendar"]), int(clock["feature"]), float(clock["step"]), float(clock["next_row"])),
-        in_time_order=bool(state["in_time_order"]),
-        doubled_keys=int(state["doubled_keys"]),
-        fit_rows=int(state["fit_rows"]),
-        mean_weight=float(state["mean_weight"]),
-        rare_values=RareValues(
-            features=sizes.positions(rare["features"], "rare values", below=sizes.lengths["features"]),
-            signs=sizes.floats(rare["signs"], "rare values"),
-            thresholds=sizes.floats(rare["thresholds"], "rare values"),
-        ),
-        found=frozenset(state["found"]),
-        rows_at=RowCounts(counts["now"], counts["refresh"], counts["restart"]),
-        clouds={name: _cloud_from(one, sizes.lengths["features"]) for name, one in state["clouds"].items()},
-    )
-    model.structures = {name: _structure_from(name, one, model, sizes) for name, one in state["structures"].items()}
-    if "single" not in model.structures or not set(model.structures) <= set(model.names):
-        raise ValueError("the structures are not those that were weighed")
-    if not 0 <= counts["now"] - counts["refresh"] <= len(model.history):
-        raise ValueError("the rows since the last refresh are not all there")
-    model.rebuild_states()
-    return model
+_LIKELIHOOD = Converted(ANY, lambda likelihood: likelihood.name, LIKELIHOODS.__getitem__)
+_UNITS = Record(Units, centre=NUMBER, scale=NUMBER, grain=NUMBER, floor=NUMBER)
+_VARIANCES = Record(dict, groups=Array("groups"), members=Array("members"))
+_CYCLE = Record(
+    Cycle, period=POSITIVE, slots=Converted(ANY, int, lambda count: as_count("slots", count, 0, MOST_SLOTS))
+)
+_STRUCTURE = Record(
+    dict,
+    directions=Array("indices", "features"),
+    common_variances=_VARIANCES,
+    task_variances=_VARIANCES,
+    noise=NUMBER,
+    noise_dof=NUMBER,
+    units=_UNITS,
+    drift=Record(Drift, persistence=NUMBER, variance=NUMBER),
+    threshold=NUMBER.saved_as("fence"),
+    correction=NUMBER,
+    tallies=_growing("tasks", TALLY_COLUMNS),
+    sites=_growing("rows", SITE_COLUMNS),
+    design=Record(
+        dict,
+        thetas=Array("indices", "columns").saved_as("indices"),
+        harmonics=Positions("harmonics", below=HARMONICS),
+        slopes=Positions("slopes", below="columns"),
+        deviation_variances=Array("deviations"),
+        reach=NUMBER,
+        trend=Array("columns"),
+    ).inline(),
+    mean=Array("coefficients"),
+    covariance=Array("coefficients", "coefficients"),
+)
+_MODEL = Record(
+    dict,
+    likelihood=_LIKELIHOOD,
+    seed=INTEGER,
+    half_life=OrNone(POSITIVE),
+    names=Items(ANY, "structures"),
+    history=Record(
+        History,
+        labels=Items(ANY, "tasks"),
+        tasks=Positions("rows", below="tasks").saved_as("task"),
+        **row_fields("rows"),
+    ).saved_as("rows"),
+    feature_order=Positions("features", below="features"),
+    rows_at=Record(RowCounts, now=COUNT, refresh=COUNT, restart=COUNT),
+    least_y=NUMBER,
+    largest_y=NUMBER,
+    vague_beyond=NUMBER,
+    clock=Record(Clock, has_time=FLAG, is_calendar=FLAG, has_zone=FLAG, feature=INTEGER, step=NUMBER, next_row=NUMBER),
+    must_relearn=FLAG,
+    fit_rows=COUNT,
+    mean_weight=NUMBER,
+    rare_values=Record(
+        RareValues,
+        features=Positions("rare values", below="features"),
+        signs=Array("rare values"),
+        thresholds=Array("rare values"),
+    ),
+    scaling=Record(
+        Scaling,
+        x=Record(
+            Clipping,
+            columns=Positions("columns", below="features"),
+            low=Array("columns"),
+            high=Array("columns"),
+            centre=Array("columns"),
+            scale=Array("columns"),
+        ).inline(),
+        covariance=Array("columns", "columns"),
+        indexed=Positions("indexed", below="columns"),
+        relevance=Positions("columns", below="columns"),
+    ),
+    hedges=Record(
+        dict,
+        regrets=Array(_HEDGES, "weighed"),
+        gaps=Array(_HEDGES),
+        counts=Array(3),
+        largest=Array(_HEDGES, MOST_SPARED),
+    ),
+    intervals=Record(
+        Intervals,
+        shape=Array(len(KNOTS)),
+        fits=Array("structures"),
+        pooled=Array(RECORD_COLUMNS),
+        seasons=Array(SEASONS, RECORD_COLUMNS),
+        records=_growing("tasks with intervals", RECORD_COLUMNS).saved_as("tasks"),
+        recent=_growing("scores"),
+    ),
+    structures=Named(_STRUCTURE),
+    smoothers=Named(
+        Record(
+            Smoother,
+            likelihood=_LIKELIHOOD,
+            units=_UNITS,
+            step=POSITIVE,
+            cycles=Record(Cycles, coarse=_CYCLE, fine=_CYCLE),
+            slopes=Array("columns"),
+        )
+    ),
+    found=Converted(ANY, sorted, frozenset),
+    clouds=Named(
+        Record(
+            IndexCloud,
+            features=Positions("sampled", below="features"),
+            values=Array("particles", "sampled"),
+            weights=Array("particles"),
+        )
+    ),
+)
 
 
-def _history_from(rows: State, labels: list, sizes: Sizes) -> History:
-    X = sizes.floats(rows["X"], "rows", "features")
-    y = sizes.floats(rows["y"], "rows")
-    details, missing = np.zeros(len(y), DETAILS), np.zeros(X.shape, bool)
-    for name in _DETAILS:
-        details[name] = sizes.checked(rows[name], DETAILS[name], "rows")
-    missing.flat[sizes.positions(rows["missing"], "missing cells", below=X.size)] = True
-    history = History(X, y, sizes.positions(rows["task"], "rows", below=len(labels)), details, missing, labels)
-    if len(history.codes) != len(labels) or not history.counts.all():
-        raise ValueError("a task is named twice, or has no rows")
-    return history
+class _SavedModel(Field):
+    """The tasks' filter states are not saved, but computed again from the rows."""
+
+    def write(self, value: Model) -> State:
+        return _MODEL.write(value)
+
+    def read(self, saved: State, lengths: Lengths) -> Model:
+        shared: Lengths = {name: lengths[name] for name in ("features", "identifiers") if name in lengths}
+        fields = _MODEL.read(saved, shared)
+        lengths |= {name: shared[name] for name in ("features", "identifiers")}
+        hedges = new_hedges(len(fields["names"]), fields["likelihood"].loss, VARIANTS)
+        _require(fields["hedges"]["regrets"].shape == hedges.regrets.shape, "the hedges weigh other structures")
+        model = Model(**fields | {"hedges": hedges._replace(**fields["hedges"]), "structures": {}})
+        model.structures = {name: _structure(name, one, model) for name, one in fields["structures"].items()}
+        _check(model)
+        model.rebuild_states()
+        return model
 
 
-def _scaling_state(scaling: Scaling) -> State:
-    return {
-        "columns": scaling.x.columns,
-        "low": scaling.x.low,
-        "high": scaling.x.high,
-        "centre": scaling.x.centre,
-        "scale": scaling.x.scale,
-        "covariance": scaling.covariance,
-        "indexed": scaling.indexed,
-        "relevance": scaling.relevance,
-    }
+MODEL = _SavedModel()
 
 
-def _scaling_from(state: State, sizes: Sizes) -> Scaling:
-    columns = sizes.positions(state["columns"], "columns", below=sizes.lengths["features"])
-    return Scaling(
-        x=Clipping(columns, *(sizes.floats(state[key], "columns") for key in ("low", "high", "centre", "scale"))),
-        covariance=sizes.floats(state["covariance"], "columns", "columns"),
-        indexed=sizes.positions(state["indexed"], "indexed", below=len(columns)),
-        relevance=sizes.positions(state["relevance"], "columns", below=len(columns)),
-    )
-
-
-def _structure_state(structure: Structure) -> State:
-    def levels(variances: Variances) -> State:
-        return {"groups": variances.groups, "members": variances.members}
-
-    return {
-        "directions": structure.directions,
-        "common_variances": levels(structure.common_variances),
-        "task_variances": levels(structure.task_variances),
-        "noise": structure.noise,
-        "noise_dof": structure.noise_dof,
-        "units": {key: getattr(structure.units, key) for key in _UNITS},
-        "drift": {"persistence": structure.drift.persistence, "variance": structure.drift.variance},
-        "fence": structure.threshold,
-        "correction": structure.correction,
-        "tallies": structure.tallies.values,
-        "sites": structure.sites.values,
-        "indices": structure.design.thetas,
-        "harmonics": structure.design.harmonics,
-        "slopes": structure.design.slopes,
-        "deviation_variances": structure.design.deviation_variances,
-        "reach": structure.design.reach,
-        "trend": structure.design.trend,
-        "mean": structure.mean,
-        "covariance": structure.covariance,
-    }
-
-
-def _structure_from(name: str, state: State, model: Model, sizes: Sizes) -> Structure:
-    def levels(saved: State, blank: Variances) -> Variances:
-        groups = sizes.floats(saved["groups"], len(blank.groups))
-        return blank._replace(groups=groups, members=sizes.floats(saved["members"], len(blank.members)))
-
-    form, columns = FORMS[name], sizes.lengths["columns"]
-    indices = len(state["indices"])
-    if indices not in form.indices:
-        raise ValueError(f"the structure {name} cannot have {indices} indices")
-    curves = 1 + DEGREE * indices
-    drift = Drift(float(state["drift"]["persistence"]), float(state["drift"]["variance"]))
-    slopes = columns if form.slopes else 0
-    harmonics = Sizes().positions(state["harmonics"], "harmonics" if form.seasonal else 0, below=HARMONICS)
-    size = curves + len(harmonics) + slopes
+def _structure(name: str, fields: dict[str, Any], model: Model) -> Structure:
+    """With the parts of its design that it shares with the model. Its sizes must be those of its form."""
+    form, clipping, (indices, features) = FORMS[name], model.scaling.x, fields["directions"].shape
+    blank = Structure.start(name, model.likelihood, features, indices)
+    time_position = model.clock.position_among(clipping.columns)
     design = Design(
-        clipping=model.scaling.x,
-        thetas=sizes.floats(state["indices"], indices, columns),
-        harmonics=harmonics,
-        slopes=sizes.positions(state["slopes"], slopes, below=columns),
-        deviation_variances=sizes.floats(state["deviation_variances"], min(size, curves + MAX_TASK_SLOPES)),
-        drift=drift,
-        step=model.clock.step,
-        time_position=model.clock.position_among(model.scaling.x.columns),
-        reach=float(state["reach"]),
-        trend=sizes.floats(state["trend"], columns),
+        clipping, drift=fields["drift"], step=model.clock.step, time_position=time_position, **fields["design"]
     )
-    blank = Structure.start(name, model.likelihood, sizes.lengths["features"], indices)
-    return replace(
-        blank,
-        directions=sizes.floats(state["directions"], indices, "features"),
-        common_variances=levels(state["common_variances"], blank.common_variances),
-        task_variances=levels(state["task_variances"], blank.task_variances),
-        noise=float(state["noise"]),
-        noise_dof=float(state["noise_dof"]),
-        units=Units(**{key: float(state["units"][key]) for key in _UNITS}),
-        drift=drift,
-        threshold=float(state["fence"]),
-        correction=float(state["correction"]),
-        tallies=Growing(sizes.floats(state["tallies"], "tasks", TALLY_COLUMNS)),
-        sites=Growing(sizes.floats(state["sites"], "rows", SITE_COLUMNS)),
-        design=design,
-        mean=sizes.floats(state["mean"], size),
-        covariance=sizes.floats(state["covariance"], size, size),
+    variances: dict[str, Variances] = {
+        key: getattr(blank, key)._replace(**fields[key]) for key in ("common_variances", "task_variances")
+    }
+    curves = 1 + DEGREE * indices
+    size = curves + len(design.harmonics) + len(design.slopes)
+    has_its_sizes = (
+        indices in form.indices
+        and (form.seasonal or not len(design.harmonics))
+        and len(design.slopes) == form.slopes * len(clipping.columns)
+        and len(design.deviation_variances) == min(size, curves + MAX_TASK_SLOPES)
+        and len(fields["mean"]) == size
+        and len(variances["task_variances"].groups) == len(blank.task_variances.groups)
+        and len(variances["task_variances"].members) == len(blank.task_variances.members)
     )
+    _require(has_its_sizes, f"the sizes of the structure {name} are not those of its form")
+    fields = fields | variances | {"design": design}
+    return replace(blank, **fields)
 
 
-def _cloud_from(state: State, features: int) -> IndexCloud:
-    sizes = Sizes()
-    cloud = IndexCloud(
-        features=sizes.positions(state["features"], "features", below=features),
-        values=sizes.floats(state["values"], "particles", "features"),
-        weights=sizes.floats(state["weights"], "particles"),
+def _check(model: Model) -> None:
+    history, counts = model.history, model.rows_at
+    tasks = len(history.counts)
+    _require(len(history.codes) == tasks and history.counts.all(), "a task is named twice, or has no rows")
+    _require(len(model.intervals.records.values) == tasks * model.likelihood.has_noise, "a task has no intervals")
+    _require(
+        "single" in model.structures
+        and {*model.structures, *model.smoothers} <= set(model.names) <= {*FORMS, *SMOOTHERS},
+        "the structures are not those that were weighed",
     )
-    if not np.isclose(cloud.weights.sum(), 1.0):
-        raise ValueError("the particles' weights do not sum to 1")
-    return cloud
+    _require(0 <= counts.now - counts.refresh <= len(history), "the rows since the last refresh are not all there")
+    for cloud in model.clouds.values():
+        _require(np.isclose(cloud.weights.sum(), 1.0), "the particles' weights do not sum to 1")
+
+
+def _require(holds: Any, complaint: str) -> None:
+    if not holds:
+        raise ValueError(complaint)

@@ -56,9 +56,9 @@ class Scaling(NamedTuple):
         return moved
 
 
-def fit_scaling(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Scaling:
-    """The scaling of at least one row. The weights sum to 1."""
-    clipping, values = _fit_columns(X, weights)
+def fit_scaling(X: np.ndarray, y: np.ndarray, weights: np.ndarray, feature_order: np.ndarray) -> Scaling:
+    """The scaling of at least one row, with its columns in this order. The weights sum to 1."""
+    clipping, values = _fit_columns(X, weights, feature_order)
     y = winsorised(y)[0]
     if len(clipping.columns) > max(_COLUMNS_ALWAYS_USED, len(y)):
         kept = most_related(values, y, weights, max(_COLUMNS_ALWAYS_USED, len(y)))
@@ -82,10 +82,10 @@ def most_related(x: np.ndarray, y: np.ndarray, weights: np.ndarray, count: int) 
     return np.sort(np.argsort(-strengths, kind="stable")[:count])
 
 
-def _fit_columns(X: np.ndarray, weights: np.ndarray) -> tuple[Clipping, np.ndarray]:
+def _fit_columns(X: np.ndarray, weights: np.ndarray, feature_order: np.ndarray) -> tuple[Clipping, np.ndarray]:
     """The clipping, and the standardised columns."""
     least, most = X.min(axis=0), X.max(axis=0)
-    columns = np.flatnonzero(varies(least, most))
+    columns = feature_order[varies(least, most)[feature_order]]
     least, most = least[columns], most[columns]
     values = np.ascontiguousarray(X[:, columns])
     bottom, top = _bulk_ends(values) if len(columns) else (least, most)

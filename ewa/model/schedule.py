@@ -34,6 +34,7 @@ _FEWEST_MOVES = 6
 _FEWEST_SPARSE_MOVES = 20  # each changes one coordinate only
 
 ROWS_FOR_A_SCALE = 16  # fewer do not show whether effects multiply
+ROWS_FOR_A_SMOOTHER = 8  # of an average task. Fewer would hardly give it a forecast, for a state of some 4 kB a task
 _ROWS_A_RANGE, FURTHEST_REACH = 20, 10.0
 
 

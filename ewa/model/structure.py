@@ -39,8 +39,15 @@ class Past(NamedTuple):
     clock: Clock
     harmonics: np.ndarray  # that the rows can show
     steps: np.ndarray  # of the clock, since the last row of each row's task
+    dates: np.ndarray  # a number that the rows of one date share
     rare_rows: np.ndarray  # in which a rare value of a feature explains y
     rare_learners: tuple[str, ...]  # the structures that can learn such an effect
+
+    def units_of(self, likelihood: Likelihood) -> Units | None:
+        """None if the likelihood does not suit these rows."""
+        if not likelihood.suits(self.history.y, self.history.tasks):
+            return None
+        return likelihood.units(self.history.y, self.weights / self.rows, self.dates)
 
     def trusted_by(self, name: str) -> np.ndarray:
         """The rows that this structure never takes for outliers."""

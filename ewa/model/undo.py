@@ -31,6 +31,7 @@ class Snapshot:
         self._structures: dict[str, dict[str, Any]] = {
             name: vars(one) | {"states": no_states()} for name, one in model.structures.items()
         }
+        self._model["smoothers"] = {name: one.without_states() for name, one in model.smoothers.items()}
         self._tallies = {name: one.tallies.values[self._touched] for name, one in model.structures.items()}
         self._records = model.intervals.records.values[self._touched] if model.likelihood.has_noise else None
 
@@ -42,6 +43,7 @@ class Snapshot:
             for name, fields in self._structures.items()
         }
         model = replace(Model(**self._model), history=history, structures=structures)
+        model.smoothers = {name: one.without_states() for name, one in model.smoothers.items()}
         if self._records is not None:
             model.intervals = replace(model.intervals, records=self._undone(model.intervals.records, self._records))
         model.rebuild_states()

@@ -63,7 +63,6 @@ def _estimator(state: Saved) -> Saved:
         "rows": rows | details,
         "clock": {"is_calendar": bool(time), "feature": feature, "step": 0.0, "next_row": 0.0},
         "in_time_order": not time,
-        "doubled_keys": int(pd.DataFrame({"task": tasks, "time": times})[is_dated].duplicated().sum()),
         "fit_rows": 0,
         "vague_beyond": 2.0 if model["discounts_vague"] else np.inf,
         "weights": model["weights"] | {"rounds": model["weights"]["rows"], "round_rows": 1.0},
@@ -73,9 +72,8 @@ def _estimator(state: Saved) -> Saved:
         "intervals": model["intervals"] | {"seasons": np.zeros((_SEASONS, _RECORD_COLUMNS))},
     }
     if run is not None:
-        metadata["ewa run"] = run | {"options": run["options"] | {"time": "auto"}, "numbers": None}
-    if "ewa journal" in metadata:
-        metadata["ewa journal"] = _journal(dict(metadata["ewa journal"]))
+        numbers = np.full(len(run["forecasts"]), -1)  # they were not kept, and only serve to name an outlier's line
+        metadata["ewa run"] = run | {"options": run["options"] | {"time": "auto"}, "numbers": numbers}
     return state | {
         "settings": state["settings"] | {"time_column": "auto"},
         "columns": _columns(state, X.shape[1]),
@@ -112,8 +110,3 @@ def _time(features: list[Saved], X: np.ndarray, tasks: np.ndarray) -> tuple[list
         return None
     parts = dates + clocks if dates[0][0]["type"] == "date" and len(clocks) == 1 else dates
     return [feature for feature, _ in parts], place, np.sum([seconds for _, seconds in parts], axis=0)
-
-
-def _journal(journal: Saved) -> Saved:
-    dates = journal.pop("dates")
-    return journal | {"times": (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")}

@@ -79,7 +79,7 @@ def read_xlsx(content: bytes, name: str, sheet: str | None) -> Table:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, which hold no values
-            return _read_sheet(open_workbook(content, name), name, sheet)
+            return _read_sheet(*open_workbook(content, name), name, sheet)
     except ImportError:
         advice = 'Run pip install ".[xlsx]" in your clone of ewa-engine, or save the table as CSV.'
         raise TableError(f"{name} needs the xlsx extra. {advice}") from None
@@ -89,7 +89,7 @@ def read_xlsx(content: bytes, name: str, sheet: str | None) -> Table:
         raise TableError(f"{name} is a damaged workbook ({error}). Save it again as xlsx or CSV.") from None
 
 
-def _read_sheet(book: Any, name: str, sheet: str | None) -> Table:
+def _read_sheet(book: Any, merged: dict[str, list[str]], name: str, sheet: str | None) -> Table:
     titles = [page.title for page in book.worksheets]
     for page in book.worksheets:
         page.reset_dimensions()  # some programs record a wrong size, which would cut the table short
@@ -104,7 +104,7 @@ def _read_sheet(book: Any, name: str, sheet: str | None) -> Table:
         if len(pages) > 1:
             names = listed([page.title for page in pages])
             notes.append(f"{name}: of the sheets {names}, the first is read. Choose another with --sheet.")
-    rows = filled_rows(pages[0], name)
+    rows = filled_rows(pages[0], merged.get(pages[0].title, []), name)
     return assemble(rows, name, notes, object)  # pandas must not unify the cells' types: the task 4 is not 4.0
 
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ewa.tables.identity import identifier_hashes
 from ewa.tables.labels import cell_labels, lookalike_warnings, read_labels
 from ewa.tables.messages import TableError, listed, printable, quoted
-from ewa.tables.numbers import is_number, require_numbers
+from ewa.tables.numbers import is_number, read_numbers, require_numbers
 from ewa.tables.schema import Schema
 from ewa.tables.table import Column, Table
 
@@ -21,15 +22,16 @@ class Dataset:
     warnings: list[str]  # those that the schema's own do not include
     schema: Schema | None = None
     times: np.ndarray | None = None  # (n,) if the schema has a time; NaN where it is missing
-    may_replace: bool = True  # whether a row replaces a learned one that has its task and its time
+    ids: np.ndarray | None = None  # (n, identifiers) hashes, of rows that are to be learned or removed
+    weights: np.ndarray | None = None  # (n,) if the schema has a column of them
+    source: str | None = None  # the name of the file
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, rows: Any) -> "Dataset":
-        tasks = None if self.tasks is None else self.tasks[rows]
-        times = None if self.times is None else self.times[rows]
-        return replace(self, X=self.X[rows], y=self.y[rows], tasks=tasks, lines=self.lines[rows], times=times)
+        names = ("X", "y", "tasks", "lines", "times", "ids", "weights")
+        return replace(self, **{name: part[rows] for name in names if (part := getattr(self, name)) is not None})
 
 
 def encode(table: Table, schema: Schema, *, need_target: bool = True) -> Dataset:
@@ -64,7 +66,31 @@ def encode(table: Table, schema: Schema, *, need_target: bool = True) -> Dataset
             warnings.append(f"{place}: the model has not seen {listed(unseen)}; such rows are in no category.")
         warnings += lookalike_warnings(column.name, found.levels)
     unreported = [warning for warning in table.warnings + warnings if warning not in schema.warnings]
-    return Dataset(X, y, tasks, table.lines.copy(), unreported, schema, times)
+    dataset = Dataset(X, y, tasks, table.lines.copy(), unreported, schema, times, source=table.name)
+    if not need_target:
+        return dataset
+    return replace(dataset, ids=identifier_hashes(table, schema), weights=_weights(table, schema, y))
+
+
+def encode_given(table: Table, schema: Schema) -> Dataset:
+    """For rows that are only to be found again, from whichever of the schema's columns the table has."""
+    given = replace(schema, features=tuple(feature for feature in schema.features if table.find(feature.name)))
+    if not all(map(table.find, schema.task_columns)):
+        given = replace(given, task=None)
+    dataset, X = encode(table, given, need_target=False), np.full((len(table), len(schema.feature_names)), np.nan)
+    for name, span in given.spans.items():
+        X[:, schema.spans[name]] = dataset.X[:, span]
+    return replace(dataset, X=X, schema=schema, ids=identifier_hashes(table, schema))
+
+
+def _weights(table: Table, schema: Schema, y: np.ndarray) -> np.ndarray | None:
+    if schema.weight is None:
+        return None
+    column = table.column(schema.weight, "the weight")
+    weights = require_numbers(table, column, read_numbers(table, column, schema.markers(table)))
+    if (is_bad := ~(weights >= 0) & ~np.isnan(y)).any():
+        raise table.refusal(column, is_bad, "is no weight. Give a number that is not negative; 0 leaves the row out.")
+    return np.where(np.isnan(y), 1.0, weights)
 
 
 def _tasks(table: Table, column: Column, warnings: list[str]) -> np.ndarray:

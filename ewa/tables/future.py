@@ -1,4 +1,4 @@
-"""The rows of the coming steps, for a model that needs nothing else to forecast them."""
+"""The rows of the coming steps, with all that a model can know of them."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,12 +8,15 @@ import pandas as pd
 
 from ewa import limits
 from ewa.tables.dataset import Dataset
-from ewa.tables.messages import TableError, listed
-from ewa.tables.schema import Schema
-from ewa.tables.table import Table
+from ewa.tables.dates import instants_of
+from ewa.tables.messages import TableError
+from ewa.tables.schema import Feature, Schema
+from ewa.tables.table import UNNAMED_INDEX, Table
+from ewa.tables.zones import has_unnamed_summer_time, timestamps
 
 _RECENT = 3000  # distinct times, which show the present spacing: a month of quarter hours
 _WEEKS_THAT_SHOW_HOURS = pd.Timedelta(weeks=2)  # rows with no Sunday or no night in so long have none
+_DAY = pd.Timedelta(days=1)
 _WEEK = pd.Timedelta(weeks=1)
 _CLOCK_CHANGE = pd.Timedelta(hours=1)
 _MOST_DAYS_A_MONTH = 3  # of a monthly pattern, such as the 1st, 11th and 21st. Weekly rows have four or more
@@ -79,29 +82,77 @@ def _places_in_the_week(times: pd.DatetimeIndex) -> pd.TimedeltaIndex:
 
 
 def future_rows(learned: Dataset, horizon: int) -> Dataset:
-    """A row for each task and step. A feature that has never changed within a task keeps its value."""
-    schema, tasks = learned.schema, learned.tasks
-    assert schema is not None and tasks is not None and learned.times is not None
+    """A row for each step and task. A feature that has never changed within a task keeps its value; others are NaN."""
+    tasks = learned.tasks
+    assert tasks is not None
     codes, labels = pd.factorize(tasks, use_na_sentinel=False)
-    by_task = pd.DataFrame(learned.X).groupby(codes)
-    changes, time_names = (by_task.max() > by_task.min()).any().to_numpy(), [one.name for one in schema.time]
-    if needed := [name for name, span in schema.spans.items() if name not in time_names and changes[span].any()]:
-        raise TableError(
-            f"the coming rows need the column{'s' * (len(needed) > 1)} {listed(needed, 20)}, which the model cannot "
-            "know. Give a table with their future values, or train without them by `ewa run --drop`."
-        )
     if horizon * len(labels) * learned.X.shape[1] > limits.MAX_CELLS:
         raise TableError(
             f"{horizon:,} steps of {len(labels):,} tasks are over the limit of {limits.MAX_CELLS:,} values."
         )
-    times = next_times(schema, learned.times, horizon)
-    steps = Table("the coming steps", pd.DataFrame(dict.fromkeys(time_names, times)))
-    X = np.tile(by_task.last().to_numpy(), (horizon, 1))
+    schema, past_times = _on_the_latest_clock(learned)
+    X = np.tile(pd.DataFrame(learned.X).groupby(codes).last().to_numpy(), (horizon, 1))
+    for name in changing_columns(learned):
+        X[:, schema.spans[name]] = np.nan
+    times = next_times(schema, past_times, horizon)
+    steps = Table("the coming steps", pd.DataFrame({feature.name: times for feature in schema.time}))
     for feature in schema.time:
         if feature.name in schema.spans:
-            X[:, schema.spans[feature.name]] = (
-                feature.read(steps, ())[1].reshape(horizon, -1).repeat(len(labels), axis=0)
-            )
+            values = feature.read(steps, ())[1].reshape(horizon, -1)
+            X[:, schema.spans[feature.name]] = values.repeat(len(labels), axis=0)
     numbers = replace(schema, time=schema.time[:1], missing=()).times(steps).repeat(len(labels))
     own_labels = tasks[np.unique(codes, return_index=True)[1]]
     return Dataset(X, np.full(len(X), np.nan), np.tile(own_labels, horizon), np.arange(len(X)), [], schema, numbers)
+
+
+def changing_columns(learned: Dataset) -> list[str]:
+    """The features, other than the time, that have changed within a task."""
+    assert learned.schema is not None
+    by_task = pd.DataFrame(learned.X).groupby(pd.factorize(learned.tasks, use_na_sentinel=False)[0])
+    changes, time_names = (by_task.max() > by_task.min()).any().to_numpy(), [one.name for one in learned.schema.time]
+    return [name for name, span in learned.schema.spans.items() if name not in time_names and changes[span].any()]
+
+
+def _on_the_latest_clock(learned: Dataset) -> tuple[Schema, np.ndarray]:
+    """The schema and the times. Where nothing says when the clock will change next, its latest offset goes on."""
+    schema, times = learned.schema, learned.times
+    assert schema is not None and times is not None
+    time = schema.time[0]
+    if not (has_unnamed_summer_time(time.zone) and time.name in schema.spans):
+        return schema, times
+    on_the_clock = instants_of(learned.X[:, schema.spans[time.name].start])
+    offset = round((on_the_clock - times)[np.nanargmax(times)])
+    return replace(schema, time=(replace(time, zone=str(offset)), *schema.time[1:])), on_the_clock - offset
+
+
+def as_frame(rows: Dataset) -> pd.DataFrame:
+    """The table that these rows are the encoding of. Tasks that have no column of their own are under "task"."""
+    schema, tasks = rows.schema, rows.tasks
+    assert schema is not None and tasks is not None and rows.times is not None
+    columns: dict[str, Any] = {}
+    if len(schema.task_columns) > 1:
+        columns |= dict(zip(schema.task_columns, map(list, zip(*tasks, strict=True)), strict=True))
+    elif any(label is not None for label in tasks):
+        columns[next(iter(schema.task_columns), "task")] = tasks.tolist()
+    times = schema.shown_times(rows.times)
+    if len(schema.time) > 1:
+        columns |= {schema.time[0].name: times.normalize(), schema.time[1].name: times.time}
+    else:
+        columns[schema.time[0].name] = times
+    for feature in schema.features:
+        columns.setdefault(feature.name, _cells(feature, rows.X[:, schema.spans[feature.name]]))
+    frame = pd.DataFrame(columns)
+    return frame.set_index(UNNAMED_INDEX).rename_axis(None) if UNNAMED_INDEX in frame else frame
+
+
+def _cells(feature: Feature, values: np.ndarray) -> Any:
+    first = values[:, 0]
+    if feature.type == "category":
+        return np.array([*feature.levels, None], object)[np.where((values == 1).any(axis=1), values.argmax(axis=1), -1)]
+    if feature.type == "time":
+        return timestamps(np.round(np.arctan2(first, values[:, 1]) / (2 * np.pi) * _DAY.total_seconds()), None).time
+    if feature.type in ("date", "datetime"):
+        return timestamps(instants_of(first), None)
+    if feature.type == "duration":
+        return pd.to_timedelta(first, "s")
+    return [f"{value!r}%" if value == value else None for value in first.tolist()] if feature.unit == "%" else first

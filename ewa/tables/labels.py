@@ -1,6 +1,7 @@
 """Columns of labels: tasks, the levels of a category, and the classes of a target."""
 
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -64,15 +65,19 @@ def read_flags(column: Column, markers: tuple[str, ...]) -> np.ndarray | None:
     return None if None in numbers else np.array(numbers)[codes]
 
 
-def lookalike_warnings(name: str, labels: Iterable[str]) -> list[str]:
-    """A warning, if some of a column's labels differ only in case or spacing."""
+def lookalike_warnings(name: str, labels: Iterable[str], among: Collection[str] | None = None) -> list[str]:
+    """A warning, if some of a column's labels differ only in case, spacing or the width of their letters.
+
+    With `among`, only those count that are like one of these.
+    """
     groups: dict[str, list[str]] = {}
     for text in dict.fromkeys(labels):
-        groups.setdefault("".join(text.casefold().split()), []).append(text)
-    alike = [text for group in groups.values() if len(group) > 1 for text in group]
+        groups.setdefault("".join(unicodedata.normalize("NFKC", text).casefold().split()), []).append(text)
+    doubled = [group for group in groups.values() if len(group) > 1 and (among is None or set(group) & set(among))]
+    alike = [text for group in doubled for text in group]
     if not alike:
         return []
     return [
-        f"Column {quoted(name)} has labels that differ only in case or spacing, and are kept apart: {listed(alike)}. "
-        "If they mean the same, spell them alike."
+        f"Column {quoted(name)} has labels that differ only in case or spacing or width, and are kept apart: "
+        f"{listed(alike)}. If they mean the same, spell them alike."
     ]

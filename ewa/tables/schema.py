@@ -20,6 +20,7 @@ from ewa.tables.table import Column, Table
 from ewa.tables.zones import timestamps
 
 _VERSION = 1
+_LISTS_OF_FEATURES = ("features", "time", "identifiers")
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,8 @@ class Schema:
     unused: tuple[str, ...] = ()  # the first table's other columns
     target_unit: str | None = None
     time: tuple[Feature, ...] = ()  # a date, a date and a time of day, or a number. They need not be features
+    identifiers: tuple[Feature, ...] = ()  # further columns that may tell which row is which: IDs, and other dates
+    weight: str | None = None  # the column of the rows' weights
 
     @classmethod
     def of_numbers(cls, names: Iterable[str]) -> "Schema":
@@ -193,7 +196,8 @@ class Schema:
 
     def unknown_columns(self, table: Table) -> list[str]:
         """Those that the first table did not have."""
-        names = (*self.spans, *self.unused, self.target, *self.task_columns, *(one.name for one in self.time))
+        names = (*self.spans, *self.unused, self.target, self.weight, *self.task_columns)
+        names += tuple(one.name for one in (*self.time, *self.identifiers))
         known = {table.find(name) for name in names if name}
         return [name for name, column in table.data.items() if column not in known]
 
@@ -244,19 +248,12 @@ class Schema:
         try:
             if saved["version"] > _VERSION:
                 raise TableError("The model's columns were saved by a newer ewa-engine. Upgrade to read it.")
-            return cls(
-                target=saved["target"],
-                task=tuple(saved["task"]) if isinstance(saved["task"], list) else saved["task"],
-                kind=saved["kind"],
-                classes=tuple(saved["classes"]) if saved["classes"] else None,
-                features=tuple(map(_feature_from, saved["features"])),
-                missing=tuple(saved["missing"]),
-                target_decimal=saved["target_decimal"],
-                target_type=saved.get("target_type", "number"),
-                unused=tuple(saved.get("unused", ())),
-                target_unit=saved.get("target_unit"),
-                time=tuple(map(_feature_from, saved.get("time", ()))),
-            )
+            fields: dict[str, Any] = {
+                name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()
+            }
+            del fields["version"]
+            fields |= {name: tuple(map(_feature_from, fields.get(name, ()))) for name in _LISTS_OF_FEATURES}
+            return cls(**fields)
         except (LookupError, TypeError) as error:
             raise TableError(f"The model's record of its columns is damaged ({error!r}). Train it again.") from None
 

@@ -55,9 +55,12 @@ def _is_id(name: str, values: np.ndarray) -> bool:
     values = values[~np.isnan(values)]
     if (values != np.round(values)).any():
         return False
-    if ID_NAME.search(name):
-        return True
-    if len(values) < _MIN_ROWS:
+    return bool(ID_NAME.search(name)) or counts_rows(values)
+
+
+def counts_rows(values: np.ndarray) -> bool:
+    """Whether these are distinct whole numbers, nearly all of which follow one another."""
+    if len(values) < _MIN_ROWS or (values % 1 != 0).any():
         return False
     steps = np.diff(np.sort(values))
     return bool(steps.min() == 1 and np.mean(steps == 1) >= 0.9)

@@ -14,6 +14,7 @@ from ewa.tables.cells import is_missing, label, plain, tidy
 from ewa.tables.messages import TableError, listed, printable, quoted
 
 TEXT = pd.ArrowDtype(pa.string())  # holds short cells in a fifth of the memory that Python's strings take
+UNNAMED_INDEX = "(index)"  # the name of the column that a DataFrame's index of dates becomes, if it has none
 
 
 @dataclass(eq=False)
@@ -96,8 +97,8 @@ class Table:
         """The column of exactly this name, else the one that differs in case and spacing only."""
         if name in self.data:
             return self.data[name]
-        key = _name_key(name)
-        matches = [column for column in self.data if _name_key(column) == key]
+        key = name_key(name)
+        matches = [column for column in self.data if name_key(column) == key]
         if len(matches) > 1:
             raise TableError(f"{self.name}: {quoted(name)} could be any of {listed(matches)}. Type the exact name.")
         return self.data[matches[0]] if matches else None
@@ -107,8 +108,8 @@ class Table:
         found = self.find(name)
         if found is not None:
             return found
-        keys = {_name_key(column): column for column in self.data}
-        close = difflib.get_close_matches(_name_key(name), keys, n=1)
+        keys = {name_key(column): column for column in self.data}
+        close = difflib.get_close_matches(name_key(name), keys, n=1)
         hint = f" Did you mean {quoted(keys[close[0]])}?" if close else ""
         raise TableError(
             f"{self.name} has no column {quoted(name)} ({role}). Its columns are {listed(self.columns, 20)}.{hint}"
@@ -132,5 +133,5 @@ class Table:
         return TableError(f"{self.place(column, flags)}: {quoted(label(cell))} {complaint}")
 
 
-def _name_key(name: str) -> str:
+def name_key(name: str) -> str:
     return " ".join(tidy(name).casefold().split())

@@ -1,5 +1,7 @@
 """Which column of a table is its time, and each row's time as a number."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -13,12 +15,22 @@ from ewa.tables.schema import Feature, Schema
 from ewa.tables.table import Table
 
 _DATED_SHARE = 0.5  # of the rows, without which a column is the date of something that only some rows have
+# Of a column that says when a row was copied, and not when it happened.
+STAMP_NAME = re.compile(
+    r"(^|[\W_]|last)(export|extract|import|(up|down)?load|ingest|updat|modifi|sync|refresh|fetch)(ed|ion|e)?"
+    r"([\W_]?(at|on|date|time|timestamp|ts|dt))?$|snapshot|(^|[\W_])as[\W_]?of",
+    re.IGNORECASE,
+)
+_PLAIN_NAME = re.compile(r"date|day|time|datetime|timestamp|week|month|ds", re.IGNORECASE)
 
 
-def with_time(table: Table, schema: Schema, name: str | None, tasks: np.ndarray | None = None) -> Schema:
+def with_time(
+    table: Table, schema: Schema, name: str | None, tasks: np.ndarray | None = None, key: Sequence[str] = ()
+) -> Schema:
     """The first table's schema, with its time: the column of this name, the one that "auto" finds, or none.
 
-    `tasks` are the rows' labels, if the schema has no task column. A doubt about the choice goes to `table.warn`.
+    `tasks` are the rows' labels, if the schema has no task column. A date in the `key` comes before any other. A
+    doubt about the choice goes to `table.warn`.
     """
     if name is None:
         return schema
@@ -28,7 +40,7 @@ def with_time(table: Table, schema: Schema, name: str | None, tasks: np.ndarray 
             raise TableError(f"{table.name}, column {quoted(name)} holds neither dates nor numbers, so it is no time.")
     else:
         codes = [cell_labels(table.column(one, "the task"))[0] for one in schema.task_columns]
-        found = _likeliest_time(table, schema, codes or [np.zeros(len(table)) if tasks is None else tasks])
+        found = _likeliest_time(table, schema, codes or [np.zeros(len(table)) if tasks is None else tasks], key)
     if found is None:
         return schema
     clocks = [one for one in schema.features if one.type == "time" and one.name not in schema.task_columns]
@@ -48,7 +60,7 @@ def _readings(table: Table, schema: Schema, names: list[str]) -> list[Feature]:
     return [known[name] for name in names if name in known] + list(others)
 
 
-def _likeliest_time(table: Table, schema: Schema, tasks: list[np.ndarray]) -> Feature | None:
+def _likeliest_time(table: Table, schema: Schema, tasks: list[np.ndarray], key: Sequence[str]) -> Feature | None:
     times = {}
     for name, column in table.data.items():
         is_feature = name in schema.spans
@@ -61,7 +73,13 @@ def _likeliest_time(table: Table, schema: Schema, tasks: list[np.ndarray]) -> Fe
                 values = replace(schema, time=(features[0],)).times(table)
                 if _could_be_the_time(values, tasks):
                     times[features[0]] = values
-    finest_first = sorted(times, key=lambda feature: -len(np.unique(times[feature])))
+    in_key = {feature for feature in times if table.data[feature.name] in map(table.find, key)}
+    likely = in_key or {feature for feature in times if not STAMP_NAME.search(feature.name)} or set(times)
+    times = {feature: values for feature, values in times.items() if feature in likely}
+    finest_first = sorted(
+        times,
+        key=lambda feature: (-len(np.unique(times[feature])), not _PLAIN_NAME.fullmatch(feature.name), feature.name),
+    )
     if all(_agree(first, second) for first, second in combinations(times.values(), 2)):
         return finest_first[0] if finest_first else None
     in_order = [feature for feature in finest_first if _agree(times[feature], np.arange(len(table)))]

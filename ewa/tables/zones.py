@@ -1,4 +1,8 @@
-"""Time zones. A column is read on the clock of one zone, so that an instant is the same however it is written."""
+"""Time zones. A column is read on the clock of one zone, so that an instant is the same however it is written.
+
+A *zone* is a name, such as Europe/Paris, or else what the first table's offsets show: the seconds ahead of UTC, then
+each change to or from summer time as `instant:offset`, with spaces between them.
+"""
 
 import datetime
 import re
@@ -10,8 +14,9 @@ import numpy as np
 import pandas as pd
 
 _OFFSET = re.compile(r"([-+])(\d\d):?(\d\d)?")
+_OFFSETS = re.compile(r"[-\d: ]+")
 _SUMMER_TIME = 3600  # seconds
-_CHANGES = 8  # the latest between summer and winter time, by which a zone is recognised
+_MOST_CHANGES = 100  # the latest that are kept: fifty years
 
 
 def written_offset(text: str | None) -> float:
@@ -23,7 +28,7 @@ def written_offset(text: str | None) -> float:
 
 
 def zone_of(cells: list[Any], clock: np.ndarray, offsets: np.ndarray) -> str | None:
-    """The zone that a first table's cells name, or one that has their summer time, or else their commonest offset.
+    """The zone that a first table's cells name, or their offsets with summer time, or else their commonest offset.
 
     None if they have no offsets. `clock` is their seconds since 1970, as written.
     """
@@ -35,26 +40,35 @@ def zone_of(cells: list[Any], clock: np.ndarray, offsets: np.ndarray) -> str | N
         return name
     instants, first = np.unique((clock - offsets)[known], return_index=True)
     offsets = offsets[known][first]
-    commonest = str(int(Counter(offsets.tolist()).most_common(1)[0][0]))
     if np.ptp(offsets) != _SUMMER_TIME:
-        return commonest
-    changes = np.flatnonzero(np.diff(offsets))[-_CHANGES:]
-    pairs = [(instants[k], datetime.timedelta(seconds=offsets[k])) for k in (*changes, *(changes + 1))]
+        return str(int(Counter(offsets.tolist()).most_common(1)[0][0]))
+    changes = 1 + np.flatnonzero(np.diff(offsets))[-_MOST_CHANGES:]
+    return " ".join([str(int(offsets[changes[0] - 1])), *(f"{int(instants[k])}:{int(offsets[k])}" for k in changes)])
 
-    def fits(name: str) -> bool:
-        zone = zoneinfo.ZoneInfo(name)
-        return all(datetime.datetime.fromtimestamp(instant, zone).utcoffset() == offset for instant, offset in pairs)
 
-    return next(filter(fits, sorted(zoneinfo.available_timezones())), commonest)
+def _changes(zone: str) -> tuple[np.ndarray, np.ndarray]:
+    """The instants of a zone's changes, and its offsets before, between and after them."""
+    numbers = np.array(zone.replace(":", " ").split(), float)
+    return numbers[1::2], numbers[::2]
+
+
+def has_unnamed_summer_time(zone: str | None) -> bool:
+    return zone is not None and ":" in zone
 
 
 def as_tzinfo(zone: str) -> datetime.tzinfo:
-    is_offset = zone.lstrip("-").isdigit()
-    return datetime.timezone(datetime.timedelta(seconds=int(zone))) if is_offset else zoneinfo.ZoneInfo(zone)
+    """Times of a zone with no name are shown in its summer time, so that a midnight stays on its own day."""
+    if _OFFSETS.fullmatch(zone):
+        return datetime.timezone(datetime.timedelta(seconds=_changes(zone)[1].max()))
+    return zoneinfo.ZoneInfo(zone)
 
 
 def offsets_in(zone: str, clock: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """The zone's own offset at each time. `clock` is seconds since 1970 as written, with `offsets` where known."""
+    if _OFFSETS.fullmatch(zone):  # a cell with one of its offsets is on its clock, also beyond the known changes
+        changes, own = _changes(zone)
+        instants = clock - np.where(np.isnan(offsets), own[-1], offsets)
+        return np.where(np.isin(offsets, own), offsets, own[changes.searchsorted(instants, "right")])
     written = pd.DatetimeIndex(np.nan_to_num(clock).astype("M8[s]"))
     as_local = written.tz_localize(as_tzinfo(zone), ambiguous=np.ones(len(clock), bool), nonexistent="shift_forward")
     as_instants = (written - np.nan_to_num(offsets).astype("m8[s]")).tz_localize("UTC").tz_convert(as_tzinfo(zone))

@@ -39,20 +39,28 @@ def write_model(path: str | Path, kind: str, state: State) -> None:
 
 
 def read_model(
-    path: str | Path, builders: Mapping[str, Callable[[State], Any]], older: OlderReader | None = None
+    path: str | Path,
+    builders: Mapping[str, Callable[[State], Any]],
+    older: OlderReader | None = None,
+    older_kinds: Mapping[str, str] | None = None,
 ) -> Any:
-    """The model that its kind's builder makes of the saved state. Whatever a builder cannot use counts as damage."""
+    """The model that its kind's builder makes of the saved state. Whatever a builder cannot use counts as damage.
+
+    `older` reads an earlier format, and `older_kinds` has the present kind for each that is written no more.
+    """
     with Path(path).open("rb") as stream:
         try:
             with zipfile.ZipFile(stream) as archive:
                 members = Members(path, archive, os.fstat(stream.fileno()).st_size)
                 manifest = members.manifest()
-                _check_manifest(path, manifest, builders)
+                _check_format(path, manifest["format"])
+                kind = (older_kinds or {}).get(manifest["kind"], manifest["kind"])
+                _check_kind(path, kind, builders)
                 is_older = manifest["format"] < FORMAT
                 state = (
                     older(manifest, members.array) if older and is_older else decode(manifest["state"], members.array)
                 )
-            return builders[manifest["kind"]](state)
+            return builders[kind](state)
         except (ModelFileError, MemoryError):
             raise
         except Exception as error:  # zipfile, JSON and NumPy each fail in their own ways
@@ -83,15 +91,17 @@ def check_metadata(metadata: Any) -> None:
             ) from None
 
 
-def _check_manifest(path: str | Path, manifest: dict[str, Any], builders: Mapping[str, Any]) -> None:
-    if manifest["format"] > FORMAT:
+def _check_format(path: str | Path, version: int) -> None:
+    if version > FORMAT:
         raise ModelFileError(
-            f"{path} has format {manifest['format']}, and is newer than this ewa-engine, which reads up to "
-            f"{FORMAT}. Upgrade to open it"
+            f"{path} has format {version}, and is newer than this ewa-engine, which reads up to {FORMAT}. "
+            "Upgrade to open it"
         )
-    if manifest["kind"] not in builders:
-        package = _PACKAGES.get(manifest["kind"], "ewa")
-        raise ModelFileError(f"{path} holds a model of the kind {manifest['kind']}: open it with {package}.load")
+
+
+def _check_kind(path: str | Path, kind: str, builders: Mapping[str, Any]) -> None:
+    if kind not in builders:
+        raise ModelFileError(f"{path} holds a model of the kind {kind}: open it with {_PACKAGES.get(kind, 'ewa')}.load")
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:

@@ -39,7 +39,7 @@ def batch(y, rows=slice(None), dated=False):
 
 
 def learned(estimator, y, rows, dated=False):
-    model = Model.start(3, estimator._likelihood, False, None, 0, Clock(dated))
+    model = Model.start(np.arange(3), estimator._likelihood, False, None, 0, Clock(dated, dated))
     model.learn(batch(y, slice(rows), dated), Resources(256, 1, None))
     assert model.rows_at.refresh == REFRESHED
     return model
@@ -97,9 +97,9 @@ def conditioned(signal, noise, y, row):
 
 def test_an_index_that_has_hardly_varied_is_not_extrapolated_far():
     model = SingleIndexRegressor(structure="single").fit([[0.0, 0.0], [1.0, 1.0]], [0.0, 1.0])
-    structure = model._model.structures["single"]
+    structure = model._state.model.structures["single"]
     structure.directions = np.array([[1.0, -0.999]])
-    structure.solve(model._model.past())
+    structure.solve(model._state.model.past())
     assert -1 < model.predict([[1.05, 0.5]])[0] < 2
 
 

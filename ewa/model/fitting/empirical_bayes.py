@@ -112,7 +112,7 @@ def _judge_rows(
     )
     scores = errors / np.maximum(np.sqrt(noises * (1 / np.minimum(past.sample_weights, 1.0) + variances)), grains)
     scores[past.trusted_by(structure.name)] = 0.0
-    threshold = find_threshold(scores)
+    threshold = find_threshold(scores, past.dates)
     outliers = np.abs(scores) > threshold
     if outliers.any() or structure.sites.values[:, TRUST].min() < 1:
         sites = structure.sites.values.copy()

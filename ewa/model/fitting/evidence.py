@@ -16,7 +16,9 @@ from ewa.model.structure import Past, Structure
 _TEMPERATURE = 2.0  # that softens the evidence, which trusts each structure's noise to be Gaussian
 
 
-def reweighed(hedges: Hedges, weights: dict[str, float], structures: dict[str, Structure], past: Past) -> Hedges:
+def reweighed(
+    hedges: Hedges, weights: dict[str, float], is_there: np.ndarray, structures: dict[str, Structure], past: Past
+) -> Hedges:
     """`weights` are the hedges' own. Structures that transform y have no comparable evidence, and keep theirs."""
     rivals = {name: one for name, one in structures.items() if one.likelihood is structures["single"].likelihood}
     deviances = np.array([_penalised_deviance(one, past) for one in rivals.values()])
@@ -24,9 +26,7 @@ def reweighed(hedges: Hedges, weights: dict[str, float], structures: dict[str, S
     best = list(rivals)[int(chances.argmax())]
     if best not in SEARCHED or not chances.max() > weights[best]:
         return hedges
-    return with_weight(
-        hedges, np.isin(list(weights), list(structures)), list(weights).index(best), float(chances.max())
-    )
+    return with_weight(hedges, is_there, list(weights).index(best), float(chances.max()))
 
 
 def _penalised_deviance(structure: Structure, past: Past) -> float:

@@ -64,11 +64,8 @@ class Refresh:
     def _units_of(self, name: str) -> Units | None:
         """None if the structure's likelihood does not suit these rows."""
         likelihood = LIKELIHOODS[FORMS[name].likelihood or self.structures["single"].likelihood.name]
-        history = self.past.history
         if likelihood.name not in self._units:
-            suits = likelihood.suits(history.y, history.tasks)
-            units = likelihood.units(history.y, self.past.weights / self.past.rows) if suits else None
-            self._units[likelihood.name] = units
+            self._units[likelihood.name] = self.past.units_of(likelihood)
         return self._units[likelihood.name]
 
     def _supported_indices(self, name: str) -> int | None:
@@ -92,7 +89,9 @@ class Refresh:
         else:
             responses = structure.likelihood.standardised(self.past.history.y, units)
             sites[:, TRUST] = (
-                np.minimum(sites[:, TRUST], 1.0) if structure.likelihood.by_size else winsorised(responses)[1]
+                np.minimum(sites[:, TRUST], 1.0)
+                if structure.likelihood.by_size
+                else winsorised(responses, self.past.dates)[1]
             )
         structure.sites = Growing(sites)
         restate(structure, self.past, units)

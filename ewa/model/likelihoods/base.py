@@ -46,8 +46,8 @@ class Likelihood:
         """Whether these rows could gain from it."""
         return True
 
-    def units(self, y: np.ndarray, weights: np.ndarray) -> Units:
-        """The weights sum to 1."""
+    def units(self, y: np.ndarray, weights: np.ndarray, dates: np.ndarray) -> Units:
+        """The weights sum to 1, and rows of one date have one number in `dates`."""
         return Units()
 
     def standardised(self, y: np.ndarray, units: Units) -> np.ndarray:

@@ -36,8 +36,8 @@ class Gaussian(Likelihood):
     first_noise = 0.5  # half of y's variance, until the rows say otherwise
     has_noise = True
 
-    def units(self, y: np.ndarray, weights: np.ndarray) -> Units:
-        moderate, _, grain = winsorised(y)
+    def units(self, y: np.ndarray, weights: np.ndarray, dates: np.ndarray) -> Units:
+        moderate, _, grain = winsorised(y, dates)
         (centre,), (scale,) = centre_columns(moderate[:, None].copy(), weights)
         if not varies(moderate.min(), moderate.max()):
             return Units(float(centre), 0.0)

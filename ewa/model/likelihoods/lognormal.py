@@ -26,9 +26,9 @@ class LogNormal(Gaussian):
         lowest, low, high = np.quantile(y, [_MOST_NEGATIVE, 0.1, 0.9], method="lower")
         return bool(lowest >= 0 and y.max() > y.min() and (low == 0 or high > _LEAST_RANGE * low) and y.max() > 0)
 
-    def units(self, y: np.ndarray, weights: np.ndarray) -> Units:
+    def units(self, y: np.ndarray, weights: np.ndarray, dates: np.ndarray) -> Units:
         floor = small_value(y)
-        return super().units(_log(y, floor), weights)._replace(floor=floor)
+        return super().units(_log(y, floor), weights, dates)._replace(floor=floor)
 
     def standardised(self, y: np.ndarray, units: Units) -> np.ndarray:
         return super().standardised(_log(y, units.floor), units)

@@ -23,8 +23,8 @@ class Relative(Gaussian):
         sizes = summed_sizes(y, tasks, small_value(np.abs(y)))[known] / counts[known]
         return bool(np.log(sizes).std() > _LEAST_SPREAD)
 
-    def units(self, y: np.ndarray, weights: np.ndarray) -> Units:
-        plain = super().units(y, weights)
+    def units(self, y: np.ndarray, weights: np.ndarray, dates: np.ndarray) -> Units:
+        plain = super().units(y, weights, dates)
         scale = float(np.hypot(plain.centre, plain.scale))
         return Units(0.0, scale, plain.grain * plain.scale / scale, small_value(np.abs(y)))
 

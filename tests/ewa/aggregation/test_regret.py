@@ -88,7 +88,7 @@ def test_an_expert_that_says_never_loses_under_the_log_loss(chance):
 
 def test_the_hedges_of_an_estimator_count_rare_large_losses_too():
     rng = np.random.default_rng(0)
-    hedges = SingleIndexRegressor().fit(rng.normal(size=(30, 2)), rng.normal(size=30))._model.hedges.copy()
+    hedges = SingleIndexRegressor().fit(rng.normal(size=(30, 2)), rng.normal(size=30))._state.model.hedges.copy()
     forecasts, y = rare_large_losses(rng, ROWS, hedges.regrets.shape[1])
     forecasts[:, 1:-1] = np.nan
     date_ends = (np.arange(ROWS) // 10 + 1) * 10

@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.multiclass import OneVsRestClassifier
 
 import ewa
 from ewa.cli import run as run_module
@@ -75,7 +74,7 @@ def test_three_classes(run, command, shops, tmp_path, names):
     command("ewa", "update", path, "-", stdin=shops[80:].to_csv(index=False))
     command("ewa", "predict", path, "-", "--out", tmp_path / "p.csv", stdin=shops.to_csv(index=False))
     model, written = ewa.load(path), pd.read_csv(tmp_path / "p.csv")
-    assert isinstance(model, OneVsRestClassifier) and model.score(shops, shops.y) > 0.9
+    assert isinstance(model, ewa.SingleIndexClassifier) and model.score(shops, shops.y) > 0.9
     np.testing.assert_allclose(model.predict_proba(shops), written[[f"p({name})" for name in model.classes_]])
     assert "--class one of" in command("ewa", "diagnose", path, status=2).stderr
 
@@ -117,7 +116,7 @@ def test_resuming_after_an_interruption(run, shops, monkeypatch):
 
     save = run_module.save_checkpoint
     with monkeypatch.context() as patch:
-        patch.setattr("ewa.cli.learner._FIRST_BLOCK", 25)
+        patch.setattr("ewa.estimators.lessons._FIRST_BLOCK", 25)
         patch.setattr(run_module, "CHECKPOINT_SECONDS", 0.0)
         patch.setattr(run_module, "save_checkpoint", save_and_stop)
         run(shops, status=130)

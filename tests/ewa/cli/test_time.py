@@ -28,8 +28,7 @@ def update(command, tmp_path):
         said = json.loads(
             command("ewa", "update", path, "-", "--json", *options, stdin=table.to_csv(index=index)).stdout
         )
-        model = ewa.load(path)
-        assert getattr(model, "estimators_", [model])[0].n_samples_seen_ == said["rows"]
+        assert ewa.load(path).n_samples_seen_ == said["rows"]
         return said["new"], said["replaced"], said["unchanged"]
 
     return go

@@ -111,8 +111,8 @@ def test_a_bad_row_is_named_and_nothing_is_learned(kind):
             learn(bad, y, tasks=tasks)
         with pytest.raises(ValueError, match="label is missing"):
             learn(X, y, tasks=np.append(tasks[1:], np.nan))
-        with pytest.raises(ValueError, match=r"binary|numbers"):
-            learn(X, np.append(y[1:], "sideways"))
+        with pytest.raises(ValueError, match="numbers"):
+            learn(X, np.array([*y[2:], "sideways", 0.5], object))
     assert pickle.dumps(model) == before
 
 

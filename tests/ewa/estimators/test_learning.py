@@ -173,7 +173,7 @@ def test_a_column_that_turns_out_to_be_a_twin_leaves_the_index_to_the_other():
     X, y = curve(900)
     twin = X[:, 0] + np.where(np.arange(900) < 2, 0.05, 0.0)  # apart only while the rows are few
     model = SingleIndexRegressor(structure="single", random_state=0).partial_fit(np.column_stack([X, twin]), y)
-    assert model._fitted().structures["single"].directions[0, -1] == 0
+    assert model._state.model.structures["single"].directions[0, -1] == 0
     assert model.index_[:-1] == pytest.approx(clone(model).partial_fit(X, y).index_, abs=0.02)
 
 

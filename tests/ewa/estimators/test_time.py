@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import norm
 
 import ewa
 from ewa import SingleIndexClassifier, SingleIndexRegressor
@@ -119,22 +120,6 @@ def test_events_that_are_alike_are_all_learned():
             {"date": pd.Timestamp("2025-01-01") + pd.Timedelta(days=visit // 20), "phone": 1}, visit % 9 == 0
         )
     assert fitted.n_samples_seen_ == 60
-    X, y = walks(30)
-    twice = [119, 119, 118, 118, 117, 117, 116]
-    with pytest.warns(UserWarning, match="none replaces another"):
-        panel = model().fit(X, y).partial_fit(X.loc[twice], y[twice] + [0, 0, 1, 2, 3, 4, 5])
-    assert panel.n_samples_seen_ == 126
-
-
-def test_a_panel_with_one_doubled_line_keeps_its_keys():
-    X, y = walks(30)
-    rows = [*range(116), 50]
-    fitted = model().fit(X.loc[rows], y[rows])
-    sent = [*rows, 116]
-    status = fitted.learn_rows(X.loc[sent], y[sent] + (np.array(sent) == 7)).status
-    assert pd.Series(status).value_counts().to_dict() == {"unchanged": 116, "replaced": 1, "new": 1}
-    with pytest.warns(UserWarning, match="1 of the rows repeat a task and a time"):
-        assert fitted.learn_rows(X[50:51], y[50:51] + 1).status.tolist() == ["new"]
 
 
 def test_a_row_that_is_sent_again_with_no_weight_counts_for_nothing():
@@ -143,12 +128,6 @@ def test_a_row_that_is_sent_again_with_no_weight_counts_for_nothing():
     before, expected = fitted.predict(X[-1:]), model().fit(X[:-1], y[:-1]).predict(X[-1:])
     after = fitted.partial_fit(X[-1:], y[-1:] + 8, [0.0]).predict(X[-1:])
     assert abs(after - expected) < abs(before - expected) / 10
-
-
-def test_a_mistyped_year_is_named():
-    X, y = walks(30)
-    with pytest.warns(UserWarning, match="leaps from 2024-01-29 to 2042-01-30"):
-        model().fit(X[:-4], y[:-4]).partial_fit(X[-1:].assign(date=pd.Timestamp("2042-01-30")), y[-1:])
 
 
 def test_rows_without_a_date_are_learned_and_replace_nothing():
@@ -161,7 +140,8 @@ def test_rows_without_a_date_are_learned_and_replace_nothing():
 def test_forgetting_and_corrections_go_together():
     X, y = walks(120)
     mended = model(half_life=20).partial_fit(X[:440], y[:440].mask(X.index[:440] == 430, 0.0))
-    assert set(mended.learn_rows(X[:440], y[:440]).status) == {"unchanged", "replaced"}
+    with pytest.warns(UserWarning, match="too old"):
+        assert set(mended.learn_rows(X[:440], y[:440]).status) == {"too old", "unchanged", "replaced"}
     right = model(half_life=20).partial_fit(X[:440], y[:440])
     assert mended.n_samples_seen_ == 440 and len(mended.remembered()) < 200
     assert np.abs(mended.predict(X[440:444]) - right.predict(X[440:444])).max() < 1
@@ -172,9 +152,11 @@ def test_intervals_follow_their_distance(freq):
     X, y = walks(148, 30, freq=freq)
     fitted = model().fit(X[:3600], y[:3600])
     intervals = fitted.predict_interval(X[3600:])
-    widths = np.diff(intervals).reshape(4, -1).mean(axis=1)
-    exact = 2 * 1.645 * np.sqrt(4 * np.arange(1, 29) + 2).reshape(4, -1).mean(axis=1)
-    assert ((0.78 * exact < widths) & (widths < 1.32 * exact)).all()  # such widths cover 80% and 97%
+    effects = (2 * (X.sky == "sun") - 3 * X.price.fillna(0)).to_numpy()
+    means = np.tile((y - effects)[3570:3600], 28) + effects[3600:]  # of the walks that may follow the last rows
+    deviations = np.sqrt(4 * np.arange(1, 29) + 2).repeat(30)
+    coverage = np.diff(norm.cdf(intervals, means[:, None], deviations[:, None])).reshape(4, -1).mean(axis=1)
+    assert ((coverage > 0.8) & (coverage < 0.97)).all()
     quantiles = fitted.predict_quantiles(X[-30:], [0.001, 0.05, 0.3, 0.5, 0.95, 0.999])
     assert (np.diff(quantiles) > 0).all()
     np.testing.assert_allclose(quantiles[:, [1, 4]], intervals[-30:])
@@ -239,7 +221,7 @@ def test_which_column_is_the_time():
     with pytest.warns(UserWarning, match="'date', 'sent' could each be the time.*None is used"):
         assert model().fit(X.sample(frac=1, random_state=0), y).schema_.time == ()
     assert model(time_column="sent").fit(X, y).schema_.time[0].name == "sent"
-    assert model(time_column=None).fit(X, y).partial_fit(X, y).n_samples_seen_ == 240
+    assert model(time_column=None, key=None).fit(X, y).partial_fit(X, y).n_samples_seen_ == 240
     for name, message in (("sky", "neither dates nor numbers"), ("day", "no column 'day'")):
         with pytest.raises(ValueError, match=message):
             model(time_column=name).fit(X, y)
@@ -251,7 +233,7 @@ def test_other_forms_of_the_time(form):
     settings = {"time_column": "date"} if form == "number" else {}
     X = {
         "index": X.set_index("date"),
-        "number": X.assign(date=X.date.dt.dayofyear),
+        "number": X.assign(date=X.date.dt.day_of_year),
         "date and hour": X.assign(date=X.date.dt.date, hour=X.date.dt.time),
     }[form]
     forwards, backwards = (model(**settings).fit(X[:-4][::way], y[:-4][::way]) for way in (1, -1))
@@ -288,14 +270,14 @@ def test_a_backtest_without_dates_counts_each_tasks_rows():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "season", "horizon", "release"), [("employment", 12, 12, 0.858), ("chicago", 7, 14, 0.711)]
+    ("name", "season", "horizon", "best_peer"), [("employment", 12, 12, 0.826), ("chicago", 7, 14, 0.663)]
 )
-def test_the_public_panels(public_data, name, season, horizon, release):
+def test_the_public_panels(public_data, name, season, horizon, best_peer):
     table = pd.read_csv(public_data / "panels" / f"{name}.csv", parse_dates=["date"])
     found = ewa.backtest(model(task_column="series", particles=256), table.drop(columns="y"), table.y, horizon=horizon)
     wide = table.pivot(index="date", columns="series", values="y")[: found.origin.min()]
     scaled = (found.prediction - found.y) / found.task.map(np.sqrt((wide.diff(season) ** 2).mean()))
-    assert np.sqrt(np.mean(scaled**2)) < 1.03 * release
+    assert np.sqrt(np.mean(scaled**2)) < 1.02 * best_peer
     covered = found.y.between(found.lower, found.upper)
     for rows in (found.step <= horizon / 3, found.step > 2 * horizon / 3):
         assert 0.8 <= covered[rows].mean() <= 0.97

@@ -1,0 +1,1 @@
+"""Exponential smoothing of each task's own series: a level, a damped trend, and a pattern over its cycles."""
