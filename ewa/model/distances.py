@@ -84,7 +84,8 @@ def _measured_widths(model: Model, resources: Resources) -> Widths:
         distance = np.exp(np.log(distances[chosen]).mean())
         # A task's errors are about independent if their forecasts do not overlap in time.
         independent = len(np.unique(np.column_stack([tasks[chosen], times[chosen] // distance]), axis=0))
-        measured = np.quantile(errors[chosen], np.minimum(_MASSES * (1 + 1 / independent), 1.0))
+        # Few errors understate a quantile. Their noise is independent all the same, so at most half the tail is added.
+        measured = np.quantile(errors[chosen], np.minimum(_MASSES * (1 + 1 / independent), (1 + _MASSES) / 2))
         credit = independent / (independent + _PRIOR_ERRORS)
         factors.append(np.maximum(measured, credit * measured + (1 - credit) * _GAUSSIAN))
         log_distances.append(np.log(distance))
@@ -110,7 +111,8 @@ def _past_errors(model: Model, resources: Resources) -> np.ndarray:
         lower, median, upper = twin.predict(asked, _LEVELS).quantiles.T
         sides = np.where(asked.y < median, median - lower, upper - median)
         errors = np.divide(np.abs(asked.y - median), sides, out=np.zeros(len(far)), where=sides > 0)
-        found.append(np.array([distances[far], errors, twin.history.codes_of(asked.labels), asked.times]))
+        entries = np.array([distances[far], errors, twin.history.codes_of(asked.labels), asked.times])
+        found.append(entries[:, ~twin.is_closed(asked)])
     return np.hstack(found)
 
 

@@ -29,7 +29,7 @@ from samplers.toolkit import Growing, lean_kernel
 _VAGUE = 2.0  # times the typical spread, which structures that are all about right stay within
 _WEIGHT_RANGE = 1e9  # of a row's weight, to either side of the mean, within which the filter keeps its precision
 _NEGLIGIBLE_WEIGHT = 0.01  # of the mean, under which a row's error does not count towards the intervals
-_FEWEST_TRUSTING = 2  # structures, for the smoothers to trust a row. Only those with a pattern may trust a yearly peak
+_JUDGES = ("single", "linear", "seasonal")  # the smoothers trust a row if one of these does
 _MOST_FAVOUR = 10.0  # the factor on the smoothers' odds far ahead. One that has lost to the features stays under 10%
 _SET_ASIDE = 0.5  # a row's trust, averaged over the structures by their weights, under which it is named
 
@@ -156,9 +156,8 @@ class Model:
         counts = np.where(codes == NONE, 0, history.counts[codes]) if len(history) else np.zeros_like(codes)
         queries = Queries(rows.X, times, codes, counts, history.time_since_last_row(codes, times))
         moments = {name: one.predict(history, queries, largest) for name, one in self.structures.items()}
-        for name, smoother in self.smoothers.items():
-            series = Series(rows.X, codes, times, self.clock.wall_times(rows.X, times))
-            moments[name] = smoother.predict(history, series, self.scaling, largest)
+        if self.smoothers:
+            moments |= self._smoothed(rows, codes)
         means, deviations = self._as_table(moments, self.rare_values.found_in(rows.X))
         floors = np.array([self.floor])
         predictions = self._combined(means, deviations, floors, queries.elapsed)
@@ -166,6 +165,18 @@ class Model:
         if self.likelihood.has_noise and len(levels):
             spreads = self.intervals.spreads(_around(predictions, means, deviations), codes, self.clock.seasons(times))
         return Forecasts(predictions, self._quantiles(predictions, spreads, levels, floors))
+
+    def is_closed(self, rows: Batch) -> np.ndarray:
+        """Whether each row lies in a slot that is closed. Its error would narrow the intervals of open hours."""
+        return _is_closed(self._smoothed(rows, self.history.codes_of(rows.labels)), len(rows))
+
+    def _smoothed(self, rows: Batch, codes: np.ndarray) -> dict[str, np.ndarray]:
+        """Each smoother's means and standard deviations."""
+        series, largest = Series(rows.X, codes, rows.times, self.clock.wall_times(rows.X, rows.times)), self.largest_y
+        return {
+            name: smoother.predict(self.history, series, self.scaling, np.array([largest]))
+            for name, smoother in self.smoothers.items()
+        }
 
     def weights(self) -> dict[str, float]:
         """The structures' weights for the next row."""
@@ -225,7 +236,9 @@ class Model:
             found = set() if self.half_life else set(self.found)  # what forgets may move anywhere
             rng = np.random.default_rng([self.seed, counts.now])
             past, forms = self.past(), [name for name in self.names if name in FORMS]
-            Refresh(past, self.structures, found, weights, resources, rng, restart, is_small_fit).run(forms)
+            is_stream = counts.now > self.fit_rows
+            thorough = is_small_fit or (is_stream and schedule.hides_sparse_index(past.rows, len(self.scaling.indexed)))
+            Refresh(past, self.structures, found, weights, resources, rng, restart, thorough).run(forms)
             self.smoothers = self._fitted_smoothers(past)
             if is_small_fit and self.likelihood.has_noise and len(self.structures) > 1:
                 self.hedges = reweighed(self.hedges, self.weights(), self._takes_part(), self.structures, past)
@@ -269,7 +282,7 @@ class Model:
         """The history from this row on, which the structures have judged."""
         history = self.history
         X, times = history.X[first:], history.lists.rows["time"][first:]
-        trusting = np.sum([one.sites.values[first:, TRUST] == 1 for one in self.structures.values()], axis=0)
+        trusts = [self.structures[name].sites.values[first:, TRUST] for name in _JUDGES if name in self.structures]
         return Series(
             X=X,
             tasks=history.tasks[first:],
@@ -277,7 +290,7 @@ class Model:
             wall_times=self.clock.wall_times(X, times),
             y=history.y[first:],
             weights=self._sample_weights(history.details[first:]),
-            is_trusted=(trusting >= _FEWEST_TRUSTING) & ~self.rare_values.found_in(X),
+            is_trusted=(np.max(trusts, axis=0) == 1) & ~self.rare_values.found_in(X),
             date_ends=date_ends,
         )
 
@@ -303,8 +316,7 @@ class Model:
         spreads = None
         if self.likelihood.has_noise:
             errors = np.where(bool(self.units.scale) & (new.weights > _NEGLIGIBLE_WEIGHT), y - predictions, np.nan)
-            for name in self.smoothers:  # the errors of closed hours would narrow the intervals of open ones
-                errors[moments[name][:, 0] == 0] = np.nan
+            errors[_is_closed(moments, len(y))] = np.nan
             deviations, seasons = _around(predictions, means, deviations), self.clock.seasons(times)
             judged = ScoredRows(deviations, new.queries.tasks, seasons, dates.ends, errors, floors - predictions)
             self.intervals, spreads = self.intervals.learned(judged)
@@ -432,6 +444,11 @@ def _discount_vague(
 def _around(predictions: np.ndarray, means: np.ndarray, deviations: np.ndarray) -> np.ndarray:
     """How far each structure expects y to lie from the prediction, which need not be its own."""
     return np.hypot(deviations, means - predictions[:, None])
+
+
+def _is_closed(moments: dict[str, np.ndarray], rows: int) -> np.ndarray:
+    """From the structures' forecasts. A smoother's is exactly 0 in a closed slot."""
+    return moments["smoothed"][:, 0] == 0 if "smoothed" in moments else np.zeros(rows, bool)
 
 
 def _floors(least_y: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ _FIT_GROWTH = 3  # `fit` needs forecasts only to weigh the structures, and refre
 _LAST_FIT_SHARE = 0.7  # up to this share of the rows, so that the rest is forecast by nearly the final model
 _FIRST_FIT_ROWS = 8
 FEW_ROWS = 200  # up to which an index may be found only by a `fit`'s last refresh, which so searches harder
+_FIRST_SPARSE_ROWS, _ROWS_A_FEATURE = 32, 3  # between these, so do a stream's searches
 
 _FIRST_RESTART = 8  # rows. Fresh starting points are tried each time the rows double, since an early mode may be wrong
 _SHORTEST_FORGETFUL_RESTART = 64  # with forgetting also every two half-lives, but no more often than this
@@ -92,6 +93,11 @@ def reach(rows: float) -> float:
 def supports_sparse_index(rows: float, dim: int) -> bool:
     """With fewer features there is little to leave out, and with fewer rows nothing to tell them apart by."""
     return dim >= 3 and rows >= 8
+
+
+def hides_sparse_index(rows: float, dim: int) -> bool:
+    """Whether the rows could show a sparse index, and yet are so few for so many features that a search may miss it."""
+    return _FIRST_SPARSE_ROWS <= rows <= min(FEW_ROWS, _ROWS_A_FEATURE * dim)
 
 
 def support_has_settled(rows: float, dim: int) -> bool:

@@ -5,7 +5,7 @@ Only `learn` writes into arrays that it did not make: the tasks' `states` and `t
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -42,6 +42,7 @@ class Past(NamedTuple):
     dates: np.ndarray  # a number that the rows of one date share
     rare_rows: np.ndarray  # in which a rare value of a feature explains y
     rare_learners: tuple[str, ...]  # the structures that can learn such an effect
+    is_mistake: Any = np.False_  # by the structure `linear`, once a refresh has fitted that
 
     def units_of(self, likelihood: Likelihood) -> Units | None:
         """None if the likelihood does not suit these rows."""

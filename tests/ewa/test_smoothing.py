@@ -59,6 +59,6 @@ def test_the_bank_is_its_filters_under_exponential_weights():
     means, deviances = np.array([one_filter(rows, variances) for variances in filters.VARIANCES.T]).T
     mixed = (softmax(-deviances / 4, axis=1) * means).sum(axis=1)[8:]
     fading = [(1 - 1 / 500) ** np.arange(k)[::-1] for k in range(22)]
-    bias = [weights @ (rows["response"][8:] - mixed)[: len(weights)] / (weights.sum() + 50) for weights in fading]
+    bias = [weights @ (rows["response"][8:] - mixed)[: len(weights)] / (weights.sum() + 20) for weights in fading]
     assert np.isnan(forecasts[:8, filters.MEAN]).all()
     np.testing.assert_allclose(forecasts[8:, filters.MEAN], mixed + bias, rtol=1e-6)

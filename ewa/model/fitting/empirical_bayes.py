@@ -30,6 +30,10 @@ class Linearisation(NamedTuple):
     pulls: np.ndarray  # each row's error, over its variance
 
 
+def bounded_noise(noise: float) -> float:
+    return min(max(noise, _LEAST_NOISE), _MOST_NOISE)
+
+
 def restate(structure: Structure, past: Past, units: Units) -> None:
     """Give the rows their sites in new units, and with their present weights."""
     likelihood, history = structure.likelihood, past.history
@@ -121,8 +125,9 @@ def _judge_rows(
         sites[:, WEIGHT] = past.weights * sites[:, TRUST]
         structure.sites = Growing(sites)
     structure.threshold = threshold * (1 + _DOUBTFUL_ROWS / past.rows) if units.scale else math.inf
+    counted = past.weights * ~(outliers | past.is_mistake)  # in logs a typo may look ordinary, and yet swamp a mean
     structure.correction = structure.likelihood.correction(
-        errors, structure.noise * scales[tasks] * (1 + variances), past.weights * ~outliers, units
+        errors, structure.noise * scales[tasks] * (1 + variances), counted, units
     )
 
 
@@ -130,7 +135,7 @@ def _refit_noise(structure: Structure, past: Past, squares: np.ndarray, dof: flo
     """From each task's weighted squared errors."""
     ratio = float((squares / structure.noise_scales()).sum()) / structure.noise
     step = log_step(ratio, dof, math.log(structure.noise / structure.likelihood.first_noise), NOISE_PULL)
-    structure.noise = min(max(structure.noise * math.exp(step), _LEAST_NOISE), _MOST_NOISE)
+    structure.noise = bounded_noise(structure.noise * math.exp(step))
     tallies = structure.tallies.values.copy()
     tallies[:, SQUARES] = (squares + penalties) / structure.noise
     tallies[:, ROWS] = np.bincount(past.history.tasks, past.weights)

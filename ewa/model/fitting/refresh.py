@@ -7,7 +7,7 @@ import numpy as np
 
 from ewa.model import schedule
 from ewa.model.features import Drift
-from ewa.model.fitting.empirical_bayes import Linearisation, adapt, restate
+from ewa.model.fitting.empirical_bayes import Linearisation, adapt, bounded_noise, restate
 from ewa.model.fitting.gauss_newton import curved_directions, feature_cost, improve, index_penalty, pruned
 from ewa.model.fitting.index_search import Resources, search
 from ewa.model.forms import FORMS, SEARCHED, parent_of
@@ -52,14 +52,18 @@ class Refresh:
             elif name not in self.structures or len(self.structures[name].directions) != indices:
                 self.structures[name] = self._first_fit(name, units, indices)
             else:
-                structure = self.structures[name]
+                structure, old_scale = self.structures[name], self.structures[name].units.scale
                 restate(structure, self.past, units)
                 if name == "single":  # whose particles start from its mode, and have no dependent columns
                     structure.point_at(scaling.on_indexed(structure.thetas(scaling)), scaling)
                 if self.restart or name == "single" or self.weights[name] >= schedule.LEAST_ACTIVE_WEIGHT:
                     self.structures[name] = self._refit(structure)
                 else:
+                    if old_scale and units.scale:  # the noise is a share of y's variance, which a trend keeps raising
+                        structure.noise = bounded_noise(structure.noise * (old_scale / units.scale) ** 2)
                     structure.solve(self.past)
+            if name == "linear" and name in self.structures:
+                self.past = self.past._replace(is_mistake=self.structures[name].sites.values[:, TRUST] < 1)
 
     def _units_of(self, name: str) -> Units | None:
         """None if the structure's likelihood does not suit these rows."""

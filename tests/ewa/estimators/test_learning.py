@@ -115,19 +115,18 @@ def test_probabilities_for_any_two_labels(labels):
 
 
 @pytest.mark.slow
-def test_a_sparse_index_among_many_features():
-    """With so few rows, about one search in six misses the index. So the median of seven tables is judged."""
-    found = []
-    for seed in range(7):
+@pytest.mark.parametrize("learn", ["fit", "partial_fit"])
+def test_a_sparse_index_among_many_features(learn):
+    misses = 0
+    for seed in range(20):
         rng = np.random.default_rng(seed)
         X = rng.uniform(-1, 1, (1100, 50))
         z = (X[:, 0] + X[:, 1]) / 2
         y = 2 * z**2 + z + 0.2 * rng.normal(size=1100)
-        model = SingleIndexRegressor(random_state=seed).fit(X[:100], y[:100])
+        model = getattr(SingleIndexRegressor(random_state=seed), learn)(X[:100], y[:100])
         error = np.mean((model.predict(X[100:]) - y[100:]) ** 2)
-        found.append([error, model.inclusion_[:2].min(), model.inclusion_[2:].mean()])
-    error, of_true, of_others = np.median(found, axis=0)
-    assert error < 0.06 and of_true > 0.9 and of_others < 0.05
+        misses += not (error < 0.06 and model.inclusion_[:2].min() > 0.9 and model.inclusion_[2:].mean() < 0.05)
+    assert misses <= 1
 
 
 BEST_PEERS = {

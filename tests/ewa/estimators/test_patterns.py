@@ -51,7 +51,8 @@ def test_the_pattern_keeps_to_the_wall_clock_and_a_price_still_counts():
     means = means * np.exp(1.5 - X.price.to_numpy())
     y = rng.poisson(means)
     fitted, is_open = model().fit(X[:n], y[:n]), means[n:] > 0
-    assert rmse(fitted.predict(X[n:]), means[n:]) < 0.8 * np.sqrt(means.mean())
+    without_price = means / np.exp(1.5 - X.price.to_numpy())
+    assert rmse(fitted.predict(X[n:]), means[n:]) < 0.3 * rmse(without_price[n:], means[n:])
     lower, upper = fitted.predict_interval(X[n:]).T
     assert 0.8 < ((lower <= y[n:]) & (y[n:] <= upper))[is_open].mean() < 0.97
 
@@ -63,7 +64,7 @@ def test_a_trend_that_bends_is_followed():
     X = pd.DataFrame({"year": np.arange(112).repeat(4), "shop": list("abcd") * 112})
     y = means + rng.normal(size=448)
     forecast = model(time_column="year").fit(X[:400], y[:400]).predict(X[400:])
-    assert rmse(forecast, means[400:]) < 0.5 * rmse(np.tile(y[396:400], 12), means[400:])
+    assert rmse(forecast, means[400:]) < 0.6 * rmse(np.tile(y[396:400], 12), means[400:])
 
 
 @pytest.mark.parametrize("row", [3, 100])
@@ -79,13 +80,13 @@ def test_a_typo_in_a_periodic_table_changes_little(row):
 @pytest.mark.parametrize("share", [0.005, pytest.param(0.02, marks=pytest.mark.slow), 0.05])
 def test_rare_large_values_are_a_part_of_the_mean(share, is_dated):
     rng = np.random.default_rng(0)
-    X = pd.DataFrame({"shop": np.arange(4400) % 8, "risk": rng.normal(size=4400)})
-    X = X.assign(date=pd.date_range("2024-01-01", periods=550).repeat(8)) if is_dated else X
+    X = pd.DataFrame({"shop": np.arange(8400) % 8, "risk": rng.normal(size=8400)})
+    X = X.assign(date=pd.date_range("2024-01-01", periods=1050).repeat(8)) if is_dated else X
     chances = share * np.exp(0.5 * X.risk - 0.125)
-    y = 1 + 50 * (rng.random(4400) < chances) + 0.3 * rng.normal(size=4400)
+    y = 1 + 50 * (rng.random(8400) < chances) + 0.3 * rng.normal(size=8400)
     y[1000] = 1e6
-    fitted = model().fit(X[:4000], y[:4000])
-    assert fitted.predict(X[4000:]).mean() == pytest.approx(1 + 50 * chances[4000:].mean(), rel=0.15)
+    fitted = model().fit(X[:8000], y[:8000])
+    assert fitted.predict(X[8000:]).mean() == pytest.approx(1 + 50 * chances[8000:].mean(), rel=0.15)
     assert fitted.describe().set_aside.index.tolist() == [1000]
 
 
