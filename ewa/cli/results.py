@@ -123,6 +123,8 @@ def print_update(record: Record, table: Dataset, outcome: Outcome, as_json: bool
         print(f"  And {len(replacements) - _LISTED_REPLACEMENTS:,} more, which --json would have listed.")
     if counts["no y"]:
         print(f"{counted(counts['no y'], 'row')} had no target, and can be sent again with one.")
+    if counts["no weight"]:
+        print(f"{counted(counts['no weight'], 'row')} had the weight 0, and so stayed out.")
     _print_figures(recent)
 
 

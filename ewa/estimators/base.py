@@ -380,6 +380,7 @@ class ContinualEstimator(BaseEstimator):
         self._warn_of_labels(rows, state, before)
         lesson = lessons.prepared(state, rows, targets, self._rules(is_table=is_table), allow_gap=allow_gap)
         lessons.warn_of_passed_over_rows(lesson)
+        lessons.warn_of_missing_weights(lesson)
         for model in state.models if as_fit else ():
             model.fit_rows = int(lesson.placement.is_learned.sum())
         return lesson

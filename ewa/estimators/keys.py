@@ -32,6 +32,7 @@ _RECENT = 5000  # learned rows that are looked at, or three for each task if tha
 class RowKey(NamedTuple):
     columns: Key
     is_certain: bool = True
+    is_declared: bool = False
     rivals: tuple[Key, ...] = ()  # other columns that identify the rows so far, and must agree
     certain_before: float = np.inf  # a time, from which a young panel's rows may yet turn out to be events
 

@@ -21,6 +21,7 @@ from ewa.tables.matching import spelling
 
 _BLOCK_SECONDS = 0.3  # between two looks at the clock. A block's own cost, a few milliseconds, is then about 1%
 _FIRST_BLOCK = 16  # rows
+_RECENT_WEIGHTS = 100  # that show the scale of the learned weights
 
 
 class Lesson(NamedTuple):
@@ -101,8 +102,19 @@ def warn_of_passed_over_rows(lesson: Lesson) -> None:
     as_events = ". If they are further events, give key=None in Python, or --key none or --again"
     warn_of(placement.is_copy, "copies of another line of the table count once", as_events)
     warn_of(placement.is_repeat, "rows that the model has already learned are passed over", as_events)
+    warn_of(
+        placement.may_repeat,
+        "rows that are just like earlier ones are learned as further events",
+        ". If they were sent twice, remove them",
+    )
     warn_of(placement.is_stray, "rows that have the key of another, but other values, are learned beside it")
     warn_of(placement.status == TOO_OLD, "rows from before all that half_life has kept are too old to learn")
+
+
+def warn_of_missing_weights(lesson: Lesson) -> None:
+    weights = lesson.state.history.details["weight"][-_RECENT_WEIGHTS:]
+    if lesson.given.weights is None and len(weights) and not weights.min() <= 1 <= weights.max():
+        warn(f"rows with no sample_weight have the weight 1, beside learned ones of about {np.median(weights):.3g}")
 
 
 def warn_of_replaced_rows(lesson: Lesson) -> None:

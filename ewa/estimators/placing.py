@@ -12,7 +12,7 @@ import pandas as pd
 from ewa.estimators import keys
 from ewa.estimators.keys import RowKey
 from ewa.estimators.known_rows import TASK, TIME, Key, KnownRows, have_the_same_values
-from ewa.estimators.repeats import sent_before
+from ewa.estimators.repeats import second_copy, sent_before
 from ewa.estimators.state import State
 from ewa.model.history import NONE, Batch
 from ewa.tables.messages import quoted
@@ -35,12 +35,13 @@ class Placement(NamedTuple):
     weights: np.ndarray  # a row that came without one has that of the row that it replaces, or 1
     is_copy: np.ndarray  # of another line of the same table
     is_repeat: np.ndarray  # of a learned row, though there is no key
+    may_repeat: np.ndarray  # a learned row, and is learned beside it
     is_stray: np.ndarray  # whether it repeats a key among a model's first rows, and is learned beside the other
 
     @classmethod
     def all_new(cls, rows: Batch) -> "Placement":
         status = np.where(np.isnan(rows.y), NO_Y, NEW).astype(f"U{len(UNCHANGED)}")
-        return cls(status, np.full(len(rows), NONE), rows.details["weight"].copy(), *np.zeros((3, len(rows)), bool))
+        return cls(status, np.full(len(rows), NONE), rows.details["weight"].copy(), *np.zeros((4, len(rows)), bool))
 
     def put(self, rows: np.ndarray, found: "Placement") -> None:
         """Write what was found for these rows."""
@@ -80,7 +81,7 @@ def _identified(known: KnownRows, state: State, rows: Batch, rules: Rules, name_
     placement = Placement.all_new(rows)
     key: RowKey | None
     if names := keys.key_columns(rules.key):
-        key = RowKey(keys.declared_key(names, known.schema))
+        key = RowKey(keys.declared_key(names, known.schema), is_declared=True)
         _require_values(known, rows, key.columns, name_of)
     elif _are_plainly_new(known, rows):
         return placement
@@ -94,10 +95,13 @@ def _identified(known: KnownRows, state: State, rows: Batch, rules: Rules, name_
         is_first = not names and len(known.history) <= len(known.history.codes)
         matching = _Matching(known, rows[keyed], key, lambda row: name_of(int(keyed[row])))
         placement.put(keyed, matching.placed(allow_strays=is_first))
-    if rules.is_table and len(known.history) and not has_key.all():
-        is_repeat = sent_before(known, state.tables, rows, has_forgotten=bool(state.forgotten))
-        placement.is_repeat[:] = is_repeat & ~has_key
-        placement.status[placement.is_repeat] = UNCHANGED
+    if rules.is_table and not has_key.all():
+        placement.is_copy[~has_key] = second_copy(known, rows)[~has_key]
+        if len(known.history):
+            repeats = sent_before(known, state.tables, rows, has_forgotten=bool(state.forgotten))
+            placement.is_repeat[:] = repeats.is_certain & ~has_key
+            placement.may_repeat[:] = repeats.is_possible & ~has_key
+        placement.status[placement.is_repeat | placement.is_copy] = UNCHANGED
     return placement
 
 
@@ -155,7 +159,8 @@ class _Matching:
         status[changed.new], replaced[changed.new] = REPLACED, changed.old
         if np.isnan(weights).any():
             weights[changed.new] = known.at(changed.old.to_numpy()).details["weight"]
-        return Placement(status, replaced, weights, is_copy, np.zeros(len(rows), bool), is_stray)
+        placement = Placement.all_new(rows)
+        return placement._replace(status=status, replaced=replaced, weights=weights, is_copy=is_copy, is_stray=is_stray)
 
     def _strays(self, is_open: np.ndarray, changed: pd.DataFrame, same: pd.DataFrame) -> np.ndarray:
         """The rows that share their key with another line of the table, which has other values."""
@@ -182,12 +187,30 @@ class _Matching:
                 f"has the {self._words} of a learned row, but other values. The table does not show whether it "
                 "corrects that row or is a further one",
             )
+        if not self._key.is_declared:
+            self._check_levels(changed.new.to_numpy())
         if (is_doubled := changed.new.duplicated()).any():
             self._refuse(
                 int(changed.new[is_doubled].min()),
                 f"has the {self._words} of several learned rows, so it is not clear which it corrects. To replace "
                 "them all, remove them first",
             )
+
+    def _check_levels(self, replacing: np.ndarray) -> None:
+        """A first row of coffee, in a table that held only tea, may well be a further row."""
+        schema, history = self._known.schema, self._known.history
+        for feature in schema.features if len(replacing) else ():
+            if feature.type != "category":
+                continue
+            span = schema.spans[feature.name]
+            is_unseen = ~(history.X[:, span] == 1).any(axis=0)
+            has_new_level = (self._rows.X[replacing, span][:, is_unseen] == 1).any(axis=1)
+            if has_new_level.any():
+                self._refuse(
+                    int(replacing[has_new_level].min()),
+                    f"has the {self._words} of a learned row, and a new value of {quoted(feature.name)}. The table "
+                    "does not show whether it corrects that row or is a further one",
+                )
 
     def _refuse_two_rows(self, row: int, is_copy: np.ndarray) -> NoReturn:
         is_other = (self._hashes == self._hashes[row]) & ~is_copy & (np.arange(len(is_copy)) != row)

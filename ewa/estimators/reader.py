@@ -14,6 +14,7 @@ from ewa.estimators import frames
 from ewa.estimators.checks import (
     checked_numbers,
     checked_target,
+    checked_weights,
     for_scikit_learn,
     named_row,
     named_rows,
@@ -28,6 +29,7 @@ from ewa.tables import Dataset, Schema
 from ewa.tables.identity import UNKNOWN
 from ewa.tables.matching import as_known
 from ewa.tables.messages import listed
+from ewa.tables.numbers import shortest_decimals
 from ewa.tables.schema import as_task
 from ewa.tables.times import placed_times
 from samplers.toolkit import as_array
@@ -113,7 +115,12 @@ class Reader:
             rows = rows._replace(schema=replace(rows.schema, target=target, task=task))
         labels = self._labels(tasks, len(rows.X), from_a_table=isinstance(X, Dataset))
         columns = _columns_of(given, rows, len(task_names))
-        return rows._replace(labels=labels, columns=columns), checked_target(y, len(rows.X))
+        if rows.schema is not None and isinstance(X, pd.DataFrame) and rows.schema.weight in X.columns:
+            rows = rows._replace(weights=checked_weights(X[rows.schema.weight], len(X)))
+        targets = checked_target(y, len(rows.X))
+        if rows.schema is not None and targets.dtype == np.float32:
+            targets = shortest_decimals(targets)
+        return rows._replace(labels=labels, columns=columns), targets
 
     def rows_to_find(self, given: Any, tasks: Any) -> InputRows:
         """Rows that were learned, of which a table need have only some columns."""

@@ -19,6 +19,7 @@ from ewa.model.history import NONE, Batch, History
 from ewa.model.intervals import ENDS, Intervals, ScoredRows, Spreads
 from ewa.model.kalman import JUMP, TRUST
 from ewa.model.likelihoods import LIKELIHOODS, Likelihood, Units
+from ewa.model.outliers import COUNTS_AS
 from ewa.model.rare_effects import RareValues
 from ewa.model.scaling import Scaling, fit_scaling
 from ewa.model.smoothing.cycles import Cycles
@@ -348,14 +349,27 @@ class Model:
         if new is None:
             predictions, weights = combine_forecasts(self.hedges, means)
         else:
-            # Errors count in units of the least spread that is forecast for their row, so that a small task counts too.
-            units = (np.fmin.reduce(deviations, axis=1) if self.likelihood.has_noise else 1.0) / np.sqrt(new.weights)
+            units = self._error_units(means, deviations, new.y) / np.sqrt(new.weights)
             predictions, weights = combine_forecasts(self.hedges, means, new.y, units, new.date_ends)
         if self.smoothers:
             self._favour_smoothers(weights, elapsed)
         if self.likelihood.has_noise:
             _discount_vague(means, deviations, weights, self.vague_beyond, predictions)
         return np.maximum(predictions, floors)
+
+    def _error_units(self, means: np.ndarray, deviations: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """In which the hedges count the errors of the rows that were just learned.
+
+        It is the least spread that was forecast, so that a small task counts too. An outlier or the start of a step
+        counts as a few such units at most: a dozen of them in full would leave the weights even for a thousand rows.
+        """
+        if not self.likelihood.has_noise:
+            return np.ones(len(y))
+        spreads, is_surprise = np.fmin.reduce(deviations, axis=1), self._surprising_rows(slice(-len(y), None))
+        if is_surprise.any():
+            misses = np.fmin.reduce(np.abs(y[:, None] - means), axis=1)
+            spreads[is_surprise] = np.fmax(spreads, misses / COUNTS_AS)[is_surprise]
+        return spreads
 
     def _favour_smoothers(self, weights: np.ndarray, elapsed: np.ndarray) -> None:
         """Raise their odds in proportion to a row's distance.
@@ -382,9 +396,9 @@ class Model:
         """The structures that can give a rare value its own slope; or the single index, if it is pinned."""
         return tuple(name for name in self.names if (name in FORMS and FORMS[name].slopes) or len(self.names) == 1)
 
-    def _surprising_rows(self) -> np.ndarray:
+    def _surprising_rows(self, rows: slice = slice(None)) -> np.ndarray:
         """Which rows the plainest structure with slopes has taken for an outlier or a step."""
-        sites = self.structures.get("linear", self.structures["single"]).sites.values
+        sites = self.structures.get("linear", self.structures["single"]).sites.values[rows]
         return (sites[:, TRUST] < 1) | (sites[:, JUMP] > 0)
 
     def _quantiles(

@@ -19,6 +19,9 @@ _WEEKS_THAT_SHOW_HOURS = pd.Timedelta(weeks=2)  # rows with no Sunday or no nigh
 _DAY = pd.Timedelta(days=1)
 _WEEK = pd.Timedelta(weeks=1)
 _CLOCK_CHANGE = pd.Timedelta(hours=1)
+_STEPS_THAT_SHOW_A_GRID = 3
+_STRAY_SHARE = 0.2  # of the usual count, below which rows at some hour of the week are strays
+_EVEN, _LEEWAY = 0.6, 0.2  # a task has a clock of its own if that share of its gaps lie so near their median
 _MOST_DAYS_A_MONTH = 3  # of a monthly pattern, such as the 1st, 11th and 21st. Weekly rows have four or more
 
 
@@ -28,7 +31,7 @@ def next_times(schema: Schema, times: np.ndarray, horizon: int) -> pd.Index:
     if len(recent) < 2:
         raise TableError("the model has learned only one time, so it does not know how long a step is.")
     if not schema.has_calendar:
-        return pd.Index(recent[-1] + np.median(np.diff(recent)) * np.arange(1, horizon + 1))
+        return schema.shown_times(recent[-1] + np.median(np.diff(recent)) * np.arange(1, horizon + 1))
     local = recent.tz_localize(None)
     monthly = _next_in_months(local, horizon)
     return _next_at_spacing(recent, horizon) if monthly is None else _in_zone(monthly, recent.tz)
@@ -56,20 +59,32 @@ def _next_at_spacing(recent: pd.DatetimeIndex, horizon: int) -> pd.DatetimeIndex
     local = recent.tz_localize(None)
     gaps, true_gaps = pd.Series(local).diff(), pd.Series(recent).diff()
     gap = gaps.mode()[0]
+    if (gaps == gap).sum() == 1:  # readings that are each a little early or late
+        gap = gaps.quantile(0.5, interpolation="lower")
     by_wall_clock = gap > _CLOCK_CHANGE and (gaps == gap).sum() >= (true_gaps == gap).sum()
+    last = _last_on_the_grid(local if by_wall_clock else recent, gap)
 
     def steps(count: int) -> pd.DatetimeIndex:
-        times = pd.date_range((local if by_wall_clock else recent)[-1], periods=count + 1, freq=gap)[1:]
+        times = pd.date_range(last, periods=count + 1, freq=gap)[1:]
         return _in_zone(times, recent.tz) if by_wall_clock else times
 
     keeps_its_hours = by_wall_clock or gap <= _CLOCK_CHANGE
     if not keeps_its_hours or _WEEK % gap or local[-1] - local[0] < _WEEKS_THAT_SHOW_HOURS:
         return steps(horizon)
-    seen = _places_in_the_week(local).unique()
+    counts = _places_in_the_week(local).value_counts()
+    seen = counts.index[counts > _STRAY_SHARE * counts.median()]
     coming = steps((horizon // len(seen) + 2) * (_WEEK // gap))
-    on_the_clock = pd.date_range(local[-1], periods=len(coming) + 1, freq=gap)[1:]
+    on_the_clock = pd.date_range(last.tz_localize(None), periods=len(coming) + 1, freq=gap)[1:]
     is_usual = _places_in_the_week(on_the_clock if by_wall_clock else coming.tz_localize(None)).isin(seen)
     return coming[is_usual][:horizon] if is_usual.sum() >= horizon else steps(horizon)
+
+
+def _last_on_the_grid(times: pd.DatetimeIndex, gap: pd.Timedelta) -> pd.Timestamp:
+    """The last time, unless it is a stray between the steps that the others keep to. Then it is the step before it."""
+    offsets = (times[-1] - times[:-1]) % gap
+    earlier = offsets[-_STEPS_THAT_SHOW_A_GRID:]
+    is_stray = len(earlier) == _STEPS_THAT_SHOW_A_GRID and earlier.nunique() == 1
+    return times[-1] - earlier[0] if is_stray else times[-1]
 
 
 def _in_zone(local: pd.DatetimeIndex, zone: Any) -> pd.DatetimeIndex:
@@ -94,15 +109,32 @@ def future_rows(learned: Dataset, horizon: int) -> Dataset:
     X = np.tile(pd.DataFrame(learned.X).groupby(codes).last().to_numpy(), (horizon, 1))
     for name in changing_columns(learned):
         X[:, schema.spans[name]] = np.nan
-    times = next_times(schema, past_times, horizon)
+    times = _next_times_of_tasks(schema, past_times, codes, horizon)
     steps = Table("the coming steps", pd.DataFrame({feature.name: times for feature in schema.time}))
     for feature in schema.time:
         if feature.name in schema.spans:
-            values = feature.read(steps, ())[1].reshape(horizon, -1)
-            X[:, schema.spans[feature.name]] = values.repeat(len(labels), axis=0)
-    numbers = replace(schema, time=schema.time[:1], missing=()).times(steps).repeat(len(labels))
+            X[:, schema.spans[feature.name]] = feature.read(steps, ())[1].reshape(len(X), -1)
+    numbers = replace(schema, time=schema.time[:1], missing=()).times(steps)
     own_labels = tasks[np.unique(codes, return_index=True)[1]]
     return Dataset(X, np.full(len(X), np.nan), np.tile(own_labels, horizon), np.arange(len(X)), [], schema, numbers)
+
+
+def _next_times_of_tasks(schema: Schema, times: np.ndarray, codes: np.ndarray, horizon: int) -> pd.Index:
+    """By step, and then by task. Tasks share their times, unless each reports evenly on a clock of its own."""
+    rows = pd.DataFrame({"task": codes, "time": times}).dropna().drop_duplicates().sort_values("time")
+    own_gaps = rows.groupby("task").time.diff().dropna()
+    step, shared_step = own_gaps.median(), rows.time.drop_duplicates().diff().median()
+    is_even = ((own_gaps / step - 1).abs() < _LEEWAY).mean() > _EVEN
+    if not (is_even and step > (1 + _LEEWAY) * shared_step):
+        return next_times(schema, times, horizon).repeat(codes.max() + 1)
+    coming = []
+    for task in range(codes.max() + 1):
+        own = rows.time[rows.task == task].to_numpy()
+        if len(own) < 2:  # it takes the others' step
+            own = (own[0] if len(own) else rows.time.max()) - step * np.arange(2)
+        coming.append(next_times(schema, own, horizon))
+    by_task = coming[0].append(coming[1:])
+    return by_task[np.arange(len(by_task)).reshape(-1, horizon).T.ravel()]
 
 
 def changing_columns(learned: Dataset) -> list[str]:

@@ -145,9 +145,13 @@ def _bare_values(column: Column, decimal: str, markers: tuple[str, ...]) -> np.n
         cells = texts.where(is_bare).str.strip().str.replace(",", ".").astype("double[pyarrow]")
     values = cells.to_numpy(np.float64, na_value=np.nan, copy=True)
     if cells.dtype.kind == "f" and getattr(cells.dtype, "itemsize", None) == 4:
-        # A float32 stands for its shortest decimal: 0.1, as in a CSV file of the same table, not 0.10000000149.
-        return values.astype(np.float32).astype(str).astype(np.float64)
+        return shortest_decimals(values.astype(np.float32))
     return values
+
+
+def shortest_decimals(values: np.ndarray) -> np.ndarray:
+    """A float32 stands for its shortest decimal: 0.1, as in a CSV file of the same table, not 0.10000000149."""
+    return values.astype(str).astype(np.float64)
 
 
 def _texts(column: Column) -> pd.Series:

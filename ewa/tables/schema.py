@@ -147,7 +147,10 @@ class Schema:
 
     def shown_times(self, times: np.ndarray) -> pd.Index:
         """As dates in the time column's zone, or as the numbers that they are."""
-        return timestamps(times, self.time[0].zone) if self.has_calendar else pd.Index(times)
+        if self.has_calendar:
+            return timestamps(times, self.time[0].zone)
+        are_whole = ((times % 1 == 0) & (np.abs(times) < 2**53)).all()
+        return pd.Index(times.astype(np.int64) if are_whole else times)
 
     def with_levels_in_time_order(self, table: Table, known: list[int]) -> "Schema":
         """So that the order of a dated table's rows decides nothing. Each feature's first `known` levels stay."""

@@ -319,3 +319,58 @@ def test_any_sequence_of_changes_gives_the_model_of_the_final_table(steps, by_id
     np.testing.assert_array_equal(user.model.remembered().y, final.model.remembered().y)
     expected = final.model.predict(coming)
     assert np.abs(user.model.predict(coming) - expected).max() < np.sqrt(np.mean((expected - coming.y) ** 2)) / 20
+
+
+def test_a_first_row_of_another_item_replaces_nothing(user):
+    user.start(table := panel().assign(item=["tea", "cocoa", "tea"] * 30))
+    coffee = table[-3:].assign(item="coffee", y=[5.0, 6.0, 7.0])
+    refused(user, coffee, "new value of 'item'.*--key")
+    assert user.update(coffee, key=["date", "item"]) == (3, 0, 0) and holds(user, table, coffee)
+
+
+def sales(days=40):
+    """Four a day, many of them alike."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"date": pd.date_range("2024-01-01", periods=days).repeat(4), "shop": "A"})
+    return table.assign(item=rng.choice(["tea", "cake"], len(table)), y=rng.choice([1.5, 2.5, 3.5], len(table)))
+
+
+def test_the_last_days_of_events_are_known_again(user):
+    table = sales()
+    user.start(table[:-8])
+    assert user.update(table[-8:-4]) == (4, 0, 0)
+    assert user.update(table[-20:]) == (4, 0, 16) and holds(user, table)
+
+
+def test_a_plain_file_of_events_that_comes_again_is_named(user):
+    table = sales()
+    user.start(table[:-4])
+    user.update(table[-4:])
+    assert user.update(table[-4:]) == (4, 0, 0) and "sent twice" in user.said
+
+
+def test_a_doubled_export_of_events_counts_once(user):
+    table = orders()[["shop", "y"]].assign(price=np.random.default_rng(1).normal(size=60).round(3))
+    user.start(pd.concat([table[:40], table[:40]]))
+    assert user.update(pd.concat([table[40:], table[40:]])) == (20, 0, 20) and holds(user, table)
+
+
+def test_python_reads_the_column_of_weights_that_a_command_named(command, tmp_path):
+    table, commands, python = panel().assign(w=1.0), ByCommands(command, tmp_path), InPython()
+    commands.start(table[:-3], weight="w")
+    python.take_over(commands.model)
+    assert python.update(table[-3:].assign(w=[0.0, 2.0, 0.0])) == (1, 0, 0)
+
+
+def test_rows_with_no_weight_beside_heavy_ones_are_named():
+    table, user = panel().assign(w=1000.0), InPython()
+    user.start(table[:-3], weight="w")
+    user.take_over(user.model)
+    user.update(table[-3:].drop(columns="w"))
+    assert "have the weight 1" in user.said
+
+
+def test_a_float32_y_is_the_same_y():
+    user = InPython()
+    user.start(table := panel())
+    assert user.update(table.astype({"y": "float32"})) == (0, 0, 90)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ewa import SingleIndexRegressor
 from ewa.tables import Table, encode, infer_schema, with_time
 from ewa.tables.future import next_times
 
@@ -47,3 +48,25 @@ def test_they_keep_their_hours_when_the_clock_changes(first, freq, zone):
 def test_even_steps_that_have_passed_a_change_of_the_clock_stay_even():
     times = pd.date_range("2024-03-20", periods=1000, freq="6h", tz="Europe/Paris")
     assert coming(times[:860], 140) == times[860:].tolist()
+
+
+@pytest.mark.parametrize("horizon", [1, 2, 3])
+@pytest.mark.parametrize("hour", [1, 12, 23])
+def test_a_stray_row_at_another_hour_moves_nothing(horizon, hour):
+    days = pd.date_range("2024-01-01", periods=43)
+    assert coming([*days[:40], days[39] + pd.Timedelta(hours=hour)], horizon) == days[40 : 40 + horizon].tolist()
+
+
+def test_one_saturday_makes_no_working_day():
+    days = pd.bdate_range("2024-01-01", periods=67)
+    assert coming(days[:60].append(pd.DatetimeIndex(["2024-02-03"])).sort_values(), 7) == days[60:].tolist()
+
+
+@pytest.mark.parametrize("lateness", [0, 600])
+def test_each_task_keeps_its_own_clock(lateness):
+    due = pd.date_range("2024-01-01", periods=32).repeat(3) + pd.to_timedelta([6, 7, 9] * 32, "h")
+    late = pd.to_timedelta(np.random.default_rng(0).integers(lateness + 1, size=90), "s")
+    X = pd.DataFrame({"when": due[:90] + late, "shop": list("ABC") * 30})
+    future = SingleIndexRegressor(task_column="shop", structure="single").fit(X, np.sin(np.arange(90))).future(2)
+    assert future.shop.tolist() == list("ABCABC")
+    assert (future.when - due[90:]).abs().max() <= pd.Timedelta(seconds=3 * lateness)
