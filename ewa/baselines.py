@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-TASK_MEAN, OVERALL_MEAN = "running task mean", "running overall mean"
+TASK_MEAN = "running task mean"
+OVERALL_MEAN = "running overall mean"
 _RECENT_ROWS = 5  # the half-life of the recent mean: between the last value and the mean of all
 _WEEK = np.timedelta64(7, "D")
 
@@ -41,7 +42,8 @@ def running_means(y: np.ndarray, codes: np.ndarray, prior: float | None, date_st
     In that mean a `prior` counts as one row.
     """
     centre = y[0] if prior is None else prior
-    centred, groups = y - centre, pd.Series(y - centre).groupby(codes)
+    centred = y - centre
+    groups = pd.Series(y - centre).groupby(codes)
     pooled = (np.cumsum(centred) - centred) / np.maximum(np.arange(len(y)) + (prior is not None), 1)
     before = pooled[date_starts][np.unique(codes, return_index=True)[1]][codes]
     return centre + (before + groups.cumsum().to_numpy() - centred) / (groups.cumcount().to_numpy() + 1)

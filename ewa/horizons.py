@@ -25,10 +25,12 @@ def with_seasonal_naive(forecasts: pd.DataFrame, rows: pd.DataFrame) -> pd.DataF
 
     It is the task's latest y before the origin that lies whole seasons back; or else its last y, or the mean of all.
     """
-    season, means = season_of(rows.time), rows.groupby(["time", "task"], as_index=False).y.mean()
+    season = season_of(rows.time)
+    means = rows.groupby(["time", "task"], as_index=False).y.mean()
     parts = []
     for origin, asked in forecasts.groupby("origin"):
-        past, wanted = means[means.time <= origin], _local_times(asked.time)
+        past = means[means.time <= origin]
+        wanted = _local_times(asked.time)
         while season is not None and (wanted > _local_times(asked.origin)).any():
             wanted = wanted.where(wanted <= _local_times(asked.origin), wanted - season)
         if season is not None and _local_times(rows.time).dt.is_month_end.all():  # February's is not always the 28th
@@ -46,7 +48,8 @@ def _local_times(times: pd.Series) -> pd.Series:
 
 def by_step(forecasts: pd.DataFrame) -> pd.DataFrame:
     """Each step's `rows`, root mean squared `error`, `seasonal_naive_error`, and `coverage` by the intervals."""
-    y, steps = forecasts.y, forecasts.step
+    y = forecasts.y
+    steps = forecasts.step
     inside = ((forecasts.lower <= y) & (y <= forecasts.upper)).astype(float).where(forecasts.lower.notna())
     errors = {"error": forecasts.prediction - y, "seasonal_naive_error": forecasts.seasonal_naive - y}
     columns = {name: np.sqrt((error**2).groupby(steps).mean()) for name, error in errors.items()}

@@ -63,7 +63,8 @@ def learning_curve(
     >>> learning_curve(y, y + 0.5, ax=Figure().subplots()).lines[0].get_ydata()[-1].round(6).item()
     0.25
     """
-    ax, y = _axes(ax), as_array("y", y, (None,), missing=True)
+    ax = _axes(ax)
+    y = as_array("y", y, (None,), missing=True)
     labels = None if tasks is None else np.asarray(tasks, dtype=object)
     record = Record(y, as_array("predictions", predictions, y.shape), labels, None, log_loss).learned()
     return losses_so_far(record, ax=ax)
@@ -109,7 +110,8 @@ def coverage(y: ArrayLike, intervals: ArrayLike, *, level: float = 0.9, ax: Axes
     >>> coverage([0.5, 2.0], [[0, 1], [0, 1]], ax=Figure().subplots()).lines[0].get_ydata().tolist()
     [1.0, 0.5]
     """
-    ax, y = _axes(ax), as_array("y", y, (None,))
+    ax = _axes(ax)
+    y = as_array("y", y, (None,))
     lower, upper = as_array("intervals", intervals, (len(y), 2)).T
     _plot_running_mean(ax, (lower <= y) & (y <= upper), color=COLOURS[0], label="measured")
     ax.axhline(level, color=COLOURS[2], linestyle="--", label=f"promised, {level:.0%}")
@@ -146,7 +148,8 @@ def calibration(y: ArrayLike, predictions: ArrayLike, *, ax: Axes | None = None)
     >>> calibration(y, y, ax=Figure().subplots()).lines[0].get_xdata().tolist()
     [0.5, 18.5]
     """
-    ax, y = _axes(ax), as_array("y", y, (None,))
+    ax = _axes(ax)
+    y = as_array("y", y, (None,))
     predictions = as_array("predictions", predictions, y.shape)
     groups = np.array_split(np.argsort(predictions, kind="stable"), min(10, len(y)))
     said, seen, error = np.array([(predictions[g].mean(), y[g].mean(), y[g].std() / len(g) ** 0.5) for g in groups]).T
@@ -181,7 +184,8 @@ def index(model: Any, *, ax: Axes | None = None) -> Axes:
     >>> index(model, ax=Figure().subplots()).get_yticklabels()[0].get_text()
     'x1'
     """
-    ax, features = _axes(ax), model.describe().features
+    ax = _axes(ax)
+    features = model.describe().features
     weights, low, high = (features[column].to_numpy() for column in ("weight", "lower", "upper"))
     names = features.index
     order = np.argsort(-np.abs(weights), kind="stable")[:_MOST_FEATURES]
@@ -222,7 +226,8 @@ def link(model: Any, task: Hashable = None, *, ax: Axes | None = None) -> Axes:
     40
     """
     (curve,) = model.links([task])
-    ax, shown = _axes(ax), slice(None, None, 1 + len(curve.y) // _MOST_POINTS)
+    ax = _axes(ax)
+    shown = slice(None, None, 1 + len(curve.y) // _MOST_POINTS)
     ax.plot(curve.indices[shown], curve.y[shown], ".", color=COLOURS[2], markersize=3, alpha=0.6)
     ax.fill_between(curve.grid, curve.lower, curve.upper, color=COLOURS[0], alpha=0.25, linewidth=0)
     ax.plot(curve.grid, curve.mean, color=COLOURS[0])
@@ -257,12 +262,15 @@ def sampler_health(model: Any, *, ax: Axes | None = None) -> Axes:
     >>> sampler_health(model, ax=Figure().subplots()).get_xlabel()
     'x1'
     """
-    ax, described = _axes(ax), model.describe()
+    ax = _axes(ax)
+    described = model.describe()
     if described.particles is None:
         ax.text(0.5, 0.5, "With one varying feature or none,\nthere is no index to sample.", ha="center", va="center")
         ax.set_axis_off()
         return ax
-    values, names, weights = described.particles.to_numpy(), described.particles.columns, described.particle_weights
+    values = described.particles.to_numpy()
+    names = described.particles.columns
+    weights = described.particle_weights
     first, second = np.argsort(-np.abs(weights @ values), kind="stable")[:2]
     sizes = _DOT_AREA * len(weights) * weights
     ax.scatter(values[:, first], values[:, second], sizes, COLOURS[0], alpha=0.5, linewidths=0)
@@ -302,7 +310,8 @@ def shared_indices(learner: Any, *, ax: Axes | None = None) -> Axes:
     (2, 3)
     """
     indices = learner.indices()
-    ax, largest = _axes(ax), np.abs(indices).max()
+    ax = _axes(ax)
+    largest = np.abs(indices).max()
     image = ax.imshow(indices, cmap="RdBu_r", vmin=-largest, vmax=largest, aspect="auto", interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="weight")
     ax.set_yticks(range(len(indices)), [f"index {m + 1}" for m in range(len(indices))])
@@ -340,7 +349,8 @@ def task_links(learner: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = No
     >>> len(task_links(learner, X, y, ax=Figure().subplots()).lines)
     2
     """
-    curves, ax = learner.links(X, y), _axes(ax)
+    curves = learner.links(X, y)
+    ax = _axes(ax)
     for m, (grid, predictions) in enumerate(curves):
         ax.plot(grid, predictions, label=f"feature {m + 1}")
     ax.set(xlabel="shared feature", ylabel="prediction")

@@ -55,10 +55,12 @@ class Record:
             whole[numbers[numbers >= 0]] = values[numbers >= 0]
             return whole
 
-        classes, forecasts = len(rows.schema.classes or ()), placed(forecasts)
+        classes = len(rows.schema.classes or ())
+        forecasts = placed(forecasts)
         codes, labels = pd.factorize(np.full(len(rows), None) if rows.tasks is None else rows.tasks)
         tasks = placed(np.array([*map(spelling, labels), ""], object)[codes], "") if len(labels) else None
-        predictions, intervals = forecasts if classes > 2 else forecasts[:, 0], None if classes else forecasts[:, 1:]
+        predictions = forecasts if classes > 2 else forecasts[:, 0]
+        intervals = None if classes else forecasts[:, 1:]
         record = cls(placed(rows.y), predictions, tasks, intervals, bool(classes))
         if rows.times is None or np.isnan(rows.times).all():
             return record
@@ -162,7 +164,8 @@ class Record:
         """Mean losses over rows; and scores, which are means over tasks, as a share of y's variance if squared."""
         if not len(self.y) or not len(self.scored):
             return dict.fromkeys(_FIGURES)
-        means, covered = self.losses.mean(), self.covered()
+        means = self.losses.mean()
+        covered = self.covered()
         unit = 1.0 if self.log_loss else float(self.y.var())
         scores = self.losses.groupby(self.codes[self.scored]).mean().mean()
         return {

@@ -42,8 +42,11 @@ def simulate(
     >>> len(tasks), tasks[0][0].shape
     (5, (20, 3))
     """
-    generator, noise = as_generator(rng), as_positive("noise", noise, zero=True)
-    theta, dictionary, stream = L1Sphere(features).sample(rng=generator), Chebyshev(8), []
+    generator = as_generator(rng)
+    noise = as_positive("noise", noise, zero=True)
+    theta = L1Sphere(features).sample(rng=generator)
+    dictionary = Chebyshev(8)
+    stream = []
     for _ in range(as_count("tasks", tasks)):
         X = generator.uniform(-1, 1, (as_count("rows", rows), features))
         link = generator.normal(size=8) / np.arange(1, 9)

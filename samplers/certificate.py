@@ -131,7 +131,8 @@ def certify(prior: Prior, risk: EmpiricalRisk, *, delta: float = 0.05, rng: Seed
     term = make_term(prior, risk, 1.0)
     population = Population.from_prior(prior, _PARTICLES, as_generator(rng))
     _check_range(prior, risk, population.particles.points)
-    rows, sampling_delta = len(risk.y), (1 - _MONTE_CARLO_SHARE) * delta
+    rows = len(risk.y)
+    sampling_delta = (1 - _MONTE_CARLO_SHARE) * delta
     rate, population = _best_rate(population, term, rows, sampling_delta)
     measured = np.array([_risk_and_kl(Cloud(replica), rate) for replica in population.replicas(_REPLICAS)])
     mean_risk, kl = measured.mean(axis=0)
@@ -158,7 +159,8 @@ def seeger_bound(risk: float, kl: float, rows: int, delta: float) -> float:
 def _best_rate(population: Population, term: Term, rows: int, delta: float) -> tuple[float, Population]:
     """Temper through ever larger rates. The risk itself is `term`."""
     effort = Effort(usable_threads(term.loss, None, as_threads(None)))
-    rate, best = 1.0, (math.inf, 1.0, population)
+    rate = 1.0
+    best = (math.inf, 1.0, population)
     while rate <= min(_MOST_RATE * rows, _PATIENCE * max(best[1], math.sqrt(rows))):
         population = population.retargeted(term._replace(rate=rate), effort)
         bound = seeger_bound(*_risk_and_kl(Cloud(population), rate), rows, delta)

@@ -98,7 +98,7 @@ def as_threads(threads: int | None) -> int:
     return available_cores() if threads is None else as_count("threads", threads, 1, MAX_THREADS)
 
 
-def check_room(what: str, *sizes: int) -> None:
+def check_memory(what: str, *sizes: int) -> None:
     if math.prod(sizes) > MAX_NUMBERS:
         raise ValueError(f"{what} would hold {math.prod(sizes):,} numbers, past the limit of {MAX_NUMBERS:,}")
 

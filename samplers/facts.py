@@ -49,7 +49,8 @@ class TargetFacts(plan.Facts):
 
     @cached_property
     def is_convex_risk(self) -> bool:  # type: ignore[override]
-        prior, energy = self._target.prior, self._target.energy
+        prior = self._target.prior
+        energy = self._target.energy
         return has_expansion(energy) and energy.convex and not energy.symmetric and prior.linear_map is not None
 
     @cached_property
@@ -70,14 +71,16 @@ class TargetFacts(plan.Facts):
 
 class SampleSurvey(plan.Survey):
     def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
-        self._sample, self._rng = sample, rng
+        self._sample = sample
+        self._rng = rng
 
     @cached_property
     def boundary_distance(self) -> float:  # type: ignore[override]
-        prior, points = self._sample.target.prior, self._sample.points
+        prior = self._sample.target.prior
+        points = self._sample.points
         if not prior.uniform:
             return math.inf
-        return float(prior.room(points.mean(axis=0), np.diag(points.std(axis=0) + 1e-300)).min())
+        return float(prior.clearance(points.mean(axis=0), np.diag(points.std(axis=0) + 1e-300)).min())
 
     @cached_property
     def energy_variance(self) -> float:  # type: ignore[override]

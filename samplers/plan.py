@@ -300,12 +300,15 @@ def for_chains(facts: Facts, found: Found, survey: Survey) -> Choice:
     """The quickest move that suits the law."""
     if (choice := _for_prior(facts)) is not None:
         return choice
-    trial, has_one_mode = found.trial, found.modes == 1
+    trial = found.trial
+    has_one_mode = found.modes == 1
     is_covered = has_one_mode and _covers_tails(facts, trial)
     # In many dimensions, proposals fail even on a regular law. But under a prior with far modes that is no safe guess,
     # as long as a mixture can be fitted instead.
-    has_excuse = facts.dim > (MAX_MIXTURE_DIM if facts.has_far_modes else _FEW_DIMENSIONS)
-    may_be_regular = has_one_mode and not found.has_neck and (facts.log_concave or is_covered or has_excuse)
+    too_many_dimensions_to_judge = facts.dim > (MAX_MIXTURE_DIM if facts.has_far_modes else _FEW_DIMENSIONS)
+    may_be_regular = (
+        has_one_mode and not found.has_neck and (facts.log_concave or is_covered or too_many_dimensions_to_judge)
+    )
     # The trial has tuned the proposals, and its resample follows the target already.
     independence = Choice("independence", f"{trial.acceptance:.0%} of independence proposals are accepted", False)
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from samplers._numba.vectorised import repeated_after_withdrawal
-from samplers.checks import MAX_CHAINS, Seed, as_count, as_generator, as_threads, check_out, check_room
+from samplers.checks import MAX_CHAINS, Seed, as_count, as_generator, as_threads, check_memory, check_out
 from samplers.folding import folded, principal_axis
 from samplers.losses.energy import Energy, make_term, usable_threads
 from samplers.mcmc.chains import Chains
@@ -193,11 +193,12 @@ class GibbsPosterior:
             If the warm-up ends with chains that mix badly.
         """
         shape = (as_count("chains", chains, 1, MAX_CHAINS), as_count("draws", draws), self.prior.dim)
-        check_room("the draws", *shape)
+        check_memory("the draws", *shape)
         if out is not None:
             check_out(out, shape)
         warmup = None if warmup is None else as_count("warmup", warmup, 0)
-        method, target = as_method(method), self._target(threads)
+        method = as_method(method)
+        target = self._target(threads)
         self._check_past()
         with progress_bar(progress, "Warming up", None) as report:
             backend = Chains(target, method, chains, _as_init(init), as_generator(rng))
@@ -227,7 +228,8 @@ class GibbsPosterior:
         self._warn(backend.correlation, stacklevel=3)
 
         def batches() -> Iterator[np.ndarray]:
-            size, axis = _FIRST_BATCH, None
+            size = _FIRST_BATCH
+            axis = None
             while True:
                 values = backend.run(np.empty((_STREAM_CHAINS, size // _STREAM_CHAINS, self.prior.dim))).values
                 if self.symmetric and axis is None:

@@ -14,8 +14,11 @@ class _Notices:
     """With no logging set up, Python writes these to standard error."""
 
     def __init__(self, label: str, total: float | None) -> None:
-        self._label, self._total, self._done = label, total, 0.0
-        self._start, self._next = time.monotonic(), _FIRST_NOTICE
+        self._label = label
+        self._total = total
+        self._done = 0.0
+        self._start = time.monotonic()
+        self._next = _FIRST_NOTICE
 
     def __call__(self, amount: float) -> None:
         self._done += amount

@@ -72,3 +72,4 @@ from samplers.results.labels import Labels
 from samplers.smc.change import Effort
 from samplers.smc.expanded import Expanded
 from samplers.smc.population import Population
+from samplers.smc.saving import PARTICLES, read_particles

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dcml_bridge import DCML, load
-from dcml_bridge.cli.scaling import METADATA_KEY, Scaling, rows_by_task
+from dcml_bridge.cli.scaling import METADATA_KEY, SCALING, rows_by_task
 from ewa.cli.inputs import encoded, warn_of_gaps, warn_of_unknown_columns
 from ewa.cli.shell import warn
 from ewa.tables import Table, fill_from_past, write_csv
@@ -20,7 +20,7 @@ def predict_table(path: Path, table: Table, task_column: str | None, file: Path 
     saved = meta.metadata_.pop(METADATA_KEY, None)
     if saved is None:
         raise ValueError(f"{path} was not written by `dcml run`, so it knows no columns. Use it from Python.")
-    scaling = Scaling.from_saved_state(saved["scaling"])
+    scaling = SCALING.read(saved["scaling"], {})
     schema = replace(scaling.schema, task=task_column or scaling.schema.task)
     dataset = encoded(table, schema, need_target=False)
     warn_of_unknown_columns(table, schema)

@@ -7,6 +7,7 @@ from scipy.special import expit, softmax
 
 from ewa.cli.results import prediction_columns
 from ewa.tables import Dataset, Schema, Table
+from samplers.storage.fields import ANY, NUMBER, Array, Converted, Record
 
 METADATA_KEY = "dcml run"
 
@@ -48,12 +49,15 @@ class Scaling(NamedTuple):
         columns = prediction_columns(table, dataset, forecasts)
         return {name: column for name, column in columns.items() if name not in ("lower", "upper")}
 
-    def saved_state(self) -> dict[str, Any]:
-        return self._asdict() | {"schema": self.schema.to_dict()}
 
-    @classmethod
-    def from_saved_state(cls, state: dict[str, Any]) -> "Scaling":
-        return cls(Schema.from_dict(state["schema"]), state["means"], state["centre"], state["scale"], state["level"])
+SCALING = Record(
+    Scaling,
+    schema=Converted(ANY, Schema.to_dict, Schema.from_dict),
+    means=Array("features"),
+    centre=Array("features"),
+    scale=Array("features"),
+    level=NUMBER,
+)
 
 
 def rows_by_task(tasks: np.ndarray) -> dict[str, np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from dcml_bridge import DCML
-from dcml_bridge.cli.scaling import METADATA_KEY, Scaling, rows_by_task
+from dcml_bridge.cli.scaling import METADATA_KEY, SCALING, Scaling, rows_by_task
 from dcml_bridge.experiments.pictures import plot_run
 from dcml_bridge.experiments.runs import Trace, plane
 from dcml_bridge.experiments.setups import base_learner
@@ -58,7 +58,7 @@ def run_table(table: Table, schema: Schema, learner: str, seed: int, out: Path |
         default = _run(meta, tasks, report)
 
     if out is not None:
-        scaling = tasks.scaling.saved_state()
+        scaling = SCALING.write(tasks.scaling)
         meta.metadata_[METADATA_KEY] = {"scaling": scaling, "tasks": list(tasks.rows), "weights": default.weights}
         _write_tasks(out / _TASKS_FILE, tasks, default, alone)
         _plot(out / _PLOT_FILE, default, alone, measure)

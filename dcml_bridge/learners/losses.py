@@ -75,7 +75,8 @@ class PointwiseLoss(LinearLoss):
         if y.ndim == 1:
             return {"loss": EmpiricalRisk(X, y, self._guarded if self.name == "custom" else self._loss)}
         # One row for each output of each reduced row, scaled so that their mean loss is that of the given rows.
-        reduced, outputs = np.linalg.qr(np.column_stack([X, y]), mode="r"), y.shape[1]
+        reduced = np.linalg.qr(np.column_stack([X, y]), mode="r")
+        outputs = y.shape[1]
         reduced *= np.sqrt(len(reduced) * outputs / len(X))
         return {"loss": EmpiricalRisk(np.kron(reduced[:, :-outputs], np.eye(outputs)), reduced[:, -outputs:].ravel())}
 

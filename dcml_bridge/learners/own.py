@@ -75,7 +75,8 @@ class _OwnModel(BaseLearner):
         own_shape = self._first_weights.shape
         if shape not in (None, own_shape):
             raise ValueError(f"phi has the shape {shape}, but the learner's first_weights have the shape {own_shape}")
-        X, y = np.array(X), np.array(y)
+        X = np.array(X)
+        y = np.array(y)
         as_array("X", X, (None, *X.shape[1:]))
         as_array("y", y, (len(X), *y.shape[1:]))
         return Rows(X, y, own_shape)

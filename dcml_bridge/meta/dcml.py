@@ -12,13 +12,13 @@ from dcml_bridge.learners.own import as_base_learner, restored_base
 from dcml_bridge.meta.default.rule import DefaultRule
 from dcml_bridge.meta.general.rule import GeneralRule
 from dcml_bridge.meta.poster.rule import PosterRule
+from dcml_bridge.meta.saving import read_rule, write_rule
 from dcml_bridge.meta.steps import Rule, Step
 from ewa.blas import one_blas_thread
 from samplers.storage.own_parts import OwnParts
 from samplers.toolkit import Seed, as_count, as_generator
 
 _SEEDS = 2**62
-_RULES: dict[str, type[Rule]] = {"default": DefaultRule, "general": GeneralRule, "poster": PosterRule}
 
 
 class _Progress(NamedTuple):
@@ -222,7 +222,7 @@ class DCML:
             "base": self._learner.saved_state(parts),
             "seed": self._seed,
             "tasks_seen": tasks_seen,
-            "rule": rule.saved_state(parts),
+            "rule": write_rule(rule, parts),
             "metadata": self.metadata_,
         }
         write_model(path, "DCML", state)
@@ -231,10 +231,10 @@ class DCML:
     def from_saved_state(cls, state: dict[str, Any], parts: OwnParts) -> "DCML":
         """What `load` makes of a file's state."""
         meta = cls(restored_base(state["base"], parts), rng=0)
-        rule = _RULES[state["rule"]["kind"]].from_saved_state(state["rule"], parts)
+        rule = read_rule(state["rule"], parts)
         meta._seed = as_count("the seed", state["seed"], 0, _SEEDS)
         meta._progress = _Progress(rule, as_count("tasks_seen", state["tasks_seen"], 0))
-        meta.metadata_ = dict(state.get("metadata", {}))
+        meta.metadata_ = dict(state["metadata"])
         return meta
 
 

@@ -1,15 +1,13 @@
 """What a rule and the meta-learner's loop hand each other."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dcml_bridge.learners.base import BaseLearner, Predictor, Rows, Task, linear_predictions
-from samplers.storage.arrays import Sizes
-from samplers.storage.own_parts import OwnParts
-from samplers.toolkit import as_array, as_count, as_positive
+from samplers.toolkit import as_array, as_count
 
 MAX_MEMORY = 1000
 
@@ -85,11 +83,6 @@ class Rule(Protocol):
     def advance(self, base: BaseLearner, rows: Rows, t: int, rng: np.random.Generator) -> tuple["Rule", Step]:
         """Learn task t, counted from 0. The step goes to the user, so it shares no array with either rule."""
 
-    def saved_state(self, parts: OwnParts) -> dict[str, Any]: ...
-
-    @classmethod
-    def from_saved_state(cls, state: dict[str, Any], parts: OwnParts) -> "Rule": ...
-
 
 def as_capacity(memory: int) -> int:
     return as_count("memory", memory, 0, MAX_MEMORY)
@@ -103,13 +96,3 @@ def task_weights(base: BaseLearner, task: Task, rng: np.random.Generator) -> np.
 def towards(phi: np.ndarray, w: np.ndarray, share: float) -> np.ndarray:
     """Both rules move phi a share of the way to a task's weights."""
     return (1 - share) * phi + share * w
-
-
-def saved_phi_and_beta(rule: Rule) -> dict[str, Any]:
-    return {"shape": None if rule.phi is None else list(rule.phi.shape), "phi": rule.phi, "beta": rule.beta}
-
-
-def restored_phi_and_beta(state: dict[str, Any]) -> tuple[np.ndarray | None, float | None]:
-    phi = None if state["shape"] is None else Sizes().floats(state["phi"], *state["shape"])
-    beta = None if state["beta"] is None else as_positive("beta", state["beta"], zero=True)
-    return phi, beta

@@ -49,7 +49,9 @@ def present_rate(hedge: AdaHedge) -> float:
 @subroutine
 def fill_weights(hedge: AdaHedge, forecasts: np.ndarray, weights: np.ndarray) -> None:
     """An expert whose forecast is NaN is asleep, and gets no weight."""
-    rate, least, mass = present_rate(hedge), math.inf, 0.0
+    rate = present_rate(hedge)
+    least = math.inf
+    mass = 0.0
     for k in range(len(weights)):
         if not math.isnan(forecasts[k]):
             least = min(least, hedge.regrets[k])
@@ -106,7 +108,8 @@ def _scale_of_round(largest: np.ndarray, excess: np.ndarray, spared: int) -> flo
 @inline
 def _soft_minimum(hedge: AdaHedge, rate: float) -> float:
     """-log(sum of prior * exp(-rate * regrets))/rate. A round's mix loss is the rise in this."""
-    least, mass = math.inf, 0.0
+    least = math.inf
+    mass = 0.0
     for regret in hedge.regrets:
         least = min(least, regret)
     for k in range(len(hedge.regrets)):

@@ -90,18 +90,22 @@ class Aggregate:
 
         They are found by descent from the best expert, so for a loss that is not convex they may be a local best.
         """
-        count, least = self._filled.shape[1], self.expert_losses[self.best_expert]
+        count = self._filled.shape[1]
+        least = self.expert_losses[self.best_expert]
         start = np.eye(count)[self.best_expert]
         if not np.isfinite(least):
             return start
-        forecasts, y = self._filled[self._scored], self._y[self._scored]
+        forecasts = self._filled[self._scored]
+        y = self._y[self._scored]
         best = forecasts[:, self.best_expert]
         offsets = forecasts - best[:, None]  # weights sum to 1, so a large level cancels here
-        lowest, highest = forecasts.min(axis=1), forecasts.max(axis=1)
+        lowest = forecasts.min(axis=1)
+        highest = forecasts.max(axis=1)
         step = SECANT_STEP * (highest - lowest)
 
         def slopes(mixed: np.ndarray) -> np.ndarray:
-            below, above = np.maximum(mixed - step, lowest), np.minimum(mixed + step, highest)
+            below = np.maximum(mixed - step, lowest)
+            above = np.minimum(mixed + step, highest)
             rises = self._loss(above, y) - self._loss(below, y)
             return np.divide(rises, above - below, out=np.zeros(len(y)), where=above > below) @ offsets / len(y)
 

@@ -77,15 +77,18 @@ def new_hedges(count: int, loss: int, variants: list[Variant], rate: float = 0.0
     settings = np.array([*variants, STEADY], _SETTINGS)
     priors = np.full((len(settings), max(count, len(variants))), 1 / count)
     priors[-1] = 1 / len(variants)
-    gaps, largest = np.zeros(len(settings)), np.zeros((len(settings), MOST_SPARED))
+    gaps = np.zeros(len(settings))
+    largest = np.zeros((len(settings), MOST_SPARED))
     return Hedges(loss, rate, settings, priors, np.zeros(priors.shape), gaps, largest, np.zeros(3))
 
 
 @inline
 def _hedge(hedges: Hedges, h: int, count: int) -> AdaHedge:
     """Hedge h, which weighs so many forecasts."""
-    prior, regrets = hedges.priors[h, :count], hedges.regrets[h, :count]
-    variant, gap = hedges.variants[h], hedges.gaps[h : h + 1]
+    prior = hedges.priors[h, :count]
+    regrets = hedges.regrets[h, :count]
+    variant = hedges.variants[h]
+    gap = hedges.gaps[h : h + 1]
     return AdaHedge(hedges.rate, variant["share"], variant["forgetting"], prior, regrets, gap, hedges.largest[h])
 
 
@@ -109,7 +112,8 @@ def _weighed_range(h: int, top: int, count: int) -> tuple[int, int]:
 @inline
 def _mean_forecast(forecasts: np.ndarray, weights: np.ndarray) -> float:
     """The others enter by their distance from the heaviest, so the mean is exact where the forecasts agree."""
-    heaviest, offset = 0, 0.0
+    heaviest = 0
+    offset = 0.0
     for k in range(len(weights)):
         heaviest = k if weights[k] > weights[heaviest] else heaviest
     for k in range(len(weights)):
@@ -121,12 +125,14 @@ def _mean_forecast(forecasts: np.ndarray, weights: np.ndarray) -> float:
 @subroutine
 def _combine(hedges: Hedges, forecasts: np.ndarray, row: _Row) -> float:
     """Fill in the row's forecasts and weights, and return its prediction."""
-    top, count = len(hedges.gaps) - 1, len(forecasts)
+    top = len(hedges.gaps) - 1
+    count = len(forecasts)
     for k in range(count):
         row.forecasts[k] = forecasts[k]
     for h in range(top + 1):
         first, end = _weighed_range(h, top, count)
-        inputs, weights = row.forecasts[first:end], row.weights[h, : end - first]
+        inputs = row.forecasts[first:end]
+        weights = row.weights[h, : end - first]
         fill_weights(_hedge(hedges, h, end - first), inputs, weights)
         row.forecasts[count + h] = _mean_forecast(inputs, weights)
     return row.forecasts[count + top]
@@ -149,10 +155,13 @@ def _finite(loss: float) -> float:
 @inline
 def _ask_neighbours(row: _Row) -> None:
     """Two points around each hedge's own forecast, within the range of the experts'."""
-    size, hedges = len(row.forecasts), len(row.slopes)
-    lowest, highest = math.inf, -math.inf
+    size = len(row.forecasts)
+    hedges = len(row.slopes)
+    lowest = math.inf
+    highest = -math.inf
     for forecast in row.asked[:size]:
-        lowest, highest = min(lowest, forecast), max(highest, forecast)
+        lowest = min(lowest, forecast)
+        highest = max(highest, forecast)
     step = SECANT_STEP * (highest - lowest)
     for h in range(hedges):
         own = row.asked[size - hedges + h]
@@ -168,7 +177,8 @@ def _score_by_secants(scorer: Scorer, y: float, row: _Row) -> None:
     score(scorer, row.asked, row.y, row.losses, row.slopes[:0])
     for h in range(len(row.slopes)):
         below = len(row.forecasts) + 2 * h
-        rise, run = _finite(row.losses[below + 1]) - _finite(row.losses[below]), row.asked[below + 1] - row.asked[below]
+        rise = _finite(row.losses[below + 1]) - _finite(row.losses[below])
+        run = row.asked[below + 1] - row.asked[below]
         row.slopes[h] = rise / run if run > 0.0 else 0.0
 
 
@@ -185,7 +195,8 @@ def _loss_and_slope(kind: int, forecast: float, y: float, unit: float) -> tuple[
 @inline
 def _score_row(kind: int, scorer: Scorer, y: float, unit: float, row: _Row) -> None:
     """Fill in the losses and slopes."""
-    size, hedges = len(row.forecasts), len(row.slopes)
+    size = len(row.forecasts)
+    hedges = len(row.slopes)
     for k in range(size):
         row.asked[k] = row.forecasts[-1] if math.isnan(row.forecasts[k]) else row.forecasts[k]
     if kind == SCORED:
@@ -208,7 +219,8 @@ def _add_excess(hedges: Hedges, row: _Row, count: int, excess: np.ndarray) -> No
     """Add each forecast's loss less that of the hedge that weighs it."""
     top = len(hedges.gaps) - 1
     for h in range(top + 1):
-        (first, end), own = _weighed_range(h, top, count), count + h
+        first, end = _weighed_range(h, top, count)
+        own = count + h
         mean_loss = 0.0
         for k in range(first, end):
             mean_loss += row.weights[h, k - first] * row.losses[k]
@@ -222,9 +234,11 @@ def _add_excess(hedges: Hedges, row: _Row, count: int, excess: np.ndarray) -> No
 @inline
 def _is_far_from_all(row: _Row) -> bool:
     """Whether every forecast missed y by far more than they differ."""
-    least, most = math.inf, -math.inf
+    least = math.inf
+    most = -math.inf
     for loss in row.losses[: len(row.forecasts)]:
-        least, most = min(least, loss), max(most, loss)
+        least = min(least, loss)
+        most = max(most, loss)
     return abs(least) >= _FAR_FROM_ALL * (most - least)
 
 
@@ -234,7 +248,8 @@ def _end_round(hedges: Hedges, count: int, excess: np.ndarray, rows: int, suspec
 
     An expert is forgiven one wild forecast. A y that no expert came near is passed over several times.
     """
-    top, rounds = len(hedges.gaps) - 1, hedges.counts[0]
+    top = len(hedges.gaps) - 1
+    rounds = hedges.counts[0]
     most_spared = min(1 + int(rounds / _ROUNDS_A_SPARED), MOST_SPARED)
     full_size = max(_SIZE_KEPT * hedges.counts[2], rows)
     for h in range(top + 1):
@@ -264,9 +279,12 @@ def run_hedges(
     """Write the predictions and weights of a date's rows, then learn each y that is not NaN."""
     count = forecasts.shape[1]
     shape = hedges.regrets.shape
-    size, asked = count + shape[0], np.empty((3, count + 3 * shape[0]))
+    size = count + shape[0]
+    asked = np.empty((3, count + 3 * shape[0]))
     row = _Row(np.empty(size), np.empty(shape), asked[0], asked[1], asked[2], np.empty(shape[0]))
-    excess, rows, suspects_y = np.zeros(shape), 0, False
+    excess = np.zeros(shape)
+    rows = 0
+    suspects_y = False
     for i in range(len(y)):
         if i == 0 or date_ends[i - 1] == i:
             for k in range(date_ends[i] - 1, i - 1, -1):  # backwards, to end with row i in the workspace
@@ -281,7 +299,8 @@ def run_hedges(
             rows += 1
         if rows and (date_ends[i] == i + 1 or rows >= _LARGEST_ROUND * hedges.counts[1]):
             _end_round(hedges, count, excess, rows, suspects_y)
-            rows, suspects_y = 0, False
+            rows = 0
+            suspects_y = False
 
 
 def combine_forecasts(
@@ -297,7 +316,8 @@ def combine_forecasts(
     With no y, nothing is learned. Errors count in their `units`. `date_ends` has, for each row, the end of the run of
     rows that are all predicted before any of them is learned.
     """
-    predictions, weights = np.empty(len(forecasts)), np.empty(forecasts.shape)
+    predictions = np.empty(len(forecasts))
+    weights = np.empty(forecasts.shape)
     y = np.full(len(forecasts), np.nan) if y is None else y
     units = np.ones(len(y)) if units is None else units
     date_ends = np.arange(1, len(y) + 1) if date_ends is None else date_ends
@@ -307,11 +327,13 @@ def combine_forecasts(
 
 def with_weight(hedges: Hedges, is_there: np.ndarray, raised: int, weight: float) -> Hedges:
     """Hedges that each give one forecast at least this weight among those that are there."""
-    hedges, count = hedges.copy(), len(is_there)
+    hedges = hedges.copy()
+    count = len(is_there)
     others = is_there & (np.arange(count) != raised)
     odds = weight / max(1 - weight, _LEAST_PROBABILITY)
     for h in np.flatnonzero(hedges.gaps[:-1] > 0):
         hedge = _hedge.py_func(hedges, h, count)
-        rate, regrets = present_rate.py_func(hedge), hedge.regrets
+        rate = present_rate.py_func(hedge)
+        regrets = hedge.regrets
         regrets[raised] = min(regrets[raised], -(np.logaddexp.reduce(-rate * regrets[others]) + math.log(odds)) / rate)
     return hedges

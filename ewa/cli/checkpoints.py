@@ -49,7 +49,8 @@ def open_checkpoint(path: Path, options: dict[str, Any], client: Any) -> Checkpo
 def check_continues(checkpoint: Checkpoint, stream: Dataset) -> None:
     """The table may have more rows and more categories, but must start with the same rows."""
     assert stream.schema is not None
-    model, done = checkpoint.learner.model, len(checkpoint.forecasts)
+    model = checkpoint.learner.model
+    done = len(checkpoint.forecasts)
     run = model.metadata_[_KEY]
     if len(stream) < done or _digest(stream[:done], stream.schema.places_of(model.schema_)) != run["digest"]:
         message = (

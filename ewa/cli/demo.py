@@ -13,7 +13,8 @@ from ewa.report.sampler import sampler_section
 from ewa.tables import read_table, write_csv
 
 _TOWNS = "Bath Brighton Bristol Cardiff Dover Exeter Hull Leeds Norwich Oxford Whitby York".split()  # noqa: SIM905
-_FIRST_DAY, _DAYS = "2025-05-05", 112
+_FIRST_DAY = "2025-05-05"
+_DAYS = 112
 _EFFECTS = {
     "temperature": 0.12,
     "price": -1.1,
@@ -30,7 +31,8 @@ def made_up_shops(seed: int) -> tuple[pd.DataFrame, pd.Series]:
 
     Each shop's sales rise along its own S-shaped curve of the index, around a level that wanders a little.
     """
-    rng, shape = np.random.default_rng(seed), (_DAYS + 1, len(_TOWNS))
+    rng = np.random.default_rng(seed)
+    shape = (_DAYS + 1, len(_TOWNS))
     days = pd.date_range(_FIRST_DAY, periods=shape[0])
     columns = {
         "temperature": (19 + rng.normal(0, 3, (shape[0], 1)) + rng.normal(0, 3, shape)).round(1),
@@ -51,7 +53,8 @@ def made_up_shops(seed: int) -> tuple[pd.DataFrame, pd.Series]:
 
 def run_demo(out: Path, seed: int) -> None:
     table, truth = made_up_shops(seed)
-    path, tomorrow = out / "shops.csv", out / "tomorrow.csv"
+    path = out / "shops.csv"
+    tomorrow = out / "tomorrow.csv"
     with claimed(out):
         keep_aside(out, [path.name, tomorrow.name, *EARLIER_FILES])
         for file, rows in ((path, table[: -len(_TOWNS)]), (tomorrow, table[-len(_TOWNS) :])):

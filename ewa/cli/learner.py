@@ -57,7 +57,8 @@ class Learner:
         model = ewa.load(path, client=client)
         if not hasattr(model, "fit"):
             raise ValueError(f"{path} holds an EWALL, which learns and predicts a task at a time. Use it from Python.")
-        classes, schema = list(getattr(model, "classes_", ())), model.schema_
+        classes = list(getattr(model, "classes_", ()))
+        schema = model.schema_
         if schema is None or not schema.classes or len(schema.classes) != len(classes):
             return cls(model, classes)
         as_number = not isinstance(classes[0], str)
@@ -124,8 +125,10 @@ class Learner:
         self, dataset: Dataset, on_block: Callable[[Outcome, int], None] = lambda *_: None, **options: bool
     ) -> Outcome:
         """Predict and learn the rows. `on_block` is given the outcome so far, and the number of rows that are done."""
-        count, done = len(dataset), 0
-        forecasts, status = np.full((count, self.width), np.nan), np.empty(count, object)
+        count = len(dataset)
+        done = 0
+        forecasts = np.full((count, self.width), np.nan)
+        status = np.empty(count, object)
         outcome = Outcome(forecasts, status, np.full(count, -1), np.full(count, np.nan), np.zeros(count, bool))
 
         def note(rows: np.ndarray, result: TaskResult) -> None:

@@ -54,7 +54,8 @@ def _of_table(learner: Learner, table: Table, horizon: int | None, task: str | N
     warn_of_unknown_columns(table, schema)
     warn_of_gaps(dataset)
     learner.warn_of_unknown_tasks(dataset, "such rows get what all tasks have in common")
-    rows, steps = np.arange(len(dataset)), {}
+    rows = np.arange(len(dataset))
+    steps = {}
     if horizon is not None:
         assert dataset.times is not None
         coming = np.unique(dataset.times[dataset.times > learner.model.latest_time()])

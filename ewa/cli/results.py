@@ -16,7 +16,9 @@ from ewa.tables.labels import cell_labels
 from ewa.tables.matching import spelling
 from ewa.tables.messages import listed, printable
 
-PREDICTIONS, MODEL, REPORT = "predictions.csv", "model.ewa", "report.html"
+PREDICTIONS = "predictions.csv"
+MODEL = "model.ewa"
+REPORT = "report.html"
 _NAMED_ROWS = 10  # in a warning
 _LISTED_REPLACEMENTS = 50  # lines of text; --json has them all
 
@@ -63,7 +65,8 @@ def _class_columns(classes: tuple[str, ...], y: np.ndarray, forecasts: np.ndarra
         probabilities = np.column_stack([1 - forecasts[:, 0], forecasts[:, 0]])[:, -len(classes) :]
         columns = {"likeliest": names[np.where(is_forecast, probabilities.argmax(axis=1), -1)]}
     else:
-        probabilities, nothing = forecasts, np.full(len(y), np.nan)
+        probabilities = forecasts
+        nothing = np.full(len(y), np.nan)
         actual = names[np.nan_to_num(y, nan=-1).astype(int)]
         likeliest = names[np.where(is_forecast, forecasts.argmax(axis=1), -1)]
         columns = {"y": actual, "prediction": likeliest, "lower": nothing, "upper": nothing, "likeliest": likeliest}
@@ -79,8 +82,10 @@ def warn_of_outliers(name: str, lines: np.ndarray, y: np.ndarray) -> None:
 
 def print_result(learner: Learner, schema: Schema, record: Record, outliers: np.ndarray, as_json: bool) -> None:
     """`outliers` has the record's rows that were set aside."""
-    rest, record = record.only(np.delete(np.arange(len(record.y)), outliers)).learned(), record.learned()
-    rows, tasks = len(record.y), int(record.codes.max()) + 1
+    rest = record.only(np.delete(np.arange(len(record.y)), outliers)).learned()
+    record = record.learned()
+    rows = len(record.y)
+    tasks = int(record.codes.max()) + 1
     several = len(learner.estimators) > 1
     if as_json:
         facts = {"rows": rows, "tasks": tasks, "kind": schema.kind, "classes": schema.classes}
@@ -101,9 +106,12 @@ def print_result(learner: Learner, schema: Schema, record: Record, outliers: np.
 
 
 def print_update(record: Record, table: Dataset, outcome: Outcome, as_json: bool) -> None:
-    total, recent = len(record.y), record.scoring(outcome.numbers).learned()
+    total = len(record.y)
+    recent = record.scoring(outcome.numbers).learned()
     counts = Counter(outcome.status.tolist())
-    new, replaced, unchanged = counts["new"], counts["replaced"], counts["unchanged"]
+    new = counts["new"]
+    replaced = counts["replaced"]
+    unchanged = counts["unchanged"]
     replacements = _replacements(table, outcome)
     if as_json:
         facts = {"new": new, "replaced": replaced, "unchanged": unchanged, "too_old": counts["too old"]}
@@ -130,7 +138,8 @@ def print_update(record: Record, table: Dataset, outcome: Outcome, as_json: bool
 
 def _replacements(table: Dataset, outcome: Outcome) -> list[dict[str, Any]]:
     is_replaced = outcome.status == "replaced"
-    rows, schema = table[is_replaced], table.schema
+    rows = table[is_replaced]
+    schema = table.schema
     assert schema is not None
     nothing = [None] * len(rows)
 
@@ -169,7 +178,8 @@ def _print_figures(record: Record) -> None:
 
 
 def _loss_beside_baseline(record: Record) -> str:
-    means, best = record.losses.mean(), record.best_baseline
+    means = record.losses.mean()
+    best = record.best_baseline
     return f"{means[scores.MODEL]:.4g} (best simple baseline, the {best}: {means[best]:.4g})"
 
 

@@ -73,7 +73,8 @@ def run_table(
         if resumed is not None:
             check_continues(resumed, stream)
         keep = _keeper(out, options, stream, resumed=resumed is not None)
-        forecasts, numbers = np.empty((len(dataset), learner.width)), np.empty(len(dataset), int)
+        forecasts = np.empty((len(dataset), learner.width))
+        numbers = np.empty(len(dataset), int)
         done = _learn(resumed or Checkpoint(learner, forecasts[:0], numbers[:0]), stream, keep, allow_gap)
         forecasts[order], numbers[order] = done.forecasts, done.numbers
         keep(done)
@@ -99,7 +100,8 @@ def run_table(
 
 def first_schema(table: Table, options: Options) -> Schema:
     roles = {"target": options.target, "task": column_names(table, [options.task or ""]), "kind": options.kind}
-    key, time = as_key(table, options.key), _time_column(options)
+    key = as_key(table, options.key)
+    time = _time_column(options)
     key = key if isinstance(key, list) else []
     weight = table.name_of(options.weight, "--weight") if options.weight else None
     drop = [*(options.drop or ()), *only_labels(table, key, time), *([weight] if weight else [])]
@@ -151,7 +153,8 @@ def _learning_order(dataset: Dataset, order: str) -> Any:
 
 def _learn(start: Checkpoint, stream: Dataset, keep: Callable[[Checkpoint], None], allow_gap: bool) -> Checkpoint:
     """`keep` is given the rows so far, now and then."""
-    learner, first = start.learner, len(start.forecasts)
+    learner = start.learner
+    first = len(start.forecasts)
     warn_of_gaps(stream)
     if unlabelled := int(np.isnan(stream.y).sum()):
         warn(f"{unlabelled:,} rows have no target. They are predicted, but not learned.")

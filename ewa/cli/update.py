@@ -38,7 +38,8 @@ def update_model(path: Path, table: Table, out: Path | None, options: Options, a
         assert dataset.schema is not None
         outcome = learner.learn(dataset, again=options.again, allow_gap=options.allow_gap)
         warn_of_outliers(table.name, dataset.lines[outcome.is_set_aside], dataset.y[outcome.is_set_aside])
-        record, shown = learner.record(), np.flatnonzero(np.isin(outcome.status, ("new", "replaced", "no y")))
+        record = learner.record()
+        shown = np.flatnonzero(np.isin(outcome.status, ("new", "replaced", "no y")))
         if out is not None and len(shown):
             from ewa.report.page import write_report
 
@@ -57,7 +58,8 @@ def remove_rows(path: Path, table: Table, task: str | None, target: str | None, 
     path = path.resolve()
     with claimed(path.parent):
         learner = Learner.open(path)
-        rows, before = encode_given(table, learner.schema_for(table, task, target)), learner.model.n_samples_seen_
+        rows = encode_given(table, learner.schema_for(table, task, target))
+        before = learner.model.n_samples_seen_
         learner.model.remove(rows, learner.targets(rows)).save(path)
     left = learner.model.n_samples_seen_
     if as_json:

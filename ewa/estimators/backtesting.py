@@ -55,10 +55,13 @@ def backtest(model: Any, X: Any, y: Any, *, horizon: int, origins: int = 10, tas
     """
     if not isinstance(model, ContinualEstimator):
         raise TypeError(f"model must be a SingleIndexRegressor or a SingleIndexClassifier, not {model!r}")
-    horizon, origins = as_count("horizon", horizon), as_count("origins", origins)
-    X, model = as_pandas(X), clone(model)
+    horizon = as_count("horizon", horizon)
+    origins = as_count("origins", origins)
+    X = as_pandas(X)
+    model = clone(model)
     rows, target = Reader(model).table_and_target(X, y, tasks)
-    labels, known = np.fromiter(rows.labels, object), ~pd.isna(target)
+    labels = np.fromiter(rows.labels, object)
+    known = ~pd.isna(target)
     if rows.times is None:
         codes = pd.factorize(labels, use_na_sentinel=False)[0]
         times = shown = pd.Series(codes).groupby(codes).cumcount().to_numpy()

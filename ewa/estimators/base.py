@@ -39,7 +39,8 @@ from ewa.tables.filling import RunningMeans
 from samplers.storage.archive import can_save, check_metadata, write_model
 from samplers.toolkit import as_choice, as_count, as_generator, as_positive, as_threads, unmasked
 
-_FEWEST_PARTICLES, _MOST_PARTICLES = 16, 65_536
+_FEWEST_PARTICLES = 16
+_MOST_PARTICLES = 65_536
 _MOST_JOBS = 256
 _SAVED_SETTINGS = ("structure", "half_life", "particles", "n_jobs", "task_column", "time_column", "key")
 
@@ -199,7 +200,8 @@ class ContinualEstimator(BaseEstimator):
         >>> SingleIndexRegressor().fit(X, 9.0 - X.price).remove(X[["date"]][-2:]).n_samples_seen_
         28
         """
-        state, resources = self._fitted(), self._resources()
+        state = self._fitted()
+        resources = self._resources()
         given = self._reader().rows_to_find(X, tasks)
         targets = np.full(len(given.X), np.nan)
         if y is not None:
@@ -222,7 +224,8 @@ class ContinualEstimator(BaseEstimator):
         """
         given, target = self._reader().table_and_target(rows, y, None)
         lesson = self._validated(given._replace(has_key=not again), target, gaps=True, **options)
-        state, resources = lesson.state, self._resources()
+        state = lesson.state
+        resources = self._resources()
         for block in lessons.blocks(lesson):
             state, result = self._learned(state, lesson, block, resources)
             self._commit(state)
@@ -387,7 +390,8 @@ class ContinualEstimator(BaseEstimator):
 
     def _learned(self, state: State, lesson: Lesson, block: slice, resources: Resources) -> tuple[State, TaskResult]:
         """The models may learn in place, so until the commit the estimator keeps a way back."""
-        rows, placement = lesson.rows[block], lesson.placement.of(block)
+        rows = lesson.rows[block]
+        placement = lesson.placement.of(block)
         if self.__sklearn_is_fitted__():
             self._unfinished = [Snapshot(model, rows.labels) for model in self._state.models]
         learned = learning.learn(state, rows, placement, resources)
@@ -402,11 +406,13 @@ class ContinualEstimator(BaseEstimator):
     def _first_state(self, rows: InputRows, classes: Classes | None) -> State:
         single = as_choice("structure", self.structure, ("auto", "single")) == "single"
         half_life = None if self.half_life is None else as_positive("half_life", self.half_life)
-        features, schema = as_count("the number of features", rows.X.shape[1], 1, MAX_FEATURES), rows.schema
+        features = as_count("the number of features", rows.X.shape[1], 1, MAX_FEATURES)
+        schema = rows.schema
         random_state = self.random_state
         if random_state is None or isinstance(random_state, np.random.RandomState):
             random_state = check_random_state(random_state).randint(2**31)
-        seed, order = int(as_generator(random_state).integers(2**62)), order_by_name(rows.names, features)
+        seed = int(as_generator(random_state).integers(2**62))
+        order = order_by_name(rows.names, features)
         clock = Clock() if schema is None else Clock.of(schema)
         count = 1 if classes is None else classes.models
         return State(

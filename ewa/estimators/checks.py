@@ -96,7 +96,9 @@ def named_rows(rows: np.ndarray, name_of: Callable[[int], str]) -> str:
 
 def warn_of_far_values(X: np.ndarray, names: list[str], seen: Clipping, reach: float) -> None:
     """Of values so far beyond the range seen that the forecast no longer follows them."""
-    X, low, high = X[:, seen.columns], seen.low, seen.high
+    X = X[:, seen.columns]
+    low = seen.low
+    high = seen.high
     is_far = np.maximum(X - high, low - X) > reach * (high - low)
     if is_far.any():
         row, column = np.argwhere(is_far)[0]
@@ -117,7 +119,9 @@ def warn_of_lookalike_tasks(labels: list[Hashable], known: Collection[Hashable])
 
 def warn(message: str) -> None:
     """Warn at the line that called the estimator."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame is not None and frame.f_globals.get("__package__") == __package__:
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, stacklevel=level)

@@ -215,7 +215,8 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
         state = self._fitted()
         if len(state.models) == 1:
             raise AttributeError("estimators_ is for a model of more than two classes")
-        estimators, this_or_not = [], Classes(np.array([0, 1]), [1, 0])
+        estimators = []
+        this_or_not = Classes(np.array([0, 1]), [1, 0])
         for model in copy.deepcopy(self._models()):
             model.history.details["target"] = model.history.y
             estimators.append(clone(self))
@@ -256,10 +257,12 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
         return np.array(np.asanyarray(labels).tolist())
 
     def _targets(self, y: np.ndarray, classes: Classes | None, declared: Any) -> tuple[np.ndarray, Classes]:
-        y, classes = self._own_classes(y), classes or Classes.none()
+        y = self._own_classes(y)
+        classes = classes or Classes.none()
         if declared is not None:
             classes = classes.including(self._own_classes(with_gaps(declared)))
-        is_there, positions = ~pd.isna(y), np.full(len(y), np.nan)
+        is_there = ~pd.isna(y)
+        positions = np.full(len(y), np.nan)
         classes = classes.including(y[is_there])
         positions[is_there] = classes.positions(labels_of(y[is_there]))
         return positions, classes

@@ -45,7 +45,8 @@ class Forecaster(ContinualEstimator):
         0 2025-01-31    NaN
         1 2025-02-03    NaN
         """
-        horizon, learned = as_count("horizon", horizon), self.remembered(filled=False)
+        horizon = as_count("horizon", horizon)
+        learned = self.remembered(filled=False)
         if learned.times is None:
             raise ValueError("the model has no time, so it has no next dates. Fit it with dates, or with time_column=")
         return as_frame(future_rows(learned, horizon))
@@ -66,11 +67,14 @@ class Forecaster(ContinualEstimator):
             learned. A class is its position in `classes_`.
         """
         state = self._fitted()
-        history, labels = state.history, np.fromiter(self.tasks_, object)
+        history = state.history
+        labels = np.fromiter(self.tasks_, object)
         X = history.X.copy() if filled else np.where(history.missing, np.nan, history.X)
-        details, schema = history.details.copy(), self.schema_ or Schema.of_numbers(self._names())
+        details = history.details.copy()
+        schema = self.schema_ or Schema.of_numbers(self._names())
         times = np.where(details["is_dated"], details["time"], np.nan) if schema.time else None
-        y, ids = state.shown(details["target"]), history.ids.copy()
+        y = state.shown(details["target"])
+        ids = history.ids.copy()
         return Dataset(X, y, labels[history.tasks], details["number"], [], schema, times, ids, details["weight"])
 
     @whole
@@ -89,7 +93,8 @@ class Forecaster(ContinualEstimator):
 
     @whole
     def _forecast(self, X: ArrayLike, tasks: Any, levels: np.ndarray = NO_LEVELS) -> Forecasts:
-        rows, state = self._rows_to_predict(X, tasks), self._state
+        rows = self._rows_to_predict(X, tasks)
+        state = self._state
         if self._likelihood.extrapolates and state.model.structures["single"].design.reach == schedule.FURTHEST_REACH:
             warn_of_far_values(rows.X, self._names(), state.model.scaling.x, schedule.FURTHEST_REACH)
         found = [distances.forecast(model, rows.as_batch(), levels, self._resources()) for model in state.models]

@@ -85,7 +85,8 @@ def first_schema(frame: pd.DataFrame, time_column: Any, key: list[str], labels: 
     with _in_pythons_words():
         no_features = {*levels, *only_labels(table, key, time_column)}
         own = [column for name, column in table.data.items() if name not in no_features]
-        schema, notes = Schema.of_numbers(name for name in frame.columns if name not in no_features), list[str]()
+        schema = Schema.of_numbers(name for name in frame.columns if name not in no_features)
+        notes = list[str]()
         if not holds_numbers(frame):
             features, notes = infer_features(table, own)
             schema = replace(schema, features=features)
@@ -104,7 +105,8 @@ def encoded(frame: pd.DataFrame, schema: Schema, *, learning: bool) -> Encoded:
     """The schema gains any new levels, if the rows are learned."""
     if not len(frame):
         raise ValueError("X has no rows")
-    names, levels = schema.feature_names, [feature.name for feature in (*schema.time, *schema.identifiers)]
+    names = schema.feature_names
+    levels = [feature.name for feature in (*schema.time, *schema.identifiers)]
     is_plain = schema.keeps_numbers or names != list(schema.spans)  # the second are features that were encoded before
     if holds_numbers(frame) and len(names) == frame.shape[1] and set(names) == set(frame.columns) and is_plain:
         values = (frame if names == list(frame.columns) else frame[names]).to_numpy(float, na_value=np.nan)

@@ -58,7 +58,8 @@ class SingleIndexModel(TransformerMixin, Forecaster):
         >>> model.explain(X[:1]).round().to_dict("records")
         [{'base': 48.0, 'price': 3.0, 'sky': -4.0}]
         """
-        model, schema = self._only_model("explain"), self._state.schema
+        model = self._only_model("explain")
+        schema = self._state.schema
 
         def forecast(features: np.ndarray, labels: list[Hashable], times: Any = None) -> np.ndarray:
             batch = InputRows(features, labels, times=times).as_batch()
@@ -66,13 +67,15 @@ class SingleIndexModel(TransformerMixin, Forecaster):
 
         def forecast_for(features: np.ndarray, which: np.ndarray) -> np.ndarray:
             labels = [rows.labels[row] for row in which.tolist()]
-            times, trend = None if rows.times is None else rows.times[which], model.clock.feature
+            times = None if rows.times is None else rows.times[which]
+            trend = model.clock.feature
             if trend >= 0 and times is not None:  # the season and the distance belong to the time's column
                 times = np.where(features[:, trend] == rows.X[which, trend], times, np.nan)
             return forecast(features, labels, times)
 
         X = as_pandas(X)
-        rows, average = self._rows_to_predict(X, tasks), self._state.present_means().values
+        rows = self._rows_to_predict(X, tasks)
+        average = self._state.present_means().values
         given = list(X.columns) if isinstance(X, pd.DataFrame) and rows.schema is not None else []
         spans = {name: slice(j, j + 1) for j, name in enumerate(self._names())}
         if schema is not None and not (rows.schema is None or set(spans) <= set(given)):

@@ -87,7 +87,8 @@ def has_column(known: KnownRows, rows: Batch, name: str) -> np.ndarray:
 
 def shown_key(known: KnownRows, rows: Batch, *, time_is_named: bool) -> RowKey | None:
     """That which the learned rows and these show together. None for events."""
-    schema, evidence = known.schema, _Evidence(known, rows)
+    schema = known.schema
+    evidence = _Evidence(known, rows)
     ids = [one.name for one in schema.identifiers if one.type == "category" and has_column(known, rows, one.name).all()]
     unique_ids = [key for name in ids if (key := evidence.first_unique([(name,), (TASK, name)]))]
     dates = [] if time_is_named else [name for name in _other_dates(schema) if not STAMP_NAME.search(name)]
@@ -120,14 +121,16 @@ class _Evidence:
         self._known = known
         self._old = known.at(first + np.flatnonzero(history.details["has_key"][first:]))
         is_copy = pd.Index(known.hashes(rows, known.whole_row)).duplicated()
-        self._new, self._copies = rows[np.flatnonzero(~is_copy)], int(is_copy.sum())
+        self._new = rows[np.flatnonzero(~is_copy)]
+        self._copies = int(is_copy.sum())
         self._model_is_mature = len(history) - len(history.codes) >= _FEWEST_LATER_ROWS
         self.is_mature = self._model_is_mature or len(self._new) - len(set(rows.labels)) >= _FEWEST_LATER_ROWS
 
     @cached_property
     def gaps(self) -> np.ndarray:
         """Between a task's successive dates."""
-        tasks, times = task_hashes(self._old.labels + self._new.labels), np.append(self._old.times, self._new.times)
+        tasks = task_hashes(self._old.labels + self._new.labels)
+        times = np.append(self._old.times, self._new.times)
         order = np.lexsort((times, tasks))
         gaps = np.diff(times[order])[np.diff(tasks[order]) == 0]
         return gaps[gaps > 0]

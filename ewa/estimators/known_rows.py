@@ -14,7 +14,9 @@ from ewa.tables import Schema
 from ewa.tables.matching import spelling
 
 Key = tuple[str, ...]
-TASK, TIME, TARGET = "(task)", "(time)", "(target)"
+TASK = "(task)"
+TIME = "(time)"
+TARGET = "(target)"
 _LOST_BITS = 12  # of a number's 52, which a way through a text file may have changed
 _SAME_VALUE = 1e-12  # relative: as much
 
@@ -77,7 +79,9 @@ class KnownRows:
         return tuple(dict.fromkeys([TASK, TIME, TARGET, *self.identifiers, *self.schema.spans]))
 
     def hashes(self, rows: Batch, key: Key) -> np.ndarray:
-        total, names, spans = np.zeros(len(rows), np.uint64), self.schema.feature_names, self.schema.spans
+        total = np.zeros(len(rows), np.uint64)
+        names = self.schema.feature_names
+        spans = self.schema.spans
         for name in key:
             if name == TASK:
                 total += _salted(name, task_hashes(rows.labels))

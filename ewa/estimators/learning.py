@@ -34,9 +34,11 @@ def number_rows(state: State, rows: Batch, placement: Placement) -> None:
 
     One that replaces another takes over its number. The others get NONE.
     """
-    history, is_learned = state.history, placement.is_learned
+    history = state.history
+    is_learned = placement.is_learned
     takes_over = is_learned & _is_in_history(state, placement.replaced)
-    is_added, gone = is_learned & ~takes_over, np.sort(history.details["number"][_dropped(state, placement)])
+    is_added = is_learned & ~takes_over
+    gone = np.sort(history.details["number"][_dropped(state, placement)])
     numbers = np.full(len(rows), NONE)
     numbers[is_added] = state.model.rows_at.now - len(gone) + rows.details["number"][is_added].argsort().argsort()
     numbers[takes_over] = _closed_up(history.details["number"][placement.replaced[takes_over]], gone)
@@ -55,7 +57,8 @@ def learn(state: State, rows: Batch, placement: Placement, resources: Resources)
 
 def without_rows(state: State, positions: np.ndarray, resources: Resources) -> State:
     """As it would be if these known rows had never come."""
-    nothing, dropped = state.history.as_given(_NO_ROWS), positions[_is_in_history(state, positions)]
+    nothing = state.history.as_given(_NO_ROWS)
+    dropped = positions[_is_in_history(state, positions)]
     left_out = _left_out(state, positions, nothing)
     if len(dropped):
         state = _relearned(state, nothing, Placement.all_new(nothing), dropped, resources).state
@@ -84,11 +87,13 @@ def _left_out(state: State, gone: np.ndarray, coming: Batch) -> Batch | None:
 
 
 def _changes_the_past(state: State, rows: Batch, placement: Placement) -> bool:
-    model, history = state.model, state.history
+    model = state.model
+    history = state.history
     has_new_class = state.classes is not None and state.classes.models != len(state.models)
     if has_new_class or _is_in_history(state, placement.replaced).any():
         return True
-    times, latest = rows.details["time"][placement.is_learned], history.latest_time
+    times = rows.details["time"][placement.is_learned]
+    latest = history.latest_time
     if not len(times):
         return False
     if model.must_relearn or times.min() < latest:
@@ -104,7 +109,8 @@ def _changes_the_past(state: State, rows: Batch, placement: Placement) -> bool:
 def _appended(state: State, rows: Batch, placement: Placement, resources: Resources) -> Learned:
     is_coming = (placement.status == NO_Y) & (rows.details["time"] >= state.history.latest_time)
     is_used = placement.is_learned | is_coming
-    used, means = rows if is_used.all() else rows[np.flatnonzero(is_used)], state.means
+    used = rows if is_used.all() else rows[np.flatnonzero(is_used)]
+    means = state.means
     if means is not None:
         means = means.fill(used.X, ~np.isnan(used.y), Dates.of(used.times).firsts)
     forecasts = [
@@ -116,7 +122,8 @@ def _appended(state: State, rows: Batch, placement: Placement, resources: Resour
 
 def _relearned(state: State, rows: Batch, placement: Placement, dropped: np.ndarray, resources: Resources) -> Learned:
     """New models, as they would be if these rows had been there from the start, and the dropped ones had not."""
-    history, forgotten = state.history, state.forgotten
+    history = state.history
+    forgotten = state.forgotten
     is_used = placement.is_learned | (placement.status == NO_Y)
     both = history.as_given(np.arange(len(history))) + rows
     both.details["number"][: len(history)] = _closed_up(
@@ -136,7 +143,9 @@ def _relearned(state: State, rows: Batch, placement: Placement, dropped: np.ndar
     features = merged.X.shape[1]
     means = RunningMeans.of_nothing(features).fill(merged.X, ~np.isnan(merged.y), Dates.of(merged.times).firsts)
     template = replace(state.model, feature_order=order_by_name(state.feature_names, features))
-    models, forecasts, is_old = [], [], sources < len(history)
+    models = []
+    forecasts = []
+    is_old = sources < len(history)
     for k in range(1 if state.classes is None else state.classes.models):
         if k:  # the rows hold the first model's forecasts
             merged.details["prediction"][is_old] = _past_predictions(state, k)[sources[is_old]]
@@ -178,8 +187,11 @@ def remembered_forecasts(state: State) -> TaskResult:
 
 def result_of(learned: Learned, placement: Placement, rows: Batch, earlier_y: np.ndarray) -> TaskResult:
     """For the rows in the order of learning."""
-    state, is_learned, numbers = learned.state, placement.is_learned, rows.details["number"]
-    predictions, y = state.combined([one.predictions for one in learned.forecasts]), state.shown(rows.y)[is_learned]
+    state = learned.state
+    is_learned = placement.is_learned
+    numbers = rows.details["number"]
+    predictions = state.combined([one.predictions for one in learned.forecasts])
+    y = state.shown(rows.y)[is_learned]
     if predictions.ndim == 1:
         losses = state.model.likelihood.losses(predictions[is_learned], y)
     else:

@@ -44,7 +44,8 @@ def prepared(state: State, given: InputRows, y: np.ndarray, rules: Rules, *, all
         rows = rows[order]
     if state.classes is not None:
         classes = state.classes.with_codes(rows.y)
-        state, rows = replace(state, classes=classes), replace(rows, y=classes.coded(rows.y))
+        state = replace(state, classes=classes)
+        rows = replace(rows, y=classes.coded(rows.y))
     rows.details["target"] = rows.y
 
     def name_of(row: int) -> str:
@@ -53,9 +54,11 @@ def prepared(state: State, given: InputRows, y: np.ndarray, rules: Rules, *, all
     placement = place(state, rows, rules, name_of)
     if not (placement.weights.any() or (placement.status == REPLACED).any() or (len(history) and state.schema)):
         raise ValueError("sample_weight is zero in every row, so there is nothing to learn")
-    earlier_y, replaces = np.full(len(rows), np.nan), placement.replaced != NONE
+    earlier_y = np.full(len(rows), np.nan)
+    replaces = placement.replaced != NONE
     if state.schema is not None:
-        known, has_y = KnownRows(history, state.left_out, state.schema), np.flatnonzero(~np.isnan(rows.y))
+        known = KnownRows(history, state.left_out, state.schema)
+        has_y = np.flatnonzero(~np.isnan(rows.y))
         if state.schema.time and not allow_gap:
             check_for_a_leap(history, np.where(placement.is_learned, rows.times, np.nan), state.schema, name_of)
         if replaces.any():
@@ -71,7 +74,8 @@ def _may_hold_events(state: State, rows: Batch) -> bool:
     """False where each task has one row at each time so far. No hash of such a table will be asked for."""
     if not rows.details["is_dated"].all() or not state.history.elapsed.all():
         return True
-    times, labels = rows.details["time"].tolist(), rows.labels
+    times = rows.details["time"].tolist()
+    labels = rows.labels
     return len(set(zip(times, labels, strict=True))) < len(rows) or times[0] <= state.history.latest_time
 
 
@@ -80,13 +84,16 @@ def blocks(lesson: Lesson) -> Iterator[slice]:
 
     The first holds all the rows that may make the model learn its own again.
     """
-    rows, first, size = lesson.rows, 0, _FIRST_BLOCK
+    rows = lesson.rows
+    first = 0
+    size = _FIRST_BLOCK
     times = np.arange(len(rows)) if lesson.given.times is None else rows.details["time"]
     is_past = (rows.times <= lesson.state.history.latest_time) | (lesson.placement.replaced != NONE)
     past = int(np.flatnonzero(is_past).max(initial=-1)) + 1
     while first < len(rows):
         last = min(max(first + size, past), len(rows)) - 1
-        start, block = time.monotonic(), slice(first, int(times.searchsorted(times[last], "right")))
+        start = time.monotonic()
+        block = slice(first, int(times.searchsorted(times[last], "right")))
         yield block
         first = block.stop
         size = 2 * size if time.monotonic() - start < _BLOCK_SECONDS else max(size // 2, 1)
@@ -118,7 +125,8 @@ def warn_of_missing_weights(lesson: Lesson) -> None:
 
 
 def warn_of_replaced_rows(lesson: Lesson) -> None:
-    rows, schema = lesson.rows, lesson.state.schema
+    rows = lesson.rows
+    schema = lesson.state.schema
     replaced = np.flatnonzero(lesson.placement.status == REPLACED)
     if not len(replaced):
         return

@@ -22,7 +22,8 @@ def time_order(rows: Batch, y: np.ndarray, schema: Schema | None) -> np.ndarray:
     Within a date, the rows without a y come first, and those without a time of their own come last, as they were given.
     The others go by task, and a task's events by a hash: sorting them by y would look like a drift.
     """
-    times, is_dated = rows.details["time"], rows.details["is_dated"]
+    times = rows.details["time"]
+    is_dated = rows.details["is_dated"]
     if schema is None or not schema.time or (np.diff(times) > 0).all():
         return np.arange(len(rows))
     codes, labels = pd.factorize(np.fromiter(rows.labels, object), use_na_sentinel=False)

@@ -17,7 +17,12 @@ from ewa.estimators.state import State
 from ewa.model.history import NONE, Batch
 from ewa.tables.messages import quoted
 
-NEW, REPLACED, UNCHANGED, TOO_OLD, NO_WEIGHT, NO_Y = "new", "replaced", "unchanged", "too old", "no weight", "no y"
+NEW = "new"
+REPLACED = "replaced"
+UNCHANGED = "unchanged"
+TOO_OLD = "too old"
+NO_WEIGHT = "no weight"
+NO_Y = "no y"
 RowName = Callable[[int], str]  # for a message, such as "row 3" or "sales.csv, line 5"
 
 
@@ -107,7 +112,8 @@ def _identified(known: KnownRows, state: State, rows: Batch, rules: Rules, name_
 
 def _are_plainly_new(known: KnownRows, rows: Batch) -> bool:
     """Whether each task's rows come after its last, at times of their own, and no other column could object."""
-    history, schema = known.history, known.schema
+    history = known.history
+    schema = known.schema
     dates = sum(feature.type in ("date", "datetime") for feature in schema.features if feature not in schema.time)
     if schema.identifiers or dates or known.left_out is not None or not rows.details["is_dated"].all():
         return False
@@ -132,12 +138,16 @@ class _Matching:
     """New rows against the known ones under one key."""
 
     def __init__(self, known: KnownRows, rows: Batch, key: RowKey, name_of: RowName) -> None:
-        self._known, self._rows, self._key, self._name_of = known, rows, key, name_of
+        self._known = known
+        self._rows = rows
+        self._key = key
+        self._name_of = name_of
         self._hashes = known.hashes(rows, key.columns)
         self._words = _in_words(known, key.columns)
 
     def placed(self, *, allow_strays: bool) -> Placement:
-        known, rows = self._known, self._rows
+        known = self._known
+        rows = self._rows
         is_copy = np.zeros(len(rows), bool)
         if not pd.Index(self._hashes).is_unique:
             lines = pd.DataFrame({"row": known.hashes(rows, known.whole_row), "weight": rows.details["weight"]})
@@ -155,7 +165,8 @@ class _Matching:
         self._check_replacements(changed)
 
         status = np.where(is_open, NEW, UNCHANGED)
-        replaced, weights = np.full(len(rows), NONE), rows.details["weight"].copy()
+        replaced = np.full(len(rows), NONE)
+        weights = rows.details["weight"].copy()
         status[changed.new], replaced[changed.new] = REPLACED, changed.old
         if np.isnan(weights).any():
             weights[changed.new] = known.at(changed.old.to_numpy()).details["weight"]
@@ -198,7 +209,8 @@ class _Matching:
 
     def _check_levels(self, replacing: np.ndarray) -> None:
         """A first row of coffee, in a table that held only tea, may well be a further row."""
-        schema, history = self._known.schema, self._known.history
+        schema = self._known.schema
+        history = self._known.history
         for feature in schema.features if len(replacing) else ():
             if feature.type != "category":
                 continue

@@ -240,7 +240,8 @@ class Reader:
         """An array of the features themselves, by scikit-learn's checks."""
         if self.model is None and self.estimator.time_column not in ("auto", None):
             raise ValueError(f"X must be a DataFrame with the column {self.estimator.time_column!r}, the time_column")
-        X, probe = for_scikit_learn(X, self.names), self._probe()
+        X = for_scikit_learn(X, self.names)
+        probe = self._probe()
         y = None if target.get("y") is None else with_gaps(target["y"])
         if y is not None and y.ndim and pd.isna(y).any():
             target["y"] = np.zeros(y.shape)  # only its shape is checked here

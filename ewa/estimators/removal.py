@@ -56,7 +56,8 @@ def _key_among(given: Key, known: KnownRows, rules: Rules) -> Key | None:
 
 def _check_choice(known: KnownRows, rows: Batch, given: Key, removed: np.ndarray, name_of: RowName) -> None:
     """Refuse a row that fits another learned row as well as the one that it took, unless the two are alike."""
-    taken, others = known.at(removed), known.at(np.setdiff1d(known.near(rows, given), removed))
+    taken = known.at(removed)
+    others = known.at(np.setdiff1d(known.near(rows, given), removed))
     fitting = pd.DataFrame({"given": known.hashes(others, given), "row": known.hashes(others, known.whole_row)})
     fitting = fitting[~fitting.row.isin(known.hashes(taken, known.whole_row))]
     if (is_unclear := np.isin(known.hashes(rows, given), fitting.given)).any():

@@ -39,7 +39,8 @@ def with_table(tables: np.ndarray | None, known: KnownRows, rows: Batch) -> np.n
 
 
 def sent_before(known: KnownRows, tables: np.ndarray | None, rows: Batch, *, has_forgotten: bool) -> Repeats:
-    order, history = _sent_order(rows), known.history
+    order = _sent_order(rows)
+    history = known.history
     is_matched = np.zeros(len(rows), bool)
     is_matched[order] = known.alike(rows[order], known.whole_row) != NONE
     if not (is_matched.any() or has_forgotten):
@@ -93,7 +94,8 @@ def _rows_of_earlier_tables(known: KnownRows, tables: np.ndarray | None, rows: B
         tables = with_table(tables, known, known.at(since))
     if tables is None:
         return 0
-    earlier, done = set(map(tuple, tables.tolist())), 0
+    earlier = set(map(tuple, tables.tolist()))
+    done = 0
     while True:
         lengths = sorted({length for length, _ in earlier if length <= len(fingerprints) - done})
         heads = earlier.intersection(zip(lengths, _hashes_of_heads(fingerprints[done:], lengths), strict=True))
@@ -105,7 +107,8 @@ def _rows_of_earlier_tables(known: KnownRows, tables: np.ndarray | None, rows: B
 
 def _hashes_of_heads(fingerprints: np.ndarray, lengths: list[int]) -> list[int]:
     """Of the first so many rows, for each of these increasing numbers."""
-    running, hashes = hashlib.blake2b(digest_size=8), []
+    running = hashlib.blake2b(digest_size=8)
+    hashes = []
     for start, end in zip([0, *lengths], lengths, strict=False):
         running.update(fingerprints[start:end].tobytes())
         hashes.append(int.from_bytes(running.digest(), "little"))

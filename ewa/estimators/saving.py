@@ -29,7 +29,8 @@ class _SavedState(Field):
 
     def read(self, saved: dict, lengths: Lengths) -> State:
         state = _STATE.read(saved, lengths)
-        schema, classes = state.schema, state.classes
+        schema = state.schema
+        classes = state.classes
         sizes = lengths["features"], lengths["identifiers"]
         if schema is not None and (len(schema.feature_names), len(schema.identifiers)) != sizes:
             raise ValueError("the columns do not match the rows")

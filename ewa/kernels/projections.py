@@ -13,7 +13,9 @@ _TOGETHER = 4  # rows that share each load of an index, or of its sums
 
 @lean_kernel
 def fill_indices(thetas: np.ndarray, X: np.ndarray, out: np.ndarray) -> None:
-    count, last, sums = thetas.shape[1], len(X) - 1, scratch(out, _TOGETHER, 1)
+    count = thetas.shape[1]
+    last = len(X) - 1
+    sums = scratch(out, _TOGETHER, 1)
     for block in range(len(thetas)):
         values = view(out[block], 0)
         for m in range(count):
@@ -31,7 +33,9 @@ def fill_indices(thetas: np.ndarray, X: np.ndarray, out: np.ndarray) -> None:
 @lean_kernel
 def add_pulled_back(slopes: np.ndarray, X: np.ndarray, out: np.ndarray) -> None:
     """out += the sum over the rows of each one's slopes times its x."""
-    count, last, factors = out.shape[1], len(X) - 1, scratch(out, _TOGETHER, 1)
+    count = out.shape[1]
+    last = len(X) - 1
+    factors = scratch(out, _TOGETHER, 1)
     for block in range(len(out)):
         values = view(slopes[block], 0)
         for m in range(count):

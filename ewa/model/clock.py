@@ -88,5 +88,6 @@ class Dates(NamedTuple):
     def of(cls, times: np.ndarray) -> "Dates":
         edges = np.ones(len(times) + 1, bool)
         edges[1:-1] = times[1:] != times[:-1]
-        places, dates = np.flatnonzero(edges), edges[:-1].cumsum()
+        places = np.flatnonzero(edges)
+        dates = edges[:-1].cumsum()
         return cls(places[dates - 1], places[dates])

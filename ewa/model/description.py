@@ -103,7 +103,8 @@ def read_index(model: Model, resources: Resources) -> Index:
         return index
     mean = cloud.weights @ cloud.values
     sign = np.sign(mean[np.abs(mean).argmax()])
-    values, mean = sign * cloud.values, sign * mean
+    values = sign * cloud.values
+    mean = sign * mean
     weights = mean / np.abs(mean).sum()
     lower, upper = np.quantile(values, _ENDS, axis=0, weights=cloud.weights, method="inverted_cdf")
     index.weight[cloud.features] = weights
@@ -134,7 +135,8 @@ def describe(model: Model, names: list[str], resources: Resources) -> Descriptio
     structures = pd.DataFrame({"weight": weights.values(), "meaning": meanings}, index=list(weights))
     structures = structures.sort_values("weight", ascending=False, kind="stable")
     task_rows = dict(zip(history.codes, history.counts.tolist(), strict=True))
-    outliers, labels = model.set_aside(), list(history.codes)
+    outliers = model.set_aside()
+    labels = list(history.codes)
     set_aside = pd.DataFrame(
         {"task": pd.Series([labels[code] for code in history.tasks[outliers]], dtype=object), "y": history.y[outliers]}
     ).set_axis(pd.Index(history.details["number"][outliers], name="row"))
@@ -149,7 +151,8 @@ def describe(model: Model, names: list[str], resources: Resources) -> Descriptio
 
 def index_posterior(model: Model, names: list[str]) -> GibbsPosterior:
     in_users_order = np.argsort(model.scaling.indexed_features)
-    features, columns = model.scaling.indexed_features[in_users_order], model.scaling.indexed[in_users_order]
+    features = model.scaling.indexed_features[in_users_order]
+    columns = model.scaling.indexed[in_users_order]
     if not len(features):
         raise ValueError("no feature has varied yet, so there is no index")
     name = shown_structure(model)
@@ -160,7 +163,8 @@ def index_posterior(model: Model, names: list[str]) -> GibbsPosterior:
 
 def read_links(model: Model, labels: Iterable[Hashable], points: int, resources: Resources) -> Iterator[Link]:
     """The links of remembered tasks under the single-index structure, as the mean of y."""
-    scaling, history = model.scaling, model.history
+    scaling = model.scaling
+    history = model.history
     structure = model.structures[shown_structure(model)]
     theta = structure.design.thetas[0]
     sign = -1.0 if theta @ read_index(model, resources).weight[scaling.x.columns] < 0 else 1.0
@@ -193,7 +197,8 @@ def _signal_along(
         tallies=Growing(np.zeros((1, TALLY_COLUMNS))),
     )
     alone.rebuild_states(history)
-    tasks, unknown = np.zeros(len(grid), np.int64), np.full(len(grid), np.nan)
+    tasks = np.zeros(len(grid), np.int64)
+    unknown = np.full(len(grid), np.nan)
     queries = Queries(grid[:, None], unknown, tasks, tasks + len(indices), unknown)
     mean, deviation = alone.predict(history, queries, np.inf * one).T
     return mean, np.sqrt(np.maximum(deviation**2 - structure.noise, 0))

@@ -76,7 +76,8 @@ def _doublings(model: Model, distances: np.ndarray) -> np.ndarray:
 def _measured_widths(model: Model, resources: Resources) -> Widths:
     distances, errors, tasks, times = _past_errors(model, resources)
     doublings = _doublings(model, distances)
-    log_distances, factors = [], []
+    log_distances = []
+    factors = []
     for doubling in np.unique(doublings):
         chosen = doublings == doubling
         if chosen.sum() < _FEWEST_ERRORS:
@@ -98,11 +99,14 @@ def _past_errors(model: Model, resources: Resources) -> np.ndarray:
     rows = _affordable_rows(model, rng)
     places = (np.linspace(_FIRST_ORIGIN, 1, _ORIGINS, endpoint=False) * len(rows)).astype(int)
     origins = np.unique(Dates.of(rows.times).firsts[places])
-    origins, found, learned = origins[origins > 0], [np.empty((4, 0))], 0
+    origins = origins[origins > 0]
+    found = [np.empty((4, 0))]
+    learned = 0
     twin = model.restarted(fit_rows=int(origins[0]) if len(origins) else 0)
     for origin in origins.tolist():
         twin.learn(rows[learned:origin], resources)
-        learned, later = origin, rows[origin:]
+        learned = origin
+        later = rows[origin:]
         distances = _distances(twin, later)
         far = rng.permutation(np.flatnonzero(distances > model.clock.next_row))
         doublings = _doublings(model, distances[far])

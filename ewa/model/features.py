@@ -78,7 +78,8 @@ def fill_clipped(design: Design, row: np.ndarray, time: float, x: np.ndarray, fe
         x[j] = (clipped - clipping.centre[j]) / clipping.scale[j]
     for k in range(len(design.thetas)):
         z = squash(dot(x, design.thetas[k]))
-        before, now = 1.0, z
+        before = 1.0
+        now = z
         for j in range(DEGREE):
             features[1 + k * DEGREE + j] = now
             before, now = now, 2.0 * z * now - before

@@ -20,7 +20,7 @@ from ewa.model.kalman import (
     VOLATILITY,
     WEIGHT,
     Filter,
-    Room,
+    Workspace,
     advance,
     condition,
     drift_kept,
@@ -35,7 +35,9 @@ from samplers.toolkit import add_scaled, dot, inline, lean_kernel, subroutine
 
 # A step is found by Page's CUSUM of the errors, in standard deviations. Each adds what it has above the allowance, and
 # 3.5 at most: so a large step takes three rows, and two outliers in a row are no step.
-_ALLOWANCE, _MOST_ADDED, _ALARM = 1.5, 3.5, 8.0
+_ALLOWANCE = 1.5
+_MOST_ADDED = 3.5
+_ALARM = 8.0
 _LONGEST_JUMP = 1e10  # a variance in units of the noise. With more, the state loses its precision
 _VOLATILITY_ROWS = (
     20  # that a task's recent noise is averaged over. Noise that grows tenfold is ordinary within as many
@@ -64,14 +66,14 @@ class Arrivals(NamedTuple):
 
 
 @subroutine
-def _signal(model: Filter, state: np.ndarray, room: Room, kept: float) -> tuple[float, float, float, float]:
+def _signal(model: Filter, state: np.ndarray, workspace: Workspace, kept: float) -> tuple[float, float, float, float]:
     """The means and then the variances of the signal's two parts: the task's own, and m's. Writes the gain for m."""
-    gain = room.gain
-    own = read(state, room.features, kept, room.line)
-    row = room.line[len(state) : len(state) + len(gain)]
+    gain = workspace.gain
+    own = read(state, workspace.features, kept, workspace.line)
+    row = workspace.line[len(state) : len(state) + len(gain)]
     for j in range(len(gain)):
         gain[j] = dot(row, model.covariance[j])
-    return room.line[len(state) + len(gain)], dot(row, model.mean), own, max(dot(row, gain), 0.0)
+    return workspace.line[len(state) + len(gain)], dot(row, model.mean), own, max(dot(row, gain), 0.0)
 
 
 @inline
@@ -92,22 +94,24 @@ def _forecast_rows(
     design: Design,
     model: Filter,
     lists: Lists,
-    room: Room,
+    workspace: Workspace,
     queries: Queries,
     rows: tuple[int, int],
     out: np.ndarray,
 ) -> None:
     for k in range(rows[0], rows[1]):
-        task, count = queries.tasks[k], queries.counts[k]
-        state = model.states[lists.tasks[task].slot] if count >= KEPT else room.state
+        task = queries.tasks[k]
+        count = queries.counts[k]
+        state = model.states[lists.tasks[task].slot] if count >= KEPT else workspace.state
         if count < KEPT and (k == rows[0] or task != queries.tasks[k - 1]):
-            rebuild(design, lists, model.sites, task, count, room, state)
-        kept, doubt = drift_kept(design, queries.elapsed[k]), 0.0
-        is_beyond = fill_clipped(design, queries.X[k], queries.times[k], room.x, room.features)
-        signal = clipped = _signal(model, state, room, kept)
+            rebuild(design, lists, model.sites, task, count, workspace, state)
+        kept = drift_kept(design, queries.elapsed[k])
+        doubt = 0.0
+        is_beyond = fill_clipped(design, queries.X[k], queries.times[k], workspace.x, workspace.features)
+        signal = clipped = _signal(model, state, workspace, kept)
         if is_beyond:
-            extend(design, queries.X[k], room.features, np.bool_(True))
-            signal = _signal(model, state, room, kept)
+            extend(design, queries.X[k], workspace.features, np.bool_(True))
+            signal = _signal(model, state, workspace, kept)
             effect = (signal[0] - clipped[0]) / task_size(model, task, count) + signal[1] - clipped[1]
             doubt = doubt_beyond(design, queries.X[k], effect)
         own = signal[2] + (1.0 - kept * kept) * design.drift.variance
@@ -116,10 +120,10 @@ def _forecast_rows(
 
 @lean_kernel
 def predict_rows(
-    rule: Any, design: Design, model: Filter, lists: Lists, room: Room, queries: Queries, out: np.ndarray
+    rule: Any, design: Design, model: Filter, lists: Lists, workspace: Workspace, queries: Queries, out: np.ndarray
 ) -> None:
     """Write the means and variances of rows that are not learned."""
-    _forecast_rows(rule, design, model, lists, room, queries, (np.int64(0), len(out)), out)
+    _forecast_rows(rule, design, model, lists, workspace, queries, (np.int64(0), len(out)), out)
 
 
 @inline
@@ -157,41 +161,45 @@ def _judge(model: Filter, task: int, error: float, variance: float, grain: float
 
 @lean_kernel
 def learn_rows(
-    rule: Any, design: Design, model: Filter, lists: Lists, room: Room, new: Arrivals, out: np.ndarray
+    rule: Any, design: Design, model: Filter, lists: Lists, workspace: Workspace, new: Arrivals, out: np.ndarray
 ) -> None:
     """Forecast the rows of each date, and then learn them. `out` receives their means and variances."""
-    gain, forecast_until = room.gain, 0
+    gain = workspace.gain
+    forecast_until = 0
     for k in range(len(new.y)):
         i = len(lists.X) - len(new.y) + k
-        task, rank = lists.rows[i].task, lists.rows[i].rank
-        is_beyond = fill_clipped(design, lists.X[i], lists.rows[i].time, room.x, room.features)
+        task = lists.rows[i].task
+        rank = lists.rows[i].rank
+        is_beyond = fill_clipped(design, lists.X[i], lists.rows[i].time, workspace.x, workspace.features)
         # A row that is alone in its date, and within the range, gets its forecast from the work of learning it.
-        uses_room = k >= forecast_until and (is_beyond or new.date_ends[k] > k + 1)
-        if uses_room:
+        uses_workspace = k >= forecast_until and (is_beyond or new.date_ends[k] > k + 1)
+        if uses_workspace:
             forecast_until = new.date_ends[k]
-            _forecast_rows(rule, design, model, lists, room, new.queries, (k, forecast_until), out)
-        state = model.states[lists.tasks[task].slot] if rank >= KEPT - 1 else room.state
+            _forecast_rows(rule, design, model, lists, workspace, new.queries, (k, forecast_until), out)
+        state = model.states[lists.tasks[task].slot] if rank >= KEPT - 1 else workspace.state
         if rank < KEPT:
-            rebuild(design, lists, model.sites, task, rank, room, state)
-        if uses_room or rank < KEPT:
-            fill_clipped(design, lists.X[i], lists.rows[i].time, room.x, room.features)
+            rebuild(design, lists, model.sites, task, rank, workspace, state)
+        if uses_workspace or rank < KEPT:
+            fill_clipped(design, lists.X[i], lists.rows[i].time, workspace.x, workspace.features)
         if is_beyond:
-            extend(design, lists.X[i], room.features, np.bool_(False))
+            extend(design, lists.X[i], workspace.features, np.bool_(False))
         advance(design, state, lists.rows[i].elapsed)
-        signal = own_mean, common_mean, own, common = _signal(model, state, room, 1.0)
+        signal = own_mean, common_mean, own, common = _signal(model, state, workspace, 1.0)
         if k >= forecast_until:
             _write_forecast(rule, model, task, rank, signal, 0.0, out[k])
 
-        scale, size = noise_scale(model, task), task_size(model, task, rank)
+        scale = noise_scale(model, task)
+        size = task_size(model, task, rank)
         response, weight = site(rule, own_mean + common_mean, (own + common) * new.weights[k], new.y[k])
-        trust, jump = 1.0, 0.0
+        trust = 1.0
+        jump = 0.0
         if model.threshold < math.inf and not (new.is_rare[k] or (model.least_size and rank < _SIZED_ROWS)):
             variance = model.noise * (scale * (1.0 / min(new.weights[k], 1.0) + own) + common)
             error = (response - own_mean) / size - common_mean
             trust, jump = _judge(model, task, error, variance, model.grain / size)
         if jump:
             state[0, 0] += jump
-            own_mean, common_mean, own, common = _signal(model, state, room, 1.0)
+            own_mean, common_mean, own, common = _signal(model, state, workspace, 1.0)
         model.tallies[task, SIZE] += (abs(response) if trust == 1.0 else size) + (0.0 if rank else model.least_size)
         weight *= trust * new.weights[k]
         model.sites[i, RESPONSE] = response
@@ -199,7 +207,7 @@ def learn_rows(
         model.sites[i, JUMP] = jump
         model.sites[i, TRUST] = trust
 
-        condition(state, room, response, own + 1.0 / weight)
+        condition(state, workspace, response, own + 1.0 / weight)
         error = (response - own_mean) / task_size(model, task, rank + 1) - common_mean
         variance = scale * (own + 1.0 / weight) + common
         add_scaled(model.mean, error / variance, gain)

@@ -11,8 +11,8 @@ from ewa.model.kalman import (
     RESPONSE,
     WEIGHT,
     Filter,
-    Room,
-    new_room,
+    Workspace,
+    new_workspace,
     noise_scale,
     pass_row,
     rebuild,
@@ -47,7 +47,7 @@ def common_system(
     gram = np.zeros((size + 1, size + 1))
     coefficients = np.empty((0, 0)) if coefficients is None else coefficients
     batch = np.empty((max(_BATCH, size), size + 1))
-    return gram, _add_rows(design, model, lists, coefficients, new_room(design, size), batch, gram)
+    return gram, _add_rows(design, model, lists, coefficients, new_workspace(design, size), batch, gram)
 
 
 @kernel
@@ -64,26 +64,28 @@ def _add_rows(
     model: Filter,
     lists: Lists,
     coefficients: np.ndarray,
-    room: Room,
+    workspace: Workspace,
     batch: np.ndarray,
     gram: np.ndarray,
 ) -> float:
-    height, width = len(room.state), len(gram)
+    height = len(workspace.state)
+    width = len(gram)
     log_det = 0.0
     filled = 0
     for task in range(len(lists.tasks)):
-        reset(design, room.state)
-        scale, size = noise_scale(model, task), task_size(model, task, lists.tasks[task]["count"])
+        reset(design, workspace.state)
+        scale = noise_scale(model, task)
+        size = task_size(model, task, lists.tasks[task]["count"])
         i = lists.tasks[task].first
         while i != NONE:
-            fill_features(design, lists.X[i], lists.rows[i].time, room.x, room.features)
+            fill_features(design, lists.X[i], lists.rows[i].time, workspace.x, workspace.features)
             if len(coefficients):
-                fill_tangents(design, room.x, coefficients[task], room.features)
-            variance = pass_row(design, lists, model.sites, i, room, room.state)
+                fill_tangents(design, workspace.x, coefficients[task], workspace.features)
+            variance = pass_row(design, lists, model.sites, i, workspace, workspace.state)
             log_det += math.log(variance * model.sites[i, WEIGHT])
             root = 1.0 / math.sqrt(scale * variance)
             for j in range(width):
-                batch[filled, j] = root * room.line[height + j]
+                batch[filled, j] = root * workspace.line[height + j]
             batch[filled, width - 1] /= size
             filled += 1
             i = lists.rows[i].next
@@ -91,12 +93,13 @@ def _add_rows(
                 _add_products(batch[:filled], gram)
                 filled = 0
         if not len(coefficients) and lists.tasks[task].slot != NONE:
-            copy_into(model.states[lists.tasks[task].slot], room.state)
+            copy_into(model.states[lists.tasks[task].slot], workspace.state)
     return log_det
 
 
 def deviations(design: Design, model: Filter, lists: Lists) -> Deviations:
-    size, tasks = len(design.deviation_variances), len(lists.tasks)
+    size = len(design.deviation_variances)
+    tasks = len(lists.tasks)
     found = Deviations(
         coefficients=np.empty((tasks, size)),
         levels=np.empty(tasks),
@@ -105,24 +108,25 @@ def deviations(design: Design, model: Filter, lists: Lists) -> Deviations:
         determined=np.zeros(size),
         penalties=np.zeros(tasks),
     )
-    _fill_deviations(design, model, lists, new_room(design, len(model.mean)), np.empty(size), found)
+    _fill_deviations(design, model, lists, new_workspace(design, len(model.mean)), np.empty(size), found)
     return found
 
 
 @kernel
 def _fill_deviations(
-    design: Design, model: Filter, lists: Lists, room: Room, deviation: np.ndarray, found: Deviations
+    design: Design, model: Filter, lists: Lists, workspace: Workspace, deviation: np.ndarray, found: Deviations
 ) -> None:
-    start, end = len(room.state), len(room.state) + len(model.mean)  # of B within a state
+    start, end = len(workspace.state), len(workspace.state) + len(model.mean)  # of B within a state
     few_tasks = len(lists.tasks) <= _FEW_TASKS
     coupling = np.empty((len(deviation), len(model.mean)))
     spread = np.empty((len(deviation), len(model.mean)))
     for task in range(len(lists.tasks)):
         count = lists.tasks[task]["count"]
-        scale, size = noise_scale(model, task), task_size(model, task, count)
-        state = model.states[lists.tasks[task].slot] if count >= KEPT else room.state
+        scale = noise_scale(model, task)
+        size = task_size(model, task, count)
+        state = model.states[lists.tasks[task].slot] if count >= KEPT else workspace.state
         if count < KEPT:
-            rebuild(design, lists, model.sites, task, count, room, state)
+            rebuild(design, lists, model.sites, task, count, workspace, state)
         if few_tasks:
             for j in range(len(deviation)):
                 copy_into(coupling[j], state[j, start:end])
@@ -140,17 +144,23 @@ def _fill_deviations(
                 found.penalties[task] += deviation[j] * deviation[j] / prior_variance
         found.levels[task] = deviation[0]
         deviation[0] = 0.0
-        _fill_residuals(design, model, lists, room, task, deviation, found.residuals)
+        _fill_residuals(design, model, lists, workspace, task, deviation, found.residuals)
 
 
 @inline
 def _fill_residuals(
-    design: Design, model: Filter, lists: Lists, room: Room, task: int, deviation: np.ndarray, residuals: np.ndarray
+    design: Design,
+    model: Filter,
+    lists: Lists,
+    workspace: Workspace,
+    task: int,
+    deviation: np.ndarray,
+    residuals: np.ndarray,
 ) -> None:
     size = task_size(model, task, lists.tasks[task]["count"])
     i = lists.tasks[task].first
     while i != NONE:
-        fill_features(design, lists.X[i], lists.rows[i].time, room.x, room.features)
-        signal = dot(model.mean, room.features) + dot(deviation, room.features)
+        fill_features(design, lists.X[i], lists.rows[i].time, workspace.x, workspace.features)
+        signal = dot(model.mean, workspace.features) + dot(deviation, workspace.features)
         residuals[i] = model.sites[i, RESPONSE] / size - signal
         i = lists.rows[i].next

@@ -72,7 +72,8 @@ class Batch:
 
     def widened(self, places: np.ndarray, features: int) -> "Batch":
         """With its features at these places among more, of which the others are 0."""
-        X, missing = np.zeros((len(self), features)), np.zeros((len(self), features), bool)
+        X = np.zeros((len(self), features))
+        missing = np.zeros((len(self), features), bool)
         X[:, places], missing[:, places] = self.X, self.missing
         return Batch(X, self.y, self.labels, self.details, missing, self.ids)
 

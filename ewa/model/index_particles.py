@@ -48,9 +48,12 @@ def index_cloud(model: Model, name: str, resources: Resources) -> IndexCloud | N
 
 
 def as_refreshed(model: Model, name: str) -> tuple[Structure, Past]:
-    history, structure, rows = model.history, model.structures[name], model.refreshed_rows
+    history = model.history
+    structure = model.structures[name]
+    rows = model.refreshed_rows
     earlier = History.of(history.batch(slice(rows)))
-    sites, tallies = Growing(structure.sites.values[:rows]), Growing(structure.tallies.values[: len(earlier.codes)])
+    sites = Growing(structure.sites.values[:rows])
+    tallies = Growing(structure.tallies.values[: len(earlier.codes)])
     return replace(structure, sites=sites, tallies=tallies, states=no_states()), model.past(earlier)
 
 
@@ -77,7 +80,8 @@ def _best_mode(
     structure: Structure, past: Past, loss: IndexLoss, rng: np.random.Generator, resources: Resources
 ) -> np.ndarray:
     """The index that forecasts, unless a few particles from the prior find a better one, as chains would."""
-    thetas, indexed = structure.thetas(past.scaling), past.scaling.indexed
+    thetas = structure.thetas(past.scaling)
+    indexed = past.scaling.indexed
     found = tempered("single", loss, schedule.search_particles(resources.particles), rng, resources).mean()
     own_loss, found_loss = loss.evaluate_many(np.array([thetas[0, indexed], found]))
     if found_loss < own_loss:

@@ -70,12 +70,14 @@ class Intervals:
     @classmethod
     def start(cls, structures: int) -> "Intervals":
         records = Growing(np.empty((0, RECORD_COLUMNS)))
-        pooled, seasons = np.zeros(RECORD_COLUMNS), np.zeros((SEASONS, RECORD_COLUMNS))
+        pooled = np.zeros(RECORD_COLUMNS)
+        seasons = np.zeros((SEASONS, RECORD_COLUMNS))
         return cls(KNOTS, np.zeros(structures), pooled, seasons, records, Growing(np.empty(0)))
 
     def spreads(self, deviations: np.ndarray, tasks: np.ndarray, seasons: np.ndarray) -> Spreads:
         """Of rows that are not learned."""
-        out, unknown = np.empty((4, len(tasks))), np.full(len(tasks), np.nan)
+        out = np.empty((4, len(tasks)))
+        unknown = np.full(len(tasks), np.nan)
         rows = ScoredRows(deviations, tasks, seasons, np.full(len(tasks), len(tasks)), unknown, unknown)
         _track(_Records(self.shape, self.fits, self.pooled, self.seasons, self.records.values), rows, out)
         return Spreads(*out[:3])
@@ -84,7 +86,8 @@ class Intervals:
         """After these rows; and their spreads from before their dates."""
         new = int(rows.tasks.max()) + 1 - len(self.records.values)
         records = self.records.plus(np.zeros((new, RECORD_COLUMNS))) if new > 0 else self.records
-        changing, out = (self.fits.copy(), self.pooled.copy(), self.seasons.copy()), np.empty((4, len(rows.tasks)))
+        changing = (self.fits.copy(), self.pooled.copy(), self.seasons.copy())
+        out = np.empty((4, len(rows.tasks)))
         _track(_Records(self.shape, *changing, records.values), rows, out)
         return Intervals(self.shape, *changing, records, self.recent.plus(out[3])), Spreads(*out[:3])
 
@@ -98,7 +101,8 @@ class Intervals:
 
     def offsets(self, spreads: Spreads, levels: np.ndarray) -> np.ndarray:
         """The quantiles (n, levels), less the predictions. Beyond the knots they go on as a Gaussian's do."""
-        places, median = ndtri(levels), self.shape[_MEDIAN]
+        places = ndtri(levels)
+        median = self.shape[_MEDIAN]
         distances = (np.interp(places, KNOTS, self.shape) - median) * np.maximum(np.abs(places) / KNOTS[-1], 1.0)
         sides = np.where(places < 0, spreads.lower_side[:, None], spreads.upper_side[:, None])
         return spreads.spread[:, None] * (median + sides * distances)
@@ -116,7 +120,8 @@ def _shape_of(scores: np.ndarray) -> np.ndarray:
     # Pearson's statistic of the Gaussian law, over the cells between the known knots.
     expected = len(scores) * np.diff(levels[known], prepend=0, append=1)
     counts = np.diff(np.searchsorted(ordered, KNOTS[known]), prepend=0, append=len(scores))
-    statistic, dof = ((counts - expected) ** 2 / expected).sum(), known.sum()
+    statistic = ((counts - expected) ** 2 / expected).sum()
+    dof = known.sum()
     by_chance = dof + _CHANCE * math.sqrt(2 * dof)
     kept = 1 - (by_chance / max(statistic, by_chance)) ** 2  # squared, so that a clear departure is kept nearly whole
     return KNOTS + kept * (shape - KNOTS)
@@ -200,18 +205,23 @@ def _spread_of(records: _Records, rows: ScoredRows, i: int) -> tuple[float, floa
     lower_side = upper_side = 1.0
     if rows.seasons[i] != NO_SEASON:
         record = records.seasons[rows.seasons[i]]
-        seasonal, lower_side, upper_side = pooled * _size(record), _side(record, BELOW), _side(record, ABOVE)
+        seasonal = pooled * _size(record)
+        lower_side = _side(record, BELOW)
+        upper_side = _side(record, ABOVE)
     if rows.tasks[i] == NONE:
         return deviation, pooled, seasonal, seasonal, lower_side, upper_side
     record = records.tasks[rows.tasks[i]]
-    lower_side, upper_side = lower_side * _side(record, BELOW), upper_side * _side(record, ABOVE)
+    lower_side = lower_side * _side(record, BELOW)
+    upper_side = upper_side * _side(record, ABOVE)
     return deviation, pooled, seasonal, seasonal * _size(record), lower_side, upper_side
 
 
 @lean_kernel
 def _track(records: _Records, rows: ScoredRows, out: np.ndarray) -> None:
     """Write the spread, the two sides and the score of each row of a date, and then learn from their errors."""
-    shape, fits, share = records.shape, records.fits, 1.0
+    shape = records.shape
+    fits = records.fits
+    share = 1.0
     for i in range(len(rows.tasks)):
         if i == 0 or rows.date_ends[i - 1] == i:
             share = min(_ROWS_A_DATE / (rows.date_ends[i] - i), 1.0)
@@ -227,8 +237,10 @@ def _track(records: _Records, rows: ScoredRows, out: np.ndarray) -> None:
             own = rows.deviations[i, k]
             gain = _log_score(error, own) - _log_score(error, deviation) if own > 0 else 0.0
             fits[k] += share * (min(max(gain, -3.0), 3.0) - fits[k] / _FIT_WINDOW)
-        median, record = shape[_MEDIAN], records.tasks[rows.tasks[i]]
-        lower, upper = median + lower_side * (shape[_LOWER] - median), median + upper_side * (shape[_UPPER] - median)
+        median = shape[_MEDIAN]
+        record = records.tasks[rows.tasks[i]]
+        lower = median + lower_side * (shape[_LOWER] - median)
+        upper = median + upper_side * (shape[_UPPER] - median)
         below = (lower * spread > rows.least_errors[i]) * ((error < lower * spread) - _MISS)
         above = (error > upper * spread) - _MISS
         _note_size(records.pooled, error / deviation, share)

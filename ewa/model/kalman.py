@@ -38,7 +38,7 @@ class Filter(NamedTuple):
     least_size: float  # of a new task; 0 where tasks have no size
 
 
-class Room(NamedTuple):
+class Workspace(NamedTuple):
     """A kernel's working arrays."""
 
     x: np.ndarray  # the standardised row. A seasonal structure, which has no index, first writes its harmonics there
@@ -52,9 +52,9 @@ def state_shape(deviations: int, features: int) -> tuple[int, int]:
     return deviations + 1, -(-(deviations + 1 + features + 1) // LANES) * LANES
 
 
-def new_room(design: Design, features: int) -> Room:
+def new_workspace(design: Design, features: int) -> Workspace:
     shape = state_shape(len(design.deviation_variances), features)
-    return Room(
+    return Workspace(
         np.zeros(max(len(design.clipping.columns), HARMONICS if len(design.harmonics) else 0)),
         np.zeros(features),
         np.zeros(features),
@@ -119,7 +119,8 @@ def drift_kept(design: Design, elapsed: float) -> float:
 def advance(design: Design, state: np.ndarray, elapsed: float) -> None:
     """Let the drift run for this time."""
     if design.drift.variance:
-        kept, last = drift_kept(design, elapsed), len(state) - 1
+        kept = drift_kept(design, elapsed)
+        last = len(state) - 1
         for k in range(state.shape[1] // LANES):
             view(state[last], 0)[k] = kept * view(state[last], 0)[k]
         for j in range(len(state)):
@@ -128,32 +129,33 @@ def advance(design: Design, state: np.ndarray, elapsed: float) -> None:
 
 
 @subroutine
-def condition(state: np.ndarray, room: Room, response: float, variance: float) -> None:
+def condition(state: np.ndarray, workspace: Workspace, response: float, variance: float) -> None:
     """On the row that `read` left in the line, whose last entry becomes minus the task's own residual."""
-    line, inverse = room.line, 1.0 / variance
-    line[len(state) + len(room.features)] -= response
+    line = workspace.line
+    inverse = 1.0 / variance
+    line[len(state) + len(workspace.features)] -= response
     for j in range(len(state)):
         add_scaled(state[j], -line[j] * inverse, line)
 
 
 @inline
-def pass_row(design: Design, lists: Lists, sites: np.ndarray, i: int, room: Room, state: np.ndarray) -> float:
-    """Condition on row i, whose features are in the room. Returns its variance."""
+def pass_row(design: Design, lists: Lists, sites: np.ndarray, i: int, workspace: Workspace, state: np.ndarray) -> float:
+    """Condition on row i, whose features are in the workspace. Returns its variance."""
     advance(design, state, lists.rows[i].elapsed)
     state[0, 0] += sites[i, JUMP]
-    variance = read(state, room.features, 1.0, room.line) + 1.0 / sites[i, WEIGHT]
-    condition(state, room, sites[i, RESPONSE], variance)
+    variance = read(state, workspace.features, 1.0, workspace.line) + 1.0 / sites[i, WEIGHT]
+    condition(state, workspace, sites[i, RESPONSE], variance)
     return variance
 
 
 @subroutine
 def rebuild(
-    design: Design, lists: Lists, sites: np.ndarray, task: int, count: int, room: Room, state: np.ndarray
+    design: Design, lists: Lists, sites: np.ndarray, task: int, count: int, workspace: Workspace, state: np.ndarray
 ) -> None:
     """The state after a task's first `count` rows."""
     reset(design, state)
     i = lists.tasks[task].first if count else NONE
     for _ in range(count):
-        fill_features(design, lists.X[i], lists.rows[i].time, room.x, room.features)
-        pass_row(design, lists, sites, i, room, state)
+        fill_features(design, lists.X[i], lists.rows[i].time, workspace.x, workspace.features)
+        pass_row(design, lists, sites, i, workspace, state)
         i = lists.rows[i].next

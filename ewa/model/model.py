@@ -81,7 +81,8 @@ class Model:
         features = len(feature_order)
         names = ["single"] if single else names_for(likelihood, clock.has_time, clock.is_calendar)
         scaling = fit_scaling(np.zeros((1, features)), np.zeros(1), np.ones(1), feature_order)
-        hedges, intervals = new_hedges(len(names), likelihood.loss, VARIANTS), Intervals.start(len(names))
+        hedges = new_hedges(len(names), likelihood.loss, VARIANTS)
+        intervals = Intervals.start(len(names))
         history = History.of(Batch.undated(np.empty((0, features)), np.empty(0), []))
         model = cls(likelihood, half_life, seed, names, history, scaling, hedges, intervals, feature_order, clock=clock)
         model.structures["single"] = Structure.start("single", likelihood, features, indices=1)
@@ -111,14 +112,18 @@ class Model:
     def learn(self, rows: Batch, resources: Resources) -> Forecasts:
         """Forecast the rows of each date, then learn them. They are in time order, and none precedes a learned row."""
         out = Forecasts(np.empty(len(rows)), np.empty((len(rows), len(ENDS))))
-        dates, done, forecast_until = Dates.of(rows.times), 0, 0
+        dates = Dates.of(rows.times)
+        done = 0
+        forecast_until = 0
         self.mean_weight = self.mean_weight or float(rows.details["weight"][0])
         while done < len(rows):
             end, refreshes = self._next_stop(rows.y, done)
             if done < forecast_until:
-                refreshes, end = refreshes and end <= forecast_until, min(end, forecast_until)
+                refreshes = refreshes and end <= forecast_until
+                end = min(end, forecast_until)
             elif dates.firsts[end - 1] > done and dates.ends[end - 1] > end:  # stop before the date that would be cut
-                refreshes, end = False, int(dates.firsts[end - 1])
+                refreshes = False
+                end = int(dates.firsts[end - 1])
             elif dates.ends[end - 1] > end:  # a date that is learned in pieces is still forecast whole
                 forecast_until = int(dates.ends[done])
                 date = slice(done, forecast_until)
@@ -152,7 +157,9 @@ class Model:
 
     def predict(self, rows: Batch, levels: np.ndarray = ENDS) -> Forecasts:
         """Each row as the next of its task, at its own time."""
-        history, times, largest = self.history, rows.times, np.array([self.largest_y])
+        history = self.history
+        times = rows.times
+        largest = np.array([self.largest_y])
         codes = history.codes_of(rows.labels)
         counts = np.where(codes == NONE, 0, history.counts[codes]) if len(history) else np.zeros_like(codes)
         queries = Queries(rows.X, times, codes, counts, history.time_since_last_row(codes, times))
@@ -173,7 +180,8 @@ class Model:
 
     def _smoothed(self, rows: Batch, codes: np.ndarray) -> dict[str, np.ndarray]:
         """Each smoother's means and standard deviations."""
-        series, largest = Series(rows.X, codes, rows.times, self.clock.wall_times(rows.X, rows.times)), self.largest_y
+        series = Series(rows.X, codes, rows.times, self.clock.wall_times(rows.X, rows.times))
+        largest = self.largest_y
         return {
             name: smoother.predict(self.history, series, self.scaling, np.array([largest]))
             for name, smoother in self.smoothers.items()
@@ -218,7 +226,8 @@ class Model:
         return float(self._fading(rows).sum())
 
     def refresh(self, resources: Resources, *, final: bool = False) -> None:
-        counts, weights = self.rows_at, self.weights()
+        counts = self.rows_at
+        weights = self.weights()
         restart = schedule.restart_is_due(counts, self.half_life)
         with one_blas_thread():
             self._forget()
@@ -236,16 +245,20 @@ class Model:
             is_small_fit = final and row_weights.sum() <= schedule.FEW_ROWS
             found = set() if self.half_life else set(self.found)  # what forgets may move anywhere
             rng = np.random.default_rng([self.seed, counts.now])
-            past, forms = self.past(), [name for name in self.names if name in FORMS]
+            past = self.past()
+            forms = [name for name in self.names if name in FORMS]
             is_stream = counts.now > self.fit_rows
             thorough = is_small_fit or (is_stream and schedule.hides_sparse_index(past.rows, len(self.scaling.indexed)))
             Refresh(past, self.structures, found, weights, resources, rng, restart, thorough).run(forms)
             self.smoothers = self._fitted_smoothers(past)
             if is_small_fit and self.likelihood.has_noise and len(self.structures) > 1:
                 self.hedges = reweighed(self.hedges, self.weights(), self._takes_part(), self.structures, past)
-        self.found, self.clouds, self.far_widths = frozenset(found), {}, None
+        self.found = frozenset(found)
+        self.clouds = {}
+        self.far_widths = None
         self.intervals = self.intervals.refreshed()
-        self.least_y, self.vague_beyond = float(self.history.y.min()), _VAGUE
+        self.least_y = float(self.history.y.min())
+        self.vague_beyond = _VAGUE
         self.rows_at = counts._replace(refresh=counts.now, restart=counts.now if restart else counts.restart)
 
     def rebuild_states(self) -> None:
@@ -262,14 +275,17 @@ class Model:
 
     def _fitted_smoothers(self, past: Past) -> dict[str, Smoother]:
         """Those that these rows suit."""
-        history, columns = self.history, self.scaling.x.columns
-        names, rows_a_task = [name for name in self.names if name in SMOOTHERS], len(history) / len(history.codes)
+        history = self.history
+        columns = self.scaling.x.columns
+        names = [name for name in self.names if name in SMOOTHERS]
+        rows_a_task = len(history) / len(history.codes)
         if not (names and self.clock.step and rows_a_task >= schedule.ROWS_FOR_A_SMOOTHER):
             return {}
         gaps = history.elapsed[history.elapsed > 0]
         step = float(np.median(gaps)) if len(gaps) else self.clock.step
         cycles = Cycles.of(step, rows_a_task) if self.clock.is_calendar else Cycles()
-        series, smoothers = self._series(0), {}
+        series = self._series(0)
+        smoothers = {}
         for name in names:
             likelihood = LIKELIHOODS[SMOOTHERS[name][0]]
             units = past.units_of(likelihood)
@@ -282,7 +298,8 @@ class Model:
     def _series(self, first: int, date_ends: np.ndarray | None = None) -> Series:
         """The history from this row on, which the structures have judged."""
         history = self.history
-        X, times = history.X[first:], history.lists.rows["time"][first:]
+        X = history.X[first:]
+        times = history.lists.rows["time"][first:]
         trusts = [self.structures[name].sites.values[first:, TRUST] for name in _JUDGES if name in self.structures]
         return Series(
             X=X,
@@ -297,13 +314,16 @@ class Model:
 
     def _learn_block(self, rows: Batch) -> Forecasts:
         self.history.append(rows)
-        y, times = rows.y, rows.times
+        y = rows.y
+        times = rows.times
         dates = Dates.of(times)
         new = self._arrivals(rows, dates)
         least = np.minimum.accumulate(np.append(self.least_y, y))
         largest = np.maximum.accumulate(np.append(self.largest_y, y))
-        floors, ceilings = _floors(least[dates.firsts]), largest[dates.firsts]
-        learners, as_ordinary = self._rare_learners(), new._replace(is_rare=np.zeros(len(y), bool))
+        floors = _floors(least[dates.firsts])
+        ceilings = largest[dates.firsts]
+        learners = self._rare_learners()
+        as_ordinary = new._replace(is_rare=np.zeros(len(y), bool))
         moments = {
             name: one.learn(self.history, new if name in learners else as_ordinary, ceilings)
             for name, one in self.structures.items()
@@ -318,7 +338,8 @@ class Model:
         if self.likelihood.has_noise:
             errors = np.where(bool(self.units.scale) & (new.weights > _NEGLIGIBLE_WEIGHT), y - predictions, np.nan)
             errors[_is_closed(moments, len(y))] = np.nan
-            deviations, seasons = _around(predictions, means, deviations), self.clock.seasons(times)
+            deviations = _around(predictions, means, deviations)
+            seasons = self.clock.seasons(times)
             judged = ScoredRows(deviations, new.queries.tasks, seasons, dates.ends, errors, floors - predictions)
             self.intervals, spreads = self.intervals.learned(judged)
         self.least_y, self.largest_y = float(least[-1]), float(largest[-1])
@@ -365,7 +386,8 @@ class Model:
         """
         if not self.likelihood.has_noise:
             return np.ones(len(y))
-        spreads, is_surprise = np.fmin.reduce(deviations, axis=1), self._surprising_rows(slice(-len(y), None))
+        spreads = np.fmin.reduce(deviations, axis=1)
+        is_surprise = self._surprising_rows(slice(-len(y), None))
         if is_surprise.any():
             misses = np.fmin.reduce(np.abs(y[:, None] - means), axis=1)
             spreads[is_surprise] = np.fmax(spreads, misses / COUNTS_AS)[is_surprise]

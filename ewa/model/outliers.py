@@ -26,8 +26,10 @@ def find_threshold(scores: np.ndarray, dates: np.ndarray | None = None) -> float
     Values of one date count as one mistake. By default each has a date of its own.
     """
     places = np.flatnonzero(np.abs(scores) > NEAREST_THRESHOLD / _MARGIN)
-    far, far_dates = scores[places], places if dates is None else dates[places]
-    sizes, threshold = np.abs(far), NEAREST_THRESHOLD
+    far = scores[places]
+    far_dates = places if dates is None else dates[places]
+    sizes = np.abs(far)
+    threshold = NEAREST_THRESHOLD
     while True:
         beyond = sizes > threshold
         if beyond.sum() <= max(_MOST_OUTLIERS * len(scores), 1):

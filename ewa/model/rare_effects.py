@@ -39,7 +39,8 @@ class RareValues(NamedTuple):
         is_surprising = is_surprising & ~self.found_in(history.X)
         if is_surprising.sum() < _FEWEST_OUTLIERS:
             return self
-        found, features = list(zip(*self, strict=True)), history.X.shape[1]
+        found = list(zip(*self, strict=True))
+        features = history.X.shape[1]
         for feature, sign in ((j, sign) for j in range(features) for sign in (1.0, -1.0)):
             values = sign * history.X[:, feature]
             threshold, chance = _best_threshold(values, is_surprising)
@@ -53,7 +54,8 @@ def _best_threshold(values: np.ndarray, is_surprising: np.ndarray) -> tuple[floa
     most = int(_MOST_RARE * len(values))
     top = np.argpartition(-values, most)[: most + 1]
     top = top[np.argsort(-values[top], kind="stable")]
-    ordered, surprises = values[top], is_surprising[top].cumsum()[:-1]
+    ordered = values[top]
+    surprises = is_surprising[top].cumsum()[:-1]
     is_gap = ordered[:-1] - ordered[1:] > _BULK_APART * (ordered[1:] - values.min())
     lasts = np.flatnonzero(is_gap & (surprises >= _FEWEST_OUTLIERS))
     if not len(lasts):
@@ -66,7 +68,9 @@ def _best_threshold(values: np.ndarray, is_surprising: np.ndarray) -> tuple[floa
 def _move_y_one_way(history: History, is_rare: np.ndarray) -> bool:
     """Whether these rows lie mostly above, or mostly below, the last ordinary row of their task."""
     order = np.argsort(history.tasks, kind="stable")
-    tasks, y, is_rare = history.tasks[order], history.y[order], is_rare[order]
+    tasks = history.tasks[order]
+    y = history.y[order]
+    is_rare = is_rare[order]
     ordinary = np.maximum.accumulate(np.where(is_rare, 0, np.arange(len(y))))
     compared = is_rare & ~is_rare[ordinary] & (tasks[ordinary] == tasks)
     changes = (y - y[ordinary])[compared]

@@ -198,7 +198,9 @@ MODEL = _SavedModel()
 
 def _structure(name: str, fields: dict[str, Any], model: Model) -> Structure:
     """With the parts of its design that it shares with the model. Its sizes must be those of its form."""
-    form, clipping, (indices, features) = FORMS[name], model.scaling.x, fields["directions"].shape
+    form = FORMS[name]
+    clipping = model.scaling.x
+    indices, features = fields["directions"].shape
     blank = Structure.start(name, model.likelihood, features, indices)
     time_position = model.clock.position_among(clipping.columns)
     design = Design(
@@ -224,7 +226,8 @@ def _structure(name: str, fields: dict[str, Any], model: Model) -> Structure:
 
 
 def _check(model: Model) -> None:
-    history, counts = model.history, model.rows_at
+    history = model.history
+    counts = model.rows_at
     tasks = len(history.counts)
     _require(len(history.codes) == tasks and history.counts.all(), "a task is named twice, or has no rows")
     _require(len(model.intervals.records.values) == tasks * model.likelihood.has_noise, "a task has no intervals")

@@ -13,7 +13,8 @@ _BULKS_BEYOND = 4  # a column's range ends this many bulks outside the bulk at m
 _COLUMNS_ALWAYS_USED = 64  # and beyond these one for each row, since fewer rows could not tell more apart
 # The least scale, as a share of the bulk. A rare category would otherwise lie many standard deviations out, and be
 # given a huge effect.
-_LEAST_SCALE_OF_TWO_VALUES, _LEAST_SCALE = 0.25, 1e-3
+_LEAST_SCALE_OF_TWO_VALUES = 0.25
+_LEAST_SCALE = 1e-3
 _COLLINEAR = 1e-4  # the share of a column's variance that earlier columns must leave for it to enter an index
 
 
@@ -62,7 +63,8 @@ def fit_scaling(X: np.ndarray, y: np.ndarray, weights: np.ndarray, feature_order
     y = winsorised(y)[0]
     if len(clipping.columns) > max(_COLUMNS_ALWAYS_USED, len(y)):
         kept = most_related(values, y, weights, max(_COLUMNS_ALWAYS_USED, len(y)))
-        clipping, values = Clipping(*(part[kept] for part in clipping)), values[:, kept]
+        clipping = Clipping(*(part[kept] for part in clipping))
+        values = values[:, kept]
     roots = np.sqrt(weights)
     values *= roots[:, None]
     covariance = values.T @ values
@@ -84,9 +86,11 @@ def most_related(x: np.ndarray, y: np.ndarray, weights: np.ndarray, count: int) 
 
 def _fit_columns(X: np.ndarray, weights: np.ndarray, feature_order: np.ndarray) -> tuple[Clipping, np.ndarray]:
     """The clipping, and the standardised columns."""
-    least, most = X.min(axis=0), X.max(axis=0)
+    least = X.min(axis=0)
+    most = X.max(axis=0)
     columns = feature_order[varies(least, most)[feature_order]]
-    least, most = least[columns], most[columns]
+    least = least[columns]
+    most = most[columns]
     values = np.ascontiguousarray(X[:, columns])
     bottom, top = _bulk_ends(values) if len(columns) else (least, most)
     span = most - least

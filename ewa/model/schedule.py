@@ -24,7 +24,8 @@ BLOCK = 16_384  # rows in one call of a kernel, since Ctrl-C waits for it
 FOLLOWING_ROUNDS = 4  # Gauss-Newton steps, at most, for indices that only follow their mode
 RESTART_ROUNDS = 8  # and for those that start afresh, which must get far enough to be compared
 # In deviance. A round that gains less cuts the error by a fifth of a percent, or by chance.
-_GAIN_A_ROW, _LEAST_GAIN = 0.002, 2.0
+_GAIN_A_ROW = 0.002
+_LEAST_GAIN = 2.0
 
 MAX_SAMPLED_FEATURES = 50  # beyond these, particles need too many moves
 MAX_SEARCHED_ROWS = 20_000  # beyond these, an index has settled on its mode
@@ -36,7 +37,8 @@ _FEWEST_SPARSE_MOVES = 20  # each changes one coordinate only
 
 ROWS_FOR_A_SCALE = 16  # fewer do not show whether effects multiply
 ROWS_FOR_A_SMOOTHER = 8  # of an average task. Fewer would hardly give it a forecast, for a state of some 4 kB a task
-_ROWS_A_RANGE, FURTHEST_REACH = 20, 10.0
+_ROWS_A_RANGE = 20
+FURTHEST_REACH = 10.0
 
 
 class RowCounts(NamedTuple):
@@ -58,9 +60,11 @@ def next_refresh(counts: RowCounts, half_life: float | None, fit_rows: int) -> i
 
 
 def _next_fit_refresh(last: int, total: int) -> int:
-    due, rows = total, int(_LAST_FIT_SHARE * total)
+    due = total
+    rows = int(_LAST_FIT_SHARE * total)
     while rows > last and rows >= min(_FIRST_FIT_ROWS, total // 2):
-        due, rows = rows, rows // _FIT_GROWTH
+        due = rows
+        rows = rows // _FIT_GROWTH
     return due
 
 

@@ -36,9 +36,12 @@ def fill_harmonics(time: float, out: np.ndarray) -> None:
     place = 0
     for cycle in range(len(_PERIODS)):
         phase = 0.0 if math.isnan(time) else 2.0 * math.pi * (time / _PERIODS[cycle] % 1.0)
-        first_sine, first_cosine = math.sin(phase), math.cos(phase)
-        sine, cosine = 0.0, 0.0 if math.isnan(time) else math.sqrt(2.0)
+        first_sine = math.sin(phase)
+        first_cosine = math.cos(phase)
+        sine = 0.0
+        cosine = 0.0 if math.isnan(time) else math.sqrt(2.0)
         for _ in range(_MULTIPLES[cycle]):
             sine, cosine = sine * first_cosine + cosine * first_sine, cosine * first_cosine - sine * first_sine
-            out[place], out[place + 1] = sine, cosine
+            out[place] = sine
+            out[place + 1] = cosine
             place += 2

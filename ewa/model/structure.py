@@ -17,7 +17,7 @@ from ewa.model.forecasting import Arrivals, Queries, learn_rows, predict_rows
 from ewa.model.forms import FORMS
 from ewa.model.full_passes import common_system
 from ewa.model.history import History
-from ewa.model.kalman import ROWS, SITE_COLUMNS, SQUARES, TALLY_COLUMNS, Filter, new_room, state_shape
+from ewa.model.kalman import ROWS, SITE_COLUMNS, SQUARES, TALLY_COLUMNS, Filter, new_workspace, state_shape
 from ewa.model.likelihoods import LIKELIHOODS, Likelihood, Units
 from ewa.model.scaling import Scaling
 from ewa.model.seasons import HARMONICS
@@ -115,16 +115,18 @@ class Structure:
         self.sites = self.sites.plus(np.empty((len(new.y), SITE_COLUMNS)))
         self.mean = self.mean.copy()
         self.covariance = self.covariance.copy()
-        self._make_room(history)
-        out, room = np.empty((len(new.y), 2)), new_room(self.design, len(self.mean))
+        self._reserve(history)
+        out = np.empty((len(new.y), 2))
+        workspace = new_workspace(self.design, len(self.mean))
         responses = self.likelihood.standardised(new.y, self.units)
         new = Arrivals(new.queries, new.date_ends, responses, new.weights, new.is_rare)
-        learn_rows(self.likelihood.rule, self.design, self.filter, history.lists, room, new, out)
+        learn_rows(self.likelihood.rule, self.design, self.filter, history.lists, workspace, new, out)
         return self.likelihood.restored(out, self.units, self.correction, largest)
 
     def predict(self, history: History, queries: Queries, largest: np.ndarray) -> np.ndarray:
-        out, room = np.empty((len(queries.X), 2)), new_room(self.design, len(self.mean))
-        predict_rows(self.likelihood.rule, self.design, self.filter, history.lists, room, queries, out)
+        out = np.empty((len(queries.X), 2))
+        workspace = new_workspace(self.design, len(self.mean))
+        predict_rows(self.likelihood.rule, self.design, self.filter, history.lists, workspace, queries, out)
         return self.likelihood.restored(out, self.units, self.correction, largest)
 
     def thetas(self, scaling: Scaling) -> np.ndarray:
@@ -146,7 +148,8 @@ class Structure:
         self.design = self.design._replace(trend=common_trend(self.design, self.mean))
         deviance = self.index_deviance + past.rows * math.log(self.noise)
         if self.noise_dof < math.inf:
-            scales, rows = self.noise_scales(), self.tallies.values[:, ROWS]
+            scales = self.noise_scales()
+            rows = self.tallies.values[:, ROWS]
             deviance += float((rows + self.noise_dof) @ np.log(scales) + self.noise_dof * np.sum(1 / scales - 1))
         return deviance
 
@@ -176,7 +179,7 @@ class Structure:
             reach=schedule.reach(past.rows) if self.likelihood.extrapolates else 0.0,
             trend=scaling.x.scale[:0],
         )
-        self._make_room(past.history)
+        self._reserve(past.history)
 
     @property
     def sloped(self) -> np.ndarray:
@@ -201,7 +204,7 @@ class Structure:
 
     def rebuild_states(self, history: History) -> None:
         self.states = no_states()
-        self._make_room(history)
+        self._reserve(history)
         common_system(self.design, self.filter, history.lists)
 
     def noise_scales(self) -> np.ndarray:
@@ -210,7 +213,7 @@ class Structure:
             return np.ones(len(tallies))
         return (self.noise_dof + tallies[:, SQUARES]) / (self.noise_dof + tallies[:, ROWS])
 
-    def _make_room(self, history: History) -> None:
+    def _reserve(self, history: History) -> None:
         deviations = len(self.design.deviation_variances)
         shape = state_shape(
             deviations, deviations + max(len(self.design.harmonics) + len(self.design.slopes) - MAX_TASK_SLOPES, 0)

@@ -10,7 +10,9 @@ from ewa.model.features import DEGREE
 from samplers.toolkit import inline, lean_kernel
 
 # 2/variance of each hyperprior on a log variance: a whole group may stray far, one member less far from its group.
-_GROUP_PULL, _MEMBER_PULL, NOISE_PULL = 0.3, 1.0, 0.2
+_GROUP_PULL = 0.3
+_MEMBER_PULL = 1.0
+NOISE_PULL = 0.2
 _NEWTON_STEPS = 8
 _LONGEST_FALL, _LONGEST_RISE = -0.7, 1.0  # of one Newton step, which would overshoot on the exponential's flat side
 _LONGEST_STEP = 3.0  # of a log variance at one time, since the coefficients are held fixed meanwhile
@@ -83,7 +85,8 @@ class Variances(NamedTuple):
 
 @lean_kernel
 def _fill_values(variances: Variances, sloped: np.ndarray, out: np.ndarray) -> None:
-    defaults, indices = variances.defaults, len(variances.groups) - 2
+    defaults = variances.defaults
+    indices = len(variances.groups) - 2
     for j in range(len(out)):
         place, group = _place(indices, sloped, j)
         if group == 0:

@@ -21,7 +21,8 @@ class AdditiveBasis(NamedTuple):
 
 @implements(fill_basis, AdditiveBasis)
 def _fill_additive(basis: AdditiveBasis, z: Lanes, block: int, row: int, out: LaneArray) -> None:
-    others, own = len(basis.inner.size) - 1, scratch(out, basis.inner.size, 1)
+    others = len(basis.inner.size) - 1
+    own = scratch(out, basis.inner.size, 1)
     out[0] = 1.0
     for m in range(len(basis.links)):
         fill_basis(basis.inner, convert(view(basis.features[block, row], 0)[m], out), 0, 0, own)
@@ -32,7 +33,8 @@ def _fill_additive(basis: AdditiveBasis, z: Lanes, block: int, row: int, out: La
 @inline
 def to_feature_slopes(basis: AdditiveBasis, block: int, row: int, pulls: LaneArray, weight: float) -> None:
     """Replace a row's features by a loss's slopes in them, from its `pulls`, the slopes in the functions' values."""
-    others, own = len(basis.inner.size) - 1, scratch(pulls, basis.inner.size, 1)
+    others = len(basis.inner.size) - 1
+    own = scratch(pulls, basis.inner.size, 1)
     features = view(basis.features[block, row], 0)
     for m in range(len(basis.links)):
         fill_slopes(basis.inner, convert(features[m], pulls), own)
@@ -58,7 +60,9 @@ class Additive(Dictionary):
             )
         super().__init__(len(origins))
         self.origins = origins
-        self.links, self.representation, self._shared = links, representation, shared
+        self.links = links
+        self.representation = representation
+        self._shared = shared
         self.factors = np.arange(1, self.size + 1) / (self.origins + 1) if as_ball else np.ones(self.size)
         self.basis = links.basis  # which says whether kernels can compute it
 
@@ -73,7 +77,8 @@ class Additive(Dictionary):
         return self.basis_at(thetas, X), *no_index
 
     def basis_at(self, thetas: np.ndarray, X: np.ndarray) -> AdditiveBasis:
-        features, count = self.representation.features(thetas, X), (0,) * self.representation.count
+        features = self.representation.features(thetas, X)
+        count = (0,) * self.representation.count
         return AdditiveBasis((0,) * self.size, self.links.basis, count, self.factors.astype(X.dtype), features)
 
     def key(self) -> tuple[Any, ...]:

@@ -81,7 +81,8 @@ class BallEWA(WithinTask):
         self.has_gradient = self._twin is not None and self._twin.has_gradient
         self.has_rough_gradient = True
         pairs = -(-self.particles // (2 * LANES)) * LANES
-        rows, effort = RowLoss.empty(self.loss, self._prior), Effort(max_moves=_MAX_MOVES)
+        rows = RowLoss.empty(self.loss, self._prior)
+        effort = Effort(max_moves=_MAX_MOVES)
         self._engine_settings = Settings(self._prior, rows, 2 * pairs, effort=effort, follows_leader=False)
 
     def task_losses(self, thetas: np.ndarray, tasks: Tasks, mix: bool) -> np.ndarray:
@@ -142,7 +143,8 @@ class _CloudRuns(Runs):
         return np.array([links.predict(row) for links, row in zip(self._links, features, strict=True)])
 
     def after(self, X: np.ndarray, y: np.ndarray) -> tuple[Runs, np.ndarray]:
-        y, pairs = np.array(y, np.float64), zip(self._links, self._thetas, strict=True)
+        y = np.array(y, np.float64)
+        pairs = zip(self._links, self._thetas, strict=True)
         links, predictions = zip(*(own.after(self._features(theta, X), y) for own, theta in pairs), strict=True)
         return _CloudRuns(self._learner, self._thetas, list(links)), np.array(predictions).T
 

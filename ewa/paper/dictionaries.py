@@ -60,7 +60,8 @@ def _fill_chebyshev(basis: ChebyshevBasis, z: Lanes, block: int, row: int, out: 
 def _fill_fourier(basis: FourierBasis, z: Lanes, block: int, row: int, out: LaneArray) -> None:
     out[0] = 1.0
     first_sine, first_cosine = sin_cos_pi(z)
-    sine, cosine = first_sine, first_cosine
+    sine = first_sine
+    cosine = first_cosine
     for j in range(1, len(basis.size)):
         out[j] = cosine if j % 2 else sine
         if j % 2 == 0:
@@ -81,7 +82,8 @@ def fill_slopes(basis: Any, z: Lanes, out: LaneArray) -> None:
 @implements(fill_slopes, ChebyshevBasis)
 def _chebyshev_slopes(basis: ChebyshevBasis, z: Lanes, out: LaneArray) -> None:
     """j times the polynomial U_{j-1} of the second kind."""
-    earlier, second_kind = full(out, 0.0), full(out, 1.0)
+    earlier = full(out, 0.0)
+    second_kind = full(out, 1.0)
     for j in range(1, len(basis.size)):
         out[j] = j * second_kind
         earlier, second_kind = second_kind, (z + z) * second_kind - earlier
@@ -90,7 +92,8 @@ def _chebyshev_slopes(basis: ChebyshevBasis, z: Lanes, out: LaneArray) -> None:
 @implements(fill_slopes, FourierBasis)
 def _fourier_slopes(basis: FourierBasis, z: Lanes, out: LaneArray) -> None:
     first_sine, first_cosine = sin_cos_pi(z)
-    sine, cosine = first_sine, first_cosine
+    sine = first_sine
+    cosine = first_cosine
     for j in range(1, len(basis.size)):
         out[j] = math.pi * ((j + 1) // 2) * (-sine if j % 2 else cosine)
         if j % 2 == 0:

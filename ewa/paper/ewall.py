@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa.paper import learned, states
-from ewa.paper.belief import Belief
+from ewa.paper import learned, saving
+from ewa.paper.index_posterior import IndexPosterior
 from ewa.paper.open_task import OpenTask, Start
 from ewa.paper.own import as_learner
 from ewa.paper.representations import Representation, as_representation
@@ -121,24 +121,24 @@ class EWALL:
         self.discount = as_discount(discount)
         self._settings(None, None)
         generator = as_generator(rng)
-        self._belief = Belief.at_prior(prior, as_representation(representation), particles, generator)
+        self._posterior = IndexPosterior.at_prior(prior, as_representation(representation), particles, generator)
         self._threads = as_threads(threads)
         self._client = client
 
     @property
     def tasks_seen(self) -> int:
         """The number of tasks learned so far."""
-        return self._belief.pi.rounds
+        return self._posterior.pi.rounds
 
     @property
     def cloud(self) -> Cloud:
         """pi_t as weighted particles, folded onto one sign where theta and -theta are one model."""
-        return self._belief.cloud()
+        return self._posterior.cloud()
 
     @property
     def posterior(self) -> GibbsPosterior:
         """pi_t as a `GibbsPosterior`, for MCMC and diagnostics."""
-        return self._belief.posterior()
+        return self._posterior.posterior()
 
     def learn_task(
         self, X: ArrayLike, y: ArrayLike, *, eta: float | None = None, within_task: Any = None
@@ -181,25 +181,34 @@ class EWALL:
             The task, with `predict(x)`, `update(x, y)` and `finish()`.
         """
         eta, learner = self._settings(eta, within_task)
-        belief = self._belief
+        posterior = self._posterior
 
         # Step 1.
-        thetas, weights = belief.pi.points, np.exp(belief.pi.log_weights)
+        thetas = posterior.pi.points
+        weights = np.exp(posterior.pi.log_weights)
         if self.predict == "draw":
-            chosen = np.random.default_rng([belief.next_seed, 1]).choice(len(thetas), p=weights)
-            thetas, weights = thetas[[chosen]], np.ones(1)
+            chosen = np.random.default_rng([posterior.next_seed, 1]).choice(len(thetas), p=weights)
+            thetas = thetas[[chosen]]
+            weights = np.ones(1)
 
         # Step 2.
-        start = Start(learner, belief.representation, thetas, weights, belief.next_seed, self.predict == "average")
+        start = Start(
+            learner, posterior.representation, thetas, weights, posterior.next_seed, self.predict == "average"
+        )
         return OpenTask(self, start, partial(self._update, learner, eta))
 
     def _update(
         self, learner: WithinTask, eta: float, representation: Representation, X: np.ndarray, y: np.ndarray
     ) -> None:
         """Step 3."""
-        belief, discount = self._belief._replace(representation=representation), as_discount(self.discount)
-        eta_times_loss, rounding = belief.task_loss(learner, self.task_loss == "mix", eta, X, y, discount, self._client)
-        self._belief = belief.times_exp_of_minus(eta_times_loss, discount, self._threads)._replace(rounding=rounding)
+        posterior = self._posterior._replace(representation=representation)
+        discount = as_discount(self.discount)
+        eta_times_loss, rounding = posterior.task_loss(
+            learner, self.task_loss == "mix", eta, X, y, discount, self._client
+        )
+        self._posterior = posterior.times_exp_of_minus(eta_times_loss, discount, self._threads)._replace(
+            rounding=rounding
+        )
 
     def indices(self) -> np.ndarray:
         """The indices at the densest particle, of shape (indices, columns). A `FeatureMap` has none."""
@@ -232,16 +241,16 @@ class EWALL:
         """
         parts = OwnParts()
         settings = {name: getattr(self, name) for name in ("eta", "task_loss", "predict", "discount")}
-        state = {"within_task": states.learner_state(as_learner(self.within_task), parts), "settings": settings}
-        write_model(path, "EWALL", state | states.belief_state(self._belief, parts))
+        state = {"within_task": saving.learner_state(as_learner(self.within_task), parts), "settings": settings}
+        write_model(path, "EWALL", state | saving.posterior_state(self._posterior, parts))
 
     @classmethod
     def from_state(cls, state: State, parts: OwnParts, client: Any) -> "EWALL":
         """For `ewa.load`."""
-        representation, belief = states.belief_from(state, parts, client)
+        representation, posterior = saving.posterior_from(state, parts, client)
         options = state["settings"] | {"representation": representation, "particles": 2, "rng": 0, "client": client}
-        model = cls(belief.pi.prior, states.learner_from(state["within_task"], parts), **options)
-        model._belief = belief
+        model = cls(posterior.pi.prior, saving.learner_from(state["within_task"], parts), **options)
+        model._posterior = posterior
         return model
 
     def _settings(self, eta: float | None, within_task: Any) -> tuple[float, WithinTask]:

@@ -30,7 +30,8 @@ def densest_indices(learner: Any) -> np.ndarray:
 
 def learned_links(learner: Any, X: ArrayLike, y: ArrayLike) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each feature, a grid over its range in these rows, and what the task's learner then predicts along it."""
-    representation, theta = as_representation(learner.representation), _densest_theta(learner)
+    representation = as_representation(learner.representation)
+    theta = _densest_theta(learner)
     X = as_array("X", X, (None, representation.columns(learner.prior)))
     features = representation.for_rows(learner.prior, theta, X).table(theta[None], X)[0]
     # The features are their own indices under the identity, so the learner can be asked about any values of them.

@@ -41,7 +41,8 @@ _COLLAPSED = 0.25  # of the links: the ESS under which they must move. Mirrored 
 _LARGEST_FACTOR = 1e8  # on the weights' sum in one row, or its inverse. Their squares then stay within float32
 _LARGEST_EXPONENT = 60.0  # of 2, in one weight's factor. Anything near it collapses the weights
 _SERIES = interpolating_series(np.exp2, 4, -0.5, 0.5)  # to 4 parts in a million, far under the Monte Carlo error
-_FLOAT32_MANTISSA, _FLOAT32_BIAS = 23, 127
+_FLOAT32_MANTISSA = 23
+_FLOAT32_BIAS = 127
 _FIRST = np.zeros(1, np.int64)
 
 
@@ -75,11 +76,14 @@ def _reweight(
     Each block of links stands for its mirror image too, whose weights come next. The two rows of `weights` take turns,
     and the first starts. The length of `size` is that of a link, for which the loop is unrolled.
     """
-    dim, bits = len(size), full(blocks, zeta / math.log(2.0))
+    dim = len(size)
+    bits = full(blocks, zeta / math.log(2.0))
     gain = 0.0
     for i in range(len(rows)):
-        old, new = view(weights[i % 2], 0), view(weights[1 - i % 2], 0)
-        features, y = scratch(blocks, size, 1), full(blocks, rows[i, dim])
+        old = view(weights[i % 2], 0)
+        new = view(weights[1 - i % 2], 0)
+        features = scratch(blocks, size, 1)
+        y = full(blocks, rows[i, dim])
         for j in range(dim):
             features[j] = rows[i, j]
         offset = full(blocks, -math.log2(weights_sum))  # which keeps the weights' sum near 1
@@ -122,11 +126,13 @@ class DrawnLinks(NamedTuple):
     @classmethod
     def at_prior(cls, settings: Settings, zeta: float, seed: int) -> "DrawnLinks":
         """The loss must be a built-in one."""
-        count, dim = settings.particles // 2, settings.prior.dim
+        count = settings.particles // 2
+        dim = settings.prior.dim
         links = settings.prior.sample(count, rng=seed)
         blocks = np.empty((count // LANES, dim, LANES), np.float32)
         fill_from_rows(links[None], False, blocks[None])
-        weights, rows = np.ones(2 * count, np.float32), Growing(np.empty((0, dim + 1)))
+        weights = np.ones(2 * count, np.float32)
+        rows = Growing(np.empty((0, dim + 1)))
         return cls(settings, zeta, seed, links, blocks, weights, 2.0 * count, 0.0, rows)
 
     def predict(self, features: np.ndarray) -> float:
@@ -153,7 +159,8 @@ class DrawnLinks(NamedTuple):
 
     def _reweighted(self, rows: np.ndarray) -> tuple[int, float, float, np.ndarray, np.ndarray]:
         """What `_reweight` returns, the new weights, and the predictions."""
-        weights, predictions = np.empty((2, len(self.weights)), np.float32), np.empty(len(rows))
+        weights = np.empty((2, len(self.weights)), np.float32)
+        predictions = np.empty(len(rows))
         weights[0] = self.weights
         formula, size = self.settings.loss.loss.formula, (0,) * self.blocks.shape[1]  # type: ignore[attr-defined]
         done, weights_sum, gain = _reweight(
@@ -184,7 +191,7 @@ class MovingLinks(NamedTuple):
 
     @classmethod
     def at_prior(cls, settings: Settings, zeta: float, seed: int, rows: int = 0) -> "MovingLinks":
-        return cls(Engine.from_prior(settings, 1, np.random.default_rng(seed), room=rows), zeta)
+        return cls(Engine.from_prior(settings, 1, np.random.default_rng(seed), reserved_rows=rows), zeta)
 
     @property
     def log_evidence(self) -> float:

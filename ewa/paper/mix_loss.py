@@ -88,7 +88,8 @@ def mix_losses(basis: Any, ridge: np.ndarray, zeta: float, thetas: np.ndarray, t
             y = tasks.y[first : first + task.rows]
             if task.rows <= RUN:
                 narrow = _fit(basis, ridge, thetas[block], X, y, task.shift, (block, first), thetas)
-                explained, log_det = convert(narrow[0], out), convert(narrow[1], out)
+                explained = convert(narrow[0], out)
+                log_det = convert(narrow[1], out)
             else:
                 explained, log_det = _fit(basis, ridge, thetas[block], X, y, task.shift, (block, first), out)
             energy += task.weight * (task.squares + ridge[0] * task.shift**2 - explained + log_det * (0.5 / zeta))

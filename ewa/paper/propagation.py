@@ -103,7 +103,9 @@ def _sweep(size: Any, state: LaneArray, active: Lanes, slopes: LaneArray) -> tup
     """
     S = len(size)
     column = scratch(state, size, 1)
-    norm, unexplained, change = full(state, 0.0), full(state, 0.0), full(state, 0.0)
+    norm = full(state, 0.0)
+    unexplained = full(state, 0.0)
+    change = full(state, 0.0)
     for j in range(S):
         rate, precision, linear = _cavity(size, state, j)
         mean, variance, length, slope, rest, _ = _moments(rate, precision, linear)
@@ -111,7 +113,8 @@ def _sweep(size: Any, state: LaneArray, active: Lanes, slopes: LaneArray) -> tup
         norm += (j + 1.0) * length
         unexplained += (j + 1.0) ** 2 * rest
         fitted = 1.0 / variance
-        site_precision, site_linear = _at(size, _PRECISION) + j, _at(size, _LINEAR) + j
+        site_precision = _at(size, _PRECISION) + j
+        site_linear = _at(size, _LINEAR) + j
         new_precision = maximum(fitted - precision, _WEAKEST * precision)
         more_precision = active * (new_precision - state[site_precision])
         more_linear = active * (mean * (precision + new_precision) - linear - state[site_linear])
@@ -129,9 +132,9 @@ def _sweep(size: Any, state: LaneArray, active: Lanes, slopes: LaneArray) -> tup
 
 
 @inline
-def _next_tilt(tilt: Lanes, room: Lanes, variance: Lanes) -> Lanes:
-    """Towards the root t of room + (t - tilt) variance = 1/t, where `room` is R less the mean of u."""
-    left = room - tilt * variance
+def _next_tilt(tilt: Lanes, slack: Lanes, variance: Lanes) -> Lanes:
+    """Towards the root t of slack + (t - tilt) variance = 1/t, where `slack` is R less the mean of u."""
+    left = slack - tilt * variance
     root = abs(left) + math.sqrt(left * left + 4.0 * variance)
     wanted = where(left > 0.0, 2.0 / root, root / (2.0 * variance))
     return minimum(maximum(wanted, tilt * (1.0 / _TILT_FACTOR)), tilt * _TILT_FACTOR)
@@ -145,7 +148,8 @@ def _refit(size: Any, radius: float, state: LaneArray, tolerance: float, correct
     so that its result is continuous in the index. `corrected` receives the mean under the cut itself.
     """
     S = len(size)
-    slopes, pull = scratch(state, size, 1), scratch(state, size, 1)
+    slopes = scratch(state, size, 1)
+    pull = scratch(state, size, 1)
     active = full(state, 1.0)
     for j in range(S):
         corrected[j] = 0.0
@@ -171,7 +175,8 @@ def _refit(size: Any, radius: float, state: LaneArray, tolerance: float, correct
 
 @implements(update, BallRule)
 def _ball(rule: Any, size: Any, state: LaneArray, phi: LaneArray, prediction: Lanes, y: Lanes, block: int) -> Lanes:
-    gain, corrected = scratch(phi, size, 1), scratch(phi, size, 1)
+    gain = scratch(phi, size, 1)
+    corrected = scratch(phi, size, 1)
     error = y
     for j in range(len(size)):
         state[j] = state[_at(size, _MEAN) + j]
@@ -192,7 +197,8 @@ def _solve(size: Any, system: LaneArray, state: LaneArray) -> Lanes:
     Returns the log of its mass, less S log(2 pi)/2.
     """
     S = len(size)
-    column, linear = scratch(state, size, 1), scratch(state, size, 1)
+    column = scratch(state, size, 1)
+    linear = scratch(state, size, 1)
     for j in range(S):
         for k in range(j + 1):
             state[S + j * S + k] = -system[S + j * S + k]
@@ -228,7 +234,8 @@ def fit_ball(size: Any, radius: float, start: np.ndarray, system: LaneArray, sta
     `system` holds b and then the lower triangle of A, laid out as a state's mean and covariance.
     """
     S = len(size)
-    slopes, pull = scratch(state, size, 1), scratch(state, size, 1)
+    slopes = scratch(state, size, 1)
+    pull = scratch(state, size, 1)
     for k in range(len(start)):
         state[k] = start[k]
     log_mass_sum = full(state, 0.0)
@@ -236,7 +243,8 @@ def fit_ball(size: Any, radius: float, start: np.ndarray, system: LaneArray, sta
         log_mass_sum = _solve(size, system, state)
         if not finished:
             _refit(size, radius, state, _EVIDENCE_TOLERANCE, pull)
-    norm, unexplained = full(state, 0.0), full(state, 0.0)
+    norm = full(state, 0.0)
+    unexplained = full(state, 0.0)
     for j in range(S):
         rate, precision, linear = _cavity(size, state, j)
         _, _, length, slope, rest, near = _moments(rate, precision, linear)
@@ -252,7 +260,7 @@ def fit_ball(size: Any, radius: float, start: np.ndarray, system: LaneArray, sta
         log_mass_sum -= 0.5 * whole * whole / both
     tilt = state[_at(size, _TILT)]
     deviation = math.sqrt(spread(size, state, slopes, pull) + unexplained)
-    room = (radius - norm) / deviation
+    slack = (radius - norm) / deviation
     # The log of E exp(tilt u) 1{u <= R}.
-    cut = tilt * radius - 0.5 * room * room + log_mass(tilt * deviation - room) - 0.5 * math.log(2 * math.pi)
+    cut = tilt * radius - 0.5 * slack * slack + log_mass(tilt * deviation - slack) - 0.5 * math.log(2 * math.pi)
     return log_mass_sum + cut

@@ -39,10 +39,11 @@ class Recursive(WithinTask):
         return out[: len(thetas)]
 
     def task_gradients(self, thetas: np.ndarray, tasks: Tasks, mix: bool) -> np.ndarray:
-        basis, kept_rows = self._additive.basis_at(thetas, tasks.X), 1 if mix else tasks.table["rows"].max()
-        room = np.empty((kept_rows, 2 * self.dictionary.size + 1, LANES), tasks.X.dtype)
+        basis = self._additive.basis_at(thetas, tasks.X)
+        kept_rows = 1 if mix else tasks.table["rows"].max()
+        workspace = np.empty((kept_rows, 2 * self.dictionary.size + 1, LANES), tasks.X.dtype)
         losses = np.zeros(len(basis.features) * LANES)
-        (mix_slopes if mix else prequential_slopes)(self.rule, basis, self.first_state, tasks, room, losses)
+        (mix_slopes if mix else prequential_slopes)(self.rule, basis, self.first_state, tasks, workspace, losses)
         gradients = self._additive.representation.pulled_back(thetas, tasks.X, basis.features)
         return np.column_stack([losses[: len(thetas)], gradients])
 
@@ -99,12 +100,15 @@ class _LaneRuns(Runs):
         return self._run(self._learner.rule._replace(slopes=slopes), x[None], np.ones(1), self._states)[0]
 
     def _run(self, rule: Any, X: np.ndarray, y: np.ndarray, states: np.ndarray) -> np.ndarray:
-        dictionary, dtype = self._learner.dictionary, states.dtype
-        blocks, X = self._blocks, X.astype(dtype, order="C")
+        dictionary = self._learner.dictionary
+        dtype = states.dtype
+        blocks = self._blocks
+        X = X.astype(dtype, order="C")
         if dictionary.basis is not None:
             basis, blocks, X = dictionary.in_lanes(self._thetas, blocks, X)
         else:
-            values, X = dictionary.at(self._thetas, X).reshape(len(self._thetas), -1), X[:, :0].copy()
+            values = dictionary.at(self._thetas, X).reshape(len(self._thetas), -1)
+            X = X[:, :0].copy()
             basis = TableBasis((0,) * dictionary.size, in_blocks(values).reshape(len(states), len(y), -1, LANES))
         out = np.empty((len(y) * (1 if self._mix is None else 2), len(states) * LANES), dtype)
         run_rows(rule, basis, blocks, X, y.astype(dtype), states, out)

@@ -183,7 +183,8 @@ class _PythonMap(FeatureMap):
 
     def __init__(self, function: Callable[..., Any], columns: int, count: int) -> None:
         super().__init__(function)
-        self._columns, self.count = columns, count
+        self._columns = columns
+        self.count = count
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.function, self._columns, self.count)
@@ -242,7 +243,8 @@ class _JaxMap(_PythonMap):
         return np.vstack(blocks)[: len(thetas), : len(X)]
 
     def pulled_back(self, thetas: np.ndarray, X: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        pieces, sums = _padded(X, _JAX_ROWS, "edge"), []
+        pieces = _padded(X, _JAX_ROWS, "edge")
+        sums = []
         for own, own_slopes in zip(_padded(thetas, LANES, "edge"), slopes, strict=True):
             parts = zip(pieces, _padded(own_slopes, _JAX_ROWS, "constant"), strict=True)
             sums.append(np.sum([self._compiled[1](own, rows, part) for rows, part in parts], axis=0))

@@ -31,8 +31,10 @@ def _fit_links(rule: Any, size: Any, start: np.ndarray, shift: float, system: La
 
 @implements(_fit_links, KalmanRule)
 def _fit_gaussian(rule: Any, size: Any, start: np.ndarray, shift: float, system: LaneArray, state: LaneArray) -> Lanes:
-    S, noise = len(size), 0.5 / rule.zeta
-    gram, vector = scratch(system, size, size), scratch(system, size, 1)
+    S = len(size)
+    noise = 0.5 / rule.zeta
+    gram = scratch(system, size, size)
+    vector = scratch(system, size, 1)
     for j in range(S):
         vector[j] = system[j]
         for k in range(j + 1):
@@ -55,19 +57,23 @@ def _fit_in_ball(rule: Any, size: Any, start: np.ndarray, shift: float, system: 
 
 @lean_kernel
 def mix_slopes(
-    rule: Any, basis: AdditiveBasis, start: np.ndarray, tasks: Any, room: np.ndarray, out: np.ndarray
+    rule: Any, basis: AdditiveBasis, start: np.ndarray, tasks: Any, workspace: np.ndarray, out: np.ndarray
 ) -> None:
     """Add the tasks' weighted losses to `out`, and replace the basis's features by their slopes."""
-    S, narrow_like = len(basis.size), basis.features
-    gram, vector = scratch(out, basis.size, basis.size), scratch(out, basis.size, 1)
-    system, state = scratch(out, basis.size + (0,), basis.size), scratch(out, basis.size + OTHER_PARTS, basis.size)
+    S = len(basis.size)
+    narrow_like = basis.features
+    gram = scratch(out, basis.size, basis.size)
+    vector = scratch(out, basis.size, 1)
+    system = scratch(out, basis.size + (0,), basis.size)
+    state = scratch(out, basis.size + OTHER_PARTS, basis.size)
     narrow = scratch(narrow_like, basis.size + (0,), basis.size)
-    phi, pulls = scratch(narrow_like, basis.size, 1), scratch(narrow_like, basis.size, 1)
+    phi = scratch(narrow_like, basis.size, 1)
+    pulls = scratch(narrow_like, basis.size, 1)
     for block in range(len(basis.features)):
         first = 0
         for task in tasks.table:
             rows = slice(first, first + task.rows)
-            fill_system(basis, room[0, :0], tasks.X[rows], tasks.y[rows], (block, first), gram, vector)
+            fill_system(basis, workspace[0, :0], tasks.X[rows], tasks.y[rows], (block, first), gram, vector)
             for j in range(S):
                 system[j] = vector[j]
                 for k in range(j + 1):
@@ -92,13 +98,15 @@ def mix_slopes(
 
 @lean_kernel
 def prequential_slopes(
-    rule: Any, basis: AdditiveBasis, start: np.ndarray, tasks: Any, room: np.ndarray, out: np.ndarray
+    rule: Any, basis: AdditiveBasis, start: np.ndarray, tasks: Any, workspace: np.ndarray, out: np.ndarray
 ) -> None:
-    """As `mix_slopes`. `room` (rows, 2 size + 1, LANES) keeps each row's beta, its P phi and its error."""
-    S, like = len(basis.size), basis.features
+    """As `mix_slopes`. `workspace` (rows, 2 size + 1, LANES) keeps each row's beta, its P phi and its error."""
+    S = len(basis.size)
+    like = basis.features
     state = scratch(like, basis.size + OTHER_PARTS, basis.size)
     later = scratch(like, basis.size + (0,), basis.size)  # sums over later rows: of e g, and of e (g beta' + beta g')
-    phi, pulls = scratch(like, basis.size, 1), scratch(like, basis.size, 1)
+    phi = scratch(like, basis.size, 1)
+    pulls = scratch(like, basis.size, 1)
     for block in range(len(basis.features)):
         first = 0
         for task in tasks.table:
@@ -107,7 +115,9 @@ def prequential_slopes(
             state[0] = -task.shift
             losses = full(out, 0.0)
             for i in range(task.rows):
-                kept, y, prediction = view(room[i], 0), full(phi, tasks.y[first + i]), full(phi, 0.0)
+                kept = view(workspace[i], 0)
+                y = full(phi, tasks.y[first + i])
+                prediction = full(phi, 0.0)
                 fill_basis(basis, y, block, first + i, phi)
                 spread(basis.size, state, phi, pulls)
                 for j in range(S):
@@ -120,7 +130,8 @@ def prequential_slopes(
             for k in range(S + S * S):
                 later[k] = 0.0
             for i in range(task.rows - 1, -1, -1):
-                kept, y = view(room[i], 0), full(phi, tasks.y[first + i])
+                kept = view(workspace[i], 0)
+                y = full(phi, tasks.y[first + i])
                 fill_basis(basis, y, block, first + i, phi)
                 spread(basis.size, later, phi, pulls)
                 for j in range(S):

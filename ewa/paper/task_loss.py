@@ -33,13 +33,17 @@ class TaskLoss:
         columns: list[Growing],
         spread: Spread | None,
     ) -> None:
-        self.given, self.representation, self.mix = given, representation, mix
+        self.given = given
+        self.representation = representation
+        self.mix = mix
         self.learner = given.over(representation)
         self.symmetric = self.learner.mirrors
         self.may_be_funnel = not is_one_index(representation)  # two features that come close are narrowly tied
         self.has_gradient = self.learner.has_gradient and representation.has_gradient
         self.tasks = Tasks(*(column.values for column in columns))
-        self._first_seed, self._columns, self._spread = first_seed, columns, spread
+        self._first_seed = first_seed
+        self._columns = columns
+        self._spread = spread
         row_cost = self.learner.row_cost(mix)
         is_shared = row_cost is not None and spread is None and representation.is_compiled
         self.cost = (row_cost or 0.0) * len(self.tasks.y) if is_shared else None

@@ -17,12 +17,19 @@ from samplers.toolkit import LANES, aligned_empty, in_blocks, lean_kernel, scrat
 
 @lean_kernel
 def _log_integrals(
-    rule: BallRule, basis: Any, start: np.ndarray, thetas: np.ndarray, tasks: Any, room: np.ndarray, out: np.ndarray
+    rule: BallRule,
+    basis: Any,
+    start: np.ndarray,
+    thetas: np.ndarray,
+    tasks: Any,
+    workspace: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """out = the sum over tasks of weight * log_integral. `room` holds a system, and under it that one's result."""
+    """out = the sum over tasks of weight * log_integral. `workspace` holds a system, and under it that one's result."""
     S = len(basis.size)
-    gram, vector = scratch(out, basis.size, basis.size), scratch(out, basis.size, 1)
-    system = view(room, 0)
+    gram = scratch(out, basis.size, basis.size)
+    vector = scratch(out, basis.size, 1)
+    system = view(workspace, 0)
     for block in range(len(thetas)):
         view(out, 0)[block] = 0.0
         first = 0
@@ -33,7 +40,7 @@ def _log_integrals(
                 system[j] = 2.0 * rule.zeta * vector[j]
                 for k in range(j + 1):
                     system[S + j * S + k] = 2.0 * rule.zeta * gram[j * S + k]
-            log_integral(basis.size, rule.radius, start, room, room[S + S * S])
+            log_integral(basis.size, rule.radius, start, workspace, workspace[S + S * S])
             view(out, 0)[block] = view(out, 0)[block] + task.weight * system[S + S * S]
             first += task.rows
 
@@ -52,7 +59,8 @@ class BallTwin(Recursive):
             wide = Tasks(tasks.X.astype(np.float64, copy=False), tasks.y.astype(np.float64, copy=False), tasks.table)
             return super().task_losses(thetas, wide, mix)
         integrals = self._in_kernel(thetas, tasks) if self._compiled else self._from_features(thetas, tasks)
-        weights, zeta = tasks.table["weight"], self.rule.zeta
+        weights = tasks.table["weight"]
+        zeta = self.rule.zeta
         return (weights * tasks.table["squares"]).sum() + (weights.sum() * self.rule.log_volume - integrals) / zeta
 
     def row_cost(self, mix: bool) -> float | None:
@@ -62,13 +70,16 @@ class BallTwin(Recursive):
     def _in_kernel(self, thetas: np.ndarray, tasks: Tasks) -> np.ndarray:
         size = self.dictionary.size
         basis, blocks, X = self.dictionary.in_lanes(thetas, in_blocks(thetas, tasks.X.dtype), tasks.X)
-        room, out = aligned_empty((size + size * size + 1, LANES)), np.empty(len(blocks) * LANES)
-        _log_integrals(self.rule, basis, self.first_state, blocks, tasks._replace(X=X), room, out)
+        workspace = aligned_empty((size + size * size + 1, LANES))
+        out = np.empty(len(blocks) * LANES)
+        _log_integrals(self.rule, basis, self.first_state, blocks, tasks._replace(X=X), workspace, out)
         return out[: len(thetas)]
 
     def _from_features(self, thetas: np.ndarray, tasks: Tasks) -> np.ndarray:
         """For a dictionary that only Python can evaluate."""
-        size, sums, out = (0,) * self.dictionary.size, np.zeros(len(thetas)), np.empty(LANES)
+        size = (0,) * self.dictionary.size
+        sums = np.zeros(len(thetas))
+        out = np.empty(LANES)
         ends = np.cumsum(tasks.table["rows"])[:-1]
         for X, y, weight in zip(np.split(tasks.X, ends), np.split(tasks.y, ends), tasks.table["weight"], strict=True):
             for first in range(0, len(thetas), LANES):

@@ -20,7 +20,8 @@ _DRAWN_ORIGINS = 3  # the last ones, whose forecasts do not overlap
 
 def write_backtest(path: Path, title: str, schema: Any, forecasts: pd.DataFrame, rows: pd.DataFrame) -> None:
     """`forecasts` has its `seasonal_naive`, and `rows` the whole table's `task`, `time` and `y`."""
-    steps, whole = by_step(forecasts), by_step(forecasts.assign(step=0)).iloc[0]
+    steps = by_step(forecasts)
+    whole = by_step(forecasts.assign(step=0)).iloc[0]
     tasks = by_step(forecasts.assign(step=forecasts.task))
     tasks = tasks.assign(gain=gain(tasks.error, tasks.seasonal_naive_error)).sort_values("gain", ascending=False)
     drawn = tasks.iloc[np.unique(np.linspace(0, len(tasks) - 1, _DRAWN_TASKS).round().astype(int))]

@@ -11,7 +11,8 @@ from ewa.tables.matching import spelling
 from ewa.tables.schema import Feature
 
 _CELLS = 6000  # rows times columns that are explained: each costs eight forecasts
-_FEWEST_ROWS, _MOST_ROWS = 30, 600
+_FEWEST_ROWS = 30
+_MOST_ROWS = 600
 _ONE_WAY = 0.6  # a rank correlation between value and effect, from which a direction is named
 _MOST_LEVELS = 12  # in a picture
 _YEAR = np.timedelta64(31_556_952, "s")
@@ -75,7 +76,8 @@ def drivers(model: Any, sign: float = 1.0) -> list[Driver]:
         for one in schema.features
     ]
     if schema.task_columns and len(model.tasks_) > 1:
-        names, of_tasks = np.array(list(map(spelling, rows.tasks))), effects[list(schema.task_columns)].sum(axis=1)
+        names = np.array(list(map(spelling, rows.tasks)))
+        of_tasks = effects[list(schema.task_columns)].sum(axis=1)
         found.append(Driver(spelling(schema.task), "task", names, of_tasks.to_numpy()))
     return sorted(found, key=lambda driver: -driver.size)
 

@@ -9,7 +9,8 @@ from ewa.tables.messages import printable
 
 # These keep the page to a few megabytes, which a browser opens at once.
 MOST_TASKS = 2000
-_DOTS_IN_ALL, _DOTS_A_PANEL = 60_000, 400
+_DOTS_IN_ALL = 60_000
+_DOTS_A_PANEL = 400
 _POINTS_A_CURVE = 30
 WIDTH, HEIGHT = 400, 250  # of a panel, within its axes
 
@@ -27,11 +28,14 @@ def link_panels(model: Any, task_rows: dict[Any, int]) -> Iterator[dict[str, Any
 
 
 def _paths(link: Any, dots: int) -> dict[str, Any]:
-    (left, right), values = np.sort(link.grid[[0, -1]]), np.concatenate([link.y, link.lower, link.upper])
-    bottom, top = values.min(), values.max()
+    left, right = np.sort(link.grid[[0, -1]])
+    values = np.concatenate([link.y, link.lower, link.upper])
+    bottom = values.min()
+    top = values.max()
 
     def points(x: np.ndarray, y: np.ndarray) -> list[str]:
-        across, up = (x - left) / (right - left), (y - bottom) / ((top - bottom) or 1.0)
+        across = (x - left) / (right - left)
+        up = (y - bottom) / ((top - bottom) or 1.0)
         return [
             f"{6 + a * (WIDTH - 12):.0f} {HEIGHT - 6 - b * (HEIGHT - 12):.0f}" for a, b in zip(across, up, strict=True)
         ]

@@ -14,8 +14,10 @@ from ewa.report.rendering import FULL, HALF, picture, write_page
 from ewa.scores import Record
 
 # How many of each a reader takes in.
-_WORST_TASKS, _DRAWN_TASKS = 10, 2
-_LISTED_DRIVERS, _DRAWN_DRIVERS = 15, 4
+_WORST_TASKS = 10
+_DRAWN_TASKS = 2
+_LISTED_DRIVERS = 15
+_DRAWN_DRIVERS = 4
 _WRONG_ROWS = 50
 _CLASSES = 6  # of more than two, the commonest get their own parts
 
@@ -69,12 +71,15 @@ def _subjects(estimators: list[Any], schema: Any, record: Record) -> list[Subjec
 
 def _scores(record: Record, subjects: list[Subject]) -> dict[str, Any]:
     settled = record.past_the_start()
-    overall, tasks = accuracy.overall(settled), accuracy.by_task(settled)
-    unit, of_class = subjects[0].name, subjects[0].of_class
+    overall = accuracy.overall(settled)
+    tasks = accuracy.by_task(settled)
+    unit = subjects[0].name
+    of_class = subjects[0].of_class
     width = FULL if len(subjects) == 1 else HALF
     drawn = tasks[:_DRAWN_TASKS] if len(tasks) > 1 else tasks[:0]
     checks = {"Learning curve": picture(partial(plots.losses_so_far, record))}
-    y, predictions = record.y[record.scored], record.predictions[record.scored]
+    y = record.y[record.scored]
+    predictions = record.predictions[record.scored]
     if predictions.ndim == 1:
         checks["Calibration: honest forecasts lie on the line"] = picture(partial(plots.calibration, y, predictions))
     if record.intervals is not None:
@@ -102,8 +107,10 @@ def _scores(record: Record, subjects: list[Subject]) -> dict[str, Any]:
 
 
 def _part(subject: Subject, alone: bool) -> dict[str, Any]:
-    model, unit = subject.model, subject.name
-    described, found = model.describe(), drivers(model, subject.sign)
+    model = subject.model
+    unit = subject.name
+    described = model.describe()
+    found = drivers(model, subject.sign)
     drawn = [driver for driver in found if driver.size][: _DRAWN_DRIVERS if alone else _DRAWN_DRIVERS // 2]
     part = {
         "unit": unit,

@@ -33,7 +33,8 @@ def _figure(value: float) -> str:
 
 def picture(draw: Callable[..., Any], *, width: float = HALF, height: float = 3.4) -> str:
     """As the address of an SVG image, in which nothing can run. Text is left to the browser's fonts."""
-    figure, buffer = Figure(figsize=(width, height), layout="constrained"), io.BytesIO()
+    figure = Figure(figsize=(width, height), layout="constrained")
+    buffer = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ewa"}), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # of glyphs that Matplotlib's own font lacks
         ax = figure.subplots()

@@ -20,7 +20,8 @@ def sampler_section(model: Any, *, truth: pd.Series) -> dict[str, Any]:
     """`truth` has the true weight of each feature that has one. The model has a time."""
     posterior = model.index_posterior()
     draws = posterior.sample(rng=0)
-    verdict, names = draws.diagnose(), truth.abs().nlargest(_TRACED).index
+    verdict = draws.diagnose()
+    names = truth.abs().nlargest(_TRACED).index
     return {
         "closing_in": picture(partial(closing_in, posteriors_over_time(model, truth), truth), width=FULL, height=3.8),
         "traces": [
@@ -38,7 +39,8 @@ def sampler_section(model: Any, *, truth: pd.Series) -> dict[str, Any]:
 def posteriors_over_time(model: Any, truth: pd.Series) -> pd.DataFrame:
     """The index's weights and intervals, by the number of dates learned and the feature."""
     rows = model.remembered()
-    times, found = np.unique(rows.times), {}
+    times = np.unique(rows.times)
+    found = {}
     for count in np.unique(np.geomspace(_FIRST_DATES, len(times), _SNAPSHOTS).round().astype(int)).tolist():
         part = rows[rows.times <= times[count - 1]]
         index = clone(model).fit(part, part.y).describe().features.loc[truth.index, ["weight", "lower", "upper"]]

@@ -9,28 +9,31 @@ import numpy as np
 import pandas as pd
 
 from samplers import Flat
-from samplers.storage.arrays import Sizes
+from samplers.storage.fields import Array, Record
 from samplers.toolkit import Preconditioner
 
 Saved = dict[str, Any]
 
 _WIDTHS = {"date": 5, "datetime": 7, "time": 2}  # the features of a column. A date's first is its years since 2000
 _YEAR, _DAY, _YEAR_2000 = 31_556_952, 86_400, 946_684_800  # in seconds
-_SEASONS, _RECORD_COLUMNS = 12, 5
+_SEASONS = 12
+_RECORD_COLUMNS = 5
 
 
 def as_format_3(kind: str, state: Saved) -> Saved:
     if kind == "OneVsRest":
         return state | {"estimators": [_estimator(one) for one in state["estimators"]]}
-    return _ewall(state) if kind == "EWALL" else _estimator(state) if kind.startswith("SingleIndex") else state
+    if kind == "EWALL":
+        return _ewall(state)
+    return _estimator(state) if kind.startswith("SingleIndex") else state
 
 
 def _ewall(state: Saved) -> Saved:
     """The next task draws the pilots. The particles' tuning was in other coordinates, and is fitted anew."""
-    dim, tuning, sizes = state["particles"]["points"].shape[1], state["particles"]["tuning"], Sizes()
-    sizes.floats(tuning["mean"], dim)
-    sizes.floats(tuning["axis"], dim)
-    sizes.floats(tuning["factor"], 1 if len(tuning["factor"]) == 1 else dim, dim)
+    dim = state["particles"]["points"].shape[1]
+    tuning = state["particles"]["tuning"]
+    factor = Array(1 if len(tuning["factor"]) == 1 else dim, dim)
+    Record(dict, mean=Array(dim), axis=Array(dim), factor=factor).read(tuning, {})  # to refuse a damaged file
     first = Preconditioner.first(Flat(dim))  # whose tuning is that of every prior that format 2 knew
     particles = state["particles"] | {"tuning": {"step": 1.0, "map": first.tuning, "factor": first.factor}}
     if state.get("stale_energy"):  # that of BallEWA's particles, where its smooth twin gives it now
@@ -42,10 +45,12 @@ def _ewall(state: Saved) -> Saved:
 
 def _estimator(state: Saved) -> Saved:
     """If its features hold one date, that is its time. It forecasts as before, until it learns again in time order."""
-    model, schema, metadata = state["model"], state["schema"], dict(state["metadata"])
-    rows, sizes = model["rows"], Sizes()
-    X = sizes.floats(rows["X"], "rows", "features")
-    tasks = sizes.checked(rows["task"], np.int64, "rows")
+    model = state["model"]
+    schema = state["schema"]
+    metadata = dict(state["metadata"])
+    rows = model["rows"]
+    X = Array("rows", "features").read(rows["X"], {})
+    tasks = Array(len(X), dtype=np.int64).read(rows["task"], {})
     run = metadata.get("ewa run")
     by_task = run is not None and run["options"]["order"] == "tasks"
     no_time: tuple[list[Saved], int, np.ndarray] = [], -1, np.full(len(X), np.nan)
@@ -85,7 +90,8 @@ def _estimator(state: Saved) -> Saved:
 
 def _columns(state: Saved, features: int) -> Any:
     """The input's own names were not kept, nor their order."""
-    schema, task = state["schema"], state["settings"]["task_column"]
+    schema = state["schema"]
+    task = state["settings"]["task_column"]
     if schema is not None:
         return [*filter(None, [schema["task"]]), *(feature["name"] for feature in schema["features"])]
     return features + isinstance(task, int) if state["feature_names"] is None else list(state["feature_names"])
@@ -96,7 +102,8 @@ def _time(features: list[Saved], X: np.ndarray, tasks: np.ndarray) -> tuple[list
     widths = [len(one["levels"]) if one["type"] == "category" else _WIDTHS.get(one["type"], 1) for one in features]
     if sum(widths) != X.shape[1]:
         raise ValueError("the columns do not match the rows")
-    dates, clocks = [], []
+    dates = []
+    clocks = []
     for feature, start in zip(features, np.cumsum([0, *widths]), strict=False):
         if feature["type"] in ("date", "datetime"):
             seconds = np.round(X[:, start] * _YEAR, 3) + _YEAR_2000

@@ -12,7 +12,8 @@ import numpy as np
 Saved = dict[str, Any]
 
 _LARGEST_ROUNDS = 8  # that format 4 keeps for each hedge
-_JOURNAL, _RUN = "ewa journal", "ewa run"
+_JOURNAL = "ewa journal"
+_RUN = "ewa run"
 
 
 def present_state(kind: str, state: Saved) -> Saved:
@@ -27,11 +28,14 @@ def _ewall(state: Saved) -> Saved:
     """It has one index, and its particles are the whole cloud, which no HMC has moved."""
     particles = state["particles"] | {"tuning": state["particles"]["tuning"] | {"hmc": None}}
     later = {"representation": {"indices": 1}, "cloud_size": len(particles["points"])}
+    later["staleness"] = 1 - state["freshness"]
     return state | later | {"particles": particles}
 
 
 def _estimator(state: Saved) -> Saved:
-    metadata, classes, model = dict(state["metadata"]), state["classes"], _model(state["model"], state["schema"])
+    metadata = dict(state["metadata"])
+    classes = state["classes"]
+    model = _model(state["model"], state["schema"])
     forecasts, journal_y = _journal_of(metadata.pop(_JOURNAL, None), model["rows"])
     if classes is None:
         model["rows"] |= dict(zip(("prediction", "lower", "upper"), forecasts.T.copy(), strict=True))
@@ -58,7 +62,9 @@ def _journal_of(journal: Saved | None, rows: Saved) -> tuple[np.ndarray, np.ndar
 
 def _model(model: Saved, schema: Saved | None) -> Saved:
     """The weights stay as they are. The recent losses, which bound those rounds' sizes, stand for the largest."""
-    rows, weights, time = model["rows"], model["weights"], schema["time"] if schema else []
+    rows = model["rows"]
+    weights = model["weights"]
+    time = schema["time"] if schema else []
     missing = np.zeros(rows["X"].shape, bool)
     missing.flat[rows["missing"]] = True
     later_rows = {name: np.full(len(rows["y"]), np.nan) for name in ("prediction", "lower", "upper")} | {
@@ -86,7 +92,8 @@ def _model(model: Saved, schema: Saved | None) -> Saved:
 
 def _of_several_classes(state: Saved) -> Saved:
     """Each class had an estimator with the labels 0 and 1. They may hold one date's rows in different orders."""
-    first, models = _estimator(state["estimators"][0]), []
+    first = _estimator(state["estimators"][0])
+    models = []
     codes: dict[int, int] = {}  # by each row's number
     for code, estimator in enumerate(state["estimators"]):
         model = _model(estimator["model"], estimator["schema"])

@@ -29,7 +29,8 @@ def read_parquet(content: bytes, name: str) -> Table:
         raise TableError(f"{name} is a damaged Parquet file ({error}). Export it again.") from None
     typed = (pa.types.is_primitive, pa.types.is_decimal)
     metadata = file.schema_arrow.pandas_metadata or {}
-    stored, described = _with_named_ranges(stored, metadata), metadata.get("columns", ())
+    stored = _with_named_ranges(stored, metadata)
+    described = metadata.get("columns", ())
     written_as = {one.get("field_name"): str(one.get("numpy_type")) for one in described}
     columns = []
     left_out = [(field.name, field.type) for field in file.schema_arrow if is_nested(field.type)]
@@ -40,7 +41,8 @@ def read_parquet(content: bytes, name: str) -> Table:
         if pa.types.is_decimal(kind) and kind.byte_width < _DECIMAL_BYTES:
             kind = pa.decimal128(kind.precision, kind.scale)
         if written_as.get(title, "").startswith("period["):
-            column, kind = _period_starts(column, written_as[title]), pa.timestamp("us")
+            column = _period_starts(column, written_as[title])
+            kind = pa.timestamp("us")
         if title.startswith("__index_level_"):  # pandas' unnamed row labels, of which only dates say anything
             if not (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
                 continue

@@ -77,7 +77,8 @@ def encode_given(table: Table, schema: Schema) -> Dataset:
     given = replace(schema, features=tuple(feature for feature in schema.features if table.find(feature.name)))
     if not all(map(table.find, schema.task_columns)):
         given = replace(given, task=None)
-    dataset, X = encode(table, given, need_target=False), np.full((len(table), len(schema.feature_names)), np.nan)
+    dataset = encode(table, given, need_target=False)
+    X = np.full((len(table), len(schema.feature_names)), np.nan)
     for name, span in given.spans.items():
         X[:, schema.spans[name]] = dataset.X[:, span]
     return replace(dataset, X=X, schema=schema, ids=identifier_hashes(table, schema))

@@ -45,7 +45,8 @@ class RunningMeans(NamedTuple):
                 means = np.where(places[:, None] < 0, carried, means[np.maximum(places, 0)])
                 np.copyto(block, means, where=gaps)
                 carried = means[-1]
-            total, count = totals[-1].copy(), counts[-1].copy()
+            total = totals[-1].copy()
+            count = counts[-1].copy()
         return RunningMeans(first, total, count)
 
 

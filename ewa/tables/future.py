@@ -42,7 +42,8 @@ def _next_in_months(local: pd.DatetimeIndex, horizon: int) -> pd.DatetimeIndex |
     months = np.unique(12 * local.year + local.month)
     if len(months) < 2 or not local.normalize().is_unique:
         return None
-    step, last = int(pd.Series(np.diff(months)).mode()[0]), local[-1]
+    step = int(pd.Series(np.diff(months)).mode()[0])
+    last = local[-1]
     for kind in (pd.offsets.MonthEnd, pd.offsets.MonthBegin, pd.offsets.BMonthEnd, pd.offsets.BMonthBegin):
         if all(map(kind().is_on_offset, local)):
             return pd.date_range(last, periods=horizon + 1, freq=kind(step))[1:]
@@ -57,7 +58,8 @@ def _next_in_months(local: pd.DatetimeIndex, horizon: int) -> pd.DatetimeIndex |
 def _next_at_spacing(recent: pd.DatetimeIndex, horizon: int) -> pd.DatetimeIndex:
     """Steps of over an hour keep to the wall clock, unless the rows have passed a change of it in even steps."""
     local = recent.tz_localize(None)
-    gaps, true_gaps = pd.Series(local).diff(), pd.Series(recent).diff()
+    gaps = pd.Series(local).diff()
+    true_gaps = pd.Series(recent).diff()
     gap = gaps.mode()[0]
     if (gaps == gap).sum() == 1:  # readings that are each a little early or late
         gap = gaps.quantile(0.5, interpolation="lower")
@@ -123,7 +125,8 @@ def _next_times_of_tasks(schema: Schema, times: np.ndarray, codes: np.ndarray, h
     """By step, and then by task. Tasks share their times, unless each reports evenly on a clock of its own."""
     rows = pd.DataFrame({"task": codes, "time": times}).dropna().drop_duplicates().sort_values("time")
     own_gaps = rows.groupby("task").time.diff().dropna()
-    step, shared_step = own_gaps.median(), rows.time.drop_duplicates().diff().median()
+    step = own_gaps.median()
+    shared_step = rows.time.drop_duplicates().diff().median()
     is_even = ((own_gaps / step - 1).abs() < _LEEWAY).mean() > _EVEN
     if not (is_even and step > (1 + _LEEWAY) * shared_step):
         return next_times(schema, times, horizon).repeat(codes.max() + 1)
@@ -141,13 +144,15 @@ def changing_columns(learned: Dataset) -> list[str]:
     """The features, other than the time, that have changed within a task."""
     assert learned.schema is not None
     by_task = pd.DataFrame(learned.X).groupby(pd.factorize(learned.tasks, use_na_sentinel=False)[0])
-    changes, time_names = (by_task.max() > by_task.min()).any().to_numpy(), [one.name for one in learned.schema.time]
+    changes = (by_task.max() > by_task.min()).any().to_numpy()
+    time_names = [one.name for one in learned.schema.time]
     return [name for name, span in learned.schema.spans.items() if name not in time_names and changes[span].any()]
 
 
 def _on_the_latest_clock(learned: Dataset) -> tuple[Schema, np.ndarray]:
     """The schema and the times. Where nothing says when the clock will change next, its latest offset goes on."""
-    schema, times = learned.schema, learned.times
+    schema = learned.schema
+    times = learned.times
     assert schema is not None and times is not None
     time = schema.time[0]
     if not (has_unnamed_summer_time(time.zone) and time.name in schema.spans):
@@ -159,7 +164,8 @@ def _on_the_latest_clock(learned: Dataset) -> tuple[Schema, np.ndarray]:
 
 def as_frame(rows: Dataset) -> pd.DataFrame:
     """The table that these rows are the encoding of. Tasks that have no column of their own are under "task"."""
-    schema, tasks = rows.schema, rows.tasks
+    schema = rows.schema
+    tasks = rows.tasks
     assert schema is not None and tasks is not None and rows.times is not None
     columns: dict[str, Any] = {}
     if len(schema.task_columns) > 1:

@@ -124,7 +124,8 @@ class Schema:
 
     def times(self, table: Table) -> np.ndarray:
         """Each row's time. It is NaN where that is missing, or where the table lacks the column."""
-        times, markers = np.zeros(len(table)), self.markers(table)
+        times = np.zeros(len(table))
+        markers = self.markers(table)
         for feature in self.time:
             if (column := table.find(feature.name)) is None:
                 return np.full(len(table), np.nan)

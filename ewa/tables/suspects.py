@@ -101,7 +101,8 @@ def _linear_terms(numeric: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
     data -= data[0]  # so that a constant column is exactly zero
     data -= data.mean(axis=0)
     data /= np.maximum(data.std(axis=0), np.finfo(float).tiny)
-    X, target = data[:, :-1], data[:, -1]
+    X = data[:, :-1]
+    target = data[:, -1]
     weights = np.linalg.lstsq(X, target, rcond=1e-9)[0]
     if np.mean((target - X @ weights) ** 2) > _UNEXPLAINED:
         return []

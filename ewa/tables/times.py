@@ -103,5 +103,6 @@ def _could_be_the_time(values: np.ndarray, tasks: list[np.ndarray]) -> bool:
 def _agree(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether no row is earlier than another by one, and later by the other."""
     known = ~(np.isnan(first) | np.isnan(second))
-    first, second = first[known], second[known]
+    first = first[known]
+    second = second[known]
     return bool((np.diff(second[np.lexsort((second, first))]) >= 0).all())

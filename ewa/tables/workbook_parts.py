@@ -59,7 +59,8 @@ def merged_ranges(archive: zipfile.ZipFile, name: str) -> dict[str, list[str]]:
 
 def _targets(archive: zipfile.ZipFile, index: str) -> list[tuple[str, str, str]]:
     """The ID, the path and the role of each part that a list of content types or of relationships names."""
-    folder, found = posixpath.dirname(posixpath.dirname(index)), []
+    folder = posixpath.dirname(posixpath.dirname(index))
+    found = []
     for entry in ElementTree.fromstring(archive.read(index)):
         path = posixpath.normpath(posixpath.join("/", folder, entry.get("PartName") or entry.get("Target") or ""))
         kind = entry.get("ContentType") or entry.get("Type") or ""
@@ -97,7 +98,8 @@ def _scan(archive: zipfile.ZipFile, part: str, name: str, *, is_streamed: bool) 
 
     parser = expat.ParserCreate(namespace_separator=" ")
     parser.ordered_attributes = True  # a list is quicker to make than a dict
-    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.StartElementHandler = start
+    parser.EndElementHandler = end
     parser.StartDoctypeDeclHandler = refuse_entities
     with archive.open(part) as stream, suppress(expat.ExpatError):  # a picture, or damage that openpyxl reports
         parser.ParseFile(stream)

@@ -57,7 +57,10 @@ def paper_rates(C: float, T: int, n: int, S: int) -> Rates:
     >>> paper_rates(C=2.0, T=100, n=16, S=2)
     Rates(eta=0.1, zeta=0.5)
     """
-    C, T, n, S = as_positive("C", C), as_count("T", T), as_count("n", n), as_count("S", S)
+    C = as_positive("C", C)
+    T = as_count("T", T)
+    n = as_count("n", n)
+    S = as_count("S", S)
     return Rates(2 / (C * math.sqrt(T)), math.sqrt(8 * S / n) / C)
 
 
@@ -136,11 +139,16 @@ def regret_bound(
         raise ValueError("the bound needs links in a ball: within_task must be a BallEWA or an OnlineGradient")
     if not isinstance(as_prior(prior), L1Ball | WeightedL1Ball | L1Sphere) or prior.reach is None:
         raise ValueError(f"the bound needs a uniform prior on an l1 ball or sphere, not {prior!r}")
-    eta, T, n = as_positive("eta", eta), as_count("tasks", tasks), as_count("rows", rows)
-    dictionary, R, d = within_task.dictionary, within_task.radius, prior.dim
+    eta = as_positive("eta", eta)
+    T = as_count("tasks", tasks)
+    n = as_count("rows", rows)
+    dictionary = within_task.dictionary
+    R = within_task.radius
+    d = prior.dim
     heights = np.abs(dictionary(GRID)).max(axis=0)
     reach = R * float((heights / np.arange(1, dictionary.size + 1)).max())
-    C, L1 = within_task.loss.bound(reach, max_y), within_task.loss.lipschitz(reach, max_y)
+    C = within_task.loss.bound(reach, max_y)
+    L1 = within_task.loss.lipschitz(reach, max_y)
     if isinstance(within_task, BallEWA):
         W = within_task.zeta * C**2 / 8 + _psi(dictionary.size, 2 * L1 * reach, within_task.zeta * n)
     else:

@@ -95,7 +95,8 @@ def best_in_hindsight(
     problem = _Problem(tasks, as_prior(prior).dim, dictionary, radius, loss)
     if prior.reach is None or not prior.symmetric or isinstance(prior, Box | L2Ball):
         raise ValueError(f"the index needs a bounded prior, on an l1 ball or sphere, not {prior!r}")
-    reach, dim = prior.reach, prior.dim
+    reach = prior.reach
+    dim = prior.dim
     check_index(np.abs(problem.X).max(axis=(0, 1)) * reach)
     points = (
         prior.sample(_SCREENED, rng=rng) if starts is None else as_array("starts", np.atleast_2d(starts), (None, dim))
@@ -205,7 +206,9 @@ class _Problem:
             raise ValueError("there must be at least one task")
         arrays = [as_array("X", X, (None, dim)) for X, _ in tasks]
         shape = (len(tasks), max(map(len, arrays)))
-        self.X, self.y, self.weights = np.zeros((*shape, dim)), np.ones(shape), np.zeros(shape)
+        self.X = np.zeros((*shape, dim))
+        self.y = np.ones(shape)
+        self.weights = np.zeros(shape)
         for t, (X, (_, y)) in enumerate(zip(arrays, tasks, strict=True)):
             self.X[t, : len(X)] = X
             self.y[t, : len(X)] = as_array("y", y, (len(X),))
@@ -236,7 +239,8 @@ class _Problem:
     def slope(self, fit: Hindsight) -> np.ndarray:
         """The loss's gradient in theta. The links are at their best, so they may be held fixed."""
         z = self.X @ fit.theta
-        low, high = np.maximum(z - 1e-5, -1), np.minimum(z + 1e-5, 1)
+        low = np.maximum(z - 1e-5, -1)
+        high = np.minimum(z + 1e-5, 1)
         below, above = (np.vecdot(self.dictionary(end), fit.links[:, None]) for end in (low, high))
         slopes = (
             self.weights
@@ -258,7 +262,8 @@ class _Problem:
 
     def _projected(self, links: np.ndarray) -> np.ndarray:
         """Soft thresholding, at the largest level that the k leading coordinates would need, over k."""
-        weights, sizes = np.arange(1.0, links.shape[1] + 1), np.abs(links)
+        weights = np.arange(1.0, links.shape[1] + 1)
+        sizes = np.abs(links)
         order = np.argsort(-sizes / weights, axis=1)
         excess = np.take_along_axis(sizes * weights, order, 1).cumsum(axis=1) - self.radius
         level = np.maximum((excess / (weights[order] ** 2).cumsum(axis=1)).max(axis=1, keepdims=True), 0)

@@ -236,7 +236,7 @@ def view(_: Any, array: Any, start: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def scratch(_: Any, like: Any, rows: Any, columns: Any) -> Any:
-    """Uninitialised stack room for rows x columns vectors, which LLVM keeps in registers where it can.
+    """Uninitialised stack space for rows x columns vectors, which LLVM keeps in registers where it can.
 
     A size is known at compile time: an integer literal, or a tuple that stands for its length.
     """

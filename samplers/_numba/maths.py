@@ -36,8 +36,10 @@ def exp(x: Lanes) -> Lanes:
 def _exp(x: Any) -> Any:
     double, mantissa, bias = _format(x)
     series = tuple(1 / math.factorial(k) for k in range(14 if double else 7))
-    even, odd = series[::2], series[1::2]
-    lowest, magic = -bias * math.log(2), float(2**mantissa + bias)
+    even = series[::2]
+    odd = series[1::2]
+    lowest = -bias * math.log(2)
+    magic = float(2**mantissa + bias)
 
     def body(x: Lanes) -> Lanes:
         x = maximum(lowest, x)
@@ -66,10 +68,12 @@ def log(x: Lanes) -> Lanes:
 def _log(x: Any) -> Any:
     double, mantissa, bias = _format(x)
     series = tuple(2 / (2 * k + 1) for k in range(10 if double else 5))
-    even, odd = series[::2], series[1::2]
+    even = series[::2]
+    odd = series[1::2]
     real, whole = (np.float64, np.int64) if double else (np.float32, np.int32)
     root_half, one, big = (int(real(value).view(whole)) for value in (math.sqrt(0.5), 1.0, 2.0**mantissa))
-    fraction, offset = (1 << mantissa) - 1, float(2**mantissa + bias)
+    fraction = (1 << mantissa) - 1
+    offset = float(2**mantissa + bias)
 
     def body(x: Lanes) -> Lanes:
         # x = 2^power * m with m in [sqrt(1/2), sqrt(2)), and log m = 2 atanh((m - 1)/(m + 1)).
@@ -103,7 +107,8 @@ def _sin_cos_pi(x: Any) -> Any:
 
     def body(x: Lanes) -> tuple[Lanes, Lanes]:
         half = x * (math.pi / 2)
-        s, c = half * polynomial(half * half, sine), polynomial(half * half, cosine)
+        s = half * polynomial(half * half, sine)
+        c = polynomial(half * half, cosine)
         return 2.0 * s * c, c * c - s * s
 
     return body

@@ -18,8 +18,12 @@ from numba.extending import is_jitted as is_jitted
 from samplers._numba.interrupts import uninterrupted
 from samplers._numba.pointers import call_address
 
-NONE, INTEGER, REAL = types.none, types.int64, types.float64
-POINT, POINTS, BLOCKS = REAL[::1], REAL[:, ::1], REAL[:, :, ::1]
+NONE = types.none
+INTEGER = types.int64
+REAL = types.float64
+POINT = REAL[::1]
+POINTS = REAL[:, ::1]
+BLOCKS = REAL[:, :, ::1]
 STRIDED_POINT = REAL[:]
 _REMEMBERED = 256  # compiled functions; forgetting one only means looking it up again
 _types: dict[Any, Any] = {}

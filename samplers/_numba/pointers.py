@@ -14,7 +14,8 @@ def call_address(
     context: Any, builder: Any, signature: Any, address: Any, arguments: Any, afterwards: Any = None
 ) -> Any:
     """LLVM code for a call by Numba's own convention, which lets exceptions through."""
-    convention, result_type = context.call_conv, signature.return_type
+    convention = context.call_conv
+    result_type = signature.return_type
     function = builder.inttoptr(address, convention.get_function_type(result_type, signature.args).as_pointer())
     given = cgutils.unpack_tuple(builder, arguments)
     status, result = convention.call_function(builder, function, result_type, signature.args, given)

@@ -7,7 +7,7 @@ vectorised loss for good, and whoever was using it starts again without it.
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -67,9 +67,21 @@ def is_in_use(handle: int) -> bool:
     return handle != NOT_VECTORISED and bool(_records[handle][_ADDRESS])
 
 
-def withdrawals() -> int:
-    """How many vectorised losses this process has withdrawn. Work during which that grew may hold wrong values."""
-    return _withdrawals.item()
+def unless_withdrawn(work: Callable[[], Result], start_again: Callable[[], Result]) -> Result:
+    """The result of the work, or of starting again if a vectorised loss was withdrawn during it.
+
+    The lanes may have given wrong values until then, so neither the work's result nor its complaint about them counts.
+    """
+    while True:
+        withdrawals_before = _withdrawals.item()
+        try:
+            result = work()
+            if _withdrawals.item() == withdrawals_before:
+                return result
+        except ValueError:
+            if _withdrawals.item() == withdrawals_before:
+                raise
+        work = start_again
 
 
 def repeated_after_withdrawal(work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -77,11 +89,8 @@ def repeated_after_withdrawal(work: Callable[Arguments, Result]) -> Callable[Arg
 
     @wraps(work)
     def run(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        while True:
-            before = withdrawals()
-            result = work(*arguments, **options)
-            if withdrawals() == before:
-                return result
+        call = partial(work, *arguments, **options)
+        return unless_withdrawn(call, call)
 
     return run
 
@@ -118,7 +127,8 @@ def _call(_: Any, address: Any, first: Any, second: Any) -> Any:
     both = types.Tuple((losses, types.boolean))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        convention, kinds = context.call_conv, (first, second)
+        convention = context.call_conv
+        kinds = (first, second)
         function = builder.inttoptr(values[0], convention.get_function_type(losses, kinds).as_pointer())
         given = [without_owners(context, builder, *argument) for argument in zip(kinds, values[1:], strict=True)]
         status, result = convention.call_function(builder, function, losses, kinds, given)

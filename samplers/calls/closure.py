@@ -22,7 +22,9 @@ def reachable(root: Any, ends: tuple[type, ...]) -> Iterator[Any]:
 
     Libraries' globals count as constant; `ends` are not entered.
     """
-    own_package, waiting, seen = _package(root), [root], {}
+    own_package = _package(root)
+    waiting = [root]
+    seen = {}
     while waiting:
         value = waiting.pop()
         yield value
@@ -64,7 +66,9 @@ def _parts(value: Any, own_package: str) -> list[Any]:
 
 def _globals_read(function: FunctionType, own_package: str) -> list[Any]:
     """Those that its code names, and the attributes that it names of the user's own modules."""
-    names, spaces, found = sorted(_names(function.__code__)), [function.__globals__], []
+    names = sorted(_names(function.__code__))
+    spaces = [function.__globals__]
+    found = []
     for space in spaces:
         for value in (space[name] for name in names if name in space):
             found.append(value)

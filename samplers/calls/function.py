@@ -64,7 +64,8 @@ def _evaluate(
     function: Any, data: Any, handle: int, lenient: bool, points: np.ndarray, block: np.ndarray, out: np.ndarray
 ) -> None:
     """The function comes by address, so this is compiled once for a signature, and keeps its disk cache."""
-    losses, point = scratch(out, 1, 1), np.empty(points.shape[1])
+    losses = scratch(out, 1, 1)
+    point = np.empty(points.shape[1])
     for start in range(0, len(points), LANES):
         count = min(LANES, len(points) - start)
         if handle != NOT_VECTORISED and count >= _FEWEST_TO_VECTORISE:
@@ -156,7 +157,8 @@ class FunctionLoss:
 
     def evaluate_many(self, points: np.ndarray, *, lenient: bool = False) -> np.ndarray:
         """If `lenient`, compiled code whose arithmetic fails gives NaN."""
-        out, native = np.empty(len(points)), self.native
+        out = np.empty(len(points))
+        native = self.native
         if len(points) and not self._changes_data(points[0]) and native is not None:
             if self._loop is None or self._loop[0] is not native:
                 types = native.kind, self.data_type, INTEGER, type_of(True), POINTS, POINTS, POINT
@@ -173,7 +175,8 @@ class FunctionLoss:
 
     def gradient_many(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient is asked only where the function is finite."""
-        values, gradients = self.evaluate_many(points), np.zeros(points.shape)
+        values = self.evaluate_many(points)
+        gradients = np.zeros(points.shape)
         native = None if self._changes_data(points[0]) else self.native_gradient
         if native is not None:
             loop = entry_point(_differentiate, native.kind, self.data_type, POINTS, POINT, POINTS)

@@ -87,7 +87,8 @@ def _compile(function: Any, point: np.ndarray, structure: Any, leaves: list[tupl
     except _UNTRACEABLE:
         return None
     # The arrays that it closes over become arguments: as constants they would be slow to compile.
-    jaxpr, constants = trace.jaxpr, [jax.numpy.array(constant) for constant in trace.consts]
+    jaxpr = trace.jaxpr
+    constants = [jax.numpy.array(constant) for constant in trace.consts]
 
     def replayed(x: Any, constants: list[Any], traced: list[Any]) -> Any:
         return jax.core.eval_jaxpr(jaxpr, constants, x.astype(point.dtype), *traced)[0]

@@ -35,7 +35,8 @@ class TorchFunction:
         """PyTorch's time goes on its calls, which float32 would not shorten."""
 
     def evaluate(self, points: np.ndarray, data: Any, with_gradient: bool) -> tuple[np.ndarray, np.ndarray | None]:
-        values, gradients = np.empty(len(points)), np.empty(points.shape) if with_gradient else None
+        values = np.empty(len(points))
+        gradients = np.empty(points.shape) if with_gradient else None
         with _in_float64(), torch.inference_mode(False), torch.set_grad_enabled(with_gradient):
             for start in range(0, len(points), _BATCH):
                 batch = slice(start, start + _BATCH)

@@ -15,13 +15,14 @@ _CACHE_LINE = 64  # bytes
 def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
     """Like `np.empty`, whose arrays start anywhere: a vector that straddles two cache lines is slow to load."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.empty(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, room, -room.ctypes.data % _CACHE_LINE)
+    buffer = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _CACHE_LINE)
 
 
 def in_blocks(rows: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     """(n, d) as (blocks, d, LANES), padded with copies of the last row."""
-    (count, dim), whole = rows.shape, len(rows) // LANES
+    count, dim = rows.shape
+    whole = len(rows) // LANES
     blocks = np.empty((-(-count // LANES), dim, LANES), dtype)
     by_row = blocks.transpose(0, 2, 1)
     by_row[:whole] = rows[: whole * LANES].reshape(whole, LANES, dim)
@@ -88,7 +89,8 @@ def set_offsets(points: Points) -> None:
     """And their frame, from the blocks. The centre is the first point, which as a rule is a typical one."""
     blocks, offsets, frame = points
     for j in range(blocks.shape[1]):
-        centre, extents = blocks[0, j, 0], full(blocks, 1e-300)
+        centre = blocks[0, j, 0]
+        extents = full(blocks, 1e-300)
         for k in range(len(blocks)):
             extents = maximum(abs(view(blocks[k], 0)[j] - centre), extents)
         frame[0, j], frame[1, j] = centre, largest_lane(extents)

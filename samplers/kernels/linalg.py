@@ -13,8 +13,10 @@ _SMALLEST_PIVOT = 1e-14  # of its diagonal entry; what is left below that is rou
 @inline
 def dot(a: np.ndarray, b: np.ndarray) -> float:
     """The inner product over the length of `a`."""
-    whole, sums = len(a) // LANES, full(a, 0.0)
-    left, right = view(a, 0), view(b, 0)
+    whole = len(a) // LANES
+    sums = full(a, 0.0)
+    left = view(a, 0)
+    right = view(b, 0)
     for k in range(whole):
         sums += left[k] * right[k]
     done = whole * LANES
@@ -25,7 +27,8 @@ def dot(a: np.ndarray, b: np.ndarray) -> float:
 def add_scaled(target: np.ndarray, factor: float, source: np.ndarray) -> None:
     """target += factor * source, over the length of `target`."""
     whole = len(target) // LANES
-    into, other = view(target, 0), view(source, 0)
+    into = view(target, 0)
+    other = view(source, 0)
     for k in range(whole):
         into[k] = into[k] + factor * other[k]
     for j in range(whole * LANES, len(target)):

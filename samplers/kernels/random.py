@@ -53,9 +53,13 @@ def _rotate(x: Lanes, bits: np.uint64) -> Lanes:
 @inline
 def next_bits(state: LaneArray) -> Lanes:
     """64 random bits a lane from `view(stream, 0)`, or 64 bits from one lane's column."""
-    a, b, c, d = state[0], state[1], state[2], state[3]
+    a = state[0]
+    b = state[1]
+    c = state[2]
+    d = state[3]
     result = _rotate(a + d, _U(23)) + a
-    c, d = c ^ a, d ^ b
+    c = c ^ a
+    d = d ^ b
     state[0], state[1], state[2], state[3] = a ^ d, b ^ c, c ^ (b << _U(17)), _rotate(d, _U(45))
     return result
 

@@ -109,14 +109,16 @@ _row_by_row = inline(sum_row_by_row)
 @implements(weighted_sum, Formula)
 def _weighted_sum(formula: Formula, predictions: LaneArray, table: np.ndarray) -> Lanes:
     """Logistic losses of one weight share one logarithm: that of the product of 1 + exp(-|margin|)."""
-    y, weight = np.uint64(table.shape[1] - 2), np.uint64(table.shape[1] - 1)
+    y = np.uint64(table.shape[1] - 2)
+    weight = np.uint64(table.shape[1] - 1)
     alike = formula.kind == LOGISTIC
     for i in range(len(table) if alike else 0):
         if table[i, weight] != table[0, weight]:
             alike = False
             break
     if alike:
-        sums, product = full(predictions, 0.0), full(predictions, 1.0)
+        sums = full(predictions, 0.0)
+        product = full(predictions, 1.0)
         for i in range(len(table)):
             sums += maximum(-table[i, y] * predictions[i], 0.0)
             product += product * exp(-abs(predictions[i]))

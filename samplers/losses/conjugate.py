@@ -43,12 +43,14 @@ def conjugate_law(prior: Prior, energy: Energy) -> GaussianLaw | None:
         return _under_flat_prior(prior, energy)
     dim = prior.dim
     equations = [np.column_stack([np.eye(dim), prior.centre]) / prior.spread[:, None]]
-    A, b = np.zeros((dim, dim)), np.zeros(dim)
+    A = np.zeros((dim, dim))
+    b = np.zeros(dim)
     for loss, rate, *_ in energy.terms:
         if isinstance(loss, RowLoss):
             equations.insert(0, loss.shortest[:, :-1] * np.sqrt(2 * rate * loss.shortest[:, -1:]))
         else:
-            A, b = A + rate * loss.A, b + rate * loss.b
+            A = A + rate * loss.A
+            b = b + rate * loss.b
     reduced: Any = np.linalg.qr(np.vstack(equations), mode="r")
     reduced *= np.copysign(1.0, reduced.diagonal())[:, None]  # LAPACK's signs are arbitrary
     # With x = whitening @ z, the rows and the prior alone give z a unit covariance.
@@ -70,7 +72,8 @@ def _under_flat_prior(prior: Prior, energy: Energy) -> GaussianLaw | None:
     (loss, rate, *_), *others = energy.terms
     if isinstance(loss, RowLoss):
         reduced: Any = np.linalg.qr(loss.shortest[:, :-1] * np.sqrt(2 * rate * loss.shortest[:, -1:]), mode="r")
-        upper, pulled = reduced[: prior.dim, :-1], reduced[: prior.dim, -1]
+        upper = reduced[: prior.dim, :-1]
+        pulled = reduced[: prior.dim, -1]
     else:
         try:
             upper = np.linalg.cholesky(rate * loss.A).T
@@ -87,10 +90,14 @@ def gram_form(prior: Prior, energy: Energy) -> QuadraticLoss | None:
     """The energy as one `QuadraticLoss`, if it is quadratic, and its rows lose nothing in their Gram matrix."""
     if not is_quadratic(energy):
         return None
-    A, b, constant = np.zeros((prior.dim, prior.dim)), np.zeros(prior.dim), 0.0
+    A = np.zeros((prior.dim, prior.dim))
+    b = np.zeros(prior.dim)
+    constant = 0.0
     for loss, rate, *_ in energy.terms:
         own = loss.gram if isinstance(loss, RowLoss) else loss
-        A, b, constant = A + rate * own.A, b + rate * own.b, constant + rate * own.constant
+        A = A + rate * own.A
+        b = b + rate * own.b
+        constant = constant + rate * own.constant
     has_rows = any(isinstance(loss, RowLoss) for loss, *_ in energy.terms)
     return None if has_rows and not survives_rounding(prior, A, b) else QuadraticLoss.unchecked(A, b, constant)
 

@@ -68,7 +68,8 @@ def make_term(
     if isinstance(loss, QuadraticLoss | EmpiricalRisk) and loss.dim != prior.dim:
         raise ValueError(f"the loss has {loss.dim} coordinates, but the prior has {prior.dim}")
     if isinstance(loss, AutodiffLoss):
-        loss, data = BoundLoss(loss, data, prior), None
+        loss = BoundLoss(loss, data, prior)
+        data = None
     if isinstance(loss, EmpiricalRisk) or hasattr(loss, "evaluate_many"):
         if data is not None or gradient is not None:
             raise ValueError(f"data and gradient go with a loss that is a function, not with {type(loss).__name__}")

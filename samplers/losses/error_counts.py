@@ -40,7 +40,8 @@ def _shell(distance: float) -> int:
 @allocating
 def _sorted_by_shell(shells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each one's place in that order, and where each shell ends."""
-    ends, places = np.zeros(_SHELLS + 1, np.int64), np.empty(len(shells), np.int64)
+    ends = np.zeros(_SHELLS + 1, np.int64)
+    places = np.empty(len(shells), np.int64)
     for shell in shells:
         ends[shell + 1] += 1
     for shell in range(_SHELLS):
@@ -67,9 +68,12 @@ def _mean_direction(points: np.ndarray) -> np.ndarray:
 @allocating
 def _rows_by_shell(table: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows in that order, where each shell ends, and the centre's weighted errors beyond each shell."""
-    dim, shells, beyond = len(centre), np.empty(len(table), np.int64), np.zeros(_SHELLS)
+    dim = len(centre)
+    shells = np.empty(len(table), np.int64)
+    beyond = np.zeros(_SHELLS)
     # Weights are rounded so that all their sums are exact. A point's loss then does not depend on the other points.
-    weights, ceiling = np.empty(len(table)), 0.0
+    weights = np.empty(len(table))
+    ceiling = 0.0
     for row in table:
         ceiling += 2.0 * row[dim + 1]
     for i, row in enumerate(table):
@@ -83,7 +87,8 @@ def _rows_by_shell(table: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, n
             beyond[shells[i] - 1] += weights[i]
     for shell in range(_SHELLS - 2, -1, -1):
         beyond[shell] += beyond[shell + 1]
-    (places, ends), rows = _sorted_by_shell(shells), np.empty(table.shape)
+    places, ends = _sorted_by_shell(shells)
+    rows = np.empty(table.shape)
     for i in range(len(table)):
         for j in range(dim + 1):
             rows[places[i], j] = table[i, j]
@@ -94,19 +99,24 @@ def _rows_by_shell(table: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, n
 @kernel
 def count_errors(table: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
     """The weighted zero-one loss at points (n, dim), over a table of features, y and a weight."""
-    centre, shells = _mean_direction(points), np.empty(len(points), np.int64)
+    centre = _mean_direction(points)
+    shells = np.empty(len(points), np.int64)
     rows, row_ends, beyond = _rows_by_shell(table, centre)
     for i, point in enumerate(points):
-        length, squares = _length(point), 0.0
+        length = _length(point)
+        squares = 0.0
         for j in range(len(centre)):
             squares += (point[j] / length - centre[j]) ** 2
         shells[i] = _shell(math.sqrt(squares) + _ROUNDING) if 0.0 < length < math.inf else _SHELLS - 1
-    places, order, ordered = _sorted_by_shell(shells)[0], np.empty(len(points), np.int64), np.empty(points.shape)
+    places = _sorted_by_shell(shells)[0]
+    order = np.empty(len(points), np.int64)
+    ordered = np.empty(points.shape)
     for i in range(len(points)):
         order[places[i]] = i
         for j in range(len(centre)):
             ordered[places[i], j] = points[i, j]
-    block, sums = np.empty((len(centre), LANES)), scratch(out, 1, 1)
+    block = np.empty((len(centre), LANES))
+    sums = scratch(out, 1, 1)
     for start in range(0, len(points), LANES):
         count = min(LANES, len(points) - start)
         shell = shells[order[start + count - 1]]

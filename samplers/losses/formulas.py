@@ -74,7 +74,8 @@ def weighted_sum(formula: Any, predictions: LaneArray, table: np.ndarray) -> Lan
 
 @implements(weighted_sum, OwnFormula)
 def sum_row_by_row(formula: Any, predictions: LaneArray, table: np.ndarray) -> Lanes:
-    y, weight = np.uint64(table.shape[1] - 2), np.uint64(table.shape[1] - 1)
+    y = np.uint64(table.shape[1] - 2)
+    weight = np.uint64(table.shape[1] - 1)
     sums = full(predictions, 0.0)
     for i in range(len(table)):
         sums += table[i, weight] * loss_value(formula, predictions[i], full(predictions, table[i, y]))
@@ -117,7 +118,8 @@ def _own_slope(formula: OwnFormula, prediction: Lanes, y: Lanes) -> Lanes:
 
 @implements(value_and_slope, OwnFormula)
 def _own_value_and_slope(formula: OwnFormula, prediction: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
-    value, step = loss_value(formula, prediction, y), DIFFERENCE_STEP * (1.0 + abs(prediction))
+    value = loss_value(formula, prediction, y)
+    step = DIFFERENCE_STEP * (1.0 + abs(prediction))
     if formula.slope:
         return value, _own_call(formula.slope, formula.vectorised_slope, prediction, y)
     slope = (loss_value(formula, prediction + step, y) - value) / step

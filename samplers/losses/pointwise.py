@@ -201,7 +201,8 @@ class Loss:
         return predictions, max_y * (np.abs(line) if self.labels == COUNTS else line)
 
     def _evaluate(self, function: Any, slope: bool, prediction: ArrayLike, y: ArrayLike) -> np.ndarray:
-        prediction, y = as_floats(prediction), as_floats(y)
+        prediction = as_floats(prediction)
+        y = as_floats(y)
         shape = prediction.shape if prediction.shape == y.shape else np.broadcast(prediction, y).shape
         if self.formula is None:
             out = call_on_arrays(function, *np.broadcast_arrays(prediction, y))

@@ -53,13 +53,18 @@ def _shaped_as(data: Any, leaves: Iterator[Any]) -> Any:
 @cache
 def _replay_kernel(signature: Any, data_type: Any) -> Any:
     """Its parameters are the function's address, its vectorised form's handle, and where its data lies in a row."""
-    call, unpack = caller(signature), unpacker(data_type)
+    call = caller(signature)
+    unpack = unpacker(data_type)
 
     def replay(parameters: np.ndarray, rows: np.ndarray, scale: float, points: Points, out: np.ndarray) -> None:
-        address, handle, places = np.int64(parameters[0]), np.int64(parameters[1]), parameters[2:]
-        losses, point = scratch(out, 1, 1), np.empty(points.blocks.shape[1])
+        address = np.int64(parameters[0])
+        handle = np.int64(parameters[1])
+        places = parameters[2:]
+        losses = scratch(out, 1, 1)
+        point = np.empty(points.blocks.shape[1])
         for k in range(len(points.blocks)):
-            block, sums = points.blocks[k], full(out, 0.0)
+            block = points.blocks[k]
+            sums = full(out, 0.0)
             for t in range(len(rows)):
                 data = unpack(rows, t, places)
                 trusted = call_vectorised(handle, block, data, losses)

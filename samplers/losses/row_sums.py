@@ -20,9 +20,11 @@ _REPLAY_BUDGET = 1e-3  # nats: the root sum of squares of the rows' largest roun
 @inline
 def sum_run(formula: Any, run: np.ndarray, block: np.ndarray) -> Lanes:
     """Over up to RUN rows of features, y and a weight. A column more, before y, is added to the prediction."""
-    dim, columns = len(block), view(block, 0)
+    dim = len(block)
+    columns = view(block, 0)
     has_intercept = run.shape[1] > dim + 2
-    predictions, together = scratch(block, RUN, 1), scratch(block, _TOGETHER, 1)
+    predictions = scratch(block, RUN, 1)
+    together = scratch(block, _TOGETHER, 1)
     grouped = len(run) - len(run) % _TOGETHER
     for i in range(0, grouped, _TOGETHER):
         for k in range(_TOGETHER):
@@ -39,7 +41,7 @@ def sum_run(formula: Any, run: np.ndarray, block: np.ndarray) -> Lanes:
 
 @lean_kernel
 def sum_rows(formula: Any, table: np.ndarray, points: np.ndarray, block: np.ndarray, out: np.ndarray) -> None:
-    """At points (n, dim), and at the precision of `table`, which the working room `block` shares."""
+    """At points (n, dim), and at the precision of `table`, which the workspace `block` shares."""
     for start in range(0, len(points), LANES):
         fill_block(points, start, block)
         sums = full(out, 0.0)
@@ -63,9 +65,11 @@ def to_slopes(
 
 @inline
 def _add_run(formula: Any, run: np.ndarray, blocks: np.ndarray, factor: float, out: np.ndarray) -> None:
-    dim, width = blocks.shape[1], run.shape[1]
+    dim = blocks.shape[1]
+    width = run.shape[1]
     if len(run) == 1:  # a round, on which the loops over rows would cost more than the row
-        intercept, y = full(blocks, run[0, dim] if width > dim + 2 else 0.0), full(blocks, run[0, width - 2])
+        intercept = full(blocks, run[0, dim] if width > dim + 2 else 0.0)
+        y = full(blocks, run[0, width - 2])
         for k in range(len(blocks)):
             losses = loss_value(formula, combine(blocks[k], run[0, :dim]) + intercept, y)
             view(out, 0)[k] = view(out, 0)[k] + factor * run[0, width - 1] * convert(losses, out)
@@ -89,7 +93,8 @@ def _fill_run(rows: np.ndarray, scale: float, frame: np.ndarray, run: np.ndarray
 @inline
 def _rounding(formula: Formula, steepest: float, run: np.ndarray) -> float:
     """The sum of squares of bounds on float32's error in each row's weighted loss."""
-    dim, squares = run.shape[1] - 3, 0.0
+    dim = run.shape[1] - 3
+    squares = 0.0
     for i in range(len(run)):
         reach = 0.0
         for j in range(dim):
@@ -106,9 +111,10 @@ def _replay_offsets(
     formula: Formula, steepest: float, rows: np.ndarray, scale: float, points: Points, out: np.ndarray
 ) -> bool:
     """In float32. False, leaving `out` unfinished, as soon as its rounding could matter."""
-    room, rounding = np.empty((min(len(rows), RUN), rows.shape[1] + 1), np.float32), 0.0
+    workspace = np.empty((min(len(rows), RUN), rows.shape[1] + 1), np.float32)
+    rounding = 0.0
     for first in range(0, len(rows), RUN):
-        run = room[: min(len(rows) - first, RUN)]
+        run = workspace[: min(len(rows) - first, RUN)]
         _fill_run(rows[first : first + RUN], scale, points.frame, run)
         rounding += _rounding(formula, steepest, run)
         if not math.sqrt(rounding) < _REPLAY_BUDGET:

@@ -45,7 +45,9 @@ class RowLoss(TableLoss):
         self.reach = reach
         self.dim = self.width - 2
         self.kind = loss.key
-        self.convex, self.is_squared, self.labels = loss.convex, loss.name == "squared", loss.labels
+        self.convex = loss.convex
+        self.is_squared = loss.name == "squared"
+        self.labels = loss.labels
 
     @classmethod
     def of(cls, loss: Loss, X: np.ndarray, y: np.ndarray, weights: Any, reach: np.ndarray | None) -> "RowLoss":
@@ -96,7 +98,8 @@ class RowLoss(TableLoss):
             X, y, weights = self.columns
             pieces = np.array_split(points, 1 + len(points) * len(y) // _PREDICTIONS_A_CALL)
             return np.concatenate([(self.loss(piece @ X.T, y) * weights).sum(axis=1) for piece in pieces])
-        table, out = self._narrowest, np.empty(len(points))
+        table = self._narrowest
+        out = np.empty(len(points))
         if self.loss.name == "zero_one" and len(table) >= FEWEST_SCREENED:
             count_errors(table, points, out)
             return out
@@ -111,14 +114,13 @@ class RowLoss(TableLoss):
         self, points: np.ndarray, X: np.ndarray, intercepts: np.ndarray, y: np.ndarray, weights: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """By two matrix products at the precision of X, for a few rows at a time. The loss has the precision of y."""
-        count, size = len(points), -(-len(points) // LANES) * LANES
+        count = len(points)
+        size = -(-len(points) // LANES) * LANES
         padded = np.empty((size, self.dim), X.dtype)
         padded[:count], padded[count:] = points, points[-1]
-        losses, gradients, at_once = (
-            np.zeros(size),
-            np.zeros((size, self.dim), X.dtype),
-            1 + _CACHED_PREDICTIONS // size,
-        )
+        losses = np.zeros(size)
+        gradients = np.zeros((size, self.dim), X.dtype)
+        at_once = 1 + _CACHED_PREDICTIONS // size
         formula = self.loss.formula
         for first in range(0, len(y), at_once):
             rows = slice(first, first + at_once)

@@ -33,7 +33,8 @@ def score(scorer: Scorer, predictions: np.ndarray, y: np.ndarray, values: np.nda
 def scorer_of(loss: Loss) -> Scorer:
     formula = loss.formula
     if formula is None:
-        kernel, parameters = _score_in_python, Callback(partial(_score_arrays, loss)).handle
+        kernel = _score_in_python
+        parameters = Callback(partial(_score_arrays, loss)).handle
     else:
         kernel = _score_own if isinstance(formula, OwnFormula) else _score_built_in
         parameters = np.array(formula, np.float64)
@@ -53,12 +54,11 @@ def _score(formula: Any, predictions: np.ndarray, y: np.ndarray, values: np.ndar
     for start in range(0, len(predictions), LANES):
         count = len(predictions) - start
         if count >= LANES:
-            prediction, target = view(predictions, start)[0], view(y, start)[0]
+            prediction = view(predictions, start)[0]
+            target = view(y, start)[0]
         else:  # the spare lanes repeat the last pair, so the user's function gets no pair that it was not asked about
-            prediction, target = (
-                load_strided(view(predictions, start), 1, count),
-                load_strided(view(y, start), 1, count),
-            )
+            prediction = load_strided(view(predictions, start), 1, count)
+            target = load_strided(view(y, start), 1, count)
         if len(slopes):
             value, slope = value_and_slope(formula, prediction, target)
             _store(slopes, start, slope)

@@ -33,7 +33,9 @@ class Chains:
     """They are at their starts once made, for the caller to warm up."""
 
     def __init__(self, target: Target, method: Any, count: int, init: Any, rng: np.random.Generator) -> None:
-        self.target, self.count, self.rng = target, count, rng
+        self.target = target
+        self.count = count
+        self.rng = rng
         self.correlation = 0.0  # between successive draws, as the warm-up last measured it
         self._warm_up_runs: list[Run] = []
         given = None if init is None else checked_init(target.prior, init, count, rng)
@@ -49,7 +51,8 @@ class Chains:
             start = find_start(target, given, rng)
             choice = plan.for_chains(facts, start.found, SampleSurvey(start.sample, rng))
             move = new_move(choice.move, target, method)
-        self._start, self._on_target = start.description, start.on_target
+        self._start = start.description
+        self._on_target = start.on_target
         self._has_neck = start.found.has_neck
         self._adopt(choice, move, start.sample, *self._first_walkers(start, move.walkers_a_chain))
         if not choice.needs_warm_up:
@@ -118,7 +121,9 @@ class Chains:
         return points[chosen], start.sample.energy[chosen]
 
     def _adopt(self, choice: Choice, move: Move, sample: Sample, points: np.ndarray, energy: np.ndarray) -> None:
-        self._choice, self.move, self.thin = choice, move, move.thin
+        self._choice = choice
+        self.move = move
+        self.thin = move.thin
         self._windows = 0  # of the warm-up, with this move
         self._tune(sample, points, energy)
 
@@ -129,10 +134,13 @@ class Chains:
 
     def _learn_from(self, run: Run, steps: int, *, is_last: bool) -> bool:
         """Tune and thin, or change the move. Returns whether the chains have settled."""
-        move, dim, walkers = self.move, self.target.prior.dim, self._unstranded()
+        move = self.move
+        dim = self.target.prior.dim
+        walkers = self._unstranded()
         values = run.values.reshape(-1, steps, dim)[np.unique(walkers)]
         energy = run.energy.reshape(-1, steps)[np.unique(walkers)]
-        early, late = energy[:, : steps // 2], energy[:, steps // 2 :]
+        early = energy[:, : steps // 2]
+        late = energy[:, steps // 2 :]
         is_drifting = abs(early.mean() - late.mean()) > _DRIFT * late.std() + 1e-3
         correlation = _autocorrelation(self.target, values, energy)
 
@@ -156,7 +164,8 @@ class Chains:
         if has_rough_fit:  # the next fit is a cheaper cure than much thinning
             factor = min(factor, 1.0 if self.thin >= self.move.max_thin / 8 else 2.0)
         thin = min(max(round(self.thin * factor + 0.25), 1), self.move.max_thin)
-        change, self.thin = thin / self.thin, thin
+        change = thin / self.thin
+        self.thin = thin
         self.correlation = correlation**change
         return change
 
@@ -167,10 +176,8 @@ class Chains:
         """
         heights = (self.move.energy - self.target.prior.log_density(self.move.points)).reshape(self.count, -1)
         walkers = np.arange(heights.size).reshape(heights.shape)
-        gaps, furthest = (
-            heights - np.median(heights, axis=1, keepdims=True),
-            _STRANDED + 10 * math.sqrt(self.target.prior.dim),
-        )
+        gaps = heights - np.median(heights, axis=1, keepdims=True)
+        furthest = _STRANDED + 10 * math.sqrt(self.target.prior.dim)
         if self._has_neck:
             gaps = np.abs(gaps)
             furthest = max(furthest, _STRANDED_IN_FUNNEL * np.median(gaps))
@@ -195,9 +202,11 @@ def _autocorrelation(target: Target, values: np.ndarray, energy: np.ndarray) -> 
     if target.prior.far_modes:
         values = np.arcsinh(values / (np.abs(values).mean(axis=(0, 1)) + 1e-300))
     is_frozen = not (np.diff(values, axis=1).any() or target.prior.sparse)
-    centred, largest = values - values.mean(axis=(0, 1)), 1.0 if is_frozen else -1.0
+    centred = values - values.mean(axis=(0, 1))
+    largest = 1.0 if is_frozen else -1.0
     for series in (centred, np.abs(centred), energy[..., None]):
-        variances, increments = series.var(axis=(0, 1)), np.diff(series, axis=1)
+        variances = series.var(axis=(0, 1))
+        increments = np.diff(series, axis=1)
         squares = np.einsum("ijk,ijk->k", increments, increments) / math.prod(increments.shape[:2])
         varies = (variances > 0) & (variances < np.inf)
         largest = (1 - squares[varies] / (2 * variances[varies])).max(initial=largest)

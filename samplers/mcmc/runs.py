@@ -43,7 +43,8 @@ def run_here(move: Move, thin: int, values: np.ndarray, rng: np.random.Generator
     walkers = move.walkers_a_chain
     steps = -(-draws // walkers)
     whole = values if steps * walkers == draws else np.empty((chains, steps * walkers, dim))
-    trace, reported = Trace(whole.reshape(-1, steps, dim), np.empty((chains * walkers, steps)), {}), 0
+    trace = Trace(whole.reshape(-1, steps, dim), np.empty((chains * walkers, steps)), {})
+    reported = 0
     for written in move.fill(trace, thin, rng):
         report(chains * draws * written // steps - reported)
         reported = chains * draws * written // steps

@@ -105,24 +105,29 @@ def _variational(target: Target, rng: np.random.Generator) -> Start | None:
 
 
 def _from_modes(target: Target, rng: np.random.Generator) -> Start:
-    lenient, facts = target.made_lenient(), TargetFacts(target)
+    lenient = target.made_lenient()
+    facts = TargetFacts(target)
     effort = plan.screened_points(facts), plan.newton_starts(facts), plan.scans_plateaus(facts)
     frame, modes = find_modes(lenient, *effort, rng)
     if modes.in_neck[0]:
         return _avoiding_neck(target, frame, modes, rng)
-    trial, count = _best_trial(lenient, laplace_fit(lenient, frame, modes, rng), rng), len(modes.free)
+    trial = _best_trial(lenient, laplace_fit(lenient, frame, modes, rng), rng)
+    count = len(modes.free)
     if count == 1 and plan.follows_target(trial.outcome):
         return _from_trial(target, trial, "importance sampling around the one mode that Newton's method found", rng)
 
     found = "the one mode" if count == 1 else f"each of the {count} modes"
-    description, parts, share = f"points around {found} that Newton's method found", [], _POINTS // count
+    description = f"points around {found} that Newton's method found"
+    parts = []
+    share = _POINTS // count
     if plan.should_temper(facts, count, trial.outcome):
         tempered = _tempered(target, rng)
         if count == 1:
             return tempered
         # The particles weigh the modes. A few points at each still cover one that tempering has missed.
         description += " and particles tempered from the prior"
-        parts, share = [tempered.sample.points], share // 8
+        parts = [tempered.sample.points]
+        share = share // 8
     parts += [around(frame, modes, k, max(share, 2 * target.prior.dim), rng) for k in range(count)]
     points = rng.permutation(np.vstack(parts))
     start = _unfitted(target, points[lenient.evaluate(points) < np.inf], description, rng)
@@ -150,7 +155,8 @@ def _unfitted(target: Target, points: np.ndarray, description: str, rng: np.rand
 
 def _best_trial(target: Target, fit: StudentFit, rng: np.random.Generator) -> Trial:
     """Refit the Student-t to its own weighted proposals while that gains, and then try its tails."""
-    facts, trials = TargetFacts(target), [try_fit(target, fit, plan.FIRST_TRIAL, rng)]
+    facts = TargetFacts(target)
+    trials = [try_fit(target, fit, plan.FIRST_TRIAL, rng)]
     while plan.is_worth_refitting(facts, [trial.outcome for trial in trials]):
         trials.append(try_fit(target, refitted(target, trials[-1], rng), plan.LATER_TRIAL, rng))
     if plan.must_try_tails(trials[-1].outcome, trials[-1].fit.frame.keeps_light_tails(target)):
@@ -163,7 +169,8 @@ def _best_trial(target: Target, fit: StudentFit, rng: np.random.Generator) -> Tr
         return max(trials, key=lambda trial: trial.outcome.acceptance)
     # The last trial may have ended the search by a lucky miss of the tails.
     alike = [trial.outcome for trial in trials[-2:] if len(trial.weights) == len(last.weights)]
-    thin, largest_weight = max(one.thin for one in alike), max(one.largest_weight for one in alike)
+    thin = max(one.thin for one in alike)
+    largest_weight = max(one.largest_weight for one in alike)
     return last._replace(outcome=plan.Trial(last.outcome.acceptance, thin, largest_weight))
 
 
@@ -180,7 +187,8 @@ def _tempered(target: Target, rng: np.random.Generator) -> Start:
     particles = population.tempered(target.energy, Effort(target.threads, lenient=True)).particles
     weights = np.exp(particles.log_weights)
     chosen = rng.permutation(resample(weights, len(weights), rng))
-    points, energy = particles.points[chosen], particles.energy[chosen]
+    points = particles.points[chosen]
+    energy = particles.energy[chosen]
     sample = Sample(target, points, energy, 1 / (weights @ weights), particles.preconditioner, rng)
     return Start(sample, f"{len(weights):,} particles tempered from the prior", on_target=True)
 
@@ -206,7 +214,8 @@ def _from_earlier(target: Target, init: Init, rng: np.random.Generator) -> Start
     log_weights = np.log(init.weights) + init.energy - energy
     weights = np.exp(log_weights - log_weights.max())
     weights /= weights.sum()
-    effective, description = 1 / (weights @ weights), "the points of your init"
+    effective = 1 / (weights @ weights)
+    description = "the points of your init"
     facts = TargetFacts(target)
     if not plan.is_near(facts, effective, len(weights), _WALKERS):
         return _unfitted(target, init.points[allowed], description, rng)

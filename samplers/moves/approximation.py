@@ -43,7 +43,8 @@ def has_expansion(energy: Energy) -> bool:
 
 
 def can_approximate(target: Target) -> bool:
-    prior, energy = target.prior, target.energy
+    prior = target.prior
+    energy = target.energy
     limit = MAX_EXPANDED_DIM if has_expansion(energy) else MAX_DIFFERENCED_DIM
     sloped = all(term.loss.loss.has_slope for term in energy.terms if isinstance(term.loss, RowLoss))
     return prior.truncates_gaussians and sloped and not energy.symmetric and prior.dim <= limit
@@ -51,7 +52,10 @@ def can_approximate(target: Target) -> bool:
 
 def approximate(sample: Sample) -> Approximation | None:
     """None where that cannot be done, or the energy forbids a point that is needed."""
-    prior, energy, points, values = sample.target.prior, sample.target.energy, sample.points, sample.energy
+    prior = sample.target.prior
+    energy = sample.target.energy
+    points = sample.points
+    values = sample.energy
     if not can_approximate(sample.target):
         return None
     factor = _spanning_factor(points, prior.spread)
@@ -75,14 +79,16 @@ def approximate(sample: Sample) -> Approximation | None:
 
 def mean_expansion(energy: Energy, centre: np.ndarray, factor: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """The mean gradient and Hessian under a Gaussian with this factor; or with none, if each prediction varied by 1."""
-    slope, hessian = np.zeros(len(centre)), np.zeros((len(centre), len(centre)))
+    slope = np.zeros(len(centre))
+    hessian = np.zeros((len(centre), len(centre)))
     for term in energy.terms:
         if isinstance(term.loss, RowLoss):
             X = term.loss.columns[0]
             spreads = np.ones(len(X)) if factor is None else np.sqrt(squared_lengths(X @ factor))
             own_slope, own_hessian = term.loss.expansion(X @ centre, spreads[:, None] * _NODES)
         else:
-            own_slope, own_hessian = term.loss.A @ centre - term.loss.b, term.loss.A
+            own_slope = term.loss.A @ centre - term.loss.b
+            own_hessian = term.loss.A
         slope += term.rate * own_slope
         hessian += term.rate * own_hessian
     return slope, hessian
@@ -97,7 +103,7 @@ def _spanning_factor(points: np.ndarray, spread: np.ndarray) -> np.ndarray:
 
 def _by_differences(target: Target, centre: np.ndarray, factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Over a standard deviation, which also smooths corners, or over what the boundary leaves."""
-    shares = np.minimum(1.0, 0.49 * target.prior.room(centre, factor.T))  # two steps must fit
+    shares = np.minimum(1.0, 0.49 * target.prior.clearance(centre, factor.T))  # two steps must fit
     if not (shares > 0).all():
         return np.full(len(centre), np.nan), np.full(factor.shape, np.nan)
 

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from samplers.moves.fit import Preconditioner, StudentFit, fit_student, tuned_frame
-from samplers.moves.target import Frame, Target
+from samplers.moves.target import Frame, Target, Walkers
 
 
 class Trace(NamedTuple):
@@ -94,7 +94,12 @@ class Move:
         """Learn from points of the target. `start` follows."""
 
     def start(self, points: np.ndarray, energy: np.ndarray, rng: np.random.Generator) -> None:
-        self.target.walkers = self.points, self.energy = points, energy
+        self.points = points
+        self.energy = energy
+
+    @property
+    def walkers(self) -> Walkers:
+        return Walkers(self.points, self.energy)
 
     def step(self, rng: np.random.Generator) -> None:
         raise NotImplementedError
@@ -132,7 +137,7 @@ class ProposingMove(Move):
         prior = self.target.prior
         is_possible = prior.holds(proposals) & (log_hastings > -np.inf)
         proposals = chosen(is_possible, proposals, self.points)
-        energy = self.target.evaluate(proposals, is_possible)
+        energy = self.target.evaluate(proposals, is_possible, self.walkers)
         log_prior_ratio = prior.log_density(proposals) - prior.log_density(self.points)
         accepted = accepts((self.energy - energy) + log_prior_ratio + log_hastings, rng)
         self.points, self.energy = chosen(accepted, proposals, self.points), chosen(accepted, energy, self.energy)
@@ -154,11 +159,14 @@ def chosen(accepted: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray
 
 def mean_correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Over the columns that vary in `second`. Where `first` holds copies of one value, it counts as 1."""
-    first, second = first - first[0], second - second[0]
+    first = first - first[0]
+    second = second - second[0]
     weights = np.full(len(first), 1 / len(first))
-    first, second = first - weights @ first, second - weights @ second
+    first = first - weights @ first
+    second = second - weights @ second
     products: Any = [np.einsum("ij,ij->j", a, b) for a, b in ((first, second), (first, first), (second, second))]
-    spreads, varies = np.sqrt(products[1]) * np.sqrt(products[2]), products[2] > 0
+    spreads = np.sqrt(products[1]) * np.sqrt(products[2])
+    varies = products[2] > 0
     found = np.divide(products[0], spreads, out=np.ones(len(spreads)), where=spreads > 0)
     return float(found[varies].sum() / max(varies.sum(), 1))
 

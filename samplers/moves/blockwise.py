@@ -30,7 +30,8 @@ class _Walk(ProposingMove):
 
     def propose(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The ratio is that of the map's Jacobians."""
-        frame, (count, dim) = self._fit.frame, points.shape
+        frame = self._fit.frame
+        count, dim = points.shape
         lengths = _LONGEST / math.sqrt(dim) * 10.0 ** (-_DECADES * rng.random((count, 1)) ** 2)
         free = frame.to_free(points, rng)
         offsets = self._fit.coloured(lengths * rng.standard_normal((count, dim))) - self._fit.mean
@@ -41,7 +42,8 @@ class _Walk(ProposingMove):
 
 
 class Blockwise(ProposingMove):
-    name, method = "blockwise", "metropolis"
+    name = "blockwise"
+    method = "metropolis"
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -52,7 +54,8 @@ class Blockwise(ProposingMove):
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
         self._parts = [(span, copy.copy(move)) for span, move in self._parts]  # a twin of this move shares the old ones
         for span, move in self._parts:
-            points, first = sample.points[:, span].copy(), Preconditioner.first(move.target.prior)
+            points = sample.points[:, span].copy()
+            first = Preconditioner.first(move.target.prior)
             move.tune(Sample(move.target, points, sample.energy, sample.effective, first, rng), rng)
 
     def step(self, rng: np.random.Generator) -> None:

@@ -48,7 +48,8 @@ class CompiledMove(Move):
         edges = (LANES * (np.arange(threads + 1) * len(streams) // threads)).tolist()
 
         def job(k: int, steps: int, first: int, end: int) -> None:
-            own, own_streams = slice(edges[k], edges[k + 1]), streams[edges[k] // LANES :]
+            own = slice(edges[k], edges[k + 1])
+            own_streams = streams[edges[k] // LANES :]
             stretch = Stretch(self.points[own], own_streams, steps, first, end, trace.values[own], trace.energy[own])
             self.run_kernel(stretch)
 

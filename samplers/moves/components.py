@@ -27,7 +27,10 @@ class Components:
     """Each array has a first axis over the components. A factor is the Cholesky factor of a scale matrix."""
 
     def __init__(self, masses: np.ndarray, means: np.ndarray, factors: np.ndarray, dof: np.ndarray) -> None:
-        self.masses, self.means, self.factors, self.dof = masses / masses.sum(), means, factors, dof
+        self.masses = masses / masses.sum()
+        self.means = means
+        self.factors = factors
+        self.dof = dof
         dim = means.shape[1]
         constants = [math.lgamma((v + dim) / 2) - math.lgamma(v / 2) + v / 2 * math.log(v) for v in dof]
         self._log_weights = np.log(self.masses) + constants - np.log(factors.diagonal(axis1=1, axis2=2)).sum(axis=1)
@@ -55,7 +58,9 @@ def fit_components(white: np.ndarray, energy: np.ndarray, effective: float, rng:
     The last component is the defensive one. The number of the others is chosen by Akaike's criterion.
     """
     _, distinct, copies = np.unique(white.sum(axis=1), return_index=True, return_counts=True)
-    points, weights, dim = white[distinct], copies * _emphasis(white, energy)[distinct], white.shape[1]
+    points = white[distinct]
+    weights = copies * _emphasis(white, energy)[distinct]
+    dim = white.shape[1]
     weights /= weights.sum()
     best = Components(np.ones(1), np.zeros((1, dim)), np.eye(dim)[None], np.full(1, dim + _EXTRA_DOF))
     best_score = -math.inf
@@ -67,7 +72,8 @@ def fit_components(white: np.ndarray, energy: np.ndarray, effective: float, rng:
         score = weights @ fit.membership(points).log_density - parameters / effective
         if score <= best_score:
             break
-        best, best_score = fit, score
+        best = fit
+        best_score = score
     return Components(
         np.append((1 - _WIDE_WEIGHT) * best.masses, _WIDE_WEIGHT),
         np.vstack([best.means, np.zeros(dim)]),
@@ -88,7 +94,8 @@ def _emphasis(white: np.ndarray, energy: np.ndarray) -> np.ndarray:
 
 def _first_responsibilities(points: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
     """Each point wholly in the component of its nearest seed. The seeds are drawn far apart, as in k-means++."""
-    nearest, distance = np.zeros(len(points), np.int64), np.full(len(points), 1e100)
+    nearest = np.zeros(len(points), np.int64)
+    distance = np.full(len(points), 1e100)
     for component in range(size):
         seed = points[distance[:-1].cumsum().searchsorted(rng.random() * distance.sum())]
         squares = squared_lengths(points - seed)
@@ -99,8 +106,11 @@ def _first_responsibilities(points: np.ndarray, size: int, rng: np.random.Genera
 
 def _maximise_likelihood(points: np.ndarray, weights: np.ndarray, responsibilities: np.ndarray) -> Components | None:
     """A component with too few points is dropped. None is returned if none is left."""
-    dim, columns = points.shape[1], np.ascontiguousarray(points.T)
-    dof, fit, pulls = dim + _EXTRA_DOF, None, responsibilities
+    dim = points.shape[1]
+    columns = np.ascontiguousarray(points.T)
+    dof = dim + _EXTRA_DOF
+    fit = None
+    pulls = responsibilities
     for _ in range(_ITERATIONS):
         if fit is not None:
             _, responsibilities, distances = fit.membership(points)
@@ -109,7 +119,8 @@ def _maximise_likelihood(points: np.ndarray, weights: np.ndarray, responsibiliti
         kept = counts > _FEWEST_POINTS
         if not kept.any():
             return None
-        masses, pulls = responsibilities[kept] @ weights, pulls[kept] * weights
+        masses = responsibilities[kept] @ weights
+        pulls = pulls[kept] * weights
         means = pulls @ points / pulls.sum(axis=1, keepdims=True)
         offsets = columns - means[:, :, None]
         scatters = (offsets * pulls[:, None]) @ offsets.swapaxes(1, 2) / masses[:, None, None]

@@ -13,7 +13,8 @@ from samplers.moves.target import Target
 
 
 class CrossFitted(Move):
-    name, method = PCN.name, PCN.method
+    name = PCN.name
+    method = PCN.method
     step_size = 1.0
 
     def __init__(self, target: Target) -> None:

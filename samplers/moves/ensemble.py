@@ -26,10 +26,12 @@ class Ensemble(FreeMove):
     def start(self, points: np.ndarray, energy: np.ndarray, rng: np.random.Generator) -> None:
         if len(np.unique(points[:, 0])) < len(points) / 2:
             pilot = PCN(self.target)
-            pilot.fit, pilot.frame = self.fit, self.frame
+            pilot.fit = self.fit
+            pilot.frame = self.frame
             pilot.start(points, energy, rng)
             pilot.advance(_SPREADING_STEPS, rng)
-            points, energy = pilot.points, pilot.energy
+            points = pilot.points
+            energy = pilot.energy
         super().start(points, energy, rng)
 
     def step(self, rng: np.random.Generator) -> None:
@@ -53,4 +55,4 @@ class Ensemble(FreeMove):
 
     def _log_target(self, free: np.ndarray) -> np.ndarray:
         points, log_density = self.fit.frame.to_points(free)
-        return log_density - self.target.evaluate(points, log_density > -np.inf)
+        return log_density - self.target.evaluate(points, log_density > -np.inf, self.walkers)

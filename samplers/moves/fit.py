@@ -97,7 +97,8 @@ def fit_student(
     """
     weights = np.full(len(points), 1 / len(points)) if weights is None else weights
     frame, free = tuned_frame(target, points, weights, previous, rng)
-    mean, factor = weights @ free, previous.factor
+    mean = weights @ free
+    factor = previous.factor
     white = _times(_inverse(factor), free - mean)
     for _ in range(_MOST_PASSES):
         correction, is_settled = _correction(white, weights, effective, dense=len(factor) > 1)
@@ -136,7 +137,8 @@ def _correction(white: np.ndarray, weights: np.ndarray, effective: float, *, den
 
 def _fit_dof(white: np.ndarray, weights: np.ndarray) -> float:
     """A Student-t's squared distance has the relative variance 2/d + 2 (1 + 2/d)/(dof - 4)."""
-    dim, distances = white.shape[1], squared_lengths(white)
+    dim = white.shape[1]
+    distances = squared_lengths(white)
     mean = float(weights @ distances)
     excess = float(weights @ (distances / mean) ** 2) - 1 - 2 / dim if mean > 0 else 0.0
     return 4.0 + 1 / max(excess / (2 + 4 / dim), 1 / lightest_dof(dim))

@@ -19,7 +19,8 @@ class FreeMove(Move):
         super().__init__(target)
 
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
-        self.fit, self.frame = sample.fit, sample.fit.frame
+        self.fit = sample.fit
+        self.frame = sample.fit.frame
 
     def start(self, points: np.ndarray, energy: np.ndarray, rng: np.random.Generator) -> None:
         frame = self.frame
@@ -31,7 +32,7 @@ class FreeMove(Move):
     def decide(self, free: np.ndarray, log_hastings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Metropolis's test of these proposals, where `log_hastings` is log q(back)/q(forth). Returns who moved."""
         points, log_density = self.frame.to_points(free)
-        energy = self.target.evaluate(points, log_density > -np.inf)
+        energy = self.target.evaluate(points, log_density > -np.inf, self.walkers)
         # Like terms cancel first, since they may be huge.
         accepted = accepts((self.energy - energy) + (log_density - self.log_density) + log_hastings, rng)
         self.take(accepted, free, points, log_density, energy)

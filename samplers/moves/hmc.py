@@ -12,7 +12,7 @@ Where the funnel is a hierarchy's, the steps of `rescaling.py` come between the 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,15 +56,6 @@ class Tuning(NamedTuple):
     fitted_size: float  # the metric's log size when its shape was last fitted
     age: int  # the stages since then
 
-    def state(self) -> dict[str, Any]:
-        metric = {"scale": self.metric.scale, "directions": self.metric.directions, "variances": self.metric.variances}
-        return metric | {name: getattr(self, name) for name in self._fields[1:]}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Tuning":
-        metric = Metric(state["scale"], state["directions"], state["variances"])
-        return cls(metric, *(state[name] for name in cls._fields[1:]))
-
 
 class HMC(FreeMove):
     name = "hmc"
@@ -86,7 +77,8 @@ class HMC(FreeMove):
         if self._has_local_steps:
             self.draw_correlation = _FUNNEL_CORRELATION
         self._rescalings: list[Rescaling] = []
-        self.metric, self.length = Metric.diagonal(np.ones(target.prior.dim)), Length()
+        self.metric = Metric.diagonal(np.ones(target.prior.dim))
+        self.length = Length()
 
     def tuning(self) -> "Tuning":
         """For a move on a nearby law. The metric's size follows the walkers as they are now."""
@@ -95,7 +87,8 @@ class HMC(FreeMove):
 
     def take_tuning(self, tuning: "Tuning") -> None:
         self.metric, self.step_size, length, self._jitter, self._fitted_size, self._age = tuning
-        self.length, self._trajectories = Length(length), _MOST_STEPS
+        self.length = Length(length)
+        self._trajectories = _MOST_STEPS
 
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
         self.frame = sample.frame
@@ -113,8 +106,10 @@ class HMC(FreeMove):
         usable = np.isfinite(state.energy)
         state = State(*(part[usable] for part in state)) if usable.any() else state
         is_round = self.step_size > _LONG_STEP and self.length.value < 1.5 * SHORTEST and not len(self.metric.variances)
-        old, self.metric = self.metric, self.metric.refitted(state.free, state.gradient, effective, is_round=is_round)
-        self._fitted_size, self._age = self.metric.log_size, 0
+        old = self.metric
+        self.metric = self.metric.refitted(state.free, state.gradient, effective, is_round=is_round)
+        self._fitted_size = self.metric.log_size
+        self._age = 0
         self.length = self.length.refitted(state.free, self.metric.times(state.gradient), rng)
         self._leapfrog = self._quickest(exact._replace(metric=self.metric), state)
         if self._has_local_steps:  # a few stray points can hide a scale that an earlier sample showed
@@ -137,7 +132,8 @@ class HMC(FreeMove):
         steering = self.target.energy.roughly(state.points.mean(axis=0))
         if steering is None:
             return exact
-        rough, few = exact._replace(steering=steering), slice(self.walkers_a_chain)
+        rough = exact._replace(steering=steering)
+        few = slice(self.walkers_a_chain)
         found = rough.state_at(state.free[few], state.points[0])
         with np.errstate(all="ignore"):
             force_error = np.sqrt(np.square(self.metric.white_force(found.gradient - state.gradient[few])).mean())
@@ -180,15 +176,18 @@ class HMC(FreeMove):
                 self.decide(*rescaling.propose(self.free, rng), rng)
             self._find_forces()
         start = State(self.free, self.points, self.log_density, self.energy, self.gradient)
-        momentum, (steps, size) = normals(new_stream(rng), self.free.shape), self._steps(rng)
+        momentum = normals(new_stream(rng), self.free.shape)
+        steps, size = self._steps(rng)
         shares = self.local_scale * rng.gamma(1 / self._jitter, self._jitter, len(momentum))
         trajectory = self._leapfrog.integrate(start, momentum, size * shares, steps)
         if not self.adapting:
-            self.target.check_far_out(trajectory.failed_at)
-        end, local_scale = trajectory.end, self._local_scale(trajectory.end)
+            self.target.check_far_out(trajectory.failed_at, self.walkers)
+        end = trajectory.end
+        local_scale = self._local_scale(trajectory.end)
 
         with np.errstate(over="ignore", invalid="ignore"):
-            kinetic, end_kinetic = 0.5 * squared_lengths(momentum), 0.5 * squared_lengths(trajectory.momentum)
+            kinetic = 0.5 * squared_lengths(momentum)
+            end_kinetic = 0.5 * squared_lengths(trajectory.momentum)
             gained = (end.energy - start.energy) + (start.log_density - end.log_density) + (end_kinetic - kinetic)
         is_whole = trajectory.steps_made == steps
         self.diverged = self._counted_divergences(trajectory, is_whole & ~(gained < DIVERGENT))
@@ -206,7 +205,8 @@ class HMC(FreeMove):
         if self.adapting:
             chances = np.exp(-np.maximum(gained, 0))
             self._adapt(chances, log_widening)
-            earlier, longest = chosen(accepted, trajectory.earlier, start.free), _MOST_STEPS * self.step_size
+            earlier = chosen(accepted, trajectory.earlier, start.free)
+            longest = _MOST_STEPS * self.step_size
             self.length = self.length.after(start.free, earlier, self.free, steps, longest)
 
     def _steps(self, rng: np.random.Generator) -> tuple[int, float]:

@@ -15,7 +15,7 @@ from samplers.kernels.random import new_stream, normals
 from samplers.moves.base import Trace
 from samplers.moves.fit import StudentFit, log_student, squared_lengths
 from samplers.moves.free import FreeMove
-from samplers.moves.target import Target
+from samplers.moves.target import Target, Walkers
 
 _WIDE_SHARE, _WIDE_DOF = 0.07, 3.0  # few enough to cost a near-Gaussian law little, with a finite variance
 _CAUCHY_SHARE, _CAUCHY_SCALE = 0.15, 2.0  # its scale is in the coordinate's own
@@ -33,7 +33,8 @@ class Proposals(NamedTuple):
 
 def _log_proposal(target: Target, fit: StudentFit, free: np.ndarray, white: np.ndarray) -> np.ndarray:
     """The density is that of the white coordinates."""
-    squares, dim = squared_lengths(white), white.shape[1]
+    squares = squared_lengths(white)
+    dim = white.shape[1]
     usual = log_student(squares, fit.dof, dim)
     if fit.frame.keeps_light_tails(target):
         return usual
@@ -47,10 +48,13 @@ def _log_proposal(target: Target, fit: StudentFit, free: np.ndarray, white: np.n
     return wide + np.log((1 - _WIDE_SHARE - _CAUCHY_SHARE) * np.exp(usual - wide) + _WIDE_SHARE + one_far)
 
 
-def propose_from(target: Target, fit: StudentFit, count: int, rng: np.random.Generator) -> Proposals:
+def propose_from(
+    target: Target, fit: StudentFit, count: int, rng: np.random.Generator, walkers: Walkers | None = None
+) -> Proposals:
     """The log weights are known up to a constant."""
     kinds = np.ones(count) if fit.frame.keeps_light_tails(target) else rng.random(count)
-    chi_squares, is_wide = rng.chisquare(fit.dof, count) / fit.dof, kinds < _WIDE_SHARE
+    chi_squares = rng.chisquare(fit.dof, count) / fit.dof
+    is_wide = kinds < _WIDE_SHARE
     chi_squares[is_wide] = rng.chisquare(_WIDE_DOF, is_wide.sum()) / _WIDE_DOF
     white = normals(new_stream(rng), (count, len(fit.mean)))
     white *= (1 / np.sqrt(chi_squares))[:, None]
@@ -60,12 +64,13 @@ def propose_from(target: Target, fit: StudentFit, count: int, rng: np.random.Gen
         free[rows, j] = fit.mean[j] + _CAUCHY_SCALE * fit.spreads[j] * rng.standard_cauchy(len(rows))
         white[rows] = fit.whitened(free[rows])
     points, log_density = fit.frame.to_points(free)
-    energy = target.evaluate(points, log_density > -np.inf)
+    energy = target.evaluate(points, log_density > -np.inf, walkers)
     return Proposals(points, energy, log_density - _log_proposal(target, fit, free, white) - energy)
 
 
 class Independence(FreeMove):
-    name, method = "independence", "metropolis"
+    name = "independence"
+    method = "metropolis"
 
     def start(self, points: np.ndarray, energy: np.ndarray, rng: np.random.Generator) -> None:
         super().start(points, energy, rng)
@@ -76,7 +81,8 @@ class Independence(FreeMove):
         self._walk(1, 1, rng)
 
     def fill(self, trace: Trace, thin: int, rng: np.random.Generator) -> Iterator[int]:
-        steps, at_once = trace.energy.shape[1], max(_NUMBERS_A_BATCH // (thin * self.points.size), 1)
+        steps = trace.energy.shape[1]
+        at_once = max(_NUMBERS_A_BATCH // (thin * self.points.size), 1)
         for first in range(0, steps, at_once):
             end = min(first + at_once, steps)
             trace.values[:, first:end], trace.energy[:, first:end] = self._walk(end - first, thin, rng)
@@ -84,11 +90,13 @@ class Independence(FreeMove):
 
     def _walk(self, draws: int, thin: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Each walker's next draws, (walkers, draws, dim), and their energies."""
-        walkers, steps = len(self.points), draws * thin
-        proposals = propose_from(self.target, self.fit, steps * walkers, rng)
+        walkers = len(self.points)
+        steps = draws * thin
+        proposals = propose_from(self.target, self.fit, steps * walkers, rng, self.walkers)
         offered = proposals.log_weights.reshape(steps, walkers)
         beats = offered + rng.standard_exponential(offered.shape)  # a proposal is taken if this is above the state's
-        accepted, present = np.empty(offered.shape, bool), self.log_weights.copy()
+        accepted = np.empty(offered.shape, bool)
+        present = self.log_weights.copy()
         for taken, own, log_weights in zip(accepted, beats, offered, strict=True):
             np.copyto(present, log_weights, where=np.greater(own, present, out=taken))
         # The states are numbered with the present ones first, and a walker holds the last that it accepted.

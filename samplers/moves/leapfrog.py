@@ -9,7 +9,7 @@ from samplers.moves.base import chosen
 from samplers.moves.fit import squared_lengths
 from samplers.moves.lengths import earlier_step
 from samplers.moves.metric import Metric
-from samplers.moves.target import Frame, Target
+from samplers.moves.target import Frame, Target, Walkers
 
 DIVERGENT = 1000.0  # nats that a trajectory has gained, as in Stan
 _RUNAWAY = 20.0  # nats of kinetic energy, beyond twice the first
@@ -50,7 +50,8 @@ class Leapfrog(NamedTuple):
 
     def state_at(self, free: np.ndarray, fallback: np.ndarray) -> State:
         """The energy is +inf outside the support, where the loss is asked at `fallback`; and NaN if it fails."""
-        prior, tuning = self.target.prior, self.frame.tuning
+        prior = self.target.prior
+        tuning = self.frame.tuning
         with np.errstate(all="ignore"):
             points, log_density = prior.to_points(free, tuning)
             inside = log_density > -np.inf
@@ -85,9 +86,13 @@ class Leapfrog(NamedTuple):
         A step of size t drifts for sin(t), and kicks for 2 tan(t/2). For the metric's own Gaussian that is its exact
         motion, a rotation by t. So only the law's departure from that Gaussian limits the step, and not the dimension.
         """
-        metric, state, earlier = self.metric, start, start.free
+        metric = self.metric
+        state = start
+        earlier = start.free
         highest = start.energy - start.log_density + DIVERGENT
-        steps_made, diverged, failed_at = np.full(len(sizes), steps), np.zeros(len(sizes), bool), start.points[:0]
+        steps_made = np.full(len(sizes), steps)
+        diverged = np.zeros(len(sizes), bool)
+        failed_at = start.points[:0]
         angles = np.minimum(sizes, _WIDEST_ANGLE)[:, None]
         drifts, pulls = np.sin(angles), np.square(2 * np.sin(angles / 2))  # a pull is a drift times a kick
         shift = drifts * metric.coloured(momentum) - 0.5 * pulls * metric.times(start.gradient)
@@ -111,7 +116,9 @@ class Leapfrog(NamedTuple):
                     earlier = state.free
             momentum = metric.whitened(shift) / drifts
         if self.is_rough:
-            state = state._replace(energy=self.target.evaluate(state.points))
+            state = state._replace(
+                energy=self.target.evaluate(state.points, walkers=Walkers(start.points, start.energy))
+            )
         return Trajectory(state, momentum, earlier, steps_made, diverged, failed_at)
 
     def curvatures(self, state: State) -> np.ndarray:

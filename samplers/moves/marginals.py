@@ -17,8 +17,10 @@ class Marginals:
     """A value's *rank* is the number of gaps below it, with the fraction of its own."""
 
     def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
-        prior, free = sample.target.prior, sample.fit.frame.to_free(sample.points, rng)
-        middle, nearest = np.median(free, axis=0), _FIRST_RUNG * sample.fit.spreads
+        prior = sample.target.prior
+        free = sample.fit.frame.to_free(sample.points, rng)
+        middle = np.median(free, axis=0)
+        nearest = _FIRST_RUNG * sample.fit.spreads
         furthest = max(_LAST_RUNG, prior.far_modes) + np.abs(middle) if prior.proper else _LAST_RUNG * nearest
         ladder = np.geomspace(nearest, furthest + nearest, _RUNGS)
         knots = np.vstack([middle - ladder, np.quantile(free, _QUANTILES, axis=0), middle + ladder])

@@ -23,7 +23,9 @@ class Metric:
     """
 
     def __init__(self, scale: np.ndarray, directions: np.ndarray, variances: np.ndarray) -> None:
-        self.scale, self.directions, self.variances = scale, directions, variances
+        self.scale = scale
+        self.directions = directions
+        self.variances = variances
         self._precision = np.float32 if variances.min(initial=1.0) > _FLOAT32_VARIANCE else np.float64
         self._axes = directions.astype(self._precision)
         self._stretched_axes = (directions * (variances - 1)).T.astype(self._precision, order="C")
@@ -76,12 +78,15 @@ class Metric:
         count, dim = free.shape
         if count < 2:
             return self
-        free, gradients = free - free.mean(axis=0), gradients - gradients.mean(axis=0)
+        free = free - free.mean(axis=0)
+        gradients = gradients - gradients.mean(axis=0)
         # A few points in a funnel's neck would outweigh the rest. Under a Gaussian, any weights give the same fit.
         sizes = np.sqrt(squared_lengths(gradients / (np.abs(gradients).mean(axis=0) + 1e-300))) + 1e-300
         weights = np.minimum(np.median(sizes) / sizes, 1.0)[:, None]
-        free, gradients = weights * free, weights * gradients
-        spreads, pulls = np.abs(free).mean(axis=0), np.abs(gradients).mean(axis=0)
+        free = weights * free
+        gradients = weights * gradients
+        spreads = np.abs(free).mean(axis=0)
+        pulls = np.abs(gradients).mean(axis=0)
         varies = (spreads > 1e-13 * self.scale) & (pulls > 0)
         scale = np.where(varies, np.sqrt(spreads / np.where(varies, pulls, 1.0)), self.scale)
         is_spanned = can_fit_shape(free) and 8 * effective >= _POINTS_A_DIMENSION * dim
@@ -105,7 +110,8 @@ def _covariance(centred: np.ndarray) -> np.ndarray:
 def _geometric_mean(covariance: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The eigenvalues and eigenvectors of the matrix M for which M precision M = covariance."""
     values, axes = np.linalg.eigh(precision)
-    root, inverse_root = axes * np.sqrt(values), axes / np.sqrt(values)
+    root = axes * np.sqrt(values)
+    inverse_root = axes / np.sqrt(values)
     middle, rotation = np.linalg.eigh(root.T @ covariance @ root)
     factor = inverse_root @ rotation * np.maximum(middle, _RIDGE**2 * middle[-1]) ** 0.25
     variances, directions = np.linalg.eigh(factor @ factor.T)

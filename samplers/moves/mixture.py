@@ -61,15 +61,19 @@ class Mixture(FreeMove):
         return components.means[own] + np.sqrt(scales)[:, None] * components.noise(own, rng)
 
     def _pcn_proposals(self, white: np.ndarray, membership: Membership, rng: np.random.Generator) -> np.ndarray:
-        components, (count, dim) = self.components, white.shape
+        components = self.components
+        count, dim = white.shape
         own = (membership.responsibilities[:-1].cumsum(axis=0) < rng.random(count)).sum(axis=0)
-        means, steps = components.means[own], _SHORTEST_STEP ** (rng.random((count, 1)) ** 2)
+        means = components.means[own]
+        steps = _SHORTEST_STEP ** (rng.random((count, 1)) ** 2)
         scales = membership.distances[own, np.arange(count)] / rng.chisquare(components.dof[own] + dim)
         noise = np.sqrt(scales)[:, None] * components.noise(own, rng)
         return means + np.sqrt(1 - steps**2) * (white - means) + steps * noise
 
     def _redraw_coordinate(self, j: int, rng: np.random.Generator) -> None:
-        marginals, free = self._marginals, self.free.copy()
-        origins, ranks = marginals.rank_of(j, free[:, j]), marginals.gaps * rng.random(len(free))
+        marginals = self._marginals
+        free = self.free.copy()
+        origins = marginals.rank_of(j, free[:, j])
+        ranks = marginals.gaps * rng.random(len(free))
         free[:, j] = marginals.value_at(j, ranks)
         self.decide(free, marginals.log_width(j, ranks) - marginals.log_width(j, origins), rng)

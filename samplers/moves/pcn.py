@@ -20,7 +20,8 @@ _SHORTEST_STEP = 1e-12  # which float64 can still add to a white coordinate
 
 
 class PCN(FreeMove):
-    name, method = "pcn", "metropolis"
+    name = "pcn"
+    method = "metropolis"
     step_size = 1.0
 
     def start(self, points: np.ndarray, energy: np.ndarray, rng: np.random.Generator) -> None:
@@ -28,7 +29,9 @@ class PCN(FreeMove):
         self.white = self.fit.whitened(self.free)
 
     def step(self, rng: np.random.Generator) -> None:
-        (count, dim), dof, step = self.white.shape, self.fit.dof, self.step_size
+        count, dim = self.white.shape
+        dof = self.fit.dof
+        step = self.step_size
         distances = dof + squared_lengths(self.white)
         scales = dof / rng.chisquare(dof, count) if step == 1 else distances / rng.chisquare(dof + dim, count)
         noise = np.sqrt(scales)[:, None] * rng.standard_normal((count, dim))
@@ -41,5 +44,6 @@ class PCN(FreeMove):
 
     def log_weights(self) -> np.ndarray:
         """Of the target over the t, at each walker, up to a constant."""
-        dof, dim = self.fit.dof, self.white.shape[1]
+        dof = self.fit.dof
+        dim = self.white.shape[1]
         return self.log_density - self.energy + (dof + dim) / 2 * np.log(dof + squared_lengths(self.white))

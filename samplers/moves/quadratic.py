@@ -38,7 +38,8 @@ class TruncatedGaussian(NamedTuple):
 def truncated_gaussian(prior: Prior, A: np.ndarray, b: np.ndarray, axes: np.ndarray) -> TruncatedGaussian:
     """Within the prior's boundary."""
     axes = np.ascontiguousarray(axes)
-    images, updates = axes @ A, 2 * len(prior.norm_weights) + prior.bounds.shape[1] + len(axes)
+    images = axes @ A
+    updates = 2 * len(prior.norm_weights) + prior.bounds.shape[1] + len(axes)
     curvatures = np.maximum((axes * images).sum(axis=1), _FLAT)
     return TruncatedGaussian(
         np.ascontiguousarray(A), b, prior.norm_weights, prior.bounds, updates, axes, images, curvatures
@@ -93,7 +94,8 @@ def _along_coordinate(
 @inline
 def _within_bounds(law: TruncatedGaussian, j: int, x: LaneArray, g: LaneArray, generator: LaneArray) -> None:
     low, high = _slice(g[j], max(law.A[j, j], _FLAT), generator)
-    low, high = maximum(low, law.bounds[0, j] - x[j]), minimum(high, law.bounds[1, j] - x[j])
+    low = maximum(low, law.bounds[0, j] - x[j])
+    high = minimum(high, law.bounds[1, j] - x[j])
     t = low + uniforms(generator) * (high - low)
     x[j] = minimum(maximum(x[j] + t, law.bounds[0, j]), law.bounds[1, j])  # against rounding
     _push(g, t, law.A[j])
@@ -102,7 +104,8 @@ def _within_bounds(law: TruncatedGaussian, j: int, x: LaneArray, g: LaneArray, g
 @inline
 def _along_pair(law: TruncatedGaussian, i: int, j: int, x: LaneArray, g: LaneArray, generator: LaneArray) -> None:
     """|x_i| grows by as much of the norm as |x_j| gives up."""
-    A, norm_weights = law.A, law.norm_weights
+    A = law.A
+    norm_weights = law.norm_weights
     up = where(x[i] < 0.0, -1.0 / norm_weights[i], full(x, 1.0 / norm_weights[i]))
     down = where(x[j] < 0.0, 1.0 / norm_weights[j], full(x, -1.0 / norm_weights[j]))
     curvature = up * up * A[i, i] + down * down * A[j, j] + 2.0 * A[i, j] * up * down
@@ -110,7 +113,8 @@ def _along_pair(law: TruncatedGaussian, i: int, j: int, x: LaneArray, g: LaneArr
     low = maximum(low, -norm_weights[i] * abs(x[i]))
     high = minimum(high, norm_weights[j] * abs(x[j]))
     t = low + uniforms(generator) * (high - low)
-    up, down = t * up, t * down
+    up = t * up
+    down = t * down
     x[i] = x[i] + up
     x[j] = x[j] + down
     for k in range(len(norm_weights)):
@@ -131,7 +135,8 @@ def _along_axis(law: TruncatedGaussian, k: int, x: LaneArray, g: LaneArray, norm
         if axis[j] != 0.0:
             first = (law.bounds[0, j] - x[j]) * (INSIDE / axis[j])
             second = (law.bounds[1, j] - x[j]) * (INSIDE / axis[j])
-            low, high = maximum(low, minimum(first, second)), minimum(high, maximum(first, second))
+            low = maximum(low, minimum(first, second))
+            high = minimum(high, maximum(first, second))
     t = full(x, 0.0)
     for _ in range(_SHRINKAGES):
         trial = low + uniforms(generator) * (high - low)
@@ -165,9 +170,12 @@ def run_updates(
 
     Their gradient is kept up to date.
     """
-    x, g, generator = view(block, 0), view(gradient, 0), view(stream, 0)
+    x = view(block, 0)
+    g = view(gradient, 0)
+    generator = view(stream, 0)
     bounded = len(law.norm_weights)
-    length, first_axis = law.updates, law.updates - len(law.axes)
+    length = law.updates
+    first_axis = law.updates - len(law.axes)
     norm = full(block, 0.0)
     for j in range(bounded):
         norm += law.norm_weights[j] * abs(x[j])

@@ -58,8 +58,10 @@ def find_rescalings(
     spreads = free.std(axis=0)
     if not (1 < free.shape[1] <= _MAX_DIM and spreads.all() and 0 < heights.std() < np.inf):
         return []
-    typical, tried = free[heights.argsort()[len(free) // 2]], slice(None, None, 1 + len(free) // _TRIED)
-    found, lenient = [], target.made_lenient()
+    typical = free[heights.argsort()[len(free) // 2]]
+    tried = slice(None, None, 1 + len(free) // _TRIED)
+    found = []
+    lenient = target.made_lenient()
     with np.errstate(all="ignore"):
         for k in _likely_scales(free, heights):
             fit = _fitted(k, typical, spreads, gradients)
@@ -70,7 +72,8 @@ def find_rescalings(
 
 def _likely_scales(free: np.ndarray, heights: np.ndarray) -> Iterator[int]:
     """The coordinates that go most with the height, each after those before it have been regressed out."""
-    scores, rest = (free - free.mean(axis=0)) / free.std(axis=0), heights - heights.mean()
+    scores = (free - free.mean(axis=0)) / free.std(axis=0)
+    rest = heights - heights.mean()
     for _ in range(_MOST_SCALES):
         slopes = rest @ scores / len(rest)
         k = int(np.abs(slopes).argmax())
@@ -83,10 +86,12 @@ def _likely_scales(free: np.ndarray, heights: np.ndarray) -> Iterator[int]:
 def _fitted(k: int, point: np.ndarray, spreads: np.ndarray, gradients: Gradients) -> Rescaling | None:
     """By differences around this point, in the units of the spreads."""
     others = np.arange(len(point)) != k
-    nudge, probes = _NUDGE * spreads * ~others, np.vstack([point, point + np.diag(spreads)[others]])
+    nudge = _NUDGE * spreads * ~others
+    probes = np.vstack([point, point + np.diag(spreads)[others]])
     found = gradients(np.vstack([probes, probes + nudge, point + 2 * nudge]))[:, others] * spreads[others]
     before, after = np.split(found[:-1], 2)
-    change, next_change = after[0] - before[0], found[-1] - after[0]
+    change = after[0] - before[0]
+    next_change = found[-1] - after[0]
     power = -0.5 * np.log(np.linalg.norm(next_change) / np.linalg.norm(change)) / nudge[k]
     A = (after - before)[1:] - change
     if not (np.isfinite(power) and np.isfinite(A).all() and A.any()):

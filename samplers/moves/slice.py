@@ -46,7 +46,8 @@ class Slice(FreeMove):
         origins = marginals.rank_of(j, self.free[:, j])
 
         def line(who: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            free, ranks = self.free[who], origins[who] + offsets
+            free = self.free[who]
+            ranks = origins[who] + offsets
             free[:, j] = marginals.value_at(j, ranks)
             return free, marginals.log_width(j, ranks) - marginals.log_width(j, origins[who])
 
@@ -75,7 +76,7 @@ class Slice(FreeMove):
             offsets = left[who] + rng.random(len(who)) * (right[who] - left[who])
             free, log_jacobian = line(who, offsets)
             points, log_density = self.fit.frame.to_points(free)
-            energy = self.target.evaluate(points, log_density > -np.inf)
+            energy = self.target.evaluate(points, log_density > -np.inf, self.walkers)
             inside = (self.energy[who] - energy) + (log_density - self.log_density[who]) + log_jacobian > -depths[who]
             for whole, part in zip(state, (free, points, log_density, energy), strict=True):
                 whole[who[inside]] = part[inside]

@@ -16,7 +16,9 @@ from samplers.moves.base import ProposingMove, Sample
 from samplers.moves.target import Target
 
 # A uniform number below each of these picks the proposal; the rest shift. Adding and removing must be equally likely.
-_ADD, _REMOVE, _EXCHANGE = 0.25, 0.5, 0.6
+_ADD = 0.25
+_REMOVE = 0.5
+_EXCHANGE = 0.6
 _SHORTEST_SHIFT, _SHIFT_DECADES = 0.05, 2.0  # in spreads: no one length suits both large and small coordinates
 _SMALLEST_ADDED = 0.1  # in spreads: the data cannot tell a smaller coordinate from 0
 _WIDEST_SPREAD = 0.03  # so that small coordinates are tried even while the cloud is wide
@@ -112,11 +114,13 @@ def _resize(x: np.ndarray, j: int, value: float) -> None:
 
 
 class SparseMetropolis(ProposingMove):
-    name, method = "sparse", "metropolis"
+    name = "sparse"
+    method = "metropolis"
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        dim, self._radius = target.prior.dim, target.prior.arguments()["radius"]
+        dim = target.prior.dim
+        self._radius = target.prior.arguments()["radius"]
         self.thin, self.max_thin = 10 + dim, min(200 + 30 * dim, 5000)  # a proposal touches one coordinate
         self._proposal = SparseProposal(target.prior.arguments().get("sparsity", 1.0), _WIDEST_SPREAD)
 
@@ -126,6 +130,7 @@ class SparseMetropolis(ProposingMove):
 
     def propose(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The prior is part of the Hastings factors."""
-        proposals, log_hastings = points / self._radius, np.empty(len(points))
+        proposals = points / self._radius
+        log_hastings = np.empty(len(points))
         _propose(self._proposal, proposals, new_stream(rng), log_hastings)
         return proposals * self._radius, log_hastings

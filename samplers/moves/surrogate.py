@@ -26,10 +26,17 @@ _GAIN = 1.0  # of the log length
 
 @lean_kernel
 def _run(
-    law: TruncatedGaussian, longest: float, blocks: np.ndarray, room: np.ndarray, stream: np.ndarray, rises: np.ndarray
+    law: TruncatedGaussian,
+    longest: float,
+    blocks: np.ndarray,
+    workspace: np.ndarray,
+    stream: np.ndarray,
+    rises: np.ndarray,
 ) -> None:
     """Move each block in place, and write how far each walker's surrogate energy has risen."""
-    start, start_gradient, gradient = view(room[0], 0), view(room[1], 0), room[2]
+    start = view(workspace[0], 0)
+    start_gradient = view(workspace[1], 0)
+    gradient = workspace[2]
     for k in range(len(blocks)):
         x = view(blocks[k], 0)
         set_gradient(law, blocks[k], gradient)
@@ -55,7 +62,8 @@ class Surrogate(ProposingMove):
 
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
         """Where no approximation can be made, the last one stays. At first that is 0, so the prior alone proposes."""
-        prior, found = self.target.prior, approximate(sample)
+        prior = self.target.prior
+        found = approximate(sample)
         if found is not None and self.approximation.residual_variance == np.inf:
             # The surrogate's error grows along a run as a random walk does, and one nat of it is affordable.
             self.run_share = 1 / max(found.residual_variance, 1.0)
@@ -63,14 +71,18 @@ class Surrogate(ProposingMove):
         centre, slope, A, *_ = self.approximation
         # An unbounded box has no spread of its own to limit the axes by.
         spread = prior.spread if prior.proper else np.maximum(prior.spread, _WIDER * sample.points.std(axis=0))
-        b, axes = A @ centre - slope, gaussian_axes(A, spread)
+        b = A @ centre - slope
+        axes = gaussian_axes(A, spread)
         if prior.precision is not None:
-            A, b = A + np.diag(prior.precision), b + prior.precision * prior.centre
+            A = A + np.diag(prior.precision)
+            b = b + prior.precision * prior.centre
         self._law = truncated_gaussian(prior, A, b, axes)
 
     def propose(self, points: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         count, dim = points.shape
-        blocks, rises, longest = in_blocks(points), np.empty(count), _LONGEST_RUN * self._law.updates
+        blocks = in_blocks(points)
+        rises = np.empty(count)
+        longest = _LONGEST_RUN * self._law.updates
         _run(self._law, self.run_share * longest, blocks, aligned_empty((3, dim, LANES)), new_stream(rng), rises)
         return out_of_blocks(blocks, count), rises
 

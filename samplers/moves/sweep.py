@@ -48,24 +48,28 @@ class LinearModel(NamedTuple):
     pulls: np.ndarray
     partners: np.ndarray
     signs: np.ndarray
-    predictions: np.ndarray  # (n, LANES). This and the rest are one thread's working room
+    predictions: np.ndarray  # (n, LANES). This and the rest are one thread's workspace
     direction: np.ndarray  # (n, LANES): of the predictions along the open line
     notes: np.ndarray  # (3, LANES)
     offers: np.ndarray  # (d, LANES)
     allowances: np.ndarray
 
-    def with_own_room(self) -> "LinearModel":
+    def with_own_workspace(self) -> "LinearModel":
         dim, rows = self.columns.shape
         lengths = {"predictions": rows, "direction": rows, "notes": len(_NOTES), "offers": dim, "allowances": dim}
-        room: dict[str, Any] = {name: aligned_empty((length, LANES)) for name, length in lengths.items()}
-        return self._replace(**room)
+        workspace: dict[str, Any] = {name: aligned_empty((length, LANES)) for name, length in lengths.items()}
+        return self._replace(**workspace)
 
 
 @implements(open_line, LinearModel)
 def _open_line(model: LinearModel, own: Lanes, j: int, a: Lanes, k: int, b: Lanes) -> tuple[Lanes, Lanes]:
-    rows, predictions, notes = model.rows, view(model.predictions, 0), view(model.notes, 0)
-    first, second = model.columns[j], model.columns[k]
-    slope, curvature = full(a, 0.0), full(a, _FLAT)
+    rows = model.rows
+    predictions = view(model.predictions, 0)
+    notes = view(model.notes, 0)
+    first = model.columns[j]
+    second = model.columns[k]
+    slope = full(a, 0.0)
+    curvature = full(a, _FLAT)
     for i in range(len(rows.y)):
         direction = own * predictions[i] + a * first[i] + b * second[i]
         view(model.direction, 0)[i] = direction
@@ -75,18 +79,22 @@ def _open_line(model: LinearModel, own: Lanes, j: int, a: Lanes, k: int, b: Lane
             slope += curved * (predictions[i] - rows.y[i])
         else:
             slope += rows.weights[i] * direction * loss_slope(rows.formula, predictions[i], full(a, rows.y[i]))
-    notes[_SLOPE], notes[_CURVATURE] = slope, curvature
+    notes[_SLOPE] = slope
+    notes[_CURVATURE] = curvature
     return slope, curvature
 
 
 @implements(rise, LinearModel)
 def _rise(model: LinearModel, t: Lanes) -> tuple[Lanes, Lanes]:
-    rows, notes = model.rows, view(model.notes, 0)
+    rows = model.rows
+    notes = view(model.notes, 0)
     if rows.is_squared:
         return t * (notes[_SLOPE] + 0.5 * t * notes[_CURVATURE]), notes[_SLOPE] + t * notes[_CURVATURE]
-    energy, slope = full(t, 0.0), full(t, 0.0)
+    energy = full(t, 0.0)
+    slope = full(t, 0.0)
     for i in range(len(rows.y)):
-        direction, y = view(model.direction, 0)[i], full(t, rows.y[i])
+        direction = view(model.direction, 0)[i]
+        y = full(t, rows.y[i])
         prediction = view(model.predictions, 0)[i] + t * direction
         energy += rows.weights[i] * loss_value(rows.formula, prediction, y)
         slope += rows.weights[i] * direction * loss_slope(rows.formula, prediction, y)
@@ -96,7 +104,8 @@ def _rise(model: LinearModel, t: Lanes) -> tuple[Lanes, Lanes]:
 @implements(advance, LinearModel)
 def _advance(model: LinearModel, t: Lanes, risen: Lanes) -> None:
     if any_lane(abs(t) > 0.0):
-        predictions, notes = view(model.predictions, 0), view(model.notes, 0)
+        predictions = view(model.predictions, 0)
+        notes = view(model.notes, 0)
         for i in range(len(model.rows.y)):
             predictions[i] = predictions[i] + t * view(model.direction, 0)[i]
         notes[_ENERGY] = notes[_ENERGY] + risen
@@ -105,10 +114,15 @@ def _advance(model: LinearModel, t: Lanes, risen: Lanes) -> None:
 @implements(try_offers, LinearModel)
 def _try_offers(model: LinearModel, block: np.ndarray) -> None:
     """One pass over the rows both carries out the last coordinate's step and judges this one's."""
-    rows, x, predictions = model.rows, view(block, 0), view(model.predictions, 0)
-    last, taken, energy = model.columns[0], full(block, 0.0), view(model.notes, 0)[_ENERGY]
+    rows = model.rows
+    x = view(block, 0)
+    predictions = view(model.predictions, 0)
+    last = model.columns[0]
+    taken = full(block, 0.0)
+    energy = view(model.notes, 0)[_ENERGY]
     for j in range(len(block)):
-        column, offer = model.columns[j], view(model.offers, 0)[j]
+        column = model.columns[j]
+        offer = view(model.offers, 0)[j]
         step = offer - x[j]
         even = odd = full(block, 0.0)  # two sums hide each other's latency
         if rows.is_squared:
@@ -124,7 +138,9 @@ def _try_offers(model: LinearModel, block: np.ndarray) -> None:
             risen = even + odd - energy
         accepted = risen < view(model.allowances, 0)[j]
         x[j] = where(accepted, offer, x[j])
-        last, taken, energy = column, where(accepted, step, 0.0), energy + where(accepted, risen, 0.0)
+        last = column
+        taken = where(accepted, step, 0.0)
+        energy = energy + where(accepted, risen, 0.0)
     for i in range(len(last)):
         predictions[i] = predictions[i] + taken * last[i]
     view(model.notes, 0)[_ENERGY] = energy
@@ -132,8 +148,12 @@ def _try_offers(model: LinearModel, block: np.ndarray) -> None:
 
 @implements(try_step, LinearModel)
 def _try_step(model: LinearModel, j: int, a: Lanes, k: int, b: Lanes, allowance: Lanes) -> Lanes:
-    predictions, trials, notes = view(model.predictions, 0), view(model.direction, 0), view(model.notes, 0)
-    first, second, energy = model.columns[j], model.columns[k], full(a, 0.0)
+    predictions = view(model.predictions, 0)
+    trials = view(model.direction, 0)
+    notes = view(model.notes, 0)
+    first = model.columns[j]
+    second = model.columns[k]
+    energy = full(a, 0.0)
     for i in range(len(first)):
         trials[i] = predictions[i] + a * first[i] + b * second[i]
     for start in range(0, len(first), MOST_SUMMED):
@@ -149,7 +169,8 @@ def _try_step(model: LinearModel, j: int, a: Lanes, k: int, b: Lanes, allowance:
 
 @inline
 def _predict(model: LinearModel, block: np.ndarray) -> None:
-    rows, energy = model.rows, full(block, 0.0)
+    rows = model.rows
+    energy = full(block, 0.0)
     for i in range(len(rows.y)):
         prediction = combine(block, rows.X[i])
         view(model.predictions, 0)[i] = prediction
@@ -187,7 +208,8 @@ class Sweep(CompiledMove):
             raise ValueError(
                 "method='sweep' needs a compiled EmpiricalRisk, or a QuadraticLoss that is a sum of squares"
             )
-        self._rows, self.cost = rows, _AN_ENTRY * rows.X.size
+        self._rows = rows
+        self.cost = _AN_ENTRY * rows.X.size
         self.max_thin = min(2 + _MOST_UPDATES // target.prior.dim, _MOST_SWEEPS)
         target.met_forbidden |= isinstance(rows.formula, OwnFormula)  # the kernel would not tell
 
@@ -196,11 +218,12 @@ class Sweep(CompiledMove):
 
     def run_kernel(self, stretch: Stretch) -> None:
         block = aligned_empty((stretch.points.shape[1], LANES))
-        _run(self.target.prior.geometry, self._model.with_own_room(), stretch, block)
+        _run(self.target.prior.geometry, self._model.with_own_workspace(), stretch, block)
 
     def correlation(self, before: np.ndarray, now: np.ndarray) -> float:
         """Each coordinate counts by its variance, so that a few large ones are not hidden among a thousand near 0."""
-        before, now = before - before.mean(axis=0), now - now.mean(axis=0)
+        before = before - before.mean(axis=0)
+        now = now - now.mean(axis=0)
         squares = np.vdot(before, before) * np.vdot(now, now)
         return float(np.vdot(before, now) / np.sqrt(squares)) if squares else 0.0
 
@@ -227,7 +250,8 @@ def _rows_of_quadratic(quadratic: QuadraticLoss) -> SweptRows | None:
     along = quadratic.b @ directions
     if not (kept.any() and quadratic.is_convex()) or np.abs(along[~kept]).sum() > _IN_RANGE * np.abs(along).sum():
         return None
-    y, weights = along[kept] / curvatures[kept], curvatures[kept] / 2
+    y = along[kept] / curvatures[kept]
+    weights = curvatures[kept] / 2
     constant = float(quadratic.constant - weights @ y**2)
     return SweptRows(as_loss("squared").formula, True, directions.T[kept].copy(), y, weights, constant)
 
@@ -240,9 +264,10 @@ def linear_model(rows: SweptRows, points: np.ndarray) -> LinearModel:
     curvatures = rows.weights * (2.0 if rows.is_squared else _row_curvatures(predictions, slopes))
     widths = 1 / np.sqrt(np.einsum("i,ij,ij->j", curvatures, rows.X, rows.X) + _FLAT)
     pulls = np.abs(few / widths - np.einsum("ki,ij->kj", slopes * rows.weights, rows.X) * widths).mean(axis=0)
-    no_room = [np.empty((0, LANES))] * 5
-    columns, labels = rows.X.T.copy(), np.column_stack([rows.y, rows.weights])
-    return LinearModel(rows, columns, labels, curvatures, widths, pulls, *_partners(rows.X, curvatures), *no_room)
+    no_workspace = [np.empty((0, LANES))] * 5
+    columns = rows.X.T.copy()
+    labels = np.column_stack([rows.y, rows.weights])
+    return LinearModel(rows, columns, labels, curvatures, widths, pulls, *_partners(rows.X, curvatures), *no_workspace)
 
 
 def _row_curvatures(predictions: np.ndarray, slopes: np.ndarray) -> np.ndarray:

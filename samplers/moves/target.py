@@ -16,6 +16,13 @@ _EDGE_PRECISION = 2.0**-12  # to which the edge of the failures is found, as a s
 _MOST_HALVINGS = 100  # of the way to a point that fails, which a heavy-tailed proposal can put 1e20 times as far out
 
 
+class Walkers(NamedTuple):
+    """Points at which the posterior lies, from which a failure of the loss is judged to be near or far out."""
+
+    points: np.ndarray
+    energy: np.ndarray
+
+
 class Target:
     """A loss that is NaN, or fails in its arithmetic, is an error where the posterior lies. Far out it forbids the
     point, as it does everywhere while the target is `lenient`, in the search for a start.
@@ -27,8 +34,6 @@ class Target:
         self.threads = threads
         self.lenient = lenient
         self.met_forbidden = False
-        self.failed_at: np.ndarray | None = None  # a point at which the loss failed
-        self.walkers: tuple[np.ndarray, np.ndarray] | None = None  # the latest points and energies of a move
 
     def made_lenient(self) -> "Target":
         return Target(self.prior, self.energy, self.threads, lenient=True)
@@ -58,39 +63,49 @@ class Target:
         quadratic = gram_form(self.prior, self.energy) if self.prior.uniform else None
         return quadratic if quadratic is not None and quadratic.is_convex() else None
 
-    def evaluate(self, points: np.ndarray, inside: np.ndarray | None = None) -> np.ndarray:
+    def evaluate(
+        self, points: np.ndarray, inside: np.ndarray | None = None, walkers: Walkers | None = None
+    ) -> np.ndarray:
         """The energies. Where `inside` is False the loss is not asked, and the energy is +inf."""
         if inside is not None and not inside.all():
             energy = np.full(len(points), np.inf)
-            energy[inside] = self.evaluate(points[inside])
+            energy[inside] = self.evaluate(points[inside], walkers=walkers)
             return energy
         energy = self.energy.evaluate_many(points, self.threads, lenient=True)
         if not np.isfinite(energy).all():
-            self.met_forbidden, failed = True, np.isnan(energy)
-            self.check_far_out(points[failed])
+            self.met_forbidden = True
+            failed = np.isnan(energy)
+            self.check_far_out(points[failed], walkers)
             energy[failed] = np.inf
         return energy
 
-    def check_far_out(self, failed: np.ndarray) -> None:
+    def raise_any_failure(self, points: np.ndarray) -> None:
+        """Where every point is forbidden, a loss that fails at one of them is the likely cause."""
+        failed = np.isnan(self.energy.evaluate_many(points, self.threads, lenient=True))
+        if failed.any():
+            self.raise_failure(points[failed.argmax()])
+
+    def check_far_out(self, failed: np.ndarray, walkers: Walkers | None) -> None:
         """Raise unless the density becomes negligible on the way from a walker to each of these points."""
-        if not len(failed):
+        if self.lenient or not len(failed):
             return
-        self.failed_at = failed[0]
-        if self.lenient:
-            return
-        if self.walkers is None:
+        if walkers is None:
             self.raise_failure(failed[0])
-        points, energy = self.walkers
+        points, energy = walkers
         heights = energy - self.prior.log_density(points)
         highest = np.median(heights) + _NEGLIGIBLE + 5 * np.sqrt(self.prior.dim)
         walker = points[heights.argmin()]
-        near, far, middle = np.tile(walker, (len(failed), 1)), failed, failed
+        near = np.tile(walker, (len(failed), 1))
+        far = failed
+        middle = failed
         for _ in range(_MOST_HALVINGS):
             if not self.prior.holds(middle).all():
                 break
             heights = self.energy.evaluate_many(middle, lenient=True) - self.prior.log_density(middle)
-            fails, is_open = np.isnan(heights)[:, None], ~(heights > highest)
-            near, far = np.where(fails, near, middle)[is_open], np.where(fails, middle, far)[is_open]
+            fails = np.isnan(heights)[:, None]
+            is_open = ~(heights > highest)
+            near = np.where(fails, near, middle)[is_open]
+            far = np.where(fails, middle, far)[is_open]
             failed = failed[is_open]
             if not len(failed):
                 return

@@ -17,10 +17,12 @@ _LARGEST = 1e150  # whose square is still a float64
 
 
 @lean_kernel
-def _run(law: TruncatedGaussian, stretch: Stretch, room: np.ndarray) -> None:
+def _run(law: TruncatedGaussian, stretch: Stretch, workspace: np.ndarray) -> None:
     """Write the draws first .. end - 1 of these walkers, a block of them at a time, each with its own stream."""
     points, streams, thin, first, end, values, energy = stretch
-    block, gradient, energies = room[0], room[1], scratch(room, 1, 1)
+    block = workspace[0]
+    gradient = workspace[1]
+    energies = scratch(workspace, 1, 1)
     for start in range(0, len(points), LANES):
         fill_block(points, start, block)
         set_gradient(law, block, gradient)
@@ -40,7 +42,8 @@ class TruncatedSlice(CompiledMove):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        prior, loss = target.prior, target.cut_quadratic
+        prior = target.prior
+        loss = target.cut_quadratic
         assert loss is not None
         self._constant = loss.constant
         if not (np.abs(loss.A).max() < _LARGEST and np.abs(loss.b).max() < _LARGEST):
@@ -51,7 +54,8 @@ class TruncatedSlice(CompiledMove):
         self._law = truncated_gaussian(prior, loss.A, loss.b, axes)
 
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:
-        prior, points = self.target.prior, sample.points
+        prior = self.target.prior
+        points = sample.points
         if prior.dim <= _MAX_FITTED_AXES and min(len(points), 8 * sample.effective) > 4 * prior.dim:
             variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(points / prior.spread, rowvar=False)))
             lengths = np.sqrt(np.maximum(variances, 1e-14 * variances[-1]))  # rounding can leave one below 0

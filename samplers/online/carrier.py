@@ -22,7 +22,7 @@ from samplers.losses.table import COUNTS, SIGNS
 from samplers.online.past import LEAVING_SITES, Past, compact_if_due, lock
 from samplers.online.settings import Settings
 
-LEARNED, BAD_ROW, NO_ROOM, NEEDS_PARTICLES = range(4)  # what a round returns. Only the first has changed the law
+LEARNED, BAD_ROW, TABLE_FULL, NEEDS_PARTICLES = range(4)  # what a round returns. Only the first has changed the law
 
 Arrays = dict[str, np.ndarray]
 
@@ -77,7 +77,9 @@ class Kernels:
 
     def __init__(self, state_type: Any, learn: Any, draw: Any, predict: Any) -> None:
         self.state_type = state_type
-        self._learn, self._draw, self._predict = learn, draw, predict
+        self._learn = learn
+        self._draw = draw
+        self._predict = predict
 
     @cached_property
     def learn_address(self) -> int:
@@ -114,11 +116,12 @@ _KERNELS: dict[type, Kernels] = {}
 @lean_kernel
 def learn_rows(state: Any, learn: int, k: int, rows: np.ndarray, rate: float) -> int:
     """One round on checked rows in the table's form."""
-    entry, held = state.ledger[k], lock(state.ledger, k)
+    entry = state.ledger[k]
+    held = lock(state.ledger, k)
     compact_if_due(entry)
     if entry.rows + len(rows) > entry.capacity:
         entry.lock = 0
-        return NO_ROOM
+        return TABLE_FULL
     return call_and_unlock(held, learn, (state, k, rows, rate))
 
 
@@ -133,7 +136,8 @@ def fill_row(row: np.ndarray, x: Any, y: float, weight: float) -> None:
 
 @inline
 def is_good_row(entry: Any, row: np.ndarray) -> bool:
-    y, is_good = row[len(row) - 2], row[len(row) - 1] >= 0.0
+    y = row[len(row) - 2]
+    is_good = row[len(row) - 1] >= 0.0
     for value in row:
         is_good &= abs(value) < math.inf
     return is_good and (abs(y) == 1.0 if entry.labels == SIGNS else y >= 0.0 or entry.labels != COUNTS)

@@ -25,7 +25,7 @@ from samplers.online.sites.cloud import SitePopulation
 from samplers.online.sites.priors import has_sites
 from samplers.online.sites.state import NOTE_COLUMNS, SITE_COLUMNS
 
-Contents = dict[str, Any]  # of some learners, as plain arrays by name. docs/saved-models.md lists them
+Contents = dict[str, Any]  # of some learners, as plain arrays by name
 
 _WORK_A_THREAD = 2_000_000  # multiplications: about half a millisecond
 _SECONDS_A_CALL = 0.05  # for which `run` goes on before Ctrl-C is heard
@@ -35,15 +35,19 @@ _LARGEST_SEED = 2**63
 class Engine:
     """Whoever reads or changes the learners from Python holds `lock`."""
 
-    def __init__(self, settings: Settings, seeds: np.ndarray, draw_streams: np.ndarray, room: int = 0) -> None:
+    def __init__(self, settings: Settings, seeds: np.ndarray, draw_streams: np.ndarray, reserved_rows: int = 0) -> None:
         """With no laws yet, and with room for so many rows of each learner."""
-        prior, loss, effort = settings.prior, settings.loss, settings.effort
+        prior = settings.prior
+        loss = settings.loss
+        effort = settings.effort
         self.settings = settings
         self.draw_streams = draw_streams
         self.lock = threading.RLock()
         may_be_convex = isinstance(loss, RowLoss) and (loss.convex or loss.loss.function is not None)
         self.tries_sites = plan.tries_sites(has_sites(prior), may_be_convex, effort.method, effort.max_moves)
-        self.past = Past(settings, NOTE_COLUMNS if self.tries_sites and not loss.is_squared else 0, seeds, room)
+        self.past = Past(
+            settings, NOTE_COLUMNS if self.tries_sites and not loss.is_squared else 0, seeds, reserved_rows
+        )
         self.past.ledger["carrier"] = ON_SITES if self.tries_sites else ON_PARTICLES
         self._carriers = self.past.ledger["carrier"]
         self._handles = list(filter(is_in_use, loss.handles))
@@ -65,9 +69,9 @@ class Engine:
     # Making and copying.
 
     @classmethod
-    def from_prior(cls, settings: Settings, size: int, rng: np.random.Generator, room: int = 0) -> "Engine":
+    def from_prior(cls, settings: Settings, size: int, rng: np.random.Generator, reserved_rows: int = 0) -> "Engine":
         settings.prior.check_proper("an online learner")
-        engine = cls(settings, rng.integers(_LARGEST_SEED, size=size), new_streams(rng, size), room)
+        engine = cls(settings, rng.integers(_LARGEST_SEED, size=size), new_streams(rng, size), reserved_rows)
         if engine.tries_sites:
             engine.sites.start_from_prior()
         else:
@@ -98,7 +102,8 @@ class Engine:
 
     def contents(self, which: np.ndarray) -> Contents:
         """A copy of these learners."""
-        past, contents = self.past, dict[str, Any](sites=None, particles=None)
+        past = self.past
+        contents = dict[str, Any](sites=None, particles=None)
         for carrier, places in self._groups(which):
             saved = contents["sites" if carrier.code == ON_SITES else "particles"] = carrier.saved(which[places])
             if carrier.code == ON_SITES:
@@ -109,7 +114,8 @@ class Engine:
 
     @classmethod
     def from_contents(cls, settings: Settings, contents: Contents) -> "Engine":
-        history, sites = contents["history"], contents["sites"]
+        history = contents["history"]
+        sites = contents["sites"]
         engine = cls(settings, history["seed"], contents["draw_generators"].copy())
         first_site = 0
         for k, rows in enumerate(np.split(contents["rows"], history["rows"].cumsum()[:-1])):
@@ -149,7 +155,8 @@ class Engine:
         return out[:, 0]
 
     def draw_one(self, k: int) -> np.ndarray:
-        carrier, out = self.carrier(k), np.empty(self.settings.prior.dim)
+        carrier = self.carrier(k)
+        out = np.empty(self.settings.prior.dim)
         carrier.kernels.draw_one(carrier.state, carrier.kernels.draw_address, k, out)
         return out
 
@@ -215,16 +222,21 @@ class Engine:
 
     def run(self, stream: Stream, undo: Callable[[], None]) -> None:
         """The whole stream, a piece at a time. Ctrl-C leaves all learners after the same round."""
-        which, length, first, rounds = stream.which, stream.y.shape[1], 0, 1
+        which = stream.which
+        length = stream.y.shape[1]
+        first = 0
+        rounds = 1
         while first < length:
-            end, start = min(first + rounds, length), time.perf_counter()
+            end = min(first + rounds, length)
+            start = time.perf_counter()
             if (self._carriers[which] == ON_SITES).any():
                 self._play_whole(stream, end, undo)
             else:
                 with self.undone_on(KeyboardInterrupt, which, one_round=False) if len(which) > 1 else nullcontext():
                     self.play(stream, end)
             is_quick = time.perf_counter() - start < _SECONDS_A_CALL
-            first, rounds = end, 4 * rounds if is_quick else max(rounds // 2, 1)
+            first = end
+            rounds = 4 * rounds if is_quick else max(rounds // 2, 1)
 
     @uninterrupted
     def _play_whole(self, stream: Stream, end: int, undo: Callable[[], None]) -> None:
@@ -240,14 +252,16 @@ class Engine:
         """Put these learners back if the block fails so. `one_round` says that none of them learns more than that."""
         past = self.past
         past.compact(which)  # so that one round leaves the rows as they are
-        history, draw_streams = past.ledger[HISTORY_FIELDS][which], self.draw_streams[which]
+        history = past.ledger[HISTORY_FIELDS][which]
+        draw_streams = self.draw_streams[which]
         copied = which.tolist() if past.compacts and not one_round else ()
         tables = {k: (past.ledger[HISTORY_FIELDS][k].copy(), past.rows(k).copy(), past.notes(k).copy()) for k in copied}
         carriers = {carrier: carrier.undo_for(which[places]) for carrier, places in self._groups(which)}
 
         @uninterrupted
         def undo() -> None:
-            past.ledger[HISTORY_FIELDS][which], self.draw_streams[which] = history, draw_streams
+            past.ledger[HISTORY_FIELDS][which] = history
+            self.draw_streams[which] = draw_streams
             for k, own in tables.items():
                 past.write(k, *own)
             for undo_carrier in carriers.values():

@@ -8,7 +8,7 @@ import numpy as np
 from samplers.storage.archive import State, decode
 
 _HISTORY = ("rounds", "rows", "compact_at", "scale", "rate")
-_NUMBERS = ("log_evidence", "freshness", "step", "last_move", "unmixed")
+_NUMBERS = ("log_evidence", "step", "last_move", "unmixed")
 _ARRAYS = ("energy", "weights", "tuning", "factor", "stream", "stages", "record")
 _ON_PARTICLES = 1
 
@@ -16,12 +16,14 @@ _ON_PARTICLES = 1
 def read_older(manifest: dict[str, Any], array: Callable[[str], np.ndarray]) -> State:
     """The state of the present format. It asks for sites, which are fitted to the rows where they suit the law."""
     state = decode(manifest["state"], array)
-    numbers, arrays = state["numbers"], state["arrays"]
+    numbers = state["numbers"]
+    arrays = state["arrays"]
     seeds = (arrays["stream"][:, 0, 0] >> np.uint64(1)).astype(np.int64)
     later = {"dropped": np.zeros_like(seeds), "carrier": np.full_like(seeds, _ON_PARTICLES), "seed": seeds}
     particles = {name: numbers[name] for name in _NUMBERS} | {name: arrays[name] for name in _ARRAYS}
     particles |= {name: _as_rows(arrays[name]) for name in ("points", "pilots")}
     particles |= {"stage_count": numbers["stages"], "general_move": np.array(state["general_moves"], object)}
+    particles["staleness"] = 1 - numbers["freshness"]
     history = {name: numbers[name] for name in _HISTORY} | later
     return state | {"history": history, "particles": particles, "sites": None, "wants_sites": True}
 

@@ -18,7 +18,7 @@ from samplers.checks import (
     as_positive,
     as_threads,
     as_weights,
-    check_room,
+    check_memory,
 )
 from samplers.losses.pointwise import as_loss
 from samplers.losses.rows import RowLoss
@@ -129,7 +129,8 @@ class OnlineEWA:
         rows = RowLoss.empty(as_loss(loss), as_prior(prior))
         count = as_count("particles", particles, 2, MAX_PARTICLES)
         settings = Settings(prior, rows, count, as_discount(discount), Effort(as_threads(threads)))
-        learners, generator = 1 if size is None else as_count("size", size), as_generator(rng)
+        learners = 1 if size is None else as_count("size", size)
+        generator = as_generator(rng)
         self._begin(Engine.from_prior(settings, learners, generator), rate, size)
 
     def _begin(self, engine: Engine, rate: Any, size: int | None) -> None:
@@ -275,12 +276,14 @@ class OnlineEWA:
         OnlineRun
             The `predictions` and `draws`, each made before its y, and the predictions' mean `loss`.
         """
-        engine, (chosen, axis) = self._engine, self._chosen(None)
+        engine = self._engine
+        chosen, axis = self._chosen(None)
         rows = self._checked(("X", "weights"), X, y, 1.0 if weights is None else weights, (*axis, None))
         with engine.lock:
             self._check_loss()
             rows = tuple(part.reshape(len(chosen), *part.shape[len(axis) :]) for part in rows)
-            stream, start = self._stream(chosen, rows, says=True), engine.rounds(chosen[0])
+            stream = self._stream(chosen, rows, says=True)
+            start = engine.rounds(chosen[0])
             try:
                 with engine.undone_on(Exception, chosen, one_round=False) as undo:
                     engine.run(stream, undo)
@@ -310,7 +313,7 @@ class OnlineEWA:
             It works on the learner's own memory, so the learner sees its updates.
         """
         self._check_single("source(rounds)")
-        check_room("the past rows", as_count("rounds", rounds), self.prior.dim + 2)
+        check_memory("the past rows", as_count("rounds", rounds), self.prior.dim + 2)
         with self._engine.lock:
             self._check_loss()
             return source_of(self._engine, self._k, self._rates(self.rounds + 1 + np.arange(rounds)))

@@ -12,7 +12,7 @@ import numpy as np
 from samplers._numba.interrupts import uninterrupted
 from samplers._numba.jit import inline, lean_kernel, subroutine
 from samplers._numba.pointers import address_of_array, table_at, try_to_lock
-from samplers.checks import check_room
+from samplers.checks import check_memory
 from samplers.losses.energy import Energy, Term
 from samplers.losses.table import NEGLIGIBLE
 from samplers.online.settings import Settings
@@ -51,16 +51,17 @@ HISTORY_FIELDS = list(HISTORY.names or ())
 
 
 class Past:
-    def __init__(self, settings: Settings, note_width: int, seeds: np.ndarray, room: int) -> None:
-        """Before any round. Each table has `room` for so many rows, or more."""
+    def __init__(self, settings: Settings, note_width: int, seeds: np.ndarray, reserved_rows: int) -> None:
+        """Before any round. Each table can hold the reserved rows, or more."""
         loss = self._loss = settings.loss
-        self._width, self._note_width = loss.width, note_width
+        self._width = loss.width
+        self._note_width = note_width
         self.compacts = loss.is_squared or settings.discount < 1
         self.ledger = ledger = np.zeros(len(seeds), ENTRY)
         ledger["scale"] = ledger["rate"] = 1.0
         ledger["compact_at"] = _SPARE_ROWS + settings.prior.dim
         ledger["seed"] = seeds
-        ledger["capacity"] = capacity = max(room, _SPARE_ROWS)
+        ledger["capacity"] = capacity = max(reserved_rows, _SPARE_ROWS)
         ledger[["width", "note_width", "discount"]] = loss.width, note_width, settings.discount
         ledger[["is_squared", "labels"]] = loss.is_squared, loss.labels
         memory = np.empty((len(seeds), capacity * (loss.width + note_width)))
@@ -94,7 +95,7 @@ class Past:
         needed = self.ledger["rows"][which] + more
         is_short = needed > self.ledger["capacity"][which]
         if is_short.any():
-            check_room("the past rows", int(needed.max()), self._width)
+            check_memory("the past rows", int(needed.max()), self._width)
             self._grow(which[is_short], needed[is_short])
 
     def compact(self, which: np.ndarray) -> None:
@@ -112,12 +113,15 @@ class Past:
             _lock(self.ledger, k)
             for new, old in zip(self._tables(memory), self._tables(self._memory[k]), strict=True):
                 new[: counts[k]] = old[: counts[k]]
-            addresses[k], capacities[k], self._memory[k] = memory.ctypes.data, capacity, memory
+            addresses[k] = memory.ctypes.data
+            capacities[k] = capacity
+            self._memory[k] = memory
             locks[k] = 0
 
     def _tables(self, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         capacity = len(memory) // (self._width + self._note_width)
-        rows, notes = memory[: capacity * self._width], memory[capacity * self._width :]
+        rows = memory[: capacity * self._width]
+        notes = memory[capacity * self._width :]
         return rows.reshape(capacity, self._width), notes.reshape(capacity, self._note_width)
 
 
@@ -149,7 +153,9 @@ def open_round(entry: Any, rows: np.ndarray, rate: float) -> tuple[int, float]:
     `rate` scales the whole sum from now on. Returns how many rows have weight, and the share of the past that is kept.
     """
     kept = entry.discount * (rate / entry.rate if entry.rounds else 1.0)
-    table, weight, added = tables_of(entry)[0], entry.width - 1, 0
+    table = tables_of(entry)[0]
+    weight = entry.width - 1
+    added = 0
     for i in range(len(rows)):
         if rows[i, weight] > 0.0:
             for j in range(weight):
@@ -172,7 +178,8 @@ def _rotate_into(upper: np.ndarray, lower: np.ndarray, j: int) -> None:
     """The Givens rotation of two rows that makes lower[j] zero. Their last column, the weight, is left alone."""
     length = math.hypot(upper[j], lower[j])
     if length > 0.0:
-        cosine, sine = upper[j] / length, lower[j] / length
+        cosine = upper[j] / length
+        sine = lower[j] / length
         for m in range(np.uint64(j), np.uint64(len(upper) - 1)):
             upper[m], lower[m] = cosine * upper[m] + sine * lower[m], cosine * lower[m] - sine * upper[m]
         lower[j] = 0.0
@@ -196,7 +203,8 @@ def _reduce_squares(table: np.ndarray, rows: int, scale: float) -> int:
 @inline
 def _drop_negligible(table: np.ndarray, notes: np.ndarray, rows: int, scale: float) -> int:
     """Drop the oldest rows while their weights sum to a negligible share. Returns how many were dropped."""
-    weight, allowance = table.shape[1] - 1, 0.0
+    weight = table.shape[1] - 1
+    allowance = 0.0
     for i in range(rows):
         allowance += NEGLIGIBLE * table[i, weight]
     first = 0

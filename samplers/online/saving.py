@@ -1,4 +1,4 @@
-"""An `OnlineEWA` as a saved model holds it. docs/saved-models.md has the keys."""
+"""An `OnlineEWA` as a saved model holds it. Each carrier declares its arrays by making them, for a new learner."""
 
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from samplers.online.settings import Settings
 from samplers.online.sites.state import SITE_COLUMNS
 from samplers.smc.change import Effort
 from samplers.storage.archive import State, read_model, write_model
-from samplers.storage.arrays import Sizes
+from samplers.storage.fields import Array, Columns
 from samplers.storage.own_parts import OwnParts
 
 Parts = tuple[Engine, Any, int | None]  # the engine, the rate and the size
@@ -25,7 +25,8 @@ _STREAM_SHAPE = 4, LANES
 
 
 def save(path: str | Path, engine: Engine, rate: Any, size: int | None) -> None:
-    parts, (prior, rows, particles, discount, *_) = OwnParts(), engine.settings
+    parts = OwnParts()
+    prior, rows, particles, discount, *_ = engine.settings
     loss: Loss = rows.loss  # type: ignore[attr-defined]
     state = {
         "prior": parts.prior_state(prior),
@@ -60,7 +61,9 @@ def _is_own(part: Any) -> bool:
 def _from_state(state: State, given: dict[str, Any]) -> tuple[State, Parts]:
     parts = OwnParts(**given)
     prior = parts.prior_from(state["prior"])
-    saved, rate, options = state["loss"], state["rate"], state["settings"]
+    saved = state["loss"]
+    rate = state["rate"]
+    options = state["settings"]
     loss = as_loss(parts.find(saved)) if _is_own(saved) else Loss(saved["name"], saved["parameter"])
     particles = as_count("particles", options["particles"], 2, MAX_PARTICLES)
     settings = Settings(
@@ -72,22 +75,22 @@ def _from_state(state: State, given: dict[str, Any]) -> tuple[State, Parts]:
 
 def _check_contents(state: State, settings: Settings, count: int) -> None:
     """Kernels check no bounds. So each carrier's arrays must be like those of a new learner with these settings."""
-    sizes, history, dim = Sizes(), state["history"], settings.prior.dim
-    for name in HISTORY.names or ():
-        sizes.checked(history[name], HISTORY[name], count)
-    rows = sizes.floats(state["rows"], int(history["rows"].sum()), dim + 2)
+    dim = settings.prior.dim
+    history = Columns(HISTORY, count).read(state["history"], {})
+    rows = Array(int(history["rows"].sum()), dim + 2).read(state["rows"], {})
     if not 0 <= history["rows"].min() <= history["rows"].max() <= len(rows):
         raise ValueError("the counts of rows are impossible")
-    sizes.checked(state["draw_generators"], np.uint64, count, *_STREAM_SHAPE)
-    on_sites, on_particles = history["carrier"] == ON_SITES, history["carrier"] == ON_PARTICLES
-    new = Engine(settings, history["seed"][:1], state["draw_generators"][:1])
+    Array(count, *_STREAM_SHAPE, dtype=np.uint64).read(state["draw_generators"], {})
+    on_sites = history["carrier"] == ON_SITES
+    on_particles = history["carrier"] == ON_PARTICLES
+    new = Engine(settings, history["seed"][:1].copy(), state["draw_generators"][:1])
     if not (on_particles | (on_sites & new.tries_sites)).all():
         raise ValueError("a learner has no carrier that suits its law")
     # The sizes come first, since the settings of a damaged file may ask for any amount of memory.
     if on_sites.any():
-        sizes.floats(state["sites"]["root"], int(on_sites.sum()), dim, dim)
+        Array(int(on_sites.sum()), dim, dim).read(state["sites"]["root"], {})
         columns = 0 if settings.loss.is_squared else SITE_COLUMNS
-        sizes.floats(state["sites"]["of_rows"], int(history["rows"][on_sites].sum()), columns)
+        Array(int(history["rows"][on_sites].sum()), columns).read(state["sites"]["of_rows"], {})
         _check_like(state["sites"], new.sites.saved(np.arange(1)), int(on_sites.sum()))
     if on_particles.any():
         if state["particles"]["points"].size < on_particles.sum() * settings.particles * dim:
@@ -97,4 +100,4 @@ def _check_contents(state: State, settings: Settings, count: int) -> None:
 
 def _check_like(saved: State, examples: State, count: int) -> None:
     for name, example in examples.items():
-        Sizes().checked(saved[name], example.dtype, count, *example.shape[1:])
+        Array(count, *example.shape[1:], dtype=example.dtype).read(saved[name], {})

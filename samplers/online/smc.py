@@ -158,7 +158,8 @@ class SMC:
         self._state = self._tracker().retargeted(_with_own_data(posterior.term, self.prior), self._effort)
 
     def __copy__(self) -> "SMC":
-        twin, state = object.__new__(type(self)), self._state
+        twin = object.__new__(type(self))
+        state = self._state
         twin.__setstate__(vars(self) | {"_state": state if isinstance(state, Tracker) else state.copy()})
         return twin
 
@@ -185,7 +186,8 @@ class SMC:
 
     def _engine_for(self, term: Term) -> Engine | None:
         """The engine that can take this term, if the past and the term are rows of one compiled loss."""
-        state, loss = self._state, term.loss
+        state = self._state
+        loss = term.loss
         if not isinstance(loss, TableLoss) or term.rate != 1:
             return None
         if isinstance(state, Engine):

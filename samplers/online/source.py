@@ -7,7 +7,7 @@ import numpy as np
 from samplers._numba.interrupts import SIGNAL_CHECK
 from samplers._numba.jit import implements, inline, lean_kernel
 from samplers._numba.pointers import Callback, address_of_array, call_at, call_python, floats_at
-from samplers.online.carrier import LEARNED, NEEDS_PARTICLES, NO_ROOM, draw_into, fill_row, is_good_row
+from samplers.online.carrier import LEARNED, NEEDS_PARTICLES, TABLE_FULL, draw_into, fill_row, is_good_row
 from samplers.online.engine import Engine
 from samplers.priors.base import draw_rows
 
@@ -38,7 +38,8 @@ class LearnerSource(NamedTuple):
 
 def source_of(engine: Engine, k: int, rates: np.ndarray) -> LearnerSource:
     engine.past.reserve(np.array([k]), len(rates))
-    carrier, dim = engine.carrier(k), engine.settings.prior.dim
+    carrier = engine.carrier(k)
+    dim = engine.settings.prior.dim
 
     def learn(row: int, rate: float) -> None:
         with engine.lock:
@@ -127,7 +128,8 @@ def update(source: LearnerSource, x: np.ndarray, y: float, weight: float = 1.0) 
     (True, 500)
     """
     _hear_signals(source)
-    state, entry = source.state, source.state.ledger[source.learner]
+    state = source.state
+    entry = source.state.ledger[source.learner]
     done = entry.rounds - source.first_round
     if x.ndim != 1 or len(x) != source.dim:
         raise ValueError("x must be one row, with a number for each of the prior's coordinates")
@@ -137,10 +139,10 @@ def update(source: LearnerSource, x: np.ndarray, y: float, weight: float = 1.0) 
             "x and y must be finite, y must be a label that the loss takes (-1 or 1, or a count for the poisson loss), "
             "and the weight must be finite and at least 0"
         )
-    status = NEEDS_PARTICLES if 0 <= done < len(source.rates) else NO_ROOM
-    if status != NO_ROOM and _is_on_its_carrier(source):
+    status = NEEDS_PARTICLES if 0 <= done < len(source.rates) else TABLE_FULL
+    if status != TABLE_FULL and _is_on_its_carrier(source):
         status = call_at(source.learn_rows, (state, source.learn, source.learner, state.row, source.rates[done]))
-    if status == NO_ROOM:
+    if status == TABLE_FULL:
         raise ValueError("the source has run out of room: ask the learner for another, with source(rounds)")
     if status != LEARNED:
         call_python(int(source.learn_in_python[0]), (address_of_array(state.row), source.rates[done]))

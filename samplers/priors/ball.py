@@ -57,15 +57,20 @@ def _to_points(
     """Laplace variables give the direction. Their norm s is Gamma(d), and the point's is its distribution function to
     the power 1/d. With the tuning _PLAIN, the map is linear instead, and meets the boundary.
     """
-    dim, norm_weights, plain_slope = free.shape[1], parameters[0], 1.0 / _plain_scale(free.shape[1])
+    dim = free.shape[1]
+    norm_weights = parameters[0]
+    plain_slope = 1.0 / _plain_scale(free.shape[1])
     log_volume = dim * math.log(2.0 / laplace_slope(0.0) if tuning[0] == _PLAIN else 2.0)
     for k in range(len(free)):
-        z, x, norm = view(free[k], 0), view(points[k], 0), full(out, 1e-300)
+        z = view(free[k], 0)
+        x = view(points[k], 0)
+        norm = full(out, 1e-300)
         for j in range(dim):
             x[j] = z[j] * plain_slope if tuning[0] == _PLAIN else laplace_of(z[j])
             norm += abs(x[j])
         if tuning[0] == _PLAIN:
-            factor, log_density = full(out, 1.0), where(norm <= 1.0, 0.0, full(out, -math.inf))
+            factor = full(out, 1.0)
+            log_density = where(norm <= 1.0, 0.0, full(out, -math.inf))
         else:
             factor = minimum(exp(log_gamma_cdf(float(dim), norm)[0] * (1.0 / dim)), INSIDE) / norm
             log_density = log_laplace_jacobian(free[k], full(out, 1.0)) - norm
@@ -80,10 +85,14 @@ def _to_free(
     parameters: np.ndarray, tuning: np.ndarray, retune: bool, points: np.ndarray, free: np.ndarray, stream: np.ndarray
 ) -> None:
     """Where the boundary is clear of most points, the plain map is the better: it bends no narrow ridge."""
-    dim, norm_weights, sums, squares = free.shape[1], parameters[0], full(free, 0.0), full(free, 0.0)
+    dim = free.shape[1]
+    norm_weights = parameters[0]
+    sums = full(free, 0.0)
+    squares = full(free, 0.0)
     for k in range(len(points)):
         norm = _norms(norm_weights, points[k])
-        sums, squares = sums + norm, squares + norm * norm
+        sums = sums + norm
+        squares = squares + norm * norm
     mean = total(sums) / (LANES * len(points))
     is_clear = (
         mean + _CLEAR_OF_BOUNDARY * math.sqrt(max(total(squares) / (LANES * len(points)) - mean * mean, 0.0)) < 1.0
@@ -111,9 +120,12 @@ def _norms(norm_weights: np.ndarray, block: np.ndarray) -> Lanes:
 def _pull_back(
     parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, gradients: np.ndarray
 ) -> None:
-    dim, norm_weights = free.shape[1], parameters[0]
+    dim = free.shape[1]
+    norm_weights = parameters[0]
     for k in range(len(free)):
-        z, gradient, norm = view(free[k], 0), view(gradients[k], 0), full(free, 1e-300)
+        z = view(free[k], 0)
+        gradient = view(gradients[k], 0)
+        norm = full(free, 1e-300)
         if tuning[0] == _PLAIN:
             plain_slope = 1.0 / _plain_scale(dim)
             for j in range(dim):
@@ -183,7 +195,7 @@ class WeightedL1Ball(Prior):
     def holds(self, points: np.ndarray) -> np.ndarray:
         return (np.abs(points) * self.norm_weights).sum(axis=-1) <= 1 + ROUNDING
 
-    def room(self, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    def clearance(self, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
         return (1 - self.norm_weights @ np.abs(centre)) / (np.abs(steps) @ self.norm_weights)
 
 

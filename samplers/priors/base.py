@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 
 from samplers._numba.jit import dispatched, implements, kernel, lean_kernel
 from samplers._numba.lanes import LANES
-from samplers.checks import MAX_DIM, Seed, as_count, as_generator, check_out, check_room
+from samplers.checks import MAX_DIM, Seed, as_count, as_generator, check_memory, check_out
 from samplers.kernels.blocks import in_blocks, out_of_blocks
 from samplers.kernels.random import new_stream, seed_stream, seed_words
 from samplers.missing import as_floats
@@ -197,7 +197,8 @@ class Prior:
         It is -inf where there is no point. `tuning` is for a map that adapts to the posterior; others ignore it.
         """
         blocks = in_blocks(free)
-        points, log_density = np.empty(blocks.shape), np.empty(len(blocks) * LANES)
+        points = np.empty(blocks.shape)
+        log_density = np.empty(len(blocks) * LANES)
         self.free_map.to_points(self.free_map.parameters, tuning, blocks, points, log_density)
         return out_of_blocks(points, len(free)), log_density[: len(free)]
 
@@ -221,7 +222,7 @@ class Prior:
         largest = np.abs(X * self.reach).max(axis=1)
         return -largest, largest
 
-    def room(self, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    def clearance(self, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """How many times each row of `steps` fits on either side of the centre, if the prior `truncates_gaussians`."""
         return np.full(len(steps), np.inf)
 
@@ -263,7 +264,7 @@ class Prior:
         shape: tuple[int, ...] = (self.dim,)
         if size is not None:
             shape = (as_count("size", size, 0), self.dim)
-            check_room("the draws", *shape)
+            check_memory("the draws", *shape)
         if out is None:
             out = np.empty(shape)
         else:
@@ -289,7 +290,8 @@ class Prior:
             Shape (dim,). The draws. They are made in batches, and none is overwritten.
         """
         self.check_proper("an exact draw")
-        generator, rows = as_generator(rng), max(LANES, _STREAM_NUMBERS // self.dim)
+        generator = as_generator(rng)
+        rows = max(LANES, _STREAM_NUMBERS // self.dim)
         return chain.from_iterable(self.sample(rows, rng=generator) for _ in count())
 
     def source(self, rng: Seed = None) -> Source:
@@ -334,7 +336,8 @@ class Prior:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Prior) or self.dim != other.dim:
             return False
-        mine, theirs = self._definition(), other._definition()
+        mine = self._definition()
+        theirs = other._definition()
         return mine[0] is theirs[0] and all(map(np.array_equal, mine[1], theirs[1]))
 
     def __hash__(self) -> int:

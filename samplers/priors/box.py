@@ -45,9 +45,12 @@ def _to_points(
     parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, out: np.ndarray
 ) -> None:
     for k in range(len(free)):
-        x, log_density = view(points[k], 0), full(out, 0.0)
+        x = view(points[k], 0)
+        log_density = full(out, 0.0)
         for j in range(free.shape[1]):
-            z, low, high = view(free[k], 0)[j], parameters[0, j], parameters[1, j]
+            z = view(free[k], 0)[j]
+            low = parameters[0, j]
+            high = parameters[1, j]
             if high - low < math.inf:  # from the nearer bound, which keeps a small distance exact
                 small = exp(-_LOGIT * abs(z))
                 distance = (high - low) * small / (1.0 + small)
@@ -69,7 +72,9 @@ def _to_free(
 ) -> None:
     for k in range(len(free)):
         for j in range(free.shape[1]):
-            x, low, high = view(points[k], 0)[j], parameters[0, j], parameters[1, j]
+            x = view(points[k], 0)[j]
+            low = parameters[0, j]
+            high = parameters[1, j]
             if high - low < math.inf:
                 x = (log(maximum(x - low, _nearest(low))) - log(maximum(high - x, _nearest(high)))) * (1.0 / _LOGIT)
             elif low > -math.inf or high < math.inf:
@@ -85,9 +90,12 @@ def _pull_back(
     for k in range(len(free)):
         gradient = view(gradients[k], 0)
         for j in range(free.shape[1]):
-            z, low, high = view(free[k], 0)[j], parameters[0, j], parameters[1, j]
+            z = view(free[k], 0)[j]
+            low = parameters[0, j]
+            high = parameters[1, j]
             if high - low < math.inf:
-                above, below = sigmoid(_LOGIT * z), sigmoid(-_LOGIT * z)
+                above = sigmoid(_LOGIT * z)
+                below = sigmoid(-_LOGIT * z)
                 gradient[j] = _LOGIT * ((high - low) * above * below * gradient[j] + above - below)
             elif low > -math.inf or high < math.inf:
                 gradient[j] = (1.0 if low > -math.inf else -1.0) * exp(z) * gradient[j] - 1.0
@@ -162,6 +170,6 @@ class Box(Prior):
             points < self.low, 2 * self.low - points, np.where(points > self.high, 2 * self.high - points, points)
         )
 
-    def room(self, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    def clearance(self, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.nanmin(np.minimum(centre - self.low, self.high - centre) / np.abs(steps), axis=1)

@@ -74,7 +74,8 @@ class CustomPrior(Prior):
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         rows = np.array(points.reshape(-1, self.dim), np.float64, order="C")
-        found, finite = np.full(len(rows), -np.inf), np.isfinite(rows).all(axis=1)
+        found = np.full(len(rows), -np.inf)
+        finite = np.isfinite(rows).all(axis=1)
         found[finite] = self._density.evaluate_many(rows[finite])
         if not (found < np.inf).all():
             raise ValueError("the prior's log_density returned NaN or +inf; return -inf outside its support")

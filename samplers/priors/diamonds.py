@@ -21,9 +21,11 @@ _STEP = 4.0  # the longest, in widths. A uniform step of that range has the best
 @inline
 def step_around(reach: np.ndarray, model: Any, j: int, block: np.ndarray, stream: np.ndarray) -> None:
     """x_j with another coordinate. `reach` is the largest |x_j| that the boundary allows."""
-    x, generator = view(block, 0), view(stream, 0)
+    x = view(block, 0)
+    generator = view(stream, 0)
     k = (j + 1 + below(stream, len(block) - 1)) % len(block)
-    u, v = x[j] * (1.0 / reach[j]), x[k] * (1.0 / reach[k])
+    u = x[j] * (1.0 / reach[j])
+    v = x[k] * (1.0 / reach[k])
     norm = abs(u) + abs(v)
     width = ((reach[j] / model.widths[j]) ** 2 + (reach[k] / model.widths[k]) ** 2) ** -0.5
     half_turn = 2.0 * norm
@@ -33,7 +35,8 @@ def step_around(reach: np.ndarray, model: Any, j: int, block: np.ndarray, stream
     arc = where(arc < -half_turn, arc + 2.0 * half_turn, arc)
     u = norm - abs(arc)
     v = where(arc < 0.0, abs(u) - norm, norm - abs(u))
-    first, second = u * reach[j], v * reach[k]
+    first = u * reach[j]
+    second = v * reach[k]
     accepted = try_step(model, j, first - x[j], k, second - x[k], -log(uniforms(generator)))
     x[j], x[k] = where(accepted, first, x[j]), where(accepted, second, x[k])
 
@@ -41,11 +44,12 @@ def step_around(reach: np.ndarray, model: Any, j: int, block: np.ndarray, stream
 @inline
 def step_inside(reach: np.ndarray, model: Any, j: int, norm: Lanes, block: np.ndarray, stream: np.ndarray) -> Lanes:
     """x_j alone, in a ball. A step that would pass the boundary is reflected. Returns the new norm."""
-    x, generator = view(block, 0), view(stream, 0)
+    x = view(block, 0)
+    generator = view(stream, 0)
     others = norm - abs(x[j]) * (1.0 / reach[j])
-    room = maximum(maximum(INSIDE - others, 0.0) * reach[j], abs(x[j]))
-    new = x[j] + minimum(room, _STEP * model.widths[j]) * (2.0 * uniforms(generator) - 1.0)
-    new = where(new > room, 2.0 * room - new, where(new < -room, -2.0 * room - new, new))
+    slack = maximum(maximum(INSIDE - others, 0.0) * reach[j], abs(x[j]))
+    new = x[j] + minimum(slack, _STEP * model.widths[j]) * (2.0 * uniforms(generator) - 1.0)
+    new = where(new > slack, 2.0 * slack - new, where(new < -slack, -2.0 * slack - new, new))
     accepted = try_step(model, j, new - x[j], j, 0.0 * new, -log(uniforms(generator)))
     x[j] = where(accepted, new, x[j])
     return others + abs(x[j]) * (1.0 / reach[j])

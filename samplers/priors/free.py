@@ -78,11 +78,13 @@ def score_of_laplace(g: Lanes) -> Lanes:
 @subroutine
 def log_laplace_jacobian(scores: np.ndarray, factor: Lanes) -> Lanes:
     """The sum of log laplace_slope(factor * z) over a block's coordinates, with one logarithm for every eight."""
-    summed, product = full(scores, 0.0), full(scores, 1.0)
+    summed = full(scores, 0.0)
+    product = full(scores, 1.0)
     for j in range(len(scores)):
         product *= laplace_slope(factor * view(scores, 0)[j])
         if j % 8 == 7 or j == len(scores) - 1:
-            summed, product = summed + log(product), full(scores, 1.0)
+            summed = summed + log(product)
+            product = full(scores, 1.0)
     return summed
 
 
@@ -112,7 +114,8 @@ def gamma_quantile(shape: float, log_cdf: Lanes) -> Lanes:
 
     It starts at Wilson and Hilferty's cube of Polya's normal quantile, or at a bound that is tight in the lower tail.
     """
-    cdf, ninth = exp(log_cdf), 1.0 / (9.0 * shape)
+    cdf = exp(log_cdf)
+    ninth = 1.0 / (9.0 * shape)
     size = math.sqrt(maximum(-0.5 * math.pi * (log_cdf + log(maximum(4.0 * (1.0 - cdf), 1e-300))), 0.0))
     cube_root = maximum(1.0 - ninth + math.sqrt(ninth) * where(cdf < 0.5, -size, size), 1e-300)
     lower_bound = (log_cdf + math.lgamma(shape + 1.0)) * (1.0 / shape)
@@ -137,7 +140,8 @@ def free_spread(blocks: np.ndarray, previous: float) -> float:
         sums = squares = full(blocks, 0.0)
         for k in range(len(blocks)):
             offset = view(blocks[k], 0)[j] - blocks[0, j, 0]
-            sums, squares = sums + offset, squares + offset * offset
+            sums = sums + offset
+            squares = squares + offset * offset
         count = len(blocks) * blocks.shape[2]
         variance += (total(squares) / count - (total(sums) / count) ** 2) / blocks.shape[1]
     return max(math.sqrt(max(variance, 0.0)), _FASTEST_THINNING * previous, _THINNEST)

@@ -37,7 +37,8 @@ def _to_points(
     parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, out: np.ndarray
 ) -> None:
     for k in range(len(free)):
-        z, squares = view(free[k], 0), full(out, 0.0)
+        z = view(free[k], 0)
+        squares = full(out, 0.0)
         for j in range(free.shape[1]):
             view(points[k], 0)[j] = parameters[0, j] + parameters[1, j] * z[j]
             squares += z[j] * z[j]
@@ -56,7 +57,8 @@ def _to_free(
 @implements(sweep, GaussianGeometry)
 def _sweep(gaussian: GaussianGeometry, model: Any, block: np.ndarray, stream: np.ndarray) -> None:
     """By Crank-Nicolson steps, which are reversible for the prior."""
-    x, generator = view(block, 0), view(stream, 0)
+    x = view(block, 0)
+    generator = view(stream, 0)
     for j in range(len(block)):
         step = min(_STEP * model.widths[j] / gaussian.scale[j], 1.0)
         kept = math.sqrt(1.0 - step * step) * (x[j] - gaussian.mean[j])

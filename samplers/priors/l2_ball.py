@@ -70,7 +70,8 @@ def _pull_back(
     parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, gradients: np.ndarray
 ) -> None:
     for k in range(len(free)):
-        squares, gradient = inner(free[k], free[k]) + 1e-200, view(gradients[k], 0)
+        squares = inner(free[k], free[k]) + 1e-200
+        gradient = view(gradients[k], 0)
         stretch, slope = _stretch(parameters[0, 0], free.shape[1], squares)
         outwards = 1.0 + inner(gradients[k], points[k]) * (slope - 1.0) / squares
         for j in range(free.shape[1]):

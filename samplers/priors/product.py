@@ -29,7 +29,8 @@ class PairGeometry(NamedTuple):
 def _fill_draws(pair: PairGeometry, stream: np.ndarray, rows: np.ndarray) -> None:
     """A row at a time, since only there is a block contiguous."""
     for row in rows:
-        first, rest = row[: pair.first_dim], row[pair.first_dim :]
+        first = row[: pair.first_dim]
+        rest = row[pair.first_dim :]
         fill_draws(pair.first, stream, table_at(address_of_array(first), 1, len(first)))
         fill_draws(pair.rest, stream, table_at(address_of_array(rest), 1, len(rest)))
 
@@ -75,7 +76,9 @@ class Product(Prior):
         if all(prior.geometry for prior in priors):
             self.geometry = reduce(_pair, priors[-2::-1], priors[-1].geometry)
         if (merged := self.merged) is not self:
-            self.uniform, self.bounds, self.norm_weights = merged.uniform, merged.bounds, merged.norm_weights
+            self.uniform = merged.uniform
+            self.bounds = merged.bounds
+            self.norm_weights = merged.norm_weights
             self.precision = merged.precision
         if isinstance(merged, Gaussian):
             self.linear_map = self.first_tuning(), self.spread
@@ -151,7 +154,8 @@ class Product(Prior):
         return np.concatenate([prior.first_tuning() for prior in self.blocks.values()])
 
     def to_points(self, free: np.ndarray, tuning: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        points, log_density = np.empty(free.shape), np.zeros(len(free))
+        points = np.empty(free.shape)
+        log_density = np.zeros(len(free))
         for (span, prior), own in zip(self._parts, self._tuning_spans, strict=True):
             points[:, span], term = prior.to_points(free[:, span], tuning[own])
             log_density += term
@@ -175,12 +179,13 @@ class Product(Prior):
         lowest, highest = np.sum([prior.extremes(X[:, span]) for span, prior in self._parts], axis=0)
         return lowest, highest
 
-    def room(self, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        return np.min([prior.room(centre[span], steps[:, span]) for span, prior in self._parts], axis=0)
+    def clearance(self, centre: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return np.min([prior.clearance(centre[span], steps[:, span]) for span, prior in self._parts], axis=0)
 
     def pulled_inside(self, points: np.ndarray) -> np.ndarray:
         """A block that stays outside, as a sphere's does, is scattered over its own support."""
-        points, rng = points.copy(), np.random.default_rng(0)
+        points = points.copy()
+        rng = np.random.default_rng(0)
         for span, prior in self._parts:
             points[:, span] = prior.pulled_inside(points[:, span])
             if (outside := ~prior.holds(points[:, span])).any():

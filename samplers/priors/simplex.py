@@ -41,7 +41,8 @@ def _fill_draws(simplex: SimplexGeometry, stream: np.ndarray, rows: np.ndarray) 
 @inline
 def _softmax(x: np.ndarray) -> None:
     """In place."""
-    top, mass = -math.inf, 0.0
+    top = -math.inf
+    mass = 0.0
     for value in x:
         top = max(top, value)
     for j in range(len(x)):
@@ -62,10 +63,13 @@ def _log_gamma(parameters: np.ndarray, j: int, z: Lanes) -> tuple[Lanes, Lanes]:
     small = exp(-abs(cubic))
     inverse = 1.0 / (1.0 + small)
     rest = log(1.0 + small) + (small - ((1.0 + small) - 1.0)) * inverse  # what rounding took is added back
-    soft, sigmoid = maximum(cubic, 0.0) + rest, where(cubic > 0.0, 1.0, small) * inverse
+    soft = maximum(cubic, 0.0) + rest
+    sigmoid = where(cubic > 0.0, 1.0, small) * inverse
     is_deep = cubic < -40.0  # where the two are equal, and may underflow
-    log_soft, ratio = where(is_deep, cubic, log(soft)), where(is_deep, 1.0, sigmoid / soft)
-    of_soft, of_sigmoid = parameters[_OF_SOFTPLUS, j], parameters[_OF_SIGMOID, j]
+    log_soft = where(is_deep, cubic, log(soft))
+    ratio = where(is_deep, 1.0, sigmoid / soft)
+    of_soft = parameters[_OF_SOFTPLUS, j]
+    of_sigmoid = parameters[_OF_SIGMOID, j]
     value = of_soft * log_soft + of_sigmoid * (minimum(cubic, 0.0) - rest) + parameters[_SHIFT, j]
     return value, cubic_slope * (of_soft * ratio + of_sigmoid * (1.0 - sigmoid))
 
@@ -74,7 +78,8 @@ def _map_parameters(a: np.ndarray) -> np.ndarray:
     """From a concentration of 1, a Gamma's cube root is nearly normal (Wilson and Hilferty 1931), and softplus keeps it
     above 0. Below 1, with U the normal distribution function, it is like U^(1/a) near 0 and -log(1 - U) in its tail.
     """
-    one, middle = np.ones(len(a)), _SHARPNESS * 3 * np.sqrt(a)
+    one = np.ones(len(a))
+    middle = _SHARPNESS * 3 * np.sqrt(a)
     small = [0 * one, LOGIT_SLOPE * one, LOGIT_BEND * one, one, 1 / a - 1, 0.4 * np.log(a)]
     large = [middle, _SHARPNESS * one, 0 * one, 3 * one, 0 * one, np.log(a / middle**3)]
     return np.vstack([a, np.where(a < 1, small, large)])
@@ -89,20 +94,28 @@ def _to_points(
     The tuning is the spread of sqrt(d) times that mean, and then the log of each Gamma variable's scale. A weight that
     the loss presses against a face is still nearly Gamma, at a smaller scale, and so keeps a normal score.
     """
-    dim, whole, log_volume = free.shape[1], 0.0, 0.5 * math.log(2.0 * math.pi * free.shape[1]) + math.log(tuning[0])
+    dim = free.shape[1]
+    whole = 0.0
+    log_volume = 0.5 * math.log(2.0 * math.pi * free.shape[1]) + math.log(tuning[0])
     for a in parameters[0]:
-        whole, log_volume = whole + a, log_volume + math.lgamma(a)
+        whole = whole + a
+        log_volume = log_volume + math.lgamma(a)
     log_volume -= math.lgamma(whole)
     for k in range(len(free)):
-        z, x, mean = view(free[k], 0), view(points[k], 0), full(out, 0.0)
+        z = view(free[k], 0)
+        x = view(points[k], 0)
+        mean = full(out, 0.0)
         for j in range(dim):
             mean += z[j] * (1.0 / dim)
         log_density = -0.5 * dim * (mean / tuning[0]) * (mean / tuning[0])
-        flux, top = full(out, 0.0), full(out, -math.inf)
+        flux = full(out, 0.0)
+        top = full(out, -math.inf)
         for j in range(dim):
             x[j], slope = _log_gamma(parameters, j, z[j] - mean)
             x[j] = x[j] + tuning[1 + j]
-            log_density, flux, top = log_density + log(slope), flux + 1.0 / slope, maximum(x[j], top)
+            log_density = log_density + log(slope)
+            flux = flux + 1.0 / slope
+            top = maximum(x[j], top)
         mass = full(out, 0.0)
         for j in range(dim):
             log_density += parameters[0, j] * (x[j] - top)
@@ -121,8 +134,11 @@ def _to_free(
     parameters: np.ndarray, tuning: np.ndarray, retune: bool, points: np.ndarray, free: np.ndarray, stream: np.ndarray
 ) -> None:
     """By Newton's method on the centred z and the log of the Gamma variables' sum together."""
-    dim, room = free.shape[1], np.empty((3, free.shape[1], LANES))
-    wanted, gaps, inverses = view(room[0], 0), view(room[1], 0), view(room[2], 0)
+    dim = free.shape[1]
+    workspace = np.empty((3, free.shape[1], LANES))
+    wanted = view(workspace[0], 0)
+    gaps = view(workspace[1], 0)
+    inverses = view(workspace[2], 0)
     for j in range(dim if retune else 0):
         sums = full(free, _SMALLEST)
         for k in range(len(points)):
@@ -137,7 +153,8 @@ def _to_free(
             for j in range(dim):
                 value, slope = _log_gamma(parameters, j, z[j])
                 gaps[j], inverses[j] = wanted[j] - value, 1.0 / slope
-                shift, flux = shift + z[j] + gaps[j] * inverses[j], flux + inverses[j]
+                shift = shift + z[j] + gaps[j] * inverses[j]
+                flux = flux + inverses[j]
             for j in range(dim):
                 step = (gaps[j] - shift / flux) * inverses[j]
                 z[j] = z[j] + minimum(maximum(step, -_LONGEST_STEP), _LONGEST_STEP)
@@ -156,9 +173,14 @@ def _to_free(
 def _pull_back(
     parameters: np.ndarray, tuning: np.ndarray, free: np.ndarray, points: np.ndarray, gradients: np.ndarray
 ) -> None:
-    dim, whole, room = free.shape[1], parameters[0].sum(), np.empty((2, free.shape[1], LANES))
+    dim = free.shape[1]
+    whole = parameters[0].sum()
+    workspace = np.empty((2, free.shape[1], LANES))
     for k in range(len(free)):
-        z, gradient, slopes, bends = view(free[k], 0), view(gradients[k], 0), view(room[0], 0), view(room[1], 0)
+        z = view(free[k], 0)
+        gradient = view(gradients[k], 0)
+        slopes = view(workspace[0], 0)
+        bends = view(workspace[1], 0)
         mean = flux = summed = full(free, 0.0)
         for j in range(dim):
             mean += z[j] * (1.0 / dim)
@@ -169,7 +191,7 @@ def _pull_back(
         shared = whole - inner(gradients[k], points[k])
         for j in range(dim):
             in_logarithm = view(points[k], 0)[j] * (gradient[j] + shared) - parameters[0, j]
-            gradient[j] = view(room[0], 0)[j] * in_logarithm + bends[j] * (1.0 / (slopes[j] * flux) - 1.0)
+            gradient[j] = view(workspace[0], 0)[j] * in_logarithm + bends[j] * (1.0 / (slopes[j] * flux) - 1.0)
             summed += gradient[j]
         for j in range(dim):
             gradient[j] = gradient[j] - summed * (1.0 / dim) + mean / (tuning[0] * tuning[0])
@@ -184,23 +206,30 @@ def _log_prior(first: float, second: float, odds: Lanes) -> Lanes:
 @inline
 def _trade(simplex: SimplexGeometry, model: Any, j: int, k: int, x: LaneArray, generator: LaneArray) -> None:
     """Share x_j + x_k anew, by slice sampling of their log odds. That reaches any depth towards a face."""
-    first, second, zero = simplex.concentration[j], simplex.concentration[k], full(x, 0.0)
+    first = simplex.concentration[j]
+    second = simplex.concentration[k]
+    zero = full(x, 0.0)
     open_line(model, zero, j, zero + 1.0, k, zero - 1.0)
-    both, odds = x[j] + x[k], log(maximum(x[j], _SMALLEST)) - log(maximum(x[k], _SMALLEST))
+    both = x[j] + x[k]
+    odds = log(maximum(x[j], _SMALLEST)) - log(maximum(x[k], _SMALLEST))
     level = _log_prior(first, second, odds) + log(uniforms(generator))
     window = _WINDOW / min(first, second, 1.0)
     low = odds - window * uniforms(generator)
     high = low + window
-    found, risen, searching = odds, zero, zero + 1.0
+    found = odds
+    risen = zero
+    searching = zero + 1.0
     for _ in range(_SHRINKAGES):
         trial = low + uniforms(generator) * (high - low)
         trial_rise = rise(model, both * exp(-softplus(-trial)) - x[j])[0]
         inside = where(_log_prior(first, second, trial) - trial_rise > level, searching, 0.0) > 0.0
-        found, risen = where(inside, trial, found), where(inside, trial_rise, risen)
+        found = where(inside, trial, found)
+        risen = where(inside, trial_rise, risen)
         searching = where(inside, 0.0, searching)
         if not any_lane(searching > 0.0):
             break
-        low, high = where(trial < odds, trial, low), where(trial < odds, high, trial)
+        low = where(trial < odds, trial, low)
+        high = where(trial < odds, high, trial)
     new = maximum(both * exp(-softplus(-found)), _SMALLEST)
     advance(model, new - x[j], risen)
     x[j], x[k] = new, maximum(both * exp(-softplus(found)), _SMALLEST)
@@ -208,7 +237,8 @@ def _trade(simplex: SimplexGeometry, model: Any, j: int, k: int, x: LaneArray, g
 
 @implements(sweep, SimplexGeometry)
 def _sweep(simplex: SimplexGeometry, model: Any, block: np.ndarray, stream: np.ndarray) -> None:
-    dim, x = len(block), view(block, 0)
+    dim = len(block)
+    x = view(block, 0)
     for j in range(dim):
         _trade(simplex, model, j, (j + 1 + below(stream, dim - 1)) % dim, x, view(stream, 0))
     mass = full(block, 0.0)

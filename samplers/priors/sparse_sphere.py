@@ -62,14 +62,17 @@ def _resize(sphere: SparseGeometry, model: Any, j: int, block: np.ndarray, used:
 
     With equal chances the share is 0, a draw from the prior, or one from the loss's own Gaussian.
     """
-    x, zero = view(block, 0), full(block, 0.0)
+    x = view(block, 0)
+    zero = full(block, 0.0)
     old = abs(x[j]) * (1.0 / sphere.radius)
     others = used - where(old > 0.0, 1.0, zero)
     movable = (others > 0.0) & (old < 1.0)
-    rest, others = where(movable, 1.0 - old, 1.0), maximum(others, 1.0)
+    rest = where(movable, 1.0 - old, 1.0)
+    others = maximum(others, 1.0)
     vertex = where(where(old > 0.0, x[j], uniforms(generator) - 0.5) < 0.0, -sphere.radius, zero + sphere.radius)
     slope, curvature = open_line(model, -1.0 / rest, j, vertex / rest, j, zero)
-    width, choice = 1.0 / math.sqrt(curvature), 3.0 * uniforms(generator)
+    width = 1.0 / math.sqrt(curvature)
+    choice = 3.0 * uniforms(generator)
     mean = old - slope / curvature
     by_prior = 1.0 - exp(log(uniforms(generator)) / others)
     new = where(choice < 1.0, 0.0, where(choice < 2.0, by_prior, mean + width * normal_lanes(generator)))
@@ -102,15 +105,20 @@ def _exchange(model: Any, j: int, k: int, sign: float, x: LaneArray, generator: 
 
 @implements(sweep, SparseGeometry)
 def _sweep(sphere: SparseGeometry, model: Any, block: np.ndarray, stream: np.ndarray) -> None:
-    dim, x, generator = len(block), view(block, 0), view(stream, 0)
-    used, norm = full(block, 0.0), full(block, 0.0)
+    dim = len(block)
+    x = view(block, 0)
+    generator = view(stream, 0)
+    used = full(block, 0.0)
+    norm = full(block, 0.0)
     for j in range(dim):
         used += where(abs(x[j]) > 0.0, 1.0, full(block, 0.0))
     for j in range(dim):
         used = _resize(sphere, model, j, block, used, generator)
-        k, sign = model.partners[j], model.signs[j]
+        k = model.partners[j]
+        sign = model.signs[j]
         if uniform(stream) < max(_EXCHANGING_SHARE, 2.0 / dim):
-            k, sign = (j + 1 + below(stream, dim - 1)) % dim, math.copysign(1.0, uniform(stream) - 0.5)
+            k = (j + 1 + below(stream, dim - 1)) % dim
+            sign = math.copysign(1.0, uniform(stream) - 0.5)
         if k != NO_PARTNER:
             _exchange(model, j, k, sign, x, generator)
     for j in range(dim):

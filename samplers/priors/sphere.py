@@ -52,15 +52,21 @@ def _to_points(
     dim = free.shape[1]
     log_volume = dim * math.log(2.0) - math.lgamma(dim) + 0.5 * math.log(math.pi * dim) + math.log(tuning[0])
     for k in range(len(free)):
-        z, x, squares = view(free[k], 0), view(points[k], 0), full(out, 1e-300)
+        z = view(free[k], 0)
+        x = view(points[k], 0)
+        squares = full(out, 1e-300)
         for j in range(dim):
             squares += z[j] * z[j]
-        onto, norm, flux = math.sqrt(dim / squares), full(out, 1e-300), full(out, 1e-300)
+        onto = math.sqrt(dim / squares)
+        norm = full(out, 1e-300)
+        flux = full(out, 1e-300)
         for j in range(dim):
             score = onto * z[j]
             x[j] = laplace_of(score)
-            norm, flux = norm + abs(x[j]), flux + score * x[j] / laplace_slope(score)
-        factor, log_length = parameters[0, 0] / norm, -log(onto)
+            norm = norm + abs(x[j])
+            flux = flux + score * x[j] / laplace_slope(score)
+        factor = parameters[0, 0] / norm
+        log_length = -log(onto)
         for j in range(dim):
             x[j] = factor * x[j]
         of_direction = log_laplace_jacobian(free[k], onto) + log(flux) - dim * log(norm) - log_volume
@@ -73,12 +79,15 @@ def _to_free(
 ) -> None:
     dim = free.shape[1]
     for k in range(len(free)):
-        z, x, factor = view(free[k], 0), view(points[k], 0), full(free, dim / parameters[0, 0])
+        z = view(free[k], 0)
+        x = view(points[k], 0)
+        factor = full(free, dim / parameters[0, 0])
         for _ in range(MOST_NEWTON_STEPS):  # on the log of the squared length, in the log of the factor
             squares = growth = full(free, 0.0)
             for j in range(dim):
                 z[j] = score_of_laplace(factor * x[j])
-                squares, growth = squares + z[j] * z[j], growth + 2.0 * z[j] * factor * x[j] / laplace_slope(z[j])
+                squares = squares + z[j] * z[j]
+                growth = growth + 2.0 * z[j] * factor * x[j] / laplace_slope(z[j])
             excess = log(squares * (1.0 / dim))
             if not any_lane(abs(excess) > SOLVED):
                 break
@@ -97,11 +106,15 @@ def _pull_back(
 ) -> None:
     dim = free.shape[1]
     for k in range(len(free)):
-        z, gradient = view(free[k], 0), view(gradients[k], 0)
-        onto, norm, flux = math.sqrt(dim / (inner(free[k], free[k]) + 1e-300)), full(free, 1e-300), full(free, 1e-300)
+        z = view(free[k], 0)
+        gradient = view(gradients[k], 0)
+        onto = math.sqrt(dim / (inner(free[k], free[k]) + 1e-300))
+        norm = full(free, 1e-300)
+        flux = full(free, 1e-300)
         for j in range(dim):
             score = onto * z[j]
-            norm, flux = norm + abs(laplace_of(score)), flux + score * laplace_of(score) / laplace_slope(score)
+            norm = norm + abs(laplace_of(score))
+            flux = flux + score * laplace_of(score) / laplace_slope(score)
         inwards = dim - inner(gradients[k], points[k])
         for j in range(dim):  # in the scores, as if their length were free
             score = onto * z[j]
@@ -117,7 +130,8 @@ def _pull_back(
 def _sweep(sphere: SphereGeometry, model: Any, block: np.ndarray, stream: np.ndarray) -> None:
     for j in range(len(block)):
         step_around(sphere.reach, model, j, block, stream)
-    x, norm = view(block, 0), norms(sphere.reach, block)
+    x = view(block, 0)
+    norm = norms(sphere.reach, block)
     for j in range(len(block)):  # against rounding
         x[j] = x[j] / norm
 

@@ -55,14 +55,16 @@ def _log_density(student: StudentGeometry, j: int, x: Lanes) -> Lanes:
 @inline
 def _redraw(student: StudentGeometry, model: Any, j: int, x: LaneArray, generator: LaneArray) -> None:
     """From the prior or from the loss's own Gaussian, with equal chances. So a coefficient goes in or out at once."""
-    old, zero = x[j], full(x, 0.0)
+    old = x[j]
+    zero = full(x, 0.0)
     slope, curvature = open_line(model, zero, j, zero + 1.0, j, zero)
     width = 1.0 / math.sqrt(curvature)
     by_loss = old + width * (normal_lanes(generator) - slope * width)
     new = where(uniforms(generator) < 0.5, student.scale[j] * _standard_draws(student.dof, generator), by_loss)
     risen, new_slope = rise(model, new - old)
     log_peak = -log(width * math.sqrt(2.0 * math.pi))
-    there, back = (new - old) / width + slope * width, (old - new) / width + new_slope * width
+    there = (new - old) / width + slope * width
+    back = (old - new) / width + new_slope * width
     # The log of each proposal's density over the prior's, but for their common factor of a half.
     forwards = log_add_exp(zero, log_peak - 0.5 * there * there - _log_density(student, j, new))
     backwards = log_add_exp(zero, log_peak - 0.5 * back * back - _log_density(student, j, old))
@@ -82,7 +84,9 @@ def _redraws(student: StudentGeometry, model: Any, j: int) -> float:
 @inline
 def _trade(student: StudentGeometry, model: Any, j: int, k: int, x: LaneArray, stream: np.ndarray) -> None:
     """Exchange x_j with its partner x_k, or move a random amount from the one to the other."""
-    generator, zero, other = view(stream, 0), full(x, 0.0), -model.signs[j]
+    generator = view(stream, 0)
+    zero = full(x, 0.0)
+    other = -model.signs[j]
     curvature = open_line(model, zero, j, zero + 1.0, k, zero + other)[1]
     t = -other * x[k] - x[j] if uniform(stream) < 0.5 else normal_lanes(generator) / math.sqrt(curvature)
     risen = rise(model, t)[0]
@@ -180,5 +184,6 @@ class StudentT(Prior):
         return np.arcsinh(points / self.scale)
 
     def pull_back(self, free: np.ndarray, tuning: np.ndarray, points: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-        scores, slopes = points / self.scale, np.cosh(free)
+        scores = points / self.scale
+        slopes = np.cosh(free)
         return slopes * (self.scale * gradients + (self.dof + 1) * scores / (self.dof + scores**2)) - scores / slopes

@@ -145,7 +145,8 @@ class Cloud:
             The first on ArviZ 0.23, and the second on 1.x. It has a variable for each block of a `Product`, or else
             `x`.
         """
-        rng, length = np.random.default_rng(0), -(-len(self.weights) // _CHAINS)
+        rng = np.random.default_rng(0)
+        length = -(-len(self.weights) // _CHAINS)
         series = np.array([replica.series[replica.resampled(length, rng)] for replica in self._replicas[:_CHAINS]])
         groups = {"posterior": self._labels.variables(series[..., :-1]), "sample_stats": {"lp": series[..., -1]}}
         if log_likelihood is not None:

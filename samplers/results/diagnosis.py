@@ -70,7 +70,9 @@ class Diagnosis:
         """The verdict and its worst figures, in one line."""
         verdict = "Converged" if self.converged else "Not converged"
         shown = self._judged if self._judged is not None and self._judged.any() else slice(None)
-        ess, tail, rhat = self.ess[shown].min(), self.tail_ess[shown].min(), self.rhat[shown].max()
+        ess = self.ess[shown].min()
+        tail = self.tail_ess[shown].min()
+        rhat = self.rhat[shown].max()
         figures = f"smallest ESS {ess:,.0f} (in the tails {tail:,.0f}), largest R-hat {rhat:.3f}"
         return f"{verdict}: {figures}."
 
@@ -97,17 +99,20 @@ def diagnose(
     ess, tail, rhat = arviz_statistics(series if chains > 1 else series[0, : length // 2 * 2].reshape(2, -1, dim + 1))
     judged = worth_judging(series, sparse)
     still = (values == values[:, :1]).all(axis=1)
-    findings, other = [], _other_method(method, dim, sparse)
+    findings = []
+    other = _other_method(method, dim, sparse)
     # ArviZ gives a frozen chain a full ESS. A sparse chain may rightly keep a coordinate at 0.
     if (frozen := np.flatnonzero(still.all(axis=1) if sparse else still.any(axis=1))).size:
         ess[:dim][still.all(axis=0)] = tail[:dim][still.all(axis=0)] = 0.0
         findings.append(Finding("frozen", f"Chain {', '.join(map(str, frozen))} never moved (frozen).", method=other))
-    room = MAX_NUMBERS // (chains * dim) - length  # for more draws
+    most_more_draws = MAX_NUMBERS // (chains * dim) - length
     labels = np.array([*names, LOG_DENSITY])[judged]
     if judged.any():
-        findings += _disagreement(rhat[judged], labels, length, room) or ([] if sparse else _needles(values, names))
+        findings += _disagreement(rhat[judged], labels, length, most_more_draws) or (
+            [] if sparse else _needles(values, names)
+        )
     if judged.any() and not frozen.size:
-        findings += _scarcity(ess[judged], tail[judged], labels, length, room, other)
+        findings += _scarcity(ess[judged], tail[judged], labels, length, most_more_draws, other)
     if "diverging" in statistics:
         findings += _hamiltonian_findings(statistics, other)
     findings += funnel
@@ -141,13 +146,14 @@ def _other_method(method: str, dim: int, sparse: bool) -> str:
     return "smc" if sparse else next(name for name in sturdiest if name != method)
 
 
-def _disagreement(rhat: np.ndarray, labels: np.ndarray, length: int, room: int) -> list[Finding]:
-    worst, label = rhat.max(), labels[rhat.argmax()]
+def _disagreement(rhat: np.ndarray, labels: np.ndarray, length: int, most_more_draws: int) -> list[Finding]:
+    worst = rhat.max()
+    label = labels[rhat.argmax()]
     if worst > _APART:
         observation = f"The chains disagree about {label} (R-hat {worst:.2f}): they may be in separate modes."
         return [Finding("separate_modes", observation, method="smc")]
     if worst > MAX_RHAT:
-        more = _more_draws(length, room, (worst - 1) / (MAX_RHAT - 1))  # R-hat - 1 falls as 1/draws
+        more = _more_draws(length, most_more_draws, (worst - 1) / (MAX_RHAT - 1))  # R-hat - 1 falls as 1/draws
         return [Finding("high_rhat", f"R-hat is {worst:.3f} for {label}, above {MAX_RHAT}.", more)]
     return []
 
@@ -167,17 +173,17 @@ def _needles(values: np.ndarray, names: tuple[str, ...]) -> list[Finding]:
 
 
 def _scarcity(
-    ess: np.ndarray, tail: np.ndarray, labels: np.ndarray, length: int, room: int, other: str
+    ess: np.ndarray, tail: np.ndarray, labels: np.ndarray, length: int, most_more_draws: int, other: str
 ) -> list[Finding]:
     kind, sizes = ("ESS", ess) if ess.min() <= tail.min() else ("tail ESS", tail)
     if sizes.min() >= MIN_ESS:
         return []
     observation = f"The {kind} is only {sizes.min():.0f} for {labels[sizes.argmin()]}, and should reach {MIN_ESS}."
-    return [Finding("low_ess", observation, _more_draws(length, room, MIN_ESS / max(sizes.min(), 1)), other)]
+    return [Finding("low_ess", observation, _more_draws(length, most_more_draws, MIN_ESS / max(sizes.min(), 1)), other)]
 
 
-def _more_draws(length: int, room: int, shortfall: float) -> int:
-    return min(100 * math.ceil(length * max(_MARGIN * shortfall - 1, 1) / 100), room)
+def _more_draws(length: int, most_more_draws: int, shortfall: float) -> int:
+    return min(100 * math.ceil(length * max(_MARGIN * shortfall - 1, 1) / 100), most_more_draws)
 
 
 def _hamiltonian_findings(statistics: dict[str, np.ndarray], other: str) -> list[Finding]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from samplers.checks import as_count, check_room
+from samplers.checks import as_count, check_memory
 from samplers.folding import folded, principal_axis
 from samplers.mcmc.chains import Chains
 from samplers.mcmc.runs import Run, joined
@@ -70,7 +70,8 @@ class Draws:
     @classmethod
     def _of(cls, chains: Chains, run: Run, labels: Labels, rated_loss: tuple[float, Any]) -> "Draws":
         """A symmetric law's values are folded in place."""
-        prior, energy = chains.target.prior, chains.target.energy
+        prior = chains.target.prior
+        energy = chains.target.energy
         if energy.symmetric:
             run.values[:] = folded(run.values, principal_axis(run.values))
         for_diagnosis = prior.sparse, run.statistics, energy.convex
@@ -114,7 +115,7 @@ class Draws:
             These draws, followed by the new ones.
         """
         count, length, dim = self.values.shape
-        check_room("the draws", count, length + as_count("draws", draws), dim)
+        check_memory("the draws", count, length + as_count("draws", draws), dim)
         chains = self._known_chains("extend").twin()
         energy = chains.target.energy
         energy.check_unchanged(self.values[:, -1], self.energy[:, -1], "extend")
@@ -169,7 +170,8 @@ class Draws:
         """
         log_density = self._log_prior - self.energy
         if self._invariants:
-            series, names = np.dstack(list(self._invariants.values())), tuple(self._invariants)
+            series = np.dstack(list(self._invariants.values()))
+            names = tuple(self._invariants)
             return diagnose(series, log_density, [], names, False, self._statistics, self.method)
         funnel = [] if self._convex else funnel_in_chains(self.values, self.energy, log_density, self._rescaled)
         return diagnose(self.values, log_density, funnel, self.names, self._sparse, self._statistics, self.method)

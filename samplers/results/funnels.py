@@ -59,8 +59,10 @@ def _residuals(heights: np.ndarray, terms: np.ndarray) -> np.ndarray:
 def _are_independent(points: np.ndarray, log_density: np.ndarray) -> bool:
     """Whether the marginal densities explain the joint one."""
     count, dim = points.shape
-    ranks, ordered = points.argsort(axis=0).argsort(axis=0), np.sort(points, axis=0)
-    below, above = np.maximum(ranks - _NEIGHBOURS, 0), np.minimum(ranks + _NEIGHBOURS, count - 1)
+    ranks = points.argsort(axis=0).argsort(axis=0)
+    ordered = np.sort(points, axis=0)
+    below = np.maximum(ranks - _NEIGHBOURS, 0)
+    above = np.minimum(ranks + _NEIGHBOURS, count - 1)
     spacings = (np.take_along_axis(ordered, above, 0) - np.take_along_axis(ordered, below, 0)) / (above - below)
     lower, upper = np.quantile(log_density + np.log(spacings + 1e-300).sum(axis=1), [0.25, 0.75])
     return bool(upper - lower < _INDEPENDENT * np.sqrt(dim))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from samplers.calls.data import copy_arrays
-from samplers.checks import check_room
+from samplers.checks import check_memory
 from samplers.losses.energy import FUNCTIONS, Energy
 from samplers.losses.risk import EmpiricalRisk
 
@@ -20,7 +20,7 @@ def of_risk(values: np.ndarray, rate: float, risk: Any) -> Groups:
             "log_likelihood=True needs a loss that is an EmpiricalRisk, which has rows. For any other, give a function "
             "of x, or of x and data, that returns each row's log likelihood"
         )
-    check_room("the rows' log likelihoods", *values.shape[:2], len(risk.y))
+    check_memory("the rows' log likelihoods", *values.shape[:2], len(risk.y))
     losses = np.array([risk.row_losses(chain @ risk.X.T) for chain in values])
     return {"log_likelihood": {"y": -rate / len(risk.y) * losses}, "observed_data": {"y": risk.y}}
 
@@ -29,9 +29,10 @@ def of_function(values: np.ndarray, function: Callable[..., Any], energy: Energy
     """`energy` has the posterior's data, unless the result has left it behind."""
     if not callable(function):
         raise TypeError(f"log_likelihood must be a plain function of x, or of x and data, not {function!r}")
-    data, points = _data_for(function, energy), values.reshape(-1, values.shape[-1])
+    data = _data_for(function, energy)
+    points = values.reshape(-1, values.shape[-1])
     first = _rows_at(function, points[0], data)
-    check_room("the rows' log likelihoods", len(points), len(first))
+    check_memory("the rows' log likelihoods", len(points), len(first))
     table = np.empty((len(points), len(first)))
     for k, point in enumerate(points):
         rows = _rows_at(function, point, data)

@@ -33,7 +33,8 @@ class Replica(NamedTuple):
 
     @classmethod
     def of(cls, population: Population, axis: np.ndarray | None) -> "Replica":
-        particles, weights = population.particles, np.exp(population.particles.log_weights)
+        particles = population.particles
+        weights = np.exp(population.particles.log_weights)
         log_density = np.where(weights > 0, population.prior.log_density(particles.points) - particles.energy, 0.0)
         series = np.column_stack([folded(particles.points, axis), log_density])
         invariants = population.energy.invariants(particles.points)
@@ -51,7 +52,8 @@ class Replica(NamedTuple):
 def evidence_error(replicas: list[Replica], alike: bool) -> float:
     """Of the first population. Unless all were made `alike`, it has errors of its own, which its gap to them shows."""
     own, *others = logs = [replica.log_evidence for replica in replicas]
-    gap, spread = abs(own - np.mean(others)), np.std(others, ddof=1)
+    gap = abs(own - np.mean(others))
+    spread = np.std(others, ddof=1)
     error = np.std(logs, ddof=1) if alike and gap <= _OUTLYING * spread else np.hypot(gap, spread)
     return float(max(error, _ROUNDING * abs(own)))
 
@@ -63,9 +65,12 @@ def diagnose_populations(
 
     Unless all were made `alike`, the first is an online cloud. What an old stage of it missed shows beside the others.
     """
-    count, dim, rng = len(replicas[0].weights), len(names), np.random.default_rng(0)
+    count = len(replicas[0].weights)
+    dim = len(names)
+    rng = np.random.default_rng(0)
     if invariants := replicas[0].invariants:
-        names, sparse = tuple(invariants), False
+        names = tuple(invariants)
+        sparse = False
         replicas = [replica.with_invariant_series() for replica in replicas]
     chosen = [replica.resampled(count, rng) for replica in replicas]
     draws = np.array([replica.series[own] for replica, own in zip(replicas, chosen, strict=True)])
@@ -75,8 +80,11 @@ def diagnose_populations(
     tail = _worth(replicas, [(replica.series - centre) ** 2 for replica in replicas])
     rhat = arviz_statistics(draws)[2]
     judged = worth_judging(draws, sparse)
-    labels, least = np.array([*names, LOG_DENSITY])[judged], np.minimum(ess, tail)[judged]
-    findings, error, unmixed = [], evidence_error(replicas, alike), replicas[0].unmixed
+    labels = np.array([*names, LOG_DENSITY])[judged]
+    least = np.minimum(ess, tail)[judged]
+    findings = []
+    error = evidence_error(replicas, alike)
+    unmixed = replicas[0].unmixed
     if unmixed and (alike or error > _AGREEING or any(replica.unmixed for replica in replicas[1:])):
         observation = (
             f"In {unmixed} of the stages the particles ran out of moves before they had mixed, so part of the law may "

@@ -19,8 +19,12 @@ class Expanded:
     """It has what a `Cloud` reads of a `Population`."""
 
     def __init__(self, few: Population, count: int) -> None:
-        self._few, self._count = few, count
-        self.prior, self.energy, self.stages, self.rounds = few.prior, few.energy, few.stages, few.rounds
+        self._few = few
+        self._count = count
+        self.prior = few.prior
+        self.energy = few.energy
+        self.stages = few.stages
+        self.rounds = few.rounds
         self._effort = Effort(usable_threads(few.energy, None, as_threads(None)), method="hmc")
         self._moved = self._spread_out(few)
         self.points, self.log_weights, self.energies = self._moved.points, self._moved.log_weights, self._moved.energy

@@ -37,10 +37,13 @@ class Mutation:
 
     def run(self, method: Any, earlier: str, rng: np.random.Generator) -> None:
         """`earlier` names the last move of the stage before, if there was one."""
-        facts, progress, survey = TargetFacts(self.sample.target), self._progress, SampleSurvey(self.sample, rng)
+        facts = TargetFacts(self.sample.target)
+        progress = self._progress
+        survey = SampleSurvey(self.sample, rng)
         progress = progress._replace(earlier=earlier)
         while (choice := plan.for_particles(facts, method, progress, survey)) is not None:
-            move, before = new_move(choice.move, self.sample.target, method), self.sample
+            move = new_move(choice.move, self.sample.target, method)
+            before = self.sample
             if isinstance(move, PCN | CrossFitted):  # a first step that is on trial is the longest
                 move.step_size = 1.0 if choice.least_acceptance else self.step_size
             if isinstance(move, HMC) and self.hmc is not None:
@@ -54,7 +57,8 @@ class Mutation:
             if isinstance(move, HMC):
                 self.hmc = move.tuning()
             self.last_move, survey = (move.name, choice.reason), SampleSurvey(self.sample, rng)
-        self.mixed, self.is_irregular = plan.has_mixed(facts, progress, survey), "mixture" in progress.moves
+        self.mixed = plan.has_mixed(facts, progress, survey)
+        self.is_irregular = "mixture" in progress.moves
 
     def _mixes(self, move: Move, choice: plan.Choice, rng: np.random.Generator) -> bool:
         """Run the move, and say whether it has decorrelated the particles."""
@@ -67,7 +71,8 @@ class Mutation:
             in_energy = mean_correlation(before.energy[:, None], move.energy[:, None])
             return move.correlation(start, folded(move.points, self._axis)), in_energy
 
-        mixed, unmoved_share = False, 1.0
+        mixed = False
+        unmoved_share = 1.0
         # A random walk needs more steps as the dimension grows.
         for step in range(self._max_moves or choice.most_steps or min(30 + 5 * start.shape[1], 400)):
             move.step(rng)

@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samplers._numba.vectorised import withdrawals
-from samplers.checks import MAX_PARTICLES, WORKING_COPIES, as_count, as_threads, check_room
+from samplers._numba.vectorised import unless_withdrawn
+from samplers.checks import MAX_PARTICLES, WORKING_COPIES, as_count, as_threads, check_memory
 from samplers.kernels.random import new_stream
 from samplers.losses.energy import FUNCTIONS, Energy, Term, term_energy, usable_threads
 from samplers.losses.rows import RowLoss
 from samplers.losses.table import TableLoss
-from samplers.moves.fit import Preconditioner
-from samplers.moves.hmc import Tuning
 from samplers.moves.target import Target
 from samplers.plan import Plan, restarts_from_prior
 from samplers.priors.base import Prior
@@ -37,7 +35,7 @@ class Population(NamedTuple):
     @classmethod
     def from_prior(cls, prior: Prior, count: int, rng: np.random.Generator) -> "Population":
         prior.check_proper("SMC")
-        check_room("the particles", WORKING_COPIES, as_count("particles", count, 2, MAX_PARTICLES), prior.dim)
+        check_memory("the particles", WORKING_COPIES, as_count("particles", count, 2, MAX_PARTICLES), prior.dim)
         return cls.at_draws(prior, prior.sample(count, rng=rng), rng)
 
     @classmethod
@@ -101,22 +99,26 @@ class Population(NamedTuple):
             )
         )
 
-    def unless_withdrawn(self, before: int, effort: Effort) -> "Population":
-        """A vectorised loss that was withdrawn may have left wrong weights, in this change or in earlier ones."""
-        return self if withdrawals() == before else self.afresh(self.energy, effort)
-
     def updated(self, term: Term, effort: Effort, kept: float = 1.0, *, must_move: bool = False) -> "Population":
         """With the energy times `kept`, plus this term."""
-        prior, particles, energy, _, rounds = self
-        before, merged = withdrawals(), energy.discounted(kept).plus(term)
-        change = Change(energy, Energy(term), False, effort, merged, kept, must_move)
-        difference = change.difference(particles.energy, term_energy(term, particles.points, effort.threads))
-        found = None if must_move else absorbed(particles, difference)
-        if found is None:
-            if withdrawals() == before:
+        merged = self.energy.discounted(kept).plus(term)
+        change = Change(self.energy, Energy(term), False, effort, merged, kept, must_move)
+
+        def reweighted() -> Population:
+            particles = self.particles
+            difference = change.difference(particles.energy, term_energy(term, particles.points, effort.threads))
+            found = None if must_move else absorbed(particles, difference)
+            if found is None:
                 self.check_past()
-            found = temper(prior, particles, difference, change)
-        return Population(prior, found[0], merged, found[1], rounds + 1).unless_withdrawn(before, effort)
+                found = temper(self.prior, particles, difference, change)
+            particles, stages = found
+            return Population(self.prior, particles, merged, stages, self.rounds + 1)
+
+        return unless_withdrawn(reweighted, lambda: self._restarted(merged, effort))
+
+    def _restarted(self, energy: Energy, effort: Effort) -> "Population":
+        """The next round's population, from the prior."""
+        return self.afresh(energy, effort)._replace(rounds=self.rounds + 1)
 
     def tempered(self, energy: Energy, effort: Effort) -> "Population":
         """From the prior to this energy. Unlike `updated`, it ends with moves wherever the prior can hide a mode."""
@@ -135,19 +137,22 @@ class Population(NamedTuple):
 
     def retargeted(self, term: Term, effort: Effort) -> "Population":
         """With the target exp(-rate * loss) * prior in place of the present one."""
-        old, new, particles, before = self.energy, Energy(term), self.particles, withdrawals()
-        if not old.terms:
-            return self.tempered(new, effort)._replace(rounds=self.rounds + 1).unless_withdrawn(before, effort)
+        new = Energy(term)
+        return unless_withdrawn(lambda: self._carried_to(new, effort), lambda: self._restarted(new, effort))
+
+    def _carried_to(self, new: Energy, effort: Effort) -> "Population":
+        if not self.energy.terms:
+            return self.tempered(new, effort)._replace(rounds=self.rounds + 1)
+        particles = self.particles
         difference = _first_energies(self.prior, new, particles.points, effort)
         alive = np.isfinite(difference) & np.isfinite(particles.log_weights)
         difference[alive] -= particles.energy[alive]
         spread = float(difference[alive].std()) if alive.any() else np.inf
         if particles.met_forbidden or restarts_from_prior(spread, safe_advance(difference[alive])):
-            return self.afresh(new, effort)._replace(rounds=self.rounds + 1).unless_withdrawn(before, effort)
-        if withdrawals() == before:
-            self.check_past()
-        particles, stages = temper(self.prior, particles, difference, Change(old, new, True, effort))
-        return Population(self.prior, particles, new, stages, self.rounds + 1).unless_withdrawn(before, effort)
+            return self._restarted(new, effort)
+        self.check_past()
+        particles, stages = temper(self.prior, particles, difference, Change(self.energy, new, True, effort))
+        return Population(self.prior, particles, new, stages, self.rounds + 1)
 
     def check_past(self) -> None:
         """Catch a past loss that has changed, as a lambda does that reads a loop's variable."""
@@ -159,52 +164,19 @@ class Population(NamedTuple):
         witnesses = alive[:: 1 + len(alive) // _WITNESSES]
         self.energy.check_unchanged(self.particles.points[witnesses], self.particles.energy[witnesses], use)
 
-    def state(self) -> dict[str, Any]:
-        """The particles as a saved model holds them. Whoever saves them also saves the prior and the losses."""
-        particles = self.particles
-        return {
-            "points": particles.points,
-            "log_weights": particles.log_weights,
-            "energy": particles.energy,
-            "log_evidence": particles.log_evidence,
-            "met_forbidden": particles.met_forbidden,
-            "generator": particles.stream,
-            "tuning": {
-                "step": particles.step,
-                "map": particles.preconditioner.tuning,
-                "factor": particles.preconditioner.factor,
-                "hmc": particles.hmc and particles.hmc.state(),
-            },
-        }
-
-    @classmethod
-    def from_state(cls, prior: Prior, energy: Energy, state: dict[str, Any], rounds: int = 0) -> "Population":
-        tuning = state["tuning"]
-        particles = Particles(
-            points=state["points"],
-            log_weights=state["log_weights"],
-            energy=state["energy"],
-            log_evidence=float(state["log_evidence"]),
-            preconditioner=Preconditioner(tuning["map"], tuning["factor"]),
-            step=float(tuning["step"]),
-            stream=state["generator"],
-            met_forbidden=bool(state["met_forbidden"]),
-            hmc=tuning["hmc"] and Tuning.from_state(tuning["hmc"]),
-        )
-        return cls(prior, particles, energy, rounds=rounds)
-
 
 def _first_energies(prior: Prior, energy: Energy, points: np.ndarray, effort: Effort) -> np.ndarray:
     target = Target(prior, energy, effort.threads, lenient=effort.lenient)
     values = target.evaluate(points)
-    if target.failed_at is not None and values.min() == np.inf:
-        target.raise_failure(target.failed_at)
+    if values.min() == np.inf:
+        target.raise_any_failure(points)
     return values
 
 
 def _halves(energy: Energy) -> list[Energy]:
     """Of its terms, or of the rows of its only one. An energy that has no parts is returned alone."""
-    terms, middle = energy.terms, len(energy.terms) // 2
+    terms = energy.terms
+    middle = len(energy.terms) // 2
     if middle:
         return [Energy(*terms[:middle]), Energy(*terms[middle:])]
     if not isinstance(loss := terms[0].loss, TableLoss) or len(loss.table.values) < 2:

@@ -84,20 +84,27 @@ def temper(
     prior: Prior, particles: Particles, difference: np.ndarray, change: Change
 ) -> tuple[Particles, tuple[Stage, ...]]:
     """The particles under the new target. `difference` is the change in energy at their present points."""
-    effort, count, rng = change.effort, len(difference), np.random.default_rng(particles.stream.ravel())
+    effort = change.effort
+    count = len(difference)
+    rng = np.random.default_rng(particles.stream.ravel())
     law = conjugate_law(prior, change.at(1.0)) if effort.method == "auto" else None
     if law is not None:
         return _drawn_exactly(particles, law, change, rng), (Stage(1.0, count, 1),)
-    level, base, stages = 0.0, particles.energy, list[Stage]()
+    level = 0.0
+    base = particles.energy
+    stages = list[Stage]()
     # Only moves can find mass where no particle is, so a whole new target must end with them.
     may_miss_mass = prior.hides_mass and change.is_whole_target and effort.max_moves is None
-    halvings, longest, was_irregular = 0, math.inf, False
+    halvings = 0
+    longest = math.inf
+    was_irregular = False
     earlier = ""
     while level < 1.0:
-        room, log_weights = 1.0 - level, particles.log_weights.copy()
-        reach = min(room, safe_advance(difference)) if change.dropped > 0 and change.old.terms else room
+        remaining = 1.0 - level
+        log_weights = particles.log_weights.copy()
+        reach = min(remaining, safe_advance(difference)) if change.dropped > 0 and change.old.terms else remaining
         advance, log_factor, ess = reweight(log_weights, difference, min(reach, longest), ESS_SHARE)
-        reached = 1.0 if advance == room else level + advance
+        reached = 1.0 if advance == remaining else level + advance
         _check_progress(count, ess, reached, len(stages))
         weighted = _reweighted(particles, log_weights, log_factor, tempered(base, difference, reached))
         # An irregular law's last step may open a region where no particle is, which only moves can find.
@@ -107,9 +114,14 @@ def temper(
         moved, mutation = _moved(prior, weighted, ess, change, reached, earlier, rng)
         earlier = mutation.last_move[0]
         if may_miss_mass and change.replaces and halvings < _HALVINGS and _has_shifted(weighted, moved):
-            halvings, longest = halvings + 1, advance / 2
+            halvings = halvings + 1
+            longest = advance / 2
             continue
-        particles, level, halvings, longest, was_irregular = moved, reached, 0, math.inf, mutation.is_irregular
+        particles = moved
+        level = reached
+        halvings = 0
+        longest = math.inf
+        was_irregular = mutation.is_irregular
         base, difference = change.parts(particles.points, particles.energy, level)
         stages.append(Stage(level, ess, mutation.moves))
     return particles, tuple(stages)
@@ -125,13 +137,13 @@ def _moved(
     rng: np.random.Generator,
 ) -> tuple[Particles, Mutation]:
     """Resample the particles, and move them under the target at this level."""
-    effort, count = change.effort, len(particles.points)
+    effort = change.effort
+    count = len(particles.points)
     if effort.before_moving is not None:
         effort.before_moving(level)
     target = Target(prior, change.at(level), effort.threads, lenient=effort.lenient and level < 1)
     chosen = resample(np.exp(particles.log_weights), count, rng)
     sample = Sample(target, particles.points[chosen], particles.energy[chosen], ess, particles.preconditioner, rng)
-    target.walkers = sample.points, sample.energy
     mutation = Mutation(
         sample, particles.step, particles.hmc, effort.max_moves, is_final=level == 1.0 and change.is_whole_target
     )

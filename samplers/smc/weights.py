@@ -29,7 +29,8 @@ def _weigh(log_weights: np.ndarray, change: np.ndarray, step: float) -> tuple[fl
         weight = exp(view(log_weights, 0)[k] - step * view(change, 0)[k] - top)
         sums += weight
         squares += weight * weight
-    mass, square = total(sums), total(squares)
+    mass = total(sums)
+    square = total(squares)
     for i in range(len(change) // LANES * LANES, len(change)):
         single = math.exp(log_weights[i] - step * change[i] - top)
         mass += single
@@ -38,11 +39,11 @@ def _weigh(log_weights: np.ndarray, change: np.ndarray, step: float) -> tuple[fl
 
 
 @inline
-def _longest_step(log_weights: np.ndarray, excess: np.ndarray, largest: float, room: float, share: float) -> float:
+def _longest_step(log_weights: np.ndarray, excess: np.ndarray, largest: float, remaining: float, share: float) -> float:
     """Where the ESS falls to its share, by bisection on the logarithm, since the step may be 1e-300."""
     wanted = share * len(excess)
-    low = min(room, _NEGLIGIBLE / max(largest, 1e-300))
-    high = room
+    low = min(remaining, _NEGLIGIBLE / max(largest, 1e-300))
+    high = remaining
     if _weigh(log_weights, excess, low)[1] < wanted:
         return 0.0
     while high > _STEP_PRECISION * low:
@@ -55,13 +56,14 @@ def _longest_step(log_weights: np.ndarray, excess: np.ndarray, largest: float, r
 
 
 @kernel
-def reweight(log_weights: np.ndarray, change: np.ndarray, room: float, share: float) -> tuple[float, float, float]:
-    """Multiply the weights by exp(-step * change), for the longest step up to `room` that keeps the ESS's share.
+def reweight(log_weights: np.ndarray, change: np.ndarray, remaining: float, share: float) -> tuple[float, float, float]:
+    """Multiply the weights by exp(-step * change), for the longest step up to `remaining` that keeps the ESS's share.
 
     The weights stay normalised. A change of +inf removes a particle, even at step 0. Returns the step, the log of the
     factor by which the evidence grows, and the ESS, which is 0 if no particle is left.
     """
-    lowest, highest = math.inf, -math.inf
+    lowest = math.inf
+    highest = -math.inf
     for i in range(len(change)):
         if change[i] < math.inf and log_weights[i] > -math.inf:
             lowest = min(lowest, change[i])
@@ -73,10 +75,10 @@ def reweight(log_weights: np.ndarray, change: np.ndarray, room: float, share: fl
     excess = np.empty(len(change))
     for i in range(len(change)):
         excess[i] = change[i] - lowest if log_weights[i] > -math.inf else 0.0
-    step = room
+    step = remaining
     log_mass, ess = _weigh(log_weights, excess, step)
     if ess < share * len(change):
-        step = _longest_step(log_weights, excess, highest - lowest, room, share)
+        step = _longest_step(log_weights, excess, highest - lowest, remaining, share)
         log_mass, ess = _weigh(log_weights, excess, step)
     for i in range(len(change)):
         log_weights[i] -= step * excess[i] + log_mass

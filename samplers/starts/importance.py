@@ -38,7 +38,9 @@ def try_fit(target: Target, fit: StudentFit, count: int, rng: np.random.Generato
     below = np.cumsum(ranked)
     leaving = (below / ranked + np.arange(len(ranked))[::-1]) / count
     # A state that stays counts by more than its weight, since those of large weight lie far out.
-    staying, shares, thin = 1 - leaving, ranked**1.5 / (ranked**1.5).sum(), 1
+    staying = 1 - leaving
+    shares = ranked**1.5 / (ranked**1.5).sum()
+    thin = 1
     while thin < _MAX_THIN and staying**thin @ shares > _CORRELATION:
         thin += 1
     largest = ranked[-1] / ranked[below.searchsorted(0.5)]
@@ -48,7 +50,8 @@ def try_fit(target: Target, fit: StudentFit, count: int, rng: np.random.Generato
 
 def refitted(target: Target, trial: Trial, rng: np.random.Generator) -> StudentFit:
     """The t of the weighted proposals."""
-    log_weights, allowed = trial.proposals.log_weights, trial.proposals.log_weights > -np.inf
+    log_weights = trial.proposals.log_weights
+    allowed = trial.proposals.log_weights > -np.inf
     log_weights = log_weights[allowed]
     cap = np.sort(log_weights)[-min(_CAPPED_A_DIMENSION * target.prior.dim, len(log_weights))]
     weights = np.exp(np.minimum(log_weights - cap, 0))

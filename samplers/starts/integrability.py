@@ -32,7 +32,8 @@ def check_run_off(target: Target, points: np.ndarray) -> None:
 
 def check_rays(target: Target, centre: np.ndarray, axes: np.ndarray) -> None:
     """Along these axes, each a standard deviation long, along the coordinates, and outwards."""
-    prior, lenient = target.prior, target.made_lenient()
+    prior = target.prior
+    lenient = target.made_lenient()
     longest = max(np.abs(axes).max(), np.abs(centre).max(), 1.0)
     if not longest < _RUN_OFF:
         _refuse(target, centre if np.abs(centre).max() >= _RUN_OFF else axes[np.abs(axes).max(axis=1).argmax()])
@@ -56,7 +57,9 @@ def check_rays(target: Target, centre: np.ndarray, axes: np.ndarray) -> None:
 
 def check_mode(target: Target, frame: Frame, mode: Modes) -> None:
     """`mode` holds one, and the target is lenient."""
-    free, factor, height = mode.free[0], mode.factors[0], mode.heights[0]
+    free = mode.free[0]
+    factor = mode.factors[0]
+    height = mode.heights[0]
     directions, lengths, _ = np.linalg.svd(factor)
     axes = (directions * lengths).T
     centre = frame.to_points(free[None])[0][0]
@@ -90,7 +93,8 @@ def _follow_ridge(target: Target, frame: Frame, mode: Modes, offset: np.ndarray)
 
 def _refuse(target: Target, direction: np.ndarray) -> NoReturn:
     shown = np.array2string(direction / np.abs(direction).max(), precision=3, suppress_small=True, threshold=12)
-    chief, spans = np.abs(direction).argmax(), target.prior.spans.items()
+    chief = np.abs(direction).argmax()
+    spans = target.prior.spans.items()
     block = "".join(f", chiefly in {name}" for name, span in spans if span.start <= chief < span.stop)
     raise ValueError(
         f"the posterior does not integrate: {target.prior!r} is improper, and the loss does not grow along the "

@@ -27,15 +27,16 @@ def screened(target: Target, count: int, rng: np.random.Generator) -> tuple[np.n
     groups = rng.integers(len(_SCALES), size=count // 2 if prior.proper else count)
     points = prior.pulled_inside(_SCALES[groups, None] * rng.standard_normal((len(groups), prior.dim)))
     inside = prior.holds(points)
-    points, groups = points[inside], groups[inside]
+    points = points[inside]
+    groups = groups[inside]
     if prior.proper:
         draws = prior.scattered(count - len(points) // 2, rng)
-        points, groups = np.vstack([points, draws]), np.append(groups, -1 - np.arange(len(draws)) % 4)
+        points = np.vstack([points, draws])
+        groups = np.append(groups, -1 - np.arange(len(draws)) % 4)
     energy = target.evaluate(points)
     allowed = energy < np.inf
     if not allowed.any():
-        if target.failed_at is not None:
-            target.raise_failure(target.failed_at)
+        target.raise_any_failure(points)
         raise ValueError(f"the loss is +inf at all {len(points)} points that were tried: give a start with init")
     return points[allowed], energy[allowed], groups[allowed]
 
@@ -64,8 +65,10 @@ def find_modes(
     if scans_plateaus and len(dips := scan_plateau(target, frame, modes.free[0], starts, rng)):
         modes = _with(target, modes, descend(target, frame, _starts_at(dips, heights_at(target, frame, dips))))
     for _ in range(_MOST_SEARCHES if starts > 1 else 0):
-        nearby, best = _neighbourhood(frame, modes, screening // 4, rng), modes.log_masses[0]
-        free, heights = np.vstack([free, nearby]), np.append(heights, heights_at(target, frame, nearby))
+        nearby = _neighbourhood(frame, modes, screening // 4, rng)
+        best = modes.log_masses[0]
+        free = np.vstack([free, nearby])
+        heights = np.append(heights, heights_at(target, frame, nearby))
         is_elsewhere = heights < np.inf
         for mode in modes.free[:starts]:
             for centre in (mode, -mode) if target.energy.symmetric else (mode,):
@@ -87,7 +90,8 @@ def beside_neck(target: Target, frame: Frame, neck: Modes, count: int, rng: np.r
     They are screened around 0; around the most mass that the descent met; and around that with only its far
     coordinates kept, for data that lie far from 0 with a scale near 1.
     """
-    peak, dim = neck.peak_free[0], target.prior.dim
+    peak = neck.peak_free[0]
+    dim = target.prior.dim
     centres = np.array([np.zeros(dim), peak, np.where(np.abs(peak) > _FAR_FROM_ZERO, peak, 0.0)])
     scales = rng.choice(_SCALES, count)
     free = rng.choice(centres, count) + scales[:, None] * rng.standard_normal((count, dim))
@@ -105,10 +109,12 @@ def _neighbourhood(frame: Frame, modes: Modes, count: int, rng: np.random.Genera
 
     A mixture model has its other modes at such swaps.
     """
-    mode, dim = modes.free[0], modes.free.shape[1]
+    mode = modes.free[0]
+    dim = modes.free.shape[1]
     offsets = rng.standard_normal((count, dim)) @ modes.factors[0].T * rng.choice(_WIDTHS_AWAY, (count, 1))
     first, second = np.tril_indices(dim, -1)
-    point, pairs = frame.to_points(mode[None])[0][0], rng.permutation(len(first))[:count]
+    point = frame.to_points(mode[None])[0][0]
+    pairs = rng.permutation(len(first))[:count]
     swapped = np.tile(point, (len(pairs), 1))
     swapped[np.arange(len(pairs)), first[pairs]] = point[second[pairs]]
     swapped[np.arange(len(pairs)), second[pairs]] = point[first[pairs]]
@@ -124,7 +130,8 @@ def _starts_at(free: np.ndarray, heights: np.ndarray) -> Modes:
 def _distinct(target: Target, modes: Modes) -> Modes:
     """A start that ended unconverged can have any factor, so none counts as far wider than the lowest."""
     modes = modes.taken(np.flatnonzero(~modes.in_neck))
-    modes, kept = modes.taken(np.argsort(modes.heights, kind="stable")), [0]
+    modes = modes.taken(np.argsort(modes.heights, kind="stable"))
+    kept = [0]
     volumes = modes.log_volumes
     masses = np.minimum(volumes, volumes[0] + target.prior.dim * np.log(_MOST_WIDER)) - modes.heights
     for k in range(1, len(masses)):
@@ -159,13 +166,15 @@ def around(frame: Frame, modes: Modes, k: int, count: int, rng: np.random.Genera
 
 def laplace_fit(target: Target, frame: Frame, mode: Modes, rng: np.random.Generator) -> StudentFit:
     """The t at the first mode, in the coordinates that suit a law of its width."""
-    dim, mode = target.prior.dim, mode.taken(np.arange(1))
+    dim = target.prior.dim
+    mode = mode.taken(np.arange(1))
     points = around(frame, mode, 0, 4 * dim + 64, rng)
     previous = Preconditioner(frame.tuning, mode.factors[0])
     tuned = tuned_frame(target, points, np.ones(len(points)), previous, rng)[0]
     if tuned.axis is not None or not np.array_equal(tuned.tuning, frame.tuning):
         first = fit_student(target, points, None, len(points), previous, rng)
-        tuned, whole = first.frame, first.frame._replace(axis=None)
+        tuned = first.frame
+        whole = first.frame._replace(axis=None)
         free = whole.to_free(folded(points[:1], tuned.axis), rng)
         mode = Modes.at(free, first.factor[None], heights_at(target, whole, free))
         if mode.heights[0] < np.inf:

@@ -42,7 +42,8 @@ class Modes(NamedTuple):
 
     @classmethod
     def at(cls, free: np.ndarray, factors: np.ndarray, heights: np.ndarray) -> "Modes":
-        log_volumes, no_peaks = np.linalg.slogdet(factors)[1], np.full(len(free), -np.inf)
+        log_volumes = np.linalg.slogdet(factors)[1]
+        no_peaks = np.full(len(free), -np.inf)
         return cls(free, factors, heights, log_volumes, no_peaks, free.copy(), heights.copy())
 
     @property
@@ -75,7 +76,8 @@ def _by_gradients(
     """As `differences`, from the gradient at 2 d points."""
     free = (centres[:, None] + np.concatenate([steps, -steps], axis=1)).reshape(-1, centres.shape[1])
     points, log_density = frame.to_points(free)
-    inside, gradients = log_density > -np.inf, np.full(free.shape, np.nan)
+    inside = log_density > -np.inf
+    gradients = np.full(free.shape, np.nan)
     with np.errstate(all="ignore"):
         if inside.any():
             energy, found = target.energy.gradient_many(points[inside], target.threads)
@@ -90,14 +92,16 @@ def _by_gradients(
 
 def descend(target: Target, frame: Frame, starts: Modes, iterations: int = _MOST_ITERATIONS) -> Modes:
     """Where each start ends. The target is lenient."""
-    modes, active = Modes(*(part.copy() for part in starts)), np.arange(len(starts.free))
+    modes = Modes(*(part.copy() for part in starts))
+    active = np.arange(len(starts.free))
     idle, sinking = np.zeros((2, len(active)), int)  # successive iterations without a gain, and into a neck
     for _ in range(iterations):
         before = modes.taken(active)
         after, is_settled, is_widening = _iterate(target, frame, before)
         for whole, part in zip(modes, after, strict=True):
             whole[active] = part
-        gains, gaps = before.heights - after.heights, after.heights - modes.heights.min()
+        gains = before.heights - after.heights
+        gaps = after.heights - modes.heights.min()
         idle[active] = np.where(gains < _CONVERGED, idle[active] + 1, 0)
         # The lowest starts go on while a direction seems flat, which is how an improper posterior shows.
         # At a corner some direction always seems flat, but the factor's volume does not keep growing.

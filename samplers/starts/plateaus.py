@@ -19,7 +19,8 @@ def scan_plateau(target: Target, frame: Frame, mode: np.ndarray, count: int, rng
     All are in free coordinates, in which the prior is nearly standard normal.
     """
     # With its own generator, a scan that finds nothing changes no draw, however far it got.
-    dim, own_rng = len(mode), np.random.default_rng(rng.integers(2**63))
+    dim = len(mode)
+    own_rng = np.random.default_rng(rng.integers(2**63))
 
     def energies(free: np.ndarray) -> np.ndarray:
         points, log_density = frame.to_points(free)
@@ -28,11 +29,14 @@ def scan_plateau(target: Target, frame: Frame, mode: np.ndarray, count: int, rng
     level = energies(mode[None])[0]
     probes = np.where(np.eye(dim, dtype=bool), own_rng.standard_normal((_PROBES, 1, dim)), mode)
     is_ignored = np.median(np.abs(energies(probes.reshape(-1, dim)) - level).reshape(_PROBES, dim), axis=0) < _IGNORED
-    dips, depths, end = np.empty((0, dim)), np.empty(0), time.perf_counter() + _MOST_SECONDS
+    dips = np.empty((0, dim))
+    depths = np.empty(0)
+    end = time.perf_counter() + _MOST_SECONDS
     for _ in range(_MOST_BATCHES if is_ignored.any() else 0):
         free = np.where(is_ignored, own_rng.standard_normal((_BATCH, dim)), mode)
         found = level - energies(free)
-        dips, depths = np.vstack([dips, free[found > _DEEPER]]), np.append(depths, found[found > _DEEPER])
+        dips = np.vstack([dips, free[found > _DEEPER]])
+        depths = np.append(depths, found[found > _DEEPER])
         if len(dips) >= count or time.perf_counter() > end:
             break
     return dips[np.argsort(-depths, kind="stable")[:count]]

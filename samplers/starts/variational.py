@@ -18,7 +18,8 @@ def variational_fit(target: Target) -> StudentFit | None:
     prior = target.prior
     assert prior.linear_map is not None
     precision = (_WIDER * prior.spread) ** -2.0 if prior.precision is None else prior.precision
-    mean, factor = prior.centre, None
+    mean = prior.centre
+    factor = None
     for _ in range(_MOST_ITERATIONS):
         with np.errstate(all="ignore"):
             slope, hessian = mean_expansion(target.energy, mean, factor)
@@ -29,7 +30,9 @@ def variational_fit(target: Target) -> StudentFit | None:
         step = (slope + precision * (mean - prior.centre)) @ root
         if not np.isfinite(step).all():
             return None
-        mean, is_converged, factor = mean - root @ step, factor is not None and step @ step < _CONVERGED, root
+        mean = mean - root @ step
+        is_converged = factor is not None and step @ step < _CONVERGED
+        factor = root
         if is_converged:
             tuning, scales = prior.linear_map
             return StudentFit(Frame(prior, tuning), (mean - prior.centre) / scales, factor / scales[:, None])

@@ -58,7 +58,9 @@ class Converted(Field):
     """A value that becomes another field's value by `to_saved`, and comes back by `from_saved`."""
 
     def __init__(self, field: Field, to_saved: Callable[[Any], Any], from_saved: Callable[[Any], Any]) -> None:
-        self._field, self._to_saved, self._from_saved = field, to_saved, from_saved
+        self._field = field
+        self._to_saved = to_saved
+        self._from_saved = from_saved
 
     def write(self, value: Any) -> Any:
         return self._field.write(self._to_saved(value))
@@ -78,7 +80,8 @@ NOT_NEGATIVE = Converted(ANY, float, lambda saved: as_positive("a number", saved
 
 class Array(Field):
     def __init__(self, *axes: Axis, dtype: Any = np.float64) -> None:
-        self._axes, self._dtype = axes, dtype
+        self._axes = axes
+        self._dtype = dtype
 
     def read(self, saved: Any, lengths: Lengths) -> np.ndarray:
         if not isinstance(saved, np.ndarray) or saved.dtype != self._dtype or saved.ndim != len(self._axes):
@@ -137,7 +140,9 @@ class Items(Field):
     """A list or a tuple of one field's values, whose number may be an axis."""
 
     def __init__(self, field: Field, axis: Axis | None = None, kind: Callable[[Any], Any] = list) -> None:
-        self._field, self._axis, self._kind = field, axis, kind
+        self._field = field
+        self._axis = axis
+        self._kind = kind
 
     def write(self, value: Any) -> list[Any]:
         return [self._field.write(item) for item in value]
@@ -165,25 +170,38 @@ class Record(Field):
     """An object's attributes, or a dict's items. They are read in this order, and given to `build` by name."""
 
     def __init__(self, build: Callable[..., Any], /, **fields: Field) -> None:
-        self._build, self._fields = build, fields
+        self._build = build
+        self._fields = fields
 
     def write(self, value: Any) -> dict[str, Any]:
         state: dict[str, Any] = {}
         for name, field in self._fields.items():
-            saved = field.write(value[name] if isinstance(value, Mapping) else getattr(value, name))
+            saved = field.write(value if isinstance(field, Group) else _part(value, name))
             state |= saved if field.is_inline else {field.key or name: saved}
         return state
 
     def read(self, saved: Any, lengths: Lengths) -> Any:
-        values = {}
+        values: dict[str, Any] = {}
         for name, field in self._fields.items():
             try:
-                values[name] = field.read(saved if field.is_inline else saved[field.key or name], lengths)
+                value = field.read(saved if field.is_inline else saved[field.key or name], lengths)
             except ModelFileError:
                 raise
             except ValueError as error:
                 raise ValueError(f"{field.key or name}: {error}") from None
+            values |= value if isinstance(field, Group) else {name: value}
         return self._build(**values)
+
+
+class Group(Record):
+    """Some of a record's own attributes, which are saved together under one key."""
+
+    def __init__(self, **fields: Field) -> None:
+        super().__init__(dict, **fields)
+
+
+def _part(value: Any, name: str) -> Any:
+    return value[name] if isinstance(value, Mapping) else getattr(value, name)
 
 
 def _length(axis: Axis, found: int, lengths: Lengths) -> int:

@@ -24,7 +24,8 @@ def _timestamp_parts(moment: pd.Timestamp) -> list[Any]:
 
 
 def _timestamp(parts: list[Any]) -> pd.Timestamp:
-    moment, zone = pd.Timestamp(np.datetime64(parts[0])), parts[1]
+    moment = pd.Timestamp(np.datetime64(parts[0]))
+    zone = parts[1]
     return moment if zone is None else moment.tz_localize("UTC").tz_convert(zone)
 
 

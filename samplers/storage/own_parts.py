@@ -23,7 +23,8 @@ class OwnParts:
 
     def find(self, reference: dict[str, Any]) -> Any:
         """The part that a reference stands for. Several parts of one role are given as a dict from their numbers."""
-        role, number = reference["own"], reference["number"]
+        role = reference["own"]
+        number = reference["number"]
         given = self._given.get(role)
         parts = given if isinstance(given, dict) else {0: given}
         if parts.get(number) is None:

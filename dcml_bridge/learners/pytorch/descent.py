@@ -62,7 +62,8 @@ def descend(network: Network, objective: Objective, task: Task, steps: int, rng:
             change = _length([now - last for now, last in zip(gradients, last_gradients, strict=False)])
             if change > 0:
                 taken = min(taken, last_distance / change)
-            last_gradients, last_distance = gradients, taken * length
+            last_gradients = gradients
+            last_distance = taken * length
             with torch.no_grad():
                 for parameter, gradient in zip(network.trainable, gradients, strict=True):
                     parameter.sub_(gradient, alpha=taken)

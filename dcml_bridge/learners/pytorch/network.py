@@ -154,7 +154,8 @@ def _saved_buffer(buffer: Tensor) -> Any:
 def _restored_buffer(saved: Any) -> Tensor:
     if isinstance(saved, np.ndarray):
         return torch.tensor(saved)
-    indices, values = torch.tensor(saved["indices"]), torch.tensor(saved["values"])
+    indices = torch.tensor(saved["indices"])
+    values = torch.tensor(saved["values"])
     return torch.sparse_coo_tensor(indices, values, saved["shape"], check_invariants=True).coalesce()
 
 

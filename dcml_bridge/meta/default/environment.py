@@ -5,15 +5,13 @@ whose covariance is kept round, and the noise has a conjugate law. The *blank* e
 stands for all those that have not been met.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
 
 from dcml_bridge.meta.default.evidence import TINY, Evidence
 from dcml_bridge.meta.steps import towards
-from samplers.storage.arrays import Sizes
-from samplers.toolkit import as_count
 
 # All three were set by hand.
 FORGETTING = 0.99  # the share that each task keeps of what earlier ones said about the spread and the noise
@@ -96,31 +94,4 @@ class Environment(NamedTuple):
             values=values,
             tasks=1,
             first_task=self.tasks,
-        )
-
-    def saved_state(self) -> dict[str, Any]:
-        return {
-            "phi": self.phi,
-            "phi_variance": self.phi_variance,
-            "spread_log_weights": self.log_weights,
-            "misfit": self.misfit,
-            "values": self.values,
-            "tasks": self.tasks,
-            "first_task": self.first_task,
-            "log_bayes_factor": self.log_bayes_factor,
-            "offset": self.offset,
-        }
-
-    @classmethod
-    def from_saved_state(cls, state: dict[str, Any], sizes: Sizes) -> "Environment":
-        return cls(
-            phi=sizes.floats(state["phi"], "features", "outputs"),
-            phi_variance=sizes.floats(state["phi_variance"], "spreads"),
-            log_weights=sizes.floats(state["spread_log_weights"], "spreads"),
-            misfit=sizes.floats(state["misfit"], "spreads"),
-            values=float(state["values"]),
-            tasks=as_count("an environment's tasks", state["tasks"], 0),
-            first_task=as_count("an environment's first task", state["first_task"], 0),
-            log_bayes_factor=float(state["log_bayes_factor"]),
-            offset=None if state.get("offset") is None else sizes.floats(state["offset"], "features", "outputs"),
         )

@@ -5,19 +5,18 @@ transitions: to stay, to return to a remembered environment, or to start a new o
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dcml_bridge.meta.default.environment import FORGETTING, Environment
-from samplers.storage.arrays import Sizes
 
 BLANK = 0  # the blank environment's place among the candidates
 
 # Transitions are counted apart after an environment's first task, and after its later ones.
-_AGES = 2
-_TRANSITIONS = 3
-_STAY, _RETURN, _NEW = range(_TRANSITIONS)
+AGES = 2
+TRANSITIONS = 3
+_STAY, _RETURN, _NEW = range(TRANSITIONS)
 
 # The grids of spreads, as the variance of a prediction over the noise. Log odds that vary by more than 64 mean nothing.
 _REGRESSION_RATIOS = 2.0 ** np.arange(-16, 40)
@@ -73,12 +72,12 @@ class Memory:
             hypotheses=(),
             probabilities=np.empty(0),
             remembered=(),
-            transition_counts=np.zeros((_AGES, _TRANSITIONS)),
+            transition_counts=np.zeros((AGES, TRANSITIONS)),
         )
 
     def candidates(self) -> Candidates:
         if not self.hypotheses:
-            return Candidates([self.blank], np.ones(1), np.zeros((_AGES, _TRANSITIONS, 1)))
+            return Candidates([self.blank], np.ones(1), np.zeros((AGES, TRANSITIONS, 1)))
         others = _without(self.remembered, self.hypotheses[0])
         environments = [self.blank, *self.hypotheses, *others]
         first_other = 1 + len(self.hypotheses)
@@ -93,7 +92,7 @@ class Memory:
         age_probabilities = by_age.sum(axis=1)
         familiarity = np.array([min(other.tasks, _MOST_FAMILIAR) for other in others])
 
-        priors = np.zeros((_AGES, _TRANSITIONS, len(environments)))
+        priors = np.zeros((AGES, TRANSITIONS, len(environments)))
         priors[:, _NEW, BLANK] = age_probabilities
         priors[:, _STAY, 1:first_other] = by_age
         priors[:, _RETURN, first_other:] = np.outer(age_probabilities, familiarity / max(familiarity.sum(), 1))
@@ -129,30 +128,6 @@ class Memory:
             singles = [k for k, other in enumerate(others) if other.tasks == 1]
             del others[singles[-1] if singles else -1]
         return (present, *others)
-
-    def saved_state(self) -> dict[str, Any]:
-        return {
-            "spreads": self.spreads,
-            "spread_counts": self.spread_counts,
-            "blank": self.blank.saved_state(),
-            "hypotheses": [hypothesis.saved_state() for hypothesis in self.hypotheses],
-            "probabilities": self.probabilities,
-            "remembered": [environment.saved_state() for environment in self.remembered],
-            "transition_counts": self.transition_counts,
-        }
-
-    @classmethod
-    def from_saved_state(cls, state: dict[str, Any], phi: np.ndarray) -> "Memory":
-        sizes = Sizes(features=len(phi), outputs=phi.size // len(phi))
-        return cls(
-            spreads=sizes.floats(state["spreads"], "spreads"),
-            spread_counts=sizes.floats(state["spread_counts"], "spreads"),
-            blank=Environment.from_saved_state(state["blank"], sizes),
-            hypotheses=tuple(Environment.from_saved_state(saved, sizes) for saved in state["hypotheses"]),
-            probabilities=sizes.floats(state["probabilities"], len(state["hypotheses"])),
-            remembered=tuple(Environment.from_saved_state(saved, sizes) for saved in state["remembered"]),
-            transition_counts=sizes.floats(state["transition_counts"], _AGES, _TRANSITIONS),
-        )
 
 
 def _without(environments: tuple[Environment, ...], unwanted: Environment) -> list[Environment]:

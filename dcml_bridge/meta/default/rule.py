@@ -6,7 +6,6 @@ change is mended later.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -17,8 +16,7 @@ from dcml_bridge.learners.rlm import regularised_fit
 from dcml_bridge.meta.default.environment import Environment
 from dcml_bridge.meta.default.evidence import QuadraticApproximations
 from dcml_bridge.meta.default.memory import BLANK, Memory
-from dcml_bridge.meta.steps import Step, as_capacity, restored_phi_and_beta, saved_phi_and_beta, task_weights
-from samplers.storage.own_parts import OwnParts
+from dcml_bridge.meta.steps import Step, as_capacity, task_weights
 
 # On simulated classes with few rows for each weight, Laplace's evidence picks a spread 2 to 16 times too small.
 _CLASSIFIER_STRENGTH_FACTOR = 4.0
@@ -88,22 +86,6 @@ class DefaultRule:
             return replace(self, memory=memory, phi=np.zeros(rows.shape), beta=strength), step
         memory = memory.following(hypotheses, posterior.probabilities[kept], posterior.transitions(), self.capacity)
         return replace(self, memory=memory, phi=present.centre().reshape(rows.shape), beta=strength), step
-
-    def saved_state(self, parts: OwnParts) -> dict[str, Any]:
-        return {
-            "kind": "default",
-            **saved_phi_and_beta(self),
-            "capacity": self.capacity,
-            "memory": None if self.memory is None else self.memory.saved_state(),
-        }
-
-    @classmethod
-    def from_saved_state(cls, state: dict[str, Any], parts: OwnParts) -> "DefaultRule":
-        rule = cls.start(state["capacity"])
-        phi, beta = restored_phi_and_beta(state)
-        if phi is None:
-            return rule
-        return replace(rule, memory=Memory.from_saved_state(state["memory"], phi), phi=phi, beta=beta)
 
 
 class _Posterior:

@@ -1,21 +1,19 @@
 """What the general rule knows of one environment: its phi, its strengths, and how well phi usually fits its tasks."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dcml_bridge.meta.general.strength import Strengths
 from dcml_bridge.meta.steps import towards
-from samplers.storage.arrays import Sizes
-from samplers.toolkit import as_count, as_positive
 
 # All of these were set by hand, on curves and images.
 _EAGER_TASKS = 3  # a network needs many fits, so phi's share falls as the root of the tasks only after so many
 _LEAST_SHARE = 0.1  # so that phi follows an environment that drifts
 _RECENT_TASKS = 10  # the usual loss is a mean over about so many, since it falls while phi is learned
 _FADING_TASKS = 100  # after so many out of use, an environment is worth half as much
-_MOST_APPRENTICE_TASKS = 20  # it counts no more, so that it stays quick to follow a new environment
+_MOST_CANDIDATE_TASKS = 20  # it counts no more, so that it stays quick to follow a new environment
 _TAIL = 8  # degrees of freedom of the log loss about its usual value
 # In nats. An environment earns what it gains on its tasks over the older ones, less a toll for what luck would gain.
 _FIRST_CREDIT = 5.0
@@ -32,8 +30,8 @@ class Environment(NamedTuple):
     usual: float  # the mean log loss of its tasks at phi, before phi saw them
     variance: float  # of that log loss
     credit: float  # without any it only repeats an older environment, and is forgotten
-    is_apprentice: bool = False
-    belief: float = 0.0  # the probability that the last task came from it
+    is_candidate: bool = False
+    probability: float = 0.0  # that the last task came from it
 
     @classmethod
     def begun(cls, weights: np.ndarray, strengths: Strengths, log_loss: float, t: int) -> "Environment":
@@ -71,35 +69,6 @@ class Environment(NamedTuple):
             credit=min(self.credit + gain - _TOLL, _MOST_CREDIT),
         )
 
-    def as_apprentice(self) -> "Environment":
-        tasks = min(self.tasks, _MOST_APPRENTICE_TASKS)
-        return self._replace(is_apprentice=True, tasks=tasks, wins=0, credit=_FIRST_CREDIT)
-
-    def saved_state(self) -> dict[str, Any]:
-        return {
-            "phi": self.phi,
-            "strengths": self.strengths.saved_state(),
-            "tasks": self.tasks,
-            "wins": self.wins,
-            "last_task": self.last_task,
-            "usual": self.usual,
-            "variance": self.variance,
-            "credit": self.credit,
-            "is_apprentice": self.is_apprentice,
-            "belief": self.belief,
-        }
-
-    @classmethod
-    def from_saved_state(cls, state: dict[str, Any], shape: tuple[int, ...]) -> "Environment":
-        return cls(
-            phi=Sizes().floats(state["phi"], *shape),
-            strengths=Strengths.from_saved_state(state["strengths"]),
-            tasks=as_count("an environment's tasks", state["tasks"]),
-            wins=as_count("an environment's wins", state["wins"], 0),
-            last_task=as_count("an environment's last task", state["last_task"], 0),
-            usual=float(state["usual"]),
-            variance=as_positive("an environment's variance", state["variance"]),
-            credit=float(state["credit"]),
-            is_apprentice=bool(state["is_apprentice"]),
-            belief=as_positive("an environment's probability", state["belief"], zero=True),
-        )
+    def as_candidate(self) -> "Environment":
+        tasks = min(self.tasks, _MOST_CANDIDATE_TASKS)
+        return self._replace(is_candidate=True, tasks=tasks, wins=0, credit=_FIRST_CREDIT)

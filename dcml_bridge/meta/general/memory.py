@@ -1,19 +1,18 @@
 """The environments that the general rule has met, and a hidden Markov filter over which of them a task comes from.
 
 Besides those there is the *blank* environment, whose phi is the learner's first weights. One task of a few rows seldom
-gives a better phi than that, so the tasks that the blank one wins train an *apprentice*, until it wins a task itself.
+gives a better phi than that, so the tasks that the blank one wins train a *candidate*, until it wins a task itself.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from dcml_bridge.meta.general.environment import Environment
-from samplers.toolkit import as_positive
 
 # All of these were set by hand, on curves and images.
 _BRANCHING_SURPRISE = 2.5  # in nats: a loss about 2.4 standard deviations above the usual one
@@ -46,11 +45,11 @@ class Memory:
         log_likelihoods = -rows / 2 * log_losses
         surprises = [one.surprise(log_loss) for one, log_loss in zip(environments, log_losses, strict=False)]
 
-        beliefs = [one.belief for one in environments]
+        previous = [one.probability for one in environments]
         familiarity = np.array([*(min(one.tasks, _MOST_FAMILIAR) for one in environments), _BLANK_FAMILIARITY])
         change = max(self.change, _LEAST_CHANGE)
         by_change = change * familiarity / familiarity.sum()
-        priors = by_change + (1 - change) * np.array([*beliefs, max(1 - sum(beliefs), 0.0)])
+        priors = by_change + (1 - change) * np.array([*previous, max(1 - sum(previous), 0.0)])
         probabilities = softmax(np.log(priors) + log_likelihoods - np.minimum([*surprises, 0], _BRANCHING_SURPRISE))
 
         k = int(probabilities.argmax())
@@ -64,41 +63,35 @@ class Memory:
             branches=not is_blank and surprises[k] > _BRANCHING_SURPRISE,
         )
 
-    def pupil(self, weighing: Weighing) -> int | None:
-        """The environment that learns the task: the likeliest, or else the apprentice, if there is one yet."""
+    def to_update(self, weighing: Weighing) -> int | None:
+        """The environment that learns the task: the likeliest, or else the candidate, if there is one yet."""
         if weighing.likeliest is not None:
             return weighing.likeliest
-        return next((k for k, one in enumerate(self.environments) if one.is_apprentice), None)
+        return next((k for k, one in enumerate(self.environments) if one.is_candidate), None)
 
     def gain(self, weighing: Weighing, k: int) -> float:
         """By how many nats environment k explains the task better than any with more tasks."""
         tasks = self.environments[k].tasks
-        older = [j for j, other in enumerate(self.environments) if other.tasks > tasks and not other.is_apprentice]
+        older = [j for j, other in enumerate(self.environments) if other.tasks > tasks and not other.is_candidate]
         return float(weighing.log_likelihoods[k] - weighing.log_likelihoods[older].max(initial=-math.inf))
 
     def following(self, weighing: Weighing, learned: Environment, replaced: int | None, capacity: int) -> "Memory":
         """With the environment that has learned the task, in the place of its former self or as a new one."""
-        beliefs = weighing.probabilities[:-1].tolist()
+        probabilities = weighing.probabilities[:-1].tolist()
         if replaced is not None:
-            learned = learned._replace(belief=beliefs[replaced])
+            learned = learned._replace(probability=probabilities[replaced])
         elif weighing.likeliest is not None:  # a branch shares its parent's probability
-            beliefs[weighing.likeliest] /= 2
-            learned = learned._replace(belief=beliefs[weighing.likeliest])
-        others = [one._replace(belief=beliefs[k]) for k, one in enumerate(self.environments) if k != replaced]
+            probabilities[weighing.likeliest] /= 2
+            learned = learned._replace(probability=probabilities[weighing.likeliest])
+        others = [
+            one._replace(probability=probabilities[k]) for k, one in enumerate(self.environments) if k != replaced
+        ]
         if len(others) == capacity:
             del others[min(reversed(range(capacity)), key=lambda k: others[k].worth(learned.last_task))]
         if learned.credit > 0:
             environments = (learned, *others)
         else:  # it only repeats an older one, which is then the likeliest
-            heir, *rest = sorted(others, key=lambda other: -other.belief)
-            environments = (heir._replace(belief=heir.belief + learned.belief), *rest)
+            older, *rest = sorted(others, key=lambda other: -other.probability)
+            environments = (older._replace(probability=older.probability + learned.probability), *rest)
         change = self.change + (weighing.changed - self.change) / _CHANGE_TASKS
         return replace(self, environments=environments, change=change)
-
-    def saved_state(self) -> dict[str, Any]:
-        return {"environments": [one.saved_state() for one in self.environments], "change": self.change}
-
-    @classmethod
-    def from_saved_state(cls, state: dict[str, Any], shape: tuple[int, ...]) -> "Memory":
-        environments = tuple(Environment.from_saved_state(saved, shape) for saved in state["environments"])
-        return cls(environments, as_positive("the chance of a change", state["change"], zero=True))

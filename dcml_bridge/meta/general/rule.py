@@ -7,7 +7,6 @@ that environment's usual one, a new environment branches off instead.
 import math
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -15,8 +14,7 @@ from dcml_bridge.learners.base import BaseLearner, Rows
 from dcml_bridge.meta.general.environment import Environment
 from dcml_bridge.meta.general.memory import Memory, Weighing
 from dcml_bridge.meta.general.strength import Strengths, fit
-from dcml_bridge.meta.steps import Step, as_capacity, restored_phi_and_beta, saved_phi_and_beta
-from samplers.storage.own_parts import OwnParts
+from dcml_bridge.meta.steps import Step, as_capacity
 
 _LEAST_RISK = 1e-300  # keeps the logarithm finite when phi fits a task exactly
 _MOST_RETRIES = 20  # with a weaker strength, for a learner that diverges
@@ -46,12 +44,14 @@ class GeneralRule:
         w, strengths = _learned(base, rows, phi, at_phi, strengths.after_trial(base, rows, phi, rng), rng)
 
         # Move an environment towards the task.
-        memory, share, hopped = self.memory, 0.0, False
+        memory = self.memory
+        share = 0.0
+        hopped = False
         if self.capacity:
-            pupil = memory.pupil(weighing)
-            learned, share = self._taught(pupil, weighing, base, rows, strengths, t, rng)
-            memory = memory.following(weighing, learned, None if weighing.branches else pupil, self.capacity)
-            hopped = t > 0 and (pupil != 0 or weighing.branches)
+            updated = memory.to_update(weighing)
+            learned, share = self._after_task(updated, weighing, base, rows, strengths, t, rng)
+            memory = memory.following(weighing, learned, None if weighing.branches else updated, self.capacity)
+            hopped = t > 0 and (updated != 0 or weighing.branches)
 
         step = Step(
             weights=w,
@@ -73,7 +73,7 @@ class GeneralRule:
         )
         return rule, step
 
-    def _taught(
+    def _after_task(
         self,
         k: int | None,
         weighing: Weighing,
@@ -84,41 +84,24 @@ class GeneralRule:
         rng: np.random.Generator,
     ) -> tuple[Environment, float]:
         """Environment k, or a new one, after a close fit of the task; and the share of the way that phi went."""
-        pupil = None if k is None else self.memory.environments[k]
-        phi = base.first_phi(rows.shape) if pupil is None else pupil.phi
-        if pupil is not None:
-            strengths = strengths._replace(to_fit=pupil.strengths.to_fit)
+        updated = None if k is None else self.memory.environments[k]
+        phi = base.first_phi(rows.shape) if updated is None else updated.phi
+        if updated is not None:
+            strengths = strengths._replace(to_fit=updated.strengths.to_fit)
         log_loss = float(weighing.log_losses[-1 if k is None else k])
         at_phi = math.exp(log_loss)
         closer = fit(base, rows, phi, strengths.to_fit, rng)
         target = closer.weights if closer.risk <= at_phi else phi
         strengths = strengths.after_fit(at_phi, closer.risk)
 
-        if k is None or pupil is None or weighing.branches:
-            learned, share = Environment.begun(target, strengths, log_loss, t), 1.0
+        if k is None or updated is None or weighing.branches:
+            learned = Environment.begun(target, strengths, log_loss, t)
+            share = 1.0
         else:
             gain = self.memory.gain(weighing, k)
-            learned, share = pupil.after(target, strengths, log_loss, gain, len(rows.X), t), pupil.share
-        return learned.as_apprentice() if weighing.likeliest is None else learned, share
-
-    def saved_state(self, parts: OwnParts) -> dict[str, Any]:
-        return {
-            "kind": "general",
-            **saved_phi_and_beta(self),
-            "capacity": self.capacity,
-            "memory": self.memory.saved_state(),
-            "blank_strengths": None if self.blank_strengths is None else self.blank_strengths.saved_state(),
-        }
-
-    @classmethod
-    def from_saved_state(cls, state: dict[str, Any], parts: OwnParts) -> "GeneralRule":
-        rule = cls.start(state["capacity"])
-        phi, beta = restored_phi_and_beta(state)
-        if phi is None:
-            return rule
-        memory = Memory.from_saved_state(state["memory"], phi.shape)
-        blank_strengths = Strengths.from_saved_state(state["blank_strengths"])
-        return replace(rule, memory=memory, blank_strengths=blank_strengths, phi=phi, beta=beta)
+            learned = updated.after(target, strengths, log_loss, gain, len(rows.X), t)
+            share = updated.share
+        return learned.as_candidate() if weighing.likeliest is None else learned, share
 
 
 def _log_loss(base: BaseLearner, rows: Rows, phi: np.ndarray) -> float:

@@ -5,12 +5,11 @@ rows to generalise from. phi would then hardly move, so it follows a second fit,
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dcml_bridge.learners.base import BaseLearner, Rows, Task
-from samplers.toolkit import as_count, as_positive
 
 # All of these were set by hand, on curves and images.
 _HELD_OUT_SHARE = 0.25
@@ -92,20 +91,3 @@ class Strengths(NamedTuple):
         is_too_weak = _FITTED_SHARE * at_phi < fitted <= at_phi
         to_fit = self.to_fit * _FITTING_FACTOR if is_too_weak else self.to_fit / _FITTING_FACTOR
         return self._replace(to_fit=min(max(to_fit, self.to_predict), _WIDEST_RATIO * self.to_predict))
-
-    def saved_state(self) -> dict[str, Any]:
-        return {
-            "to_predict": self.to_predict,
-            "to_fit": self.to_fit,
-            "trials": self.trials,
-            "mean_square": self.mean_square,
-        }
-
-    @classmethod
-    def from_saved_state(cls, state: dict[str, Any]) -> "Strengths":
-        return cls(
-            to_predict=as_positive("a strength", state["to_predict"]),
-            to_fit=as_positive("a strength", state["to_fit"]),
-            trials=as_count("a strength's trials", state["trials"], 0),
-            mean_square=as_positive("a strength's mean square", state["mean_square"], zero=True),
-        )

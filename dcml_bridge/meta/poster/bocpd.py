@@ -11,8 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from samplers.storage.arrays import Sizes
-from samplers.toolkit import as_count, as_positive
+from samplers.toolkit import as_positive
 
 # All three were set by hand.
 _RUNS_KEPT = 32  # bounds the work for a task
@@ -55,37 +54,6 @@ class BOCPDState(NamedTuple):
     runs: Runs  # the likeliest first
     overall: Overall
     last_change: int
-
-    def saved_state(self) -> dict[str, Any]:
-        return {
-            "starts": self.runs.starts,
-            "log_weights": self.runs.log_weights,
-            "means": self.runs.means,
-            "counts": self.runs.counts,
-            "scatters": self.runs.scatters,
-            "last_weights": self.overall.last_weights,
-            "overall_mean": self.overall.mean,
-            "overall_spread": self.overall.spread,
-            "log_variance": self.overall.log_variance,
-            "last_change": self.last_change,
-        }
-
-    @classmethod
-    def from_saved_state(cls, state: dict[str, Any], sizes: Sizes) -> "BOCPDState":
-        runs = Runs(
-            starts=sizes.checked(state["starts"], np.int64, "runs"),
-            log_weights=sizes.floats(state["log_weights"], "runs"),
-            means=sizes.floats(state["means"], "runs", "weights"),
-            counts=sizes.floats(state["counts"], "runs"),
-            scatters=sizes.floats(state["scatters"], "runs"),
-        )
-        overall = Overall(
-            last_weights=sizes.floats(state["last_weights"], "weights"),
-            mean=sizes.floats(state["overall_mean"], "weights"),
-            spread=float(state["overall_spread"]),
-            log_variance=float(state["log_variance"]),
-        )
-        return cls(runs, overall, as_count("the last change", state["last_change"], 0))
 
 
 @dataclass(frozen=True)

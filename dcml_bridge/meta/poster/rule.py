@@ -9,9 +9,8 @@ import numpy as np
 from dcml_bridge.learners.base import BaseLearner, Constants, Rows, Task, as_phi
 from dcml_bridge.meta.poster.cost import Cost
 from dcml_bridge.meta.poster.detection import Detection, as_detector
-from dcml_bridge.meta.steps import Step, restored_phi_and_beta, saved_phi_and_beta, task_weights, towards
-from samplers.storage.own_parts import OwnParts
-from samplers.toolkit import as_count, as_positive
+from dcml_bridge.meta.steps import Step, task_weights, towards
+from samplers.toolkit import as_positive
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,32 +104,6 @@ class PosterRule:
             cost_function=f,
         )
         return replace(self, phi=next_phi, beta=next_beta, detection=detection, tasks_in_slot=k), step
-
-    def saved_state(self, parts: OwnParts) -> dict[str, Any]:
-        return {
-            "kind": "poster",
-            **saved_phi_and_beta(self),
-            "settings": {
-                "lipschitz": self.lipschitz,
-                "growth": self.growth,
-                "diameter": self.diameter,
-                "rho": self.rho,
-                "eps0": self.eps0,
-                "gamma0": self.gamma0,
-            },
-            "tasks_in_slot": self.tasks_in_slot,
-            "detection": self.detection.saved_state(parts),
-        }
-
-    @classmethod
-    def from_saved_state(cls, state: dict[str, Any], parts: OwnParts) -> "PosterRule":
-        phi, beta = restored_phi_and_beta(state)
-        rule = cls.start(**state["settings"], detector=None, phi=phi, beta=beta)
-        return replace(
-            rule,
-            detection=Detection.from_saved_state(state["detection"], parts, weights=0 if phi is None else phi.size),
-            tasks_in_slot=as_count("tasks_in_slot", state["tasks_in_slot"], 0),
-        )
 
 
 def _learners_rate(constants: Constants, strength: float, rows: int) -> float:

@@ -31,37 +31,41 @@ class Residuals(NamedTuple):
 
 
 @inline
-def _step(belief: tuple[Any, ...], kept: Any, stationary: Any, value: float, weight: float, jump: float) -> Any:
-    """One row, on numbers or on lanes. Returns the new belief, and the row's error and its variance."""
-    level, drift, level_variance, covariance, drift_variance = belief
-    drift, covariance = kept * drift, kept * covariance
+def _step(state: tuple[Any, ...], kept: Any, stationary: Any, value: float, weight: float, jump: float) -> Any:
+    """One row, on numbers or on lanes. Returns the filter's new state, and the row's error and its variance."""
+    level, drift, level_variance, covariance, drift_variance = state
+    drift = kept * drift
+    covariance = kept * covariance
     drift_variance = stationary + kept * kept * (drift_variance - stationary)
     level_variance = level_variance + jump
-    with_level, with_drift = level_variance + covariance, covariance + drift_variance
+    with_level = level_variance + covariance
+    with_drift = covariance + drift_variance
     error = value - level - drift
     variance = with_level + with_drift + 1.0 / weight
-    level_gain, drift_gain = with_level / variance, with_drift / variance
-    belief = (
+    level_gain = with_level / variance
+    drift_gain = with_drift / variance
+    state = (
         level + level_gain * error,
         drift + drift_gain * error,
         level_variance - level_gain * with_level,
         covariance - level_gain * with_drift,
         drift_variance - drift_gain * with_drift,
     )
-    return belief, error, variance
+    return state, error, variance
 
 
 @lean_kernel
 def fill_errors(drift: Drift, residuals: Residuals, lists: Lists, errors: np.ndarray, variances: np.ndarray) -> None:
     """Each row's error given its task's earlier rows, and the variance of that, in units of the task's noise."""
-    values, sites = residuals.values, residuals.sites
+    values = residuals.values
+    sites = residuals.sites
     for task in range(len(lists.tasks)):
-        belief = (0.0, 0.0, residuals.level_variance, 0.0, drift.variance)
+        state = (0.0, 0.0, residuals.level_variance, 0.0, drift.variance)
         i = lists.tasks[task].first
         while i != NONE:
             kept = drift.persistence if residuals.steps[i] == 1.0 else drift.persistence ** residuals.steps[i]
-            belief, errors[i], variances[i] = _step(
-                belief, kept, drift.variance, values[i], sites[i, WEIGHT], sites[i, JUMP]
+            state, errors[i], variances[i] = _step(
+                state, kept, drift.variance, values[i], sites[i, WEIGHT], sites[i, JUMP]
             )
             i = lists.rows[i].next
 
@@ -69,17 +73,19 @@ def fill_errors(drift: Drift, residuals: Residuals, lists: Lists, errors: np.nda
 @lean_kernel
 def _sum_errors(drifts: np.ndarray, residuals: Residuals, lists: Lists, out: np.ndarray) -> None:
     """The weighted squared errors and log determinant, at each lane's persistence, variance and level variance."""
-    values, sites = residuals.values, residuals.sites
-    persistence, stationary = view(drifts, 0)[0], view(drifts, 0)[1]
+    values = residuals.values
+    sites = residuals.sites
+    persistence = view(drifts, 0)[0]
+    stationary = view(drifts, 0)[1]
     log_persistence = log(persistence + 1e-300)
     zero = full(drifts, 0.0)
     squares = log_det = zero
     for task in range(len(lists.tasks)):
-        belief = (zero, zero, view(drifts, 0)[2], zero, stationary)
+        state = (zero, zero, view(drifts, 0)[2], zero, stationary)
         i = lists.tasks[task].first
         while i != NONE:
             kept = persistence if residuals.steps[i] == 1.0 else exp(residuals.steps[i] * log_persistence)
-            belief, error, variance = _step(belief, kept, stationary, values[i], sites[i, WEIGHT], sites[i, JUMP])
+            state, error, variance = _step(state, kept, stationary, values[i], sites[i, WEIGHT], sites[i, JUMP])
             squares += error * error / (variance * residuals.scales[task])
             log_det += log(variance * sites[i, WEIGHT])
             i = lists.rows[i].next
@@ -92,7 +98,8 @@ def likeliest_drift(present: Drift, residuals: Residuals, lists: Lists, rows: fl
 
     def best_of(grid: np.ndarray) -> tuple[np.ndarray, float]:
         grid = np.clip(grid, _LOWEST, _HIGHEST)
-        drifts, sums = np.zeros((3, LANES)), np.empty((2, LANES))
+        drifts = np.zeros((3, LANES))
+        sums = np.empty((2, LANES))
         drifts[:2, :-1] = _as_drift(grid.T)
         drifts[2] = residuals.level_variance * error_variance(*drifts[:2]) / error_variance(*present)
         _sum_errors(drifts, residuals, lists, sums)

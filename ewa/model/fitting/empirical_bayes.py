@@ -36,7 +36,8 @@ def bounded_noise(noise: float) -> float:
 
 def restate(structure: Structure, past: Past, units: Units) -> None:
     """Give the rows their sites in new units, and with their present weights."""
-    likelihood, history = structure.likelihood, past.history
+    likelihood = structure.likelihood
+    history = past.history
     structure.units = units
     if not likelihood.has_noise:  # such sites follow the fit
         return
@@ -45,7 +46,8 @@ def restate(structure: Structure, past: Past, units: Units) -> None:
     if len(sites) <= _UNJUDGED_ROWS and not likelihood.by_size:
         sites[:, TRUST] = np.minimum(sites[:, TRUST], winsorised(sites[:, RESPONSE])[1])
     trusted = past.trusted_by(structure.name)
-    sites[trusted, TRUST], sites[trusted, JUMP] = 1.0, 0.0
+    sites[trusted, TRUST] = 1.0
+    sites[trusted, JUMP] = 0.0
     sites[:, WEIGHT] = past.weights * sites[:, TRUST]
     structure.sites = Growing(sites)
     if likelihood.by_size:
@@ -57,7 +59,8 @@ def restate(structure: Structure, past: Past, units: Units) -> None:
 
 def adapt(structure: Structure, past: Past, free: float) -> Linearisation:
     """After `solve`: one step towards the likeliest variances. `free` counts the indices' fitted parameters."""
-    design, history = structure.design, past.history
+    design = structure.design
+    history = past.history
     found = deviations(design, structure.filter, history.lists)
     sloped = structure.sloped
     determined = np.maximum(1 - structure.covariance.diagonal() * structure.ridge, 0)
@@ -108,7 +111,9 @@ def _judge_rows(
     structure: Structure, past: Past, errors: np.ndarray, variances: np.ndarray, scales: np.ndarray
 ) -> None:
     """Decide anew which rows are outliers. `variances` are those of the errors less the noise, in its units."""
-    tasks, tallies, units = past.history.tasks, structure.tallies.values, structure.units
+    tasks = past.history.tasks
+    tallies = structure.tallies.values
+    units = structure.units
     volatility = (_ORDINARY_ROWS + tallies[:, SQUARES]) / (_ORDINARY_ROWS + tallies[:, ROWS])
     noises = (structure.noise * np.maximum(volatility, np.minimum(scales, 1.0)))[tasks]
     grains = (

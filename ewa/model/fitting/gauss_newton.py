@@ -47,7 +47,8 @@ def newton_system(
     structure: Structure, gram: np.ndarray, covariance: np.ndarray, free: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The normal equations of a ridge regression on the features and the tangents, whose tangents' part is the step."""
-    thetas, ridge = structure.design.thetas, structure.ridge
+    thetas = structure.design.thetas
+    ridge = structure.ridge
     indices, dim = thetas.shape
     size = len(ridge)
     index_ridge = _prior_precision(dim) * structure.noise
@@ -63,7 +64,8 @@ def newton_system(
 
 def precision_root(structure: Structure, past: Past) -> np.ndarray:
     """The lower factor of a solved single index's precision, over the columns that can enter it (Laplace's method)."""
-    lists, size = past.history.lists, len(structure.mean)
+    lists = past.history.lists
+    size = len(structure.mean)
     coefficients = deviations(structure.design, structure.filter, lists).coefficients
     gram = common_system(structure.design, structure.filter, lists, coefficients)[0]
     precision = newton_system(structure, gram, past.scaling.covariance, past.scaling.indexed)[0]
@@ -77,8 +79,10 @@ def feature_cost(past: Past) -> float:
 
 def pruned(structure: Structure, past: Past) -> np.ndarray:
     """A solved single index, less the features that do not earn their cost. They go one by one, the weakest first."""
-    indexed, root = past.scaling.indexed, precision_root(structure, past)
-    weights, covariance = structure.design.thetas[0, indexed], invert(root @ root.T)[0]
+    indexed = past.scaling.indexed
+    root = precision_root(structure, past)
+    weights = structure.design.thetas[0, indexed]
+    covariance = invert(root @ root.T)[0]
     kept = np.ones(len(indexed), bool)
     while kept.sum() > 1:
         gains = np.where(kept, weights**2 / np.maximum(covariance.diagonal(), 1e-300), np.inf)

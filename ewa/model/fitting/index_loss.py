@@ -24,7 +24,8 @@ from samplers.toolkit import LANES, LaneArray, dot, full, in_blocks, inline, lea
 # While the index is still wrong the links look flat, and flat links would never find it. So in a search their
 # variances have floors, in units of the noise. The common floor lets a link explain all that now passes for noise: at
 # 0.3, a parabola in 2 of 20 features was found from 42 rows in 10 runs of 30, and at 6 in 24.
-_TASK_FLOOR, _COMMON_FLOOR = 0.02, 6.0
+_TASK_FLOOR = 0.02
+_COMMON_FLOOR = 6.0
 _ROUNDING_BUDGET = 0.05  # nats that float32 may be off by; otherwise float64 is used
 
 _SIZE = (0,) * (DEGREE + 1)
@@ -141,7 +142,9 @@ class IndexLoss:
     @classmethod
     def of(cls, structure: Structure, past: Past, columns: np.ndarray, *, searching: bool = False) -> "IndexLoss":
         """Over these standardised columns. A task whose level has jumped counts as a new task from there on."""
-        scaling, history, noise = past.scaling, past.history, structure.noise
+        scaling = past.scaling
+        history = past.history
+        noise = structure.noise
         order = np.argsort(history.tasks, kind="stable")
         if searching:
             order = order[_affordable(history.counts, len(columns))]

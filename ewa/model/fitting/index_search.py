@@ -33,8 +33,10 @@ def candidates(structure: Structure, past: Past) -> np.ndarray:
     indexed = past.scaling.indexed
     if len(indexed) <= schedule.MAX_SAMPLED_FEATURES:
         return indexed
-    sites, tasks = structure.sites.values, past.history.tasks
-    responses, weights = sites[:, RESPONSE], sites[:, WEIGHT]
+    sites = structure.sites.values
+    tasks = past.history.tasks
+    responses = sites[:, RESPONSE]
+    weights = sites[:, WEIGHT]
     levels = np.bincount(tasks, weights * responses) / (np.bincount(tasks, weights) + 1)
     x = past.scaling.standardised(past.history.X)[:, indexed]
     return indexed[most_related(x, responses - levels[tasks], weights, schedule.MAX_SAMPLED_FEATURES)]
@@ -56,7 +58,8 @@ def search(
     if thorough and structure.name == "sparse":
         # While the index is wrong all of y passes for noise, under which the right index would hardly stand out.
         noise = min(structure.noise, structure.likelihood.first_noise)
-        particles, structure = resources.particles, replace(structure, noise=noise)
+        particles = resources.particles
+        structure = replace(structure, noise=noise)
     loss = IndexLoss.of(structure, past, columns, searching=True)
     cloud = tempered(structure.name, loss, particles, rng, resources)
     inclusion = cloud.inclusion()

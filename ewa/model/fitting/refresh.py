@@ -45,14 +45,16 @@ class Refresh:
         for structure in self.structures.values():
             structure.states = no_states()
         for name in names:
-            units, indices = self._units_of(name), self._supported_indices(name)
+            units = self._units_of(name)
+            indices = self._supported_indices(name)
             if units is None or indices is None:
                 self.structures.pop(name, None)
                 self.found.discard(name)
             elif name not in self.structures or len(self.structures[name].directions) != indices:
                 self.structures[name] = self._first_fit(name, units, indices)
             else:
-                structure, old_scale = self.structures[name], self.structures[name].units.scale
+                structure = self.structures[name]
+                old_scale = self.structures[name].units.scale
                 restate(structure, self.past, units)
                 if name == "single":  # whose particles start from its mode, and have no dependent columns
                     structure.point_at(scaling.on_indexed(structure.thetas(scaling)), scaling)
@@ -74,7 +76,9 @@ class Refresh:
 
     def _supported_indices(self, name: str) -> int | None:
         """None if the rows do not support the structure at all."""
-        rows, dim, form = self.past.rows, len(self.past.scaling.indexed), FORMS[name]
+        rows = self.past.rows
+        dim = len(self.past.scaling.indexed)
+        form = FORMS[name]
         if name in SEARCHED:
             return 1 if name == "single" or schedule.supports_sparse_index(rows, dim) else None
         if form.seasonal and not len(self.past.harmonics):
@@ -105,7 +109,8 @@ class Refresh:
         return self._climb(structure, schedule.RESTART_ROUNDS).structure
 
     def _refit(self, structure: Structure) -> Structure:
-        indexed, name = self.past.scaling.indexed, structure.name
+        indexed = self.past.scaling.indexed
+        name = structure.name
         if not len(structure.directions):
             return self._settle(structure).structure
         if len(indexed) < 2:
@@ -125,7 +130,8 @@ class Refresh:
 
     def _challenged(self, present: _Candidate) -> Structure:
         """The better of the present indices and those from a fresh start."""
-        structure, scaling = present.structure, self.past.scaling
+        structure = present.structure
+        scaling = self.past.scaling
         thetas = self._fresh_start(structure)
         if thetas is None:
             return structure
@@ -153,7 +159,9 @@ class Refresh:
         return candidate.deviance - index_penalty(candidate.structure) + size * feature_cost(self.past)
 
     def _fresh_start(self, structure: Structure) -> np.ndarray | None:
-        name, past, indices = structure.name, self.past, len(structure.directions)
+        name = structure.name
+        past = self.past
+        indices = len(structure.directions)
         if name not in SEARCHED:
             return self._grown_from(self.structures[parent_of(name, indices)], indices)
         if name == "sparse" and schedule.support_has_settled(past.rows, len(past.scaling.indexed)):
@@ -189,7 +197,8 @@ class Refresh:
         deviance = structure.solve(self.past)
         for _ in range(schedule.RESTART_ROUNDS):
             self._fits[structure.name] = adapt(structure, self.past, free)
-            before, deviance = deviance, structure.solve(self.past)
+            before = deviance
+            deviance = structure.solve(self.past)
             if schedule.has_converged(before - deviance, self.past.rows):
                 break
         return _Candidate(structure, deviance + index_penalty(structure))
@@ -201,7 +210,8 @@ class Refresh:
         deviance = structure.solve(self.past) + index_penalty(structure)
         for _ in range(rounds):
             fit = self._fits[structure.name] = adapt(structure, self.past, len(structure.directions) * (len(free) - 1))
-            before, deviance = deviance, improve(structure, self.past, fit.coefficients, free)
+            before = deviance
+            deviance = improve(structure, self.past, fit.coefficients, free)
             if schedule.has_converged(before - deviance, self.past.rows):
                 break
         return _Candidate(structure, deviance)

@@ -13,7 +13,10 @@ _YEAR = 365.2425 * _DAY
 _MOST_SLOTS_A_DAY = 96  # quarter hours. Finer rows share a slot
 MOST_SLOTS = 7 * _MOST_SLOTS_A_DAY
 # The steps under which rows count as within a day, daily, weekly and monthly. Quarters count as months.
-_WITHIN_A_DAY, _DAILY, _WEEKLY, _MONTHLY = 0.75 * _DAY, 6 * _DAY, 20 * _DAY, 200 * _DAY
+_WITHIN_A_DAY = 0.75 * _DAY
+_DAILY = 6 * _DAY
+_WEEKLY = 20 * _DAY
+_MONTHLY = 200 * _DAY
 _MOST_SLOTS_A_ROW = 2  # of an average task. With more, most slots would be empty, and would still take memory
 _MONTHS = 12
 NO_SLOT = 0  # whose value stays 0

@@ -20,12 +20,20 @@ from ewa.model.smoothing.cycles import NO_SLOT
 from samplers.toolkit import LANES, exp, full, inline, lean_kernel, log, maximum, minimum, subroutine, total, view
 
 # The noise's variance, the swing's, and the swing's rate of decay.
-_NOISY, _SWINGING, _SMOOTH = (0.9, 0.2, 0.5), (0.25, 1.0, 0.7), (0.05, 4.0, 0.13)
+_NOISY = (0.9, 0.2, 0.5)
+_SWINGING = (0.25, 1.0, 0.7)
+_SMOOTH = (0.05, 4.0, 0.13)
 # What a step adds to the level's variance, the trend's variance, and the trend's rate of decay.
-_STILL, _SLOW, _WALKING, _RUNNING = (0.001, 0.0, 0.1), (0.02, 0.0005, 0.1), (0.3, 0.0, 0.1), (3.0, 0.0, 0.1)
-_TRENDING, _STEEP = (0.3, 0.05, 0.05), (3.0, 1.5, 0.05)
+_STILL = (0.001, 0.0, 0.1)
+_SLOW = (0.02, 0.0005, 0.1)
+_WALKING = (0.3, 0.0, 0.1)
+_RUNNING = (3.0, 0.0, 0.1)
+_TRENDING = (0.3, 0.05, 0.05)
+_STEEP = (3.0, 1.5, 0.05)
 # The prior variance of a coarse slot's value and what a visit adds to it, and the same for a fine slot.
-_STEADY_PATTERN, _CHANGING_PATTERN, _NO_PATTERN = (100.0, 0.002, 30.0, 0.003), (100.0, 0.05, 100.0, 0.15), (0.0,) * 4
+_STEADY_PATTERN = (100.0, 0.002, 30.0, 0.003)
+_CHANGING_PATTERN = (100.0, 0.05, 100.0, 0.15)
+_NO_PATTERN = (0.0,) * 4
 # The variances lie some tenfold apart. Beside a level that moves much, the kind of noise matters little.
 _SERIES = [
     *product([_NOISY], (_STILL, _SLOW, _WALKING, _RUNNING, _TRENDING, _STEEP)),
@@ -123,7 +131,8 @@ def _learned_at(tally: np.ndarray, slot: int) -> int:
 def _advance(variances: np.ndarray, state: np.ndarray, steps: float, out: np.ndarray) -> None:
     """Write the state's first nine rows as they are so many steps later. `out` may be the state itself."""
     for block in range(_BLOCKS):
-        decay, trend_variance = _get(variances, _TREND_DECAY, block), _get(variances, _TREND_VARIANCE, block)
+        decay = _get(variances, _TREND_DECAY, block)
+        trend_variance = _get(variances, _TREND_VARIANCE, block)
         trend_kept = exp(-steps * decay)
         swing_kept = exp(-steps * _get(variances, _SWING_DECAY, block))
         reach = (1.0 - trend_kept) / decay  # how far a trend of 1 takes the level
@@ -132,8 +141,10 @@ def _advance(variances: np.ndarray, state: np.ndarray, steps: float, out: np.nda
         level_shock = steps * _get(variances, _LEVEL_SHOCK, block) + from_trend
         swing_shock = (1.0 - swing_kept * swing_kept) * _get(variances, _SWING_VARIANCE, block)
 
-        trend, trend_trend = _get(state, _TREND, block), _get(state, _TREND_TREND, block)
-        level_trend, trend_swing = _get(state, _LEVEL_TREND, block), _get(state, _TREND_SWING, block)
+        trend = _get(state, _TREND, block)
+        trend_trend = _get(state, _TREND_TREND, block)
+        level_trend = _get(state, _LEVEL_TREND, block)
+        trend_swing = _get(state, _TREND_SWING, block)
         level_level = _get(state, _LEVEL_LEVEL, block) + reach * (2.0 * level_trend + reach * trend_trend)
         level_trend = trend_kept * (level_trend + reach * trend_trend) + trend_variance * decay * reach * reach
         _set(out, _LEVEL, block, _get(state, _LEVEL, block) + reach * trend)
@@ -150,7 +161,8 @@ def _advance(variances: np.ndarray, state: np.ndarray, steps: float, out: np.nda
 @inline
 def _pattern(variances: np.ndarray, state: np.ndarray, row: Any, block: int) -> tuple[Any, Any, Any]:
     """What the row's slots add, and the variances of the coarse and of the fine one at this visit."""
-    coarse, fine = _FIRST_SLOT + 2 * row.coarse, _FIRST_SLOT + 2 * row.fine
+    coarse = _FIRST_SLOT + 2 * row.coarse
+    fine = _FIRST_SLOT + 2 * row.fine
     coarse_shock = _get(variances, _COARSE_SHOCK, block) * (0.0 if row.coarse == NO_SLOT else 1.0)
     fine_shock = _get(variances, _FINE_SHOCK, block) * (0.0 if row.fine == NO_SLOT else 1.0)
     value = _get(state, coarse, block) + _get(state, fine, block)
@@ -169,10 +181,13 @@ def _mixture(
     for block in range(_BLOCKS):
         weight = exp((least - _get(state, _DEVIANCE, block)) / _TEMPERATURE)
         pattern, coarse_variance, fine_variance = _pattern(variances, state, row, block)
-        level, swing = _get(advanced, _LEVEL, block), _get(advanced, _SWING, block)
+        level = _get(advanced, _LEVEL, block)
+        swing = _get(advanced, _SWING, block)
         doubt = _get(advanced, _LEVEL_LEVEL, block) + 2.0 * _get(advanced, _LEVEL_SWING, block)
         doubt += _get(advanced, _SWING_SWING, block) + coarse_variance + fine_variance
-        scale, noise, mean = _get(state, _SCALE, block), _get(variances, _NOISE, block), level + swing + pattern
+        scale = _get(state, _SCALE, block)
+        noise = _get(variances, _NOISE, block)
+        mean = level + swing + pattern
         mass += total(weight)
         levels += total(weight * level)
         swings += total(weight * swing)
@@ -216,14 +231,16 @@ def _forecast(bank: Bank, row: Any, workspace: np.ndarray, out: np.ndarray) -> N
     out[IS_CLOSED] = 0.0
     if row.task < 0 or math.isnan(row.time):
         return
-    state, tally = bank.states[row.task], bank.tallies[row.task]
+    state = bank.states[row.task]
+    tally = bank.tallies[row.task]
     is_closed = tally[_FIRST_RUN + row.fine] >= _CLOSING_ZEROS
     if tally[_SCALED_ROWS] < _FEWEST_ROWS or not (is_closed or tally[_learned_at(tally, row.fine)]):
         return
     _advance(bank.variances, state, abs(row.time - tally[_LAST_TIME]), workspace)
     level, swing, pattern, variance, noise = _mixture(bank.variances, state, workspace, row)
     if not math.isnan(row.past_level):
-        level, swing = row.past_level, 0.0
+        level = row.past_level
+        swing = 0.0
     out[MEAN] = level + swing + pattern + row.offset + _bias(bank, tally)
     out[VARIANCE] = noise if is_closed else variance
     out[IS_CLOSED] = is_closed
@@ -232,7 +249,8 @@ def _forecast(bank: Bank, row: Any, workspace: np.ndarray, out: np.ndarray) -> N
 @subroutine
 def _condition(variances: np.ndarray, state: np.ndarray, row: Any, scaled_rows: float, is_known_slot: bool) -> None:
     """On a row at the state's own time. The first visit to a slot says nothing of the scale or of the filters."""
-    coarse, fine = _FIRST_SLOT + 2 * row.coarse, _FIRST_SLOT + 2 * row.fine
+    coarse = _FIRST_SLOT + 2 * row.coarse
+    fine = _FIRST_SLOT + 2 * row.fine
     for block in range(_BLOCKS):
         pattern, with_coarse, with_fine = _pattern(variances, state, row, block)
         # Each part's covariance with the response.
@@ -243,7 +261,8 @@ def _condition(variances: np.ndarray, state: np.ndarray, row: Any, scaled_rows: 
         error = (row.response - row.offset) - _get(state, _LEVEL, block) - _get(state, _SWING, block) - pattern
 
         if is_known_slot:
-            scale, square = _get(state, _SCALE, block), error * error / variance
+            scale = _get(state, _SCALE, block)
+            square = error * error / variance
             if scaled_rows >= _FEWEST_ROWS:
                 deviance = log(variance * scale) + (_DOF + 1.0) * log(1.0 + square / (_DOF * scale))
                 _set(state, _DEVIANCE, block, (1.0 - 1.0 / _DEVIANCE_WINDOW) * _get(state, _DEVIANCE, block) + deviance)
@@ -280,7 +299,8 @@ def _learn(bank: Bank, row: Any) -> float:
     """
     if math.isnan(row.time):
         return math.nan
-    state, tally = bank.states[row.task], bank.tallies[row.task]
+    state = bank.states[row.task]
+    tally = bank.tallies[row.task]
     tally[_FIRST_RUN + row.fine] = tally[_FIRST_RUN + row.fine] + 1.0 if row.is_zero else 0.0
     is_known_slot = tally[_learned_at(tally, row.fine)] > 0.0
     has_forecast = is_known_slot and tally[_SCALED_ROWS] >= _FEWEST_ROWS

@@ -21,7 +21,8 @@ _SLOPE_VARIANCE = 4.0  # a priori, of a standardised feature's slope, in units o
 _LEAST_CHANGE = 0.01  # of the median task's, that a task's changes count as. One that never changes would decide all
 _BY_CHANCE = 4.0  # times the gain of slopes that mean nothing, within which they are dropped. Changes are correlated
 _LARGEST_CHANGE = 4.0  # times a task's root mean square, that one change counts for
-_NO_FORECASTS, _NO_LEVELS = np.empty((0, filters.FORECAST_COLUMNS)), np.empty(0)
+_NO_FORECASTS = np.empty((0, filters.FORECAST_COLUMNS))
+_NO_LEVELS = np.empty(0)
 
 
 class Series(NamedTuple):
@@ -59,18 +60,22 @@ class Smoother:
 
         A task's level and pattern cancel in such a change, and so does a steady trend once the changes are centred.
         """
-        rows, slopes = self._rows(past, scaling), np.zeros(len(is_free))
+        rows = self._rows(past, scaling)
+        slopes = np.zeros(len(is_free))
         used = np.flatnonzero(rows["is_trusted"] & ~rows["is_zero"] & ~np.isnan(rows["time"]))
         earlier = pd.Series(used).groupby([rows["task"][used], rows["fine"][used]]).shift().dropna()
-        later, earlier = used[earlier.index], earlier.to_numpy(np.int64)
+        later = used[earlier.index]
+        earlier = earlier.to_numpy(np.int64)
         if not (is_free.any() and len(later)):
             return replace(self, slopes=slopes)
         values = np.column_stack([scaling.standardised(past.X)[:, is_free], rows["response"]])
-        changes, tasks = pd.DataFrame(values[later] - values[earlier]), rows["task"][later]
+        changes = pd.DataFrame(values[later] - values[earlier])
+        tasks = rows["task"][later]
         changes = (changes - changes.groupby(tasks).transform("mean")).to_numpy()
         sizes = np.sqrt(pd.Series(changes[:, -1] ** 2).groupby(tasks).transform("mean").to_numpy())
         sizes = np.maximum(sizes, _LEAST_CHANGE * np.median(sizes) + 1e-12)
-        X, y = changes[:, :-1] / sizes[:, None], np.clip(changes[:, -1] / sizes, -_LARGEST_CHANGE, _LARGEST_CHANGE)
+        X = changes[:, :-1] / sizes[:, None]
+        y = np.clip(changes[:, -1] / sizes, -_LARGEST_CHANGE, _LARGEST_CHANGE)
         covariance = np.linalg.inv(X.T @ X + np.eye(X.shape[1]) / (_SLOPE_VARIANCE * np.median(sizes) ** 2))
         fitted = covariance @ (X.T @ y)
         noise = np.sum((y - X @ fitted) ** 2) / max(len(y) - X.shape[1], 1)
@@ -96,7 +101,8 @@ class Smoother:
         return self._restored(forecasts, largest)
 
     def predict(self, history: History, queries: Series, scaling: Scaling, largest: np.ndarray) -> np.ndarray:
-        rows, forecasts = self._rows(queries, scaling), np.empty((len(queries.X), filters.FORECAST_COLUMNS))
+        rows = self._rows(queries, scaling)
+        forecasts = np.empty((len(queries.X), filters.FORECAST_COLUMNS))
         is_past = history.time_since_last_row(queries.tasks, queries.times) < 0
         if is_past.any():
             rows["past_level"][is_past] = self._levels_at(history, queries.tasks[is_past], queries.times[is_past])

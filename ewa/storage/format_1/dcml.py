@@ -16,6 +16,7 @@ def dcml_state(old: Saved) -> Saved:
         "base": _learner(old["base"]),
         "seed": seed,
         "tasks_seen": tasks_seen,
+        "metadata": {},
         "rule": {"shape": shape, "phi": rule["phi"], "beta": rule["beta"], **migrate_rule(rule)},
     }
 
@@ -63,6 +64,7 @@ def _environment(old: Saved) -> Saved:
         "tasks": old["tasks"],
         "first_task": old["number"],
         "log_bayes_factor": old["merit"],
+        "offset": None,
     }
 
 

@@ -44,7 +44,8 @@ def _run(old: Saved, classifies: bool) -> Saved:
 
 
 def _model(engine: Saved) -> Saved:
-    history, hedges = engine["history"], engine["hedges"]
+    history = engine["history"]
+    hedges = engine["hedges"]
     tasks = np.ascontiguousarray(history["links"][:, 0])
     if not np.array_equal(np.bincount(tasks, minlength=len(history["codes"])), history["tasks"][:, 2]):
         raise ValueError("the tasks' row counts do not match the rows")
@@ -84,9 +85,11 @@ def _labels(labels: list[Any]) -> list[Any]:
 
 def _weights(engine: Saved) -> Saved:
     """A hedge's rate is log(structures)/gap, and its weights stay the same if its gap and its regrets change alike."""
-    hedges, old = engine["hedges"], engine["names"]
+    hedges = engine["hedges"]
+    old = engine["names"]
     if engine["binary"]:
-        names, unit = old, 1.0
+        names = old
+        unit = 1.0
     else:  # errors now count in units of their spread
         names = old if len(old) == 1 else old + _LATER_STRUCTURES
         unit = engine["scaling"]["y_scale"] ** 2 * min(one["noise"] for one in engine["structures"].values()) or 1.0
@@ -119,7 +122,8 @@ def _intervals(engine: Saved, weights: Saved) -> Saved:
 
 def _structure(old: Saved, scaling: Saved) -> Saved:
     """With no drift, no jump and no outlier, and with features that stop where they are clipped."""
-    design, rows = old["design"], len(old["sites"])
+    design = old["design"]
+    rows = len(old["sites"])
     if not all(np.array_equal(design[name], scaling[name]) for name in _SCALING[:5]):
         raise ValueError("a structure's scaling is not the model's")
     return {
@@ -148,7 +152,8 @@ def _cloud(old: Saved, scaling: Saved) -> Saved:
     """The particles on the present scaling, and all on one side of their principal axis."""
     _check_unused_arrays(old)
     particles = _particles(old["state"])
-    points, weights = particles["points"], np.exp(particles["log_weights"])
+    points = particles["points"]
+    weights = np.exp(particles["log_weights"])
     axis = np.linalg.eigh((points.T * weights) @ points)[1][:, -1]
     values = (
         points * np.where(points @ axis < 0, -1.0, 1.0)[:, None] * scaling["scale"][scaling["indexed"]] / old["scale"]
@@ -162,7 +167,8 @@ def _cloud(old: Saved, scaling: Saved) -> Saved:
 
 def _check_unused_arrays(old: Saved) -> None:
     """Format 2 needs neither the particles' target nor their tuning, but a file in which they are cut is damaged."""
-    loss, state = old["loss"], old["state"]
+    loss = old["loss"]
+    state = old["state"]
     count, dim = state["points"].shape
     vectors = [part for part in state["shape"].values() if isinstance(part, np.ndarray)]
     whole = (
@@ -219,7 +225,8 @@ def _run_of_tasks(learner: Saved, X: np.ndarray, y: np.ndarray, table: np.ndarra
 def _learner(old: Saved) -> Saved:
     if "own" in old:
         return old
-    dictionary, loss = old["dictionary"], old["loss"]
+    dictionary = old["dictionary"]
+    loss = old["loss"]
     return {
         "kind": old["kind"],
         "settings": old["settings"],

@@ -41,7 +41,8 @@ def has_axes(kind: Any, count: int) -> bool:
 
 
 def _vector_at(context: Any, builder: Any, start: Any, length: Any, owner: Any) -> Any:
-    vector, size = context.make_array(_VECTOR)(context, builder), context.get_constant(types.intp, _ITEM)
+    vector = context.make_array(_VECTOR)(context, builder)
+    size = context.get_constant(types.intp, _ITEM)
     data = builder.bitcast(start, vector.data.type)
     context.populate_array(vector, data=data, shape=[length], strides=[size], itemsize=size, meminfo=owner)
     return vector._getvalue()

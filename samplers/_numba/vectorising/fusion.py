@@ -82,7 +82,8 @@ class _Loop:
 
     def function(self) -> Any:
         target = self._last.statement.target.name
-        is_array, item = isinstance(self._typemap[target], WideArray), self._items[target]
+        is_array = isinstance(self._typemap[target], WideArray)
+        item = self._items[target]
         ends = {np.mean: "result / count", np.linalg.norm: "math.sqrt(result)"}
         source = _LOOP.format(
             arguments=", ".join(f"input{k}" for k in range(len(self.inputs))),
@@ -134,18 +135,22 @@ def _is_matrix_product(operation: _Operation, typemap: Any) -> bool:
 
 def _operation(statement: Any, state: Any) -> _Operation | None:
     """What the statement does, if it computes with an array of lanes or makes one."""
-    step, typemap = getattr(statement, "value", None), state.typemap
+    step = getattr(statement, "value", None)
+    typemap = state.typemap
     if not isinstance(statement, ir.Assign) or not isinstance(step, ir.Expr):
         return None
     if step.op in ("binop", "unary"):
-        function, operands = step.fn, [step.lhs, step.rhs] if step.op == "binop" else [step.value]
+        function = step.fn
+        operands = [step.lhs, step.rhs] if step.op == "binop" else [step.value]
     elif step.op == "call" and isinstance(callee := typemap[step.func.name], types.BoundFunction):
         if not isinstance(callee.this, WideArray):
             return None
         method = state.func_ir.get_definition(step.func)
-        function, operands = getattr(np, method.attr), [method.value]
+        function = getattr(np, method.attr)
+        operands = [method.value]
     elif step.op == "call" and isinstance(callee, types.Function):
-        function, operands = callee.typing_key, list(step.args)
+        function = callee.typing_key
+        operands = list(step.args)
     else:
         return None
     is_wide = any(isinstance(typemap[one.name], WideArray) for one in (*operands, statement.target))
@@ -166,8 +171,10 @@ class FuseLoops(compiler_machinery.FunctionPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
-        typemap, blocks = state.typemap, state.func_ir.blocks.values()
-        operations, users = {}, defaultdict(list)
+        typemap = state.typemap
+        blocks = state.func_ir.blocks.values()
+        operations = {}
+        users = defaultdict(list)
         for block in blocks:
             block.body = [statement for statement in block.body if not _is_method_of_lanes(statement, typemap)]
             for statement in block.body:
@@ -195,7 +202,8 @@ def _grouped(operations: list[_Operation | None], users: Any, typemap: Any) -> d
     loops: dict[int, list[_Operation]] = {}
     loop_of_reader: dict[int, int] = {}
     for operation in reversed(list(filter(None, operations))):
-        own, target = id(operation.statement), operation.statement.target.name
+        own = id(operation.statement)
+        target = operation.statement.target.name
         readers = {loop_of_reader.get(user) for user in users[target]}
         joined = readers.pop() if len(readers) == 1 and typemap[target] != NUMBER else None
         loops.setdefault(joined or own, []).insert(0, operation)
@@ -205,7 +213,9 @@ def _grouped(operations: list[_Operation | None], users: Any, typemap: Any) -> d
 
 
 def _call_of_loop(loop: _Loop, statement: ir.Assign, state: Any) -> list[ir.Assign]:
-    function, inputs, place = loop.function(), list(loop.inputs.values()), statement.loc
+    function = loop.function()
+    inputs = list(loop.inputs.values())
+    place = statement.loc
     callee = statement.target.scope.make_temp(place)
     kind = state.typemap[callee.name] = numba.typeof(function)
     call = ir.Expr.call(callee, inputs, (), place)

@@ -14,7 +14,8 @@ from samplers._numba.jit import inline
 from samplers._numba.lanes import LANES, Lanes, LanesType, any_lane, full, get_lane, scratch, set_lane, where
 from samplers._numba.maths import exp, log, maximum, minimum
 
-NUMBER, MASK = LanesType(types.float64), LanesType(types.boolean)
+NUMBER = LanesType(types.float64)
+MASK = LanesType(types.boolean)
 PARTED = "the lanes take different branches"
 _OVERFLOWS = 710.0  # an exponent
 _SMALLEST_NORMAL = float(np.finfo(float).tiny)
@@ -121,7 +122,8 @@ def _logaddexp(a: Lanes, b: Lanes) -> Lanes:
 @_on_lanes(operator.pow, math.pow, np.power)
 def _power(a: Lanes, b: Lanes) -> Lanes:
     numbers = scratch(_LIKE, 2, 1)
-    numbers[0], numbers[1] = a, b
+    numbers[0] = a
+    numbers[1] = b
     if not any_lane(_equal(numbers[1], 2.0) ^ True):
         return numbers[0] * numbers[0]
     if not any_lane(numbers[0] <= 0.0):

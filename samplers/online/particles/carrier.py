@@ -11,7 +11,7 @@ from samplers._numba.interrupts import SIGNAL_CHECK, uninterrupted
 from samplers._numba.lanes import LANES
 from samplers._numba.native import BLOCKS, INTEGER, POINT, POINTS, REAL, address_for, type_of
 from samplers._numba.pointers import floats_at
-from samplers.checks import check_room
+from samplers.checks import check_memory
 from samplers.kernels.blocks import aligned_empty, out_of_blocks
 from samplers.kernels.random import new_streams
 from samplers.losses.energy import Term, term_energy
@@ -27,8 +27,8 @@ from samplers.online.particles.state import (
     PCN_STEPS,
     Learners,
     Model,
-    Room,
     State,
+    Workspace,
 )
 from samplers.online.particles.tracker import Pilots, Tracker
 from samplers.online.past import ON_PARTICLES, Past, close_round
@@ -55,7 +55,9 @@ class ParticleCarrier(Carrier):
     def __init__(self, settings: Settings, past: Past, draw_streams: np.ndarray) -> None:
         """With no particles yet."""
         super().__init__(settings, past, draw_streams)
-        prior, loss, size = settings.prior, settings.loss, len(past.ledger)
+        prior = settings.prior
+        loss = settings.loss
+        size = len(past.ledger)
         has_one_mode = prior.log_concave and loss.convex
         self._pilots = pilot_count(settings.particles) if settings.follows_leader and not has_one_mode else 0
         self.learners = _empty_learners(settings, self._pilots, size)
@@ -90,14 +92,17 @@ class ParticleCarrier(Carrier):
         self.work_a_round = self.learners.points[0].size
 
     def new_state(self) -> State:
-        count, record = self.learners.energy.shape[1], self.learners.record.shape[1:]
-        room = Room(np.empty(count), np.empty(count, np.float32), np.empty(record))
+        count = self.learners.energy.shape[1]
+        record = self.learners.record.shape[1:]
+        workspace = Workspace(np.empty(count), np.empty(count, np.float32), np.empty(record))
         row = np.empty((1, self.settings.loss.width))
-        return State(self.past.ledger, self.draw_streams, row, self.learners, self._model, room)
+        return State(self.past.ledger, self.draw_streams, row, self.learners, self._model, workspace)
 
     def start_from_prior(self, rng: np.random.Generator) -> None:
         """All learners. Under a symmetric prior the particles start in mirrored pairs, which makes its mean exact."""
-        prior, learners, size = self.settings.prior, self.learners, len(self.past.ledger)
+        prior = self.settings.prior
+        learners = self.learners
+        size = len(self.past.ledger)
         mirrored = prior.symmetric and not prior.hides_mass
         count = learners.energy.shape[1] // (2 if mirrored else 1)
         draws = prior.sample(size * count, rng=rng)
@@ -112,7 +117,8 @@ class ParticleCarrier(Carrier):
 
     def start_again(self, k: int) -> None:
         """Temper learner k from the prior to the law of its rows."""
-        entry, energy = self.past.ledger[k], self.past.energy(k)
+        entry = self.past.ledger[k]
+        energy = self.past.energy(k)
         rng = np.random.default_rng([entry["seed"], entry["rounds"]])
         population = Population.from_prior(self.settings.prior, self.settings.particles, rng)
         if energy.terms:
@@ -125,8 +131,10 @@ class ParticleCarrier(Carrier):
 
     def tracker(self, k: int) -> Tracker:
         """Learner k as the general loop takes it."""
-        learners, (prior, loss, count, *_) = self.learners, self.settings
-        numbers, weights = learners.numbers[k], learners.weights[k, :count].astype(np.float64)
+        learners = self.learners
+        prior, loss, count, *_ = self.settings
+        numbers = learners.numbers[k]
+        weights = learners.weights[k, :count].astype(np.float64)
         with np.errstate(divide="ignore"):
             log_weights = np.log(weights / weights.sum())
         particles = Particles(
@@ -148,7 +156,7 @@ class ParticleCarrier(Carrier):
         if self._pilots:
             pilots = Pilots(out_of_blocks(learners.pilots[k], self._pilots), learners.record[k].copy())
         population = Population(prior, particles, self.past.energy(k), stages, int(self.past.ledger["rounds"][k]))
-        return Tracker(population, pilots, float(numbers["freshness"]))
+        return Tracker(population, pilots, float(numbers["staleness"]))
 
     def saved(self, which: np.ndarray) -> Arrays:
         learners = self.learners
@@ -172,7 +180,8 @@ class ParticleCarrier(Carrier):
             self._place(k, points, pilots)
 
     def _place(self, k: int, points: np.ndarray, pilots: np.ndarray | None) -> None:
-        learners, own = self.learners, slice(k, k + 1)
+        learners = self.learners
+        own = slice(k, k + 1)
         rounds.fill_from_rows(points[None], False, learners.points[own])
         rounds.set_all_offsets(learners.points[own], learners.offsets[own], learners.frame[own])
         if self._pilots and pilots is not None:
@@ -180,7 +189,9 @@ class ParticleCarrier(Carrier):
 
     @uninterrupted
     def _write(self, k: int, tracker: Tracker, round_to_close: tuple[int, float, float] | None = None) -> None:
-        learners, count, particles = self.learners, self.settings.particles, tracker.population.particles
+        learners = self.learners
+        count = self.settings.particles
+        particles = tracker.population.particles
         padded = np.minimum(np.arange(learners.energy.shape[1]), count - 1)
         self._place(k, particles.points[padded], tracker.pilots and tracker.pilots.points)
         learners.stream[k] = particles.stream
@@ -192,7 +203,7 @@ class ParticleCarrier(Carrier):
         learners.stages[k, : len(stages)] = np.reshape(stages, (-1, 3))
         numbers = learners.numbers[k]
         numbers["stage_count"] = len(stages)
-        numbers["freshness"] = tracker.freshness
+        numbers["staleness"] = tracker.staleness
         numbers["last_move"] = GENERAL_LOOP
         for field in ("log_evidence", "step", "unmixed"):
             numbers[field] = getattr(particles, field)
@@ -203,7 +214,8 @@ class ParticleCarrier(Carrier):
     # Kernels call these two. Any call lets a waiting Ctrl-C through.
 
     def _replay(self, rows: int, count: int, scale: float, blocks: int, block_count: int, out: int) -> None:
-        prior, loss = self.settings.prior, self.settings.loss
+        prior = self.settings.prior
+        loss = self.settings.loss
         term = Term(loss.with_rows(floats_at(rows, (count, loss.width))), scale, False)
         points = out_of_blocks(floats_at(blocks, (block_count, prior.dim, LANES)), block_count * LANES)
         floats_at(out, (len(points),))[:] = term_energy(term, points, self.settings.effort.threads) if count else 0.0
@@ -217,10 +229,11 @@ class ParticleCarrier(Carrier):
 
 
 def _empty_learners(settings: Settings, pilots: int, size: int) -> Learners:
-    prior, count = settings.prior, -(-settings.particles // _PAIR) * _PAIR
-    check_room("the particles", _COPIES, size, count + pilots, prior.dim)
+    prior = settings.prior
+    count = -(-settings.particles // _PAIR) * _PAIR
+    check_memory("the particles", _COPIES, size, count + pilots, prior.dim)
     numbers = np.zeros(size, NUMBERS)
-    numbers["freshness"] = numbers["step"] = 1.0
+    numbers["step"] = 1.0
     shape = (size, count // LANES, prior.dim, LANES)
     return Learners(
         numbers=numbers,

@@ -31,7 +31,8 @@ def _propose_pcn(
     fill_gamma(stream, 0.5 * (stage.dof if is_independent else stage.dof + len(stage.mean)), gammas)
     fill_normal(stream, new)
     for k in range(len(white)):
-        z, squares = view(white[k], 0), full(white, stage.dof)
+        z = view(white[k], 0)
+        squares = full(white, stage.dof)
         for j in range(0 if is_independent else len(stage.mean)):
             squares += z[j] * z[j]
         stretch = step * math.sqrt(0.5 * squares / view(gammas, 0)[k])
@@ -63,8 +64,13 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> float:
     origin = first.flat[0]
     a = b = aa = bb = ab = full(first, 0.0)
     for k in range(first.size // LANES):
-        u, v = view(first, 0)[k] - origin, view(second, 0)[k] - origin
-        a, b, aa, bb, ab = a + u, b + v, aa + u * u, bb + v * v, ab + u * v
+        u = view(first, 0)[k] - origin
+        v = view(second, 0)[k] - origin
+        a = a + u
+        b = b + v
+        aa = aa + u * u
+        bb = bb + v * v
+        ab = ab + u * v
     n = first.size
     spreads = (n * total(aa) - total(a) ** 2) * (n * total(bb) - total(b) ** 2)
     return (n * total(ab) - total(a) * total(b)) / math.sqrt(spreads) if spreads > 0.0 else 0.0
@@ -78,11 +84,15 @@ def move(
     own = numbers[0]
     whiten(stage, cloud)
     place(model, stage, cloud)
-    start, start_energy = cloud.white.copy(), np.empty(len(cloud.past))
-    energy, gammas = np.empty(len(cloud.past)), np.empty(len(cloud.past))
+    start = cloud.white.copy()
+    start_energy = np.empty(len(cloud.past))
+    energy = np.empty(len(cloud.past))
+    gammas = np.empty(len(cloud.past))
     for k in range(len(start)):
         view(start_energy, 0)[k] = stage_energy(cloud, stage, k)
-    step, limit, correlation = min(2.0 * own.step, 1.0), model.max_moves or _MOST_MOVES, 1.0
+    step = min(2.0 * own.step, 1.0)
+    limit = model.max_moves or _MOST_MOVES
+    correlation = 1.0
     for moves in range(1, limit + 1):
         _propose_pcn(stage, cloud.white, step, trial.white, gammas, stream)
         if not evaluate(model, stage, trial, cloud):
@@ -91,7 +101,8 @@ def move(
         own.step = step = min(max(step * math.exp(_GAIN * (acceptance - _ACCEPTANCE)), _SHORTEST_STEP), 1.0)
         for k in range(len(start)):
             view(energy, 0)[k] = stage_energy(cloud, stage, k)
-        in_position, in_energy = _correlation(start, cloud.white), _correlation(start_energy, energy)
+        in_position = _correlation(start, cloud.white)
+        in_energy = _correlation(start_energy, energy)
         if in_position < _DECORRELATED and in_energy < _ENERGY_DECORRELATED:
             return moves
         correlation = max(in_position, in_energy)

@@ -75,17 +75,20 @@ def _log_mean_exp_of_minus(values: np.ndarray) -> float:
 @lean_kernel
 def calls_for_search(before: np.ndarray, after: np.ndarray, kept: float, log_evidence: float) -> bool:
     """Complete the record `after` a round, whose row of energies is filled. The round kept this share of the past."""
-    changes, alarms = view(after[_NUMBERS], 0), full(after, 0.0)  # the last row is working room at first
+    changes, alarms = view(after[_NUMBERS], 0), full(after, 0.0)  # the last row is workspace at first
     for k in range(after.shape[1] // LANES):
         deficit = view(after[ENERGY], 0)[k] + log_evidence
         earlier = view(before[_DEFICIT], 0)[k]
         change = where(earlier < math.inf, deficit - kept * earlier, math.inf)
         gain = maximum(kept * view(before[_GAIN], 0)[k] - change, 0.0)
-        view(after[_DEFICIT], 0)[k], view(after[_GAIN], 0)[k], changes[k] = deficit, gain, change
+        view(after[_DEFICIT], 0)[k] = deficit
+        view(after[_GAIN], 0)[k] = gain
+        changes[k] = change
         alarms = maximum(gain - _WON_BACK * (gain + maximum(deficit, 0.0)), alarms)
     advantage = min(-_log_mean_exp_of_minus(after[_NUMBERS]), 1e100)
 
-    old, new = before[_NUMBERS], after[_NUMBERS]
+    old = before[_NUMBERS]
+    new = after[_NUMBERS]
     usual = max(old[_ADVANTAGE], 0.0) / max(old[_MEMORY], 1.0)
     new[_ADVANTAGE] = kept * old[_ADVANTAGE] + advantage
     new[_MEMORY] = kept * old[_MEMORY] + 1.0

@@ -25,13 +25,13 @@ from samplers.online.particles.state import (
     LEAST_ESS,
     LEVEL,
     MOST_STAGES,
+    MOST_STALENESS,
     MOVES,
     PCN_STEPS,
-    STALE,
     Learners,
     Model,
-    Room,
     State,
+    Workspace,
     needs_search,
 )
 from samplers.online.past import tables_of
@@ -57,33 +57,41 @@ class _Draft(NamedTuple):
 
 
 @kernel
-def temper(state: State, k: int, added: int, kept: float, freshness: float) -> int:
-    """Carry learner k to the law kept * its energy + room.losses, which are those of the table's `added` newest rows.
+def temper(state: State, k: int, added: int, kept: float, staleness: float) -> int:
+    """Carry learner k to the law kept * its energy + workspace.losses, those of the table's `added` newest rows.
 
     Returns 0, having changed nothing, if the general loop must do it.
     """
-    entry, learners, model, room = state.ledger[k], state.learners, state.model, state.room
-    draft, trial = _draft_of(learners, room, k), empty_cloud(learners.points[k])
-    own, dim = draft.numbers[0], len(draft.factor)
+    entry = state.ledger[k]
+    learners = state.learners
+    model = state.model
+    workspace = state.workspace
+    draft = _draft_of(learners, workspace, k)
+    trial = empty_cloud(learners.points[k])
+    own = draft.numbers[0]
+    dim = len(draft.factor)
     table = tables_of(entry)[0]
     rows = table[: entry.rows], table[entry.rows : entry.rows + added], entry.scale, entry.scale * kept
     student = draft.tuning, np.empty(dim), draft.factor, _lightest_dof(dim)
-    level, is_spreading = 0.0, False
-    own.stage_count, own.freshness = 0, freshness
+    level = 0.0
+    is_spreading = False
+    own.stage_count = 0
+    own.staleness = staleness
     while level < 1.0 or is_spreading:
         level, ess = _reweight_a_stage(draft, model.particles, kept, level)
         if not ess > 2.0 or own.stage_count == MOST_STAGES:
             return 0
         record = draft.stages[own.stage_count]
-        record[LEVEL], record[ESS] = level, ess
+        record[LEVEL] = level
+        record[ESS] = ess
         own.stage_count += 1
         # A row that took several stages may have flattened a tail in which no particle lies. Only moves find that.
-        if own.stage_count == 1 and level == 1.0 and ess >= LEAST_ESS * model.particles and freshness >= STALE:
+        if own.stage_count == 1 and level == 1.0 and ess >= LEAST_ESS * model.particles and staleness <= MOST_STALENESS:
             break
         stage = RoundStage(*rows, 1.0 + level * (kept - 1.0), level, *student)
         _normalise(draft.log_weights, draft.weights)
         fit_student(model, stage, draft.cloud, draft.weights, ess, draft.stream)
-        own.freshness = 1.0
+        own.staleness = 0.0
         own.last_move = FRESH_DRAWS
         record[MOVES] = 1
         is_spreading = False
@@ -94,25 +102,29 @@ def temper(state: State, k: int, added: int, kept: float, freshness: float) -> i
             if record[MOVES] == 0:
                 return 0
             is_spreading = _mean_of_squares(draft.cloud.white) > 1.0 + _SPREADING / math.sqrt(dim)
-    if needs_search(learners, room, k, kept, own.log_evidence):
+    if needs_search(learners, workspace, k, kept, own.log_evidence):
         return 0
     _commit(draft, learners, k, kept)
     return 1
 
 
 @allocating
-def _draft_of(learners: Learners, room: Room, k: int) -> _Draft:
-    cloud, size = empty_cloud(learners.points[k]), len(room.losses)
+def _draft_of(learners: Learners, workspace: Workspace, k: int) -> _Draft:
+    cloud = empty_cloud(learners.points[k])
+    size = len(workspace.losses)
     copy_into(cloud.points.blocks, learners.points[k])
     copy_into(cloud.past, learners.energy[k])
-    copy_into(cloud.new, room.losses)
-    log_weights, weights = np.empty(size), np.empty(size)
+    copy_into(cloud.new, workspace.losses)
+    log_weights = np.empty(size)
+    weights = np.empty(size)
     for block in range(size // LANES):
         weight = convert(view(learners.weights[k], 0)[block], weights)
         view(log_weights, 0)[block] = where(weight > 0.0, log(weight), -math.inf)
     _normalise(log_weights, weights)
-    numbers, stream = learners.numbers[k : k + 1].copy(), learners.stream[k].copy()
-    tuning, factor = learners.tuning[k].copy(), learners.factor[k].copy()
+    numbers = learners.numbers[k : k + 1].copy()
+    stream = learners.stream[k].copy()
+    tuning = learners.tuning[k].copy()
+    factor = learners.factor[k].copy()
     return _Draft(numbers, stream, tuning, factor, np.zeros((MOST_STAGES, 3)), log_weights, weights, cloud)
 
 
@@ -135,14 +147,16 @@ def _commit(draft: _Draft, learners: Learners, k: int, kept: float) -> None:
 @allocating
 def _reweight_a_stage(draft: _Draft, count: int, kept: float, level: float) -> tuple[float, float]:
     """Raise the level as far as the weights allow. Returns it, and the ESS, which is 0 if a loss is NaN or -inf."""
-    past, new, change = draft.cloud.past, draft.cloud.new, np.empty(count)
+    past = draft.cloud.past
+    new = draft.cloud.new
+    change = np.empty(count)
     for i in range(count):
         change[i] = new[i] + (kept - 1.0) * past[i] if past[i] < math.inf else math.inf
         if not change[i] > -math.inf:
             return level, 0.0
     reach = 1.0 - level
     if kept < 1.0:  # the weights do not show how far a wider law reaches, so one stage may widen it only so far
-        reach = min(reach, (1.0 - STALE) * (1.0 / (1.0 - kept) - level))
+        reach = min(reach, (1.0 - MOST_STALENESS) * (1.0 / (1.0 - kept) - level))
     advance, log_factor, ess = reweight(draft.log_weights[:count], change, reach, _STAGE_SHARE)
     draft.numbers[0].log_evidence += log_factor
     return 1.0 if advance == 1.0 - level else level + advance, ess
@@ -154,15 +168,17 @@ def _renew_by_fresh_draws(model: Model, stage: RoundStage, draft: _Draft, trial:
 
     Its estimate of the evidence starts afresh, and so clears the errors that a long product of rounds has gathered.
     """
-    log_weights, room, dim = np.empty(len(draft.weights)), np.empty(len(draft.weights)), len(stage.mean)
-    _draw_mirrored(stage, trial.white, room, draft.stream)
+    log_weights = np.empty(len(draft.weights))
+    workspace = np.empty(len(draft.weights))
+    dim = len(stage.mean)
+    _draw_mirrored(stage, trial.white, workspace, draft.stream)
     if not evaluate(model, stage, trial, draft.cloud):
         return False
     for k in range(len(trial.white)):
         view(log_weights, 0)[k] = view(trial.log_base, 0)[k] - stage_energy(trial, stage, k)
     for i in range(model.particles, len(log_weights)):
         log_weights[i] = -math.inf
-    log_mass, ess = _normalise(log_weights, room)
+    log_mass, ess = _normalise(log_weights, workspace)
     if not ess >= model.good_ess:
         return False
     log_volume = 0.5 * (dim * math.log(math.pi) - stage.dof * math.log(stage.dof))  # of the t, as `place` leaves it
@@ -180,7 +196,8 @@ def _renew_by_fresh_draws(model: Model, stage: RoundStage, draft: _Draft, trial:
 @allocating
 def _resample(draft: _Draft, spare: RoundCloud, count: int) -> None:
     """The particles' free coordinates and energies, by way of a spare cloud."""
-    cloud, chosen = draft.cloud, np.empty(count, np.int64)
+    cloud = draft.cloud
+    chosen = np.empty(count, np.int64)
     fill_resampled(draft.weights, draft.stream, chosen)
     copy_into(spare.free, cloud.free)
     copy_into(spare.past, cloud.past)
@@ -203,13 +220,15 @@ def _draw_mirrored(stage: RoundStage, white: np.ndarray, gammas: np.ndarray, str
         stretch = math.sqrt(0.5 * stage.dof / view(gammas, 0)[k])
         for j in range(len(stage.mean)):
             z = stretch * view(white[half + k], 0)[j]
-            view(white[2 * k], 0)[j], view(white[2 * k + 1], 0)[j] = z, -z
+            view(white[2 * k], 0)[j] = z
+            view(white[2 * k + 1], 0)[j] = -z
 
 
 @subroutine
 def _normalise(log_weights: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     """Make both sum to 1. Returns the log of their sum before, and the ESS, which is NaN if no particle has weight."""
-    logs, tops = view(log_weights, 0), full(weights, -math.inf)
+    logs = view(log_weights, 0)
+    tops = full(weights, -math.inf)
     for k in range(len(weights) // LANES):
         tops = maximum(logs[k], tops)
     top = largest_lane(tops)
@@ -218,7 +237,8 @@ def _normalise(log_weights: np.ndarray, weights: np.ndarray) -> tuple[float, flo
         weight = view(weights, 0)[k] = exp(logs[k] - top)
         mass += weight
         squares += weight * weight
-    inverse, log_mass = 1.0 / total(mass), top + math.log(total(mass))
+    inverse = 1.0 / total(mass)
+    log_mass = top + math.log(total(mass))
     for k in range(len(weights) // LANES):
         view(weights, 0)[k], logs[k] = inverse * view(weights, 0)[k], logs[k] - log_mass
     return log_mass, total(mass) ** 2 / total(squares)

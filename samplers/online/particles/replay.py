@@ -15,5 +15,6 @@ def replay(model: Model, rows: np.ndarray, scale: float, points: Points, out: np
         call_at(model.replay, (model.loss_parameters, rows, scale, points, out))
         return
     blocks = points.blocks
-    of_rows, of_points = (address_of_array(rows), len(rows), scale), (address_of_array(blocks), len(blocks))
+    of_rows = (address_of_array(rows), len(rows), scale)
+    of_points = (address_of_array(blocks), len(blocks))
     call_python(model.replay_in_python, (*of_rows, *of_points, address_of_array(out)))

@@ -23,13 +23,13 @@ from samplers.online.particles.state import (
     ESS,
     LEAST_ESS,
     LEVEL,
+    MOST_STALENESS,
     MOVES,
-    STALE,
     Learners,
     Model,
-    Room,
     State,
-    compiled_freshness_after,
+    Workspace,
+    compiled_staleness_after,
     needs_search,
 )
 from samplers.online.past import close_round, open_round, tables_of
@@ -41,7 +41,9 @@ SMALLEST_WEIGHT = 1e-18  # whose square is still a normal float32. Smaller numbe
 @inline
 def _draw_one(points: np.ndarray, weights: np.ndarray, streams: np.ndarray, k: int, out: np.ndarray) -> None:
     """One of learner k's particles, chosen by weight."""
-    own, block, lane = view(weights[k], 0), 0, 0
+    own = view(weights[k], 0)
+    block = 0
+    lane = 0
     left = uniform(streams[k])
     while block < points.shape[1] - 1 and left >= total(own[block]):
         left -= total(own[block])
@@ -59,7 +61,9 @@ def _draw_one(points: np.ndarray, weights: np.ndarray, streams: np.ndarray, k: i
 @subroutine
 def _predict(learners: Learners, k: int, x: np.ndarray) -> float:
     """The posterior mean of x . theta."""
-    offsets, frame, weights = learners.offsets[k], learners.frame[k], view(learners.weights[k], 0)
+    offsets = learners.offsets[k]
+    frame = learners.frame[k]
+    weights = view(learners.weights[k], 0)
     prediction = 0.0
     for j in range(len(x)):
         even = odd = full(offsets, 0.0)  # two sums hide each other's latency
@@ -71,12 +75,15 @@ def _predict(learners: Learners, k: int, x: np.ndarray) -> float:
 
 
 @subroutine
-def _reweight(learners: Learners, model: Model, room: Room, k: int, kept: float) -> bool:
+def _reweight(learners: Learners, model: Model, workspace: Workspace, k: int, kept: float) -> bool:
     """The round by reweighting alone. False, having changed nothing, if that will not do."""
-    numbers, blocks = learners.numbers[k], len(room.losses) // LANES
-    energy, losses = view(learners.energy[k], 0), view(room.losses, 0)
-    weights, new_weights = view(learners.weights[k], 0), view(room.weights, 0)
-    shift = room.losses[0] + (kept - 1.0) * learners.energy[k, 0]
+    numbers = learners.numbers[k]
+    blocks = len(workspace.losses) // LANES
+    energy = view(learners.energy[k], 0)
+    losses = view(workspace.losses, 0)
+    weights = view(learners.weights[k], 0)
+    new_weights = view(workspace.weights, 0)
+    shift = workspace.losses[0] + (kept - 1.0) * learners.energy[k, 0]
     mass = squares = full(weights, 0.0)
     is_plain = mass <= 0.0
     for block in range(blocks):
@@ -91,40 +98,48 @@ def _reweight(learners: Learners, model: Model, room: Room, k: int, kept: float)
     if any_lane(is_plain ^ True) or not (whole > 1e-9 and ess >= LEAST_ESS * model.particles):
         return False
     log_evidence = numbers.log_evidence + (math.log(whole) - shift)
-    if needs_search(learners, room, k, kept, log_evidence):
+    if needs_search(learners, workspace, k, kept, log_evidence):
         return False
     for block in range(blocks):
         weight = new_weights[block] * (1.0 / whole)
         weights[block] = where(weight > SMALLEST_WEIGHT, weight, 0.0)
         energy[block] = kept * energy[block] + losses[block]
-    numbers.log_evidence, numbers.stage_count = log_evidence, 1
+    numbers.log_evidence = log_evidence
+    numbers.stage_count = 1
     stage = learners.stages[k, 0]
-    stage[LEVEL], stage[ESS], stage[MOVES] = 1.0, ess, 0.0
+    stage[LEVEL] = 1.0
+    stage[ESS] = ess
+    stage[MOVES] = 0.0
     return True
 
 
 @lean_kernel
 def learn(state: State, k: int, rows: np.ndarray, rate: float) -> int:
-    entry, learners, model, room = state.ledger[k], state.learners, state.model, state.room
+    entry = state.ledger[k]
+    learners = state.learners
+    model = state.model
+    workspace = state.workspace
     numbers = learners.numbers[k]
     added, kept = open_round(entry, rows, rate)
-    new_rows, scale = tables_of(entry)[0][entry.rows : entry.rows + added], entry.scale * kept
-    replay(model, new_rows, scale, Points(learners.points[k], learners.offsets[k], learners.frame[k]), room.losses)
+    new_rows = tables_of(entry)[0][entry.rows : entry.rows + added]
+    scale = entry.scale * kept
+    replay(model, new_rows, scale, Points(learners.points[k], learners.offsets[k], learners.frame[k]), workspace.losses)
     is_valid = True
     if learners.pilots.shape[1]:
-        pilots, energy = Points(learners.pilots[k], learners.offsets[k, :0], learners.frame[k]), room.record[ENERGY]
+        pilots = Points(learners.pilots[k], learners.offsets[k, :0], learners.frame[k])
+        energy = workspace.record[ENERGY]
         replay(model, new_rows, scale, pilots, energy)
         for j in range(len(energy)):
             energy[j] += kept * learners.record[k, ENERGY, j]
             is_valid &= energy[j] > -math.inf
 
-    freshness = compiled_freshness_after(numbers.freshness, kept, entry.rounds, model.has_far_modes)
-    if is_valid and freshness >= STALE and _reweight(learners, model, room, k, kept):
-        numbers.freshness = freshness
-    elif not (is_valid and model.renew and call_at(model.renew, (state, k, added, kept, freshness))):
+    staleness = compiled_staleness_after(numbers.staleness, kept, entry.rounds, model.has_far_modes)
+    if is_valid and staleness <= MOST_STALENESS and _reweight(learners, model, workspace, k, kept):
+        numbers.staleness = staleness
+    elif not (is_valid and model.renew and call_at(model.renew, (state, k, added, kept, staleness))):
         call_python(model.general_round, (k, added, kept, rate))
         return LEARNED
-    copy_into(learners.record[k], room.record)
+    copy_into(learners.record[k], workspace.record)
     close_round(entry, added, kept, rate)
     return LEARNED
 

@@ -47,7 +47,8 @@ class RoundStage(NamedTuple):
 
 @allocating
 def empty_cloud(like: np.ndarray) -> RoundCloud:
-    count, dim = len(like) * LANES, like.shape[1]
+    count = len(like) * LANES
+    dim = like.shape[1]
     points = Points(np.empty(like.shape), np.empty(like.shape, np.float32), np.empty((2, dim)))
     return RoundCloud(
         np.empty(like.shape), np.empty(like.shape), points, np.empty(count), np.empty(count), np.empty(count)
@@ -92,7 +93,9 @@ def _refit_factor(white: np.ndarray, weights: np.ndarray, ess: float, scatter: n
     That covariance is shrunk towards a multiple of the identity by the share of its departure that is noise. A shape
     that only narrows, as in a long stream, is so averaged over many fits.
     """
-    dim, size, departure = len(factor), 0.0, 1e-300
+    dim = len(factor)
+    size = 0.0
+    departure = 1e-300
     for j in range(dim):
         for i in range(j + 1):
             sums = full(weights, 0.0)
@@ -122,7 +125,8 @@ def place(model: Model, stage: RoundStage, cloud: RoundCloud) -> None:
     """Set the points and `log_base` from the free and the white coordinates."""
     call_at(model.to_points, (model.prior_parameters, stage.tuning, cloud.free, cloud.points.blocks, cloud.log_base))
     for k in range(len(cloud.white)):
-        z, squares = view(cloud.white[k], 0), full(cloud.white, stage.dof)
+        z = view(cloud.white[k], 0)
+        squares = full(cloud.white, stage.dof)
         for j in range(len(stage.mean)):
             squares += z[j] * z[j]
         view(cloud.log_base, 0)[k] = view(cloud.log_base, 0)[k] + 0.5 * (stage.dof + len(stage.mean)) * log(squares)

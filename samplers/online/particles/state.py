@@ -9,7 +9,7 @@ from samplers.online.particles.pilots import calls_for_search
 
 MOST_STAGES = 32  # of one compiled round. Each narrows the law some fourfold; a longer way goes to the general loop
 LEAST_ESS = 0.42  # of the particles. Mirrored draws make a mean as exact here as independent ones would at a half
-STALE = 0.7  # the freshness at which particles are renewed even if their weights hold
+MOST_STALENESS = 0.3  # beyond which particles are renewed even if their weights hold
 _FIRST_ROUNDS = 10  # within which a law is taken to have no far mode
 
 GENERAL_LOOP, FRESH_DRAWS, PCN_STEPS = range(3)  # what last renewed the particles
@@ -18,7 +18,7 @@ LEVEL, ESS, MOVES = range(3)  # the columns of a learner's stages
 NUMBERS = np.dtype(
     [
         ("log_evidence", np.float64),
-        ("freshness", np.float64),  # see `freshness_after`
+        ("staleness", np.float64),  # see `staleness_after`
         ("step", np.float64),  # of the last Metropolis moves
         ("last_move", np.int64),  # GENERAL_LOOP, FRESH_DRAWS or PCN_STEPS
         ("stage_count", np.int64),  # of the last round
@@ -64,8 +64,8 @@ class Model(NamedTuple):
     signal_check: int
 
 
-class Room(NamedTuple):
-    """One thread's working room."""
+class Workspace(NamedTuple):
+    """One thread's workspace."""
 
     losses: np.ndarray  # of the new rows, at each particle
     weights: np.ndarray
@@ -80,26 +80,26 @@ class State(NamedTuple):
     row: np.ndarray
     learners: Learners
     model: Model
-    room: Room
+    workspace: Workspace
 
 
-def freshness_after(freshness: float, kept: float, rounds: int, has_far_modes: bool) -> float:
-    """How far the weights alone can still be trusted, from 1 just after a renewal.
+def staleness_after(staleness: float, kept: float, rounds: int, has_far_modes: bool) -> float:
+    """How far the weights alone can no longer be trusted, from 0 just after a renewal towards 1.
 
-    They cannot show mass where no particle is. A law that forgets widens into such places, by the share that it keeps.
-    Under a heavy-tailed or sparse prior a far mode can also appear at any time, and only moves find it. The freshness
-    then runs out whenever the rounds have grown by a fifth.
+    They cannot show mass where no particle is. A law that forgets widens into such places, by the share that it drops.
+    Under a heavy-tailed or sparse prior a far mode can also appear at any time, and only moves find it. The staleness
+    then reaches its limit whenever the rounds have grown by a fifth.
     """
     ageing = ((rounds + _FIRST_ROUNDS) / (rounds + _FIRST_ROUNDS + 1)) ** 2 if has_far_modes else 1.0
-    return freshness * min(kept, 1.0) * ageing
+    return 1.0 - (1.0 - staleness) * min(kept, 1.0) * ageing
 
 
-compiled_freshness_after = inline(freshness_after)
+compiled_staleness_after = inline(staleness_after)
 
 
 @inline
-def needs_search(learners: Learners, room: Room, k: int, kept: float, log_evidence: float) -> bool:
-    """Whether the pilots, whose new energies are in the room's record, call for a search after this round."""
+def needs_search(learners: Learners, workspace: Workspace, k: int, kept: float, log_evidence: float) -> bool:
+    """Whether the pilots, whose new energies are in the workspace's record, call for a search after this round."""
     return learners.pilots.shape[1] > 0 and calls_for_search(
-        learners.record[k], room.record, min(kept, 1.0), log_evidence
+        learners.record[k], workspace.record, min(kept, 1.0), log_evidence
     )

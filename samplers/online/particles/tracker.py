@@ -6,7 +6,7 @@ import numpy as np
 
 from samplers.losses.energy import Energy, Term, term_energy
 from samplers.online.particles.pilots import ENERGY, after_search, calls_for_search, first_record, pilot_count
-from samplers.online.particles.state import STALE, freshness_after
+from samplers.online.particles.state import MOST_STALENESS, staleness_after
 from samplers.smc.change import Effort
 from samplers.smc.population import Population
 
@@ -25,22 +25,22 @@ class Tracker(NamedTuple):
 
     population: Population
     pilots: Pilots | None = None
-    freshness: float = 1.0
+    staleness: float = 0.0
 
     def updated(self, term: Term, effort: Effort, kept: float = 1.0, *, watched: bool = True) -> "Tracker":
         """With the energy times `kept`, plus this term. Unless it is `watched`, no new leader is looked for."""
         old = self.population
-        freshness = freshness_after(self.freshness, kept, old.rounds, old.prior.hides_mass)
-        new = old.updated(term, effort, kept, must_move=freshness < STALE)
+        staleness = staleness_after(self.staleness, kept, old.rounds, old.prior.hides_mass)
+        new = old.updated(term, effort, kept, must_move=staleness > MOST_STALENESS)
         pilots = self._pilots_for(new, effort) if watched else None
-        freshness = 1.0 if new.stages[-1].moves else freshness
+        staleness = 0.0 if new.stages[-1].moves else staleness
         if pilots is None:
-            return Tracker(new, None, freshness)
+            return Tracker(new, None, staleness)
         energy = kept * pilots.record[ENERGY] + term_energy(term, pilots.points, effort.threads)
         found_more = False
         if old.prior.hides_mass and len(new.stages) == 1 and new.stages[0].moves:
             found_more = _mean_energy(new) < _reweighted_mean_energy(old, term, kept) - _FOUND_MORE
-        return _watched(Tracker(new, pilots, freshness), energy, kept, effort, found_more)
+        return _watched(Tracker(new, pilots, staleness), energy, kept, effort, found_more)
 
     def retargeted(self, term: Term, effort: Effort) -> "Tracker":
         """With this term in place of the energy."""
@@ -89,14 +89,15 @@ def _watched(tracker: Tracker, energy: np.ndarray, kept: float, effort: Effort, 
     Moves that have `found_more` of the law leave the evidence too low, and call for one too.
     """
     assert tracker.pilots is not None
-    population, (points, before) = tracker.population, tracker.pilots
+    population = tracker.population
+    points, before = tracker.pilots
     record = np.empty_like(before)
     record[ENERGY] = energy
     if not (calls_for_search(before, record, min(kept, 1.0), population.particles.log_evidence) or found_more):
         return tracker._replace(pilots=Pilots(points, record))
     leader = _search(population, points, effort)
     record = after_search(record, leader.particles.log_evidence, adopted=leader is not population)
-    return Tracker(leader, Pilots(points, record), tracker.freshness if leader is population else 1.0)
+    return Tracker(leader, Pilots(points, record), tracker.staleness if leader is population else 0.0)
 
 
 def _search(population: Population, pilots: np.ndarray, effort: Effort) -> Population:

@@ -41,7 +41,8 @@ from samplers.online.sites.potential import (
 from samplers.online.sites.products import add, add_rows, clear, inner
 from samplers.online.sites.state import L1_BALL, NORM_WEIGHTS, Law
 
-_NO_WALL, _BALL = -1, -2
+_NO_WALL = -1
+_BALL = -2
 _BOUNCES_A_WALL = 100  # in one flight, after which it is taken to be stuck in a corner
 _ON_BALL = 1e-13  # the norm's distance from 1, at which Newton's method has found the wall
 _MOST_NEWTON_STEPS = 60
@@ -62,8 +63,10 @@ def _score_cliffs(law: Law, cliffs: np.ndarray) -> None:
 @subroutine
 def slice_cliffs(law: Law, flight: Flight, stream: np.ndarray) -> None:
     """Draw each cliff's level at the flight's position, and put walls where the cliff reaches it, by bisection."""
-    cliffs, first = flight.cliffs, flight.cliff_features.shape[1]
-    count, here = cliffs.shape[1], flight.walls[POSITION, first:]
+    cliffs = flight.cliffs
+    first = flight.cliff_features.shape[1]
+    count = cliffs.shape[1]
+    here = flight.walls[POSITION, first:]
     for c in range(count):
         cliffs[TRIAL, c] = here[c]
     _score_cliffs(law, cliffs)
@@ -111,21 +114,22 @@ def _time_to_wall(distance: Lanes, speed: Lanes, acceleration: Lanes) -> Lanes:
 @inline
 def _first_wall(walls: np.ndarray, first_block: int, time: float) -> tuple[float, int]:
     """The time and the place of the first bounce within this time, if there is one."""
-    found, times = _NO_WALL, scratch(walls, 1, 1)
+    found = _NO_WALL
+    times = scratch(walls, 1, 1)
     for k in range(first_block, walls.shape[1] // LANES):
-        x, speed, acceleration = (
-            view(walls[POSITION], 0)[k],
-            view(walls[VELOCITY], 0)[k],
-            view(walls[ACCELERATION], 0)[k],
-        )
-        below, above = x - view(walls[LOWER_WALL], 0)[k], view(walls[UPPER_WALL], 0)[k] - x
+        x = view(walls[POSITION], 0)[k]
+        speed = view(walls[VELOCITY], 0)[k]
+        acceleration = view(walls[ACCELERATION], 0)[k]
+        below = x - view(walls[LOWER_WALL], 0)[k]
+        above = view(walls[UPPER_WALL], 0)[k] - x
         reach = time * (abs(speed) + 0.5 * time * abs(acceleration))
         if any_lane(minimum(below, above) < reach):
             times[0] = _time_to_wall(below, speed, acceleration)
             if any_lane(above < reach):
                 times[0] = minimum(times[0], _time_to_wall(above, -speed, -acceleration))
             if any_lane(times[0] < time):
-                time, lane = -largest_lane(-times[0]), 0
+                time = -largest_lane(-times[0])
+                lane = 0
                 while get_lane(times, lane) > time:
                     lane += 1
                 found = k * LANES + lane
@@ -135,10 +139,12 @@ def _first_wall(walls: np.ndarray, first_block: int, time: float) -> tuple[float
 @inline
 def _norm_after(law: Law, flight: Flight, time: float) -> tuple[float, float]:
     """The ball's norm after this time, and its slope in time. Its gradient is left as the flight's."""
-    walls, gradient = flight.walls, flight.vectors[GRADIENT]
+    walls = flight.walls
+    gradient = flight.vectors[GRADIENT]
     norm = slope = full(gradient, 0.0)
     for k in range(len(gradient) // LANES):
-        weights, gained = view(law.prior[NORM_WEIGHTS], 0)[k], time * view(walls[ACCELERATION], 0)[k]
+        weights = view(law.prior[NORM_WEIGHTS], 0)[k]
+        gained = time * view(walls[ACCELERATION], 0)[k]
         speed = view(walls[VELOCITY], 0)[k]
         x = view(walls[POSITION], 0)[k] + time * (speed + 0.5 * gained)
         outwards = where(x < 0.0, -weights, weights) if law.model.prior == L1_BALL else weights * x
@@ -154,7 +160,8 @@ def _time_to_ball(law: Law, flight: Flight, time: float) -> float:
     norm, slope = _norm_after(law, flight, time)
     if norm <= 1.0 + 2.0 * _ON_BALL:
         return time
-    inside, outside = 0.0, time
+    inside = 0.0
+    outside = time
     for _ in range(_MOST_NEWTON_STEPS):
         inside, outside = (inside, time) if norm > 1.0 else (time, outside)
         time -= (norm - 1.0) / slope
@@ -176,7 +183,9 @@ def _advance(position: np.ndarray, velocity: np.ndarray, acceleration: np.ndarra
 
 @inline
 def _bounce(law: Law, flight: Flight, wall: int) -> None:
-    momentum, normal, velocity = flight.vectors[MOMENTUM], flight.vectors[NORMAL], flight.walls[VELOCITY]
+    momentum = flight.vectors[MOMENTUM]
+    normal = flight.vectors[NORMAL]
+    velocity = flight.walls[VELOCITY]
     is_coordinate = 0 <= wall < len(normal)
     if is_coordinate:
         normal = law.root[wall]
@@ -196,7 +205,8 @@ def _bounce(law: Law, flight: Flight, wall: int) -> None:
 @subroutine
 def fly(law: Law, flight: Flight, time: float) -> bool:
     """From the flight's position, under its tilt. False if it gets stuck."""
-    vectors, walls = flight.vectors, flight.walls
+    vectors = flight.vectors
+    walls = flight.walls
     first_block = 0 if len(law.covariance) else vectors.shape[1] // LANES
     to_walls(law, flight, vectors[MOMENTUM], walls[VELOCITY])
     for _ in range(_BOUNCES_A_WALL * walls.shape[1]):
@@ -204,7 +214,8 @@ def fly(law: Law, flight: Flight, time: float) -> bool:
         if law.model.prior >= L1_BALL:
             in_ball = _time_to_ball(law, flight, free_time)
             if in_ball < free_time:
-                free_time, wall = in_ball, _BALL
+                free_time = in_ball
+                wall = _BALL
         _advance(vectors[WHITE], vectors[MOMENTUM], vectors[TILT], -1.0, free_time)
         if wall == _NO_WALL:
             return True

@@ -9,7 +9,7 @@ import numpy as np
 
 from samplers._numba.lanes import LANES
 from samplers._numba.native import INTEGER, REAL, address_for, entry_point, type_of
-from samplers.checks import check_room
+from samplers.checks import check_memory
 from samplers.kernels.blocks import aligned_empty
 from samplers.losses.rows import RowLoss
 from samplers.losses.scorer import scorer_of
@@ -45,16 +45,20 @@ class SiteCarrier(Carrier):
         """With no law yet."""
         super().__init__(settings, past, draw_streams)
         assert isinstance(settings.loss, RowLoss)
-        self.loss, dim, size = settings.loss.loss, settings.prior.dim, len(past.ledger)
+        self.loss = settings.loss.loss
+        dim = settings.prior.dim
+        size = len(past.ledger)
         kind, self._prior = described(settings.prior)
-        width, matrices = self._prior.shape[1], 2 if kind in (layout.BOX, layout.SIMPLEX) else 1
-        check_room("the learners' covariances", size, matrices * dim, width)
+        width = self._prior.shape[1]
+        matrices = 2 if kind in (layout.BOX, layout.SIMPLEX) else 1
+        check_memory("the learners' covariances", size, matrices * dim, width)
         self.numbers = np.zeros(size, NUMBERS)
         self.numbers["steps"], self.numbers["correlation"] = chain.FIRST_STEPS, chain.FIRST_CORRELATION
         self.memory = aligned_empty((size, layout.VECTORS + matrices * dim, width))
         self.memory[:] = 0.0
         self.arrays = self.numbers, self.memory
-        self._scorer, self._probes = scorer_of(self.loss), _probes(dim)
+        self._scorer = scorer_of(self.loss)
+        self._probes = _probes(dim)
         self.model = np.zeros(1, MODEL)
         self.model[["prior", "dim", "scorer"]] = kind, dim, self._scorer.address
         self.model["is_own_loss"] = self.loss.function is not None
@@ -109,7 +113,8 @@ class SiteCarrier(Carrier):
         return undo
 
     def saved(self, which: np.ndarray) -> Arrays:
-        dim, memory = self.settings.prior.dim, self.memory[which]
+        dim = self.settings.prior.dim
+        memory = self.memory[which]
         numbers = {name: self.numbers[name][which] for name in NUMBERS.names or ()}
         vectors = {name: memory[:, row, :dim] for name, row in _VECTOR_NAMES.items()}
         root, covariance = np.split(memory[:, layout.VECTORS :, :dim], [dim], axis=1)

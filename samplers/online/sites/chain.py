@@ -30,7 +30,8 @@ from samplers.online.sites.potential import (
 from samplers.online.sites.products import add, assign, clear, inner
 from samplers.online.sites.state import ANCHOR, CHAIN, NEGLIGIBLE_ALONG_ONE, Law, State, arrays_of
 
-FIRST_STEPS, FIRST_CORRELATION = 4.0, 0.3
+FIRST_STEPS = 4.0
+FIRST_CORRELATION = 0.3
 _ACCEPTANCE = 0.7  # what the steps are tuned to, near the optimum for HMC
 _FEWEST_STEPS, _FORCELESS_STEPS, _MOST_STEPS = 0.5, 0.8, 256.0  # the tuned number is rounded up
 _GAIN, _GAIN_IN_BURN_IN = 0.3, 1.0  # of the log of the steps. The first falls while the law stays as it is
@@ -54,7 +55,8 @@ def is_gaussian(numbers: Any, model: Any) -> bool:
 @kernel
 def draw(state: State, k: int, out: np.ndarray) -> None:
     law = Law(state.ledger[k], state.numbers[k], state.model[0], *arrays_of(state, k))
-    stream, done = state.draw_streams[k], 0
+    stream = state.draw_streams[k]
+    done = 0
     while done < len(out) and is_gaussian(law.numbers, law.model) and _draw_from_gaussian(law, stream, out[done]):
         done += 1
     if done < len(out):
@@ -78,7 +80,8 @@ def _hand_out(law: Law, theta: np.ndarray, out: np.ndarray) -> None:
 
 @subroutine
 def _draw_from_gaussian(law: Law, stream: np.ndarray, out: np.ndarray) -> bool:
-    white, theta = law.direction, law.spare
+    white = law.direction
+    theta = law.spare
     for _ in range(_TRIES):
         _fill_white(law, stream, white)
         if put_inside(law, white, 0.0, theta):
@@ -139,7 +142,9 @@ def _start_at_chain(law: Law, flight: Flight) -> float:
 @subroutine
 def _ride(law: Law, flight: Flight, stream: np.ndarray) -> None:
     """The Gaussian may have carried the chain through a wall. So it flies there from the last draw, and bounces."""
-    chain, white, way = law.vectors[CHAIN], flight.vectors[WHITE], flight.vectors[MOMENTUM]
+    chain = law.vectors[CHAIN]
+    white = flight.vectors[WHITE]
+    way = flight.vectors[MOMENTUM]
     if not flight.has_walls and law.numbers.news < math.inf and place(law, flight, chain, 0.0):
         return
     assign(white, 1.0, law.vectors[ANCHOR])
@@ -161,8 +166,11 @@ def _ride(law: Law, flight: Flight, stream: np.ndarray) -> None:
 @subroutine
 def _trajectory(law: Law, flight: Flight, energy: float, gain: float, stream: np.ndarray) -> float:
     """From the chain's point, which has this energy and the flight's START_FORCE. Returns the energy after it."""
-    numbers, vectors, chain = law.numbers, flight.vectors, law.vectors[CHAIN]
-    white, momentum = vectors[WHITE], vectors[MOMENTUM]
+    numbers = law.numbers
+    vectors = flight.vectors
+    chain = law.vectors[CHAIN]
+    white = vectors[WHITE]
+    momentum = vectors[MOMENTUM]
     if len(flight.cliff_rows):
         slice_cliffs(law, flight, stream)
     _fill_white(law, stream, momentum)
@@ -187,10 +195,14 @@ def _trajectory(law: Law, flight: Flight, energy: float, gain: float, stream: np
 @inline
 def _integrate(law: Law, flight: Flight, steps: int, stream: np.ndarray) -> float:
     """Leapfrog. The kicks have the force that the motion between them lacks. Returns the last energy."""
-    vectors, (shortest, longest) = flight.vectors, _FLIGHT_TIMES
-    white, momentum = vectors[WHITE], vectors[MOMENTUM]
+    vectors = flight.vectors
+    shortest, longest = _FLIGHT_TIMES
+    white = vectors[WHITE]
+    momentum = vectors[MOMENTUM]
     size = (shortest + (longest - shortest) * uniform(stream) if flight.has_walls else 0.5 * math.pi) / steps
-    included, cosine, sine = vectors[TILT] if flight.has_walls else white, math.cos(size), math.sin(size)
+    included = vectors[TILT] if flight.has_walls else white
+    cosine = math.cos(size)
+    sine = math.sin(size)
     add(momentum, -0.5 * size, vectors[START_FORCE])
     add(momentum, 0.5 * size, included)
     energy = math.inf
@@ -213,6 +225,7 @@ def _integrate(law: Law, flight: Flight, steps: int, stream: np.ndarray) -> floa
 @inline
 def _rotate(white: np.ndarray, momentum: np.ndarray, cosine: float, sine: float) -> None:
     for k in range(len(white) // LANES):
-        z, p = view(white, 0)[k], view(momentum, 0)[k]
+        z = view(white, 0)[k]
+        p = view(momentum, 0)[k]
         view(white, 0)[k] = cosine * z + sine * p
         view(momentum, 0)[k] = cosine * p - sine * z

@@ -84,7 +84,8 @@ class SitePopulation:
     @cached_property
     def _chain(self) -> np.ndarray:
         """One of its own, so that the cloud depends on no draw that the learner has made."""
-        sites, first = self._sites, np.zeros(1, np.int64)
+        sites = self._sites
+        first = np.zeros(1, np.int64)
         sites.draw_streams[0] = new_stream(self._generator(0))
         sites.numbers[["news", "steps", "correlation"]] = math.inf, chain.FIRST_STEPS, chain.FIRST_CORRELATION
         sites.numbers["trajectories"] = 0
@@ -110,7 +111,8 @@ class SitePopulation:
 
     @cached_property
     def _proposals_log_ratios(self) -> np.ndarray:
-        energies, is_inside = np.full(self._count, np.inf), self.prior.holds(self._proposals)
+        energies = np.full(self._count, np.inf)
+        is_inside = self.prior.holds(self._proposals)
         energies[is_inside] = self._energies_at(self._proposals[is_inside])
         return self._log_ratios(self._proposals, energies)
 

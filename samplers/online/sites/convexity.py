@@ -25,16 +25,19 @@ _SMALLEST_LOSS = 1e-5  # as far as rounding goes: a tiny loss may be a differenc
 @subroutine
 def looks_convex(law: Law, line: np.ndarray) -> bool:
     """On an even grid, on one that closes in on y, where a well would lie, and on one that closes in on the law."""
-    row, points = row_of(law, line, 1.0), law.work[POINTS]
+    row = row_of(law, line, 1.0)
+    points = law.work[POINTS]
     mean = marginal(law, line)[0]
-    lowest, highest = row.lowest, row.highest
+    lowest = row.lowest
+    highest = row.highest
     if law.model.prior == GAUSSIAN:
         centre = prior_variance = 0.0
         for j in range(law.dim):
             centre += line[j] * law.prior[FIRST_MEAN, j]
             prior_variance += (line[j] * law.prior[FIRST_SPREAD, j]) ** 2
         reach = _PRIOR_REACH * math.sqrt(prior_variance)
-        lowest, highest = min(centre, mean, row.y) - reach, max(centre, mean, row.y) + reach
+        lowest = min(centre, mean, row.y) - reach
+        highest = max(centre, mean, row.y) + reach
     for i in range(_GRID):
         points[i] = lowest + (highest - lowest) * i / (_GRID - 1)
         points[_GRID + i] = _towards(row.y, lowest, highest, _SHARES[i])
@@ -56,7 +59,8 @@ def _towards(centre: float, lowest: float, highest: float, share: float) -> floa
 @inline
 def _is_convex(points: np.ndarray, values: np.ndarray) -> bool:
     """A convex loss may be +inf towards its ends, as where it overflows. It must be finite somewhere, and never NaN."""
-    first, last = 0, len(values) - 1
+    first = 0
+    last = len(values) - 1
     while first < last and values[first] == math.inf:
         first += 1
     while last > first and values[last] == math.inf:
@@ -65,7 +69,8 @@ def _is_convex(points: np.ndarray, values: np.ndarray) -> bool:
         if not abs(values[i]) < math.inf:
             return False
     for i in range(first + 1, last):
-        left, right = points[i] - points[i - 1], points[i + 1] - points[i]
+        left = points[i] - points[i - 1]
+        right = points[i + 1] - points[i]
         chord = right * values[i - 1] + left * values[i + 1]
         size = right * abs(values[i - 1]) + left * abs(values[i + 1]) + (left + right) * _SMALLEST_LOSS
         if (left + right) * values[i] > chord + _ROUNDING * size:
@@ -76,7 +81,8 @@ def _is_convex(points: np.ndarray, values: np.ndarray) -> bool:
 @subroutine
 def note_witness(law: Law, line: np.ndarray) -> None:
     """At the prediction that is a standard deviation above the mean, since many losses agree at y itself."""
-    row, (mean, variance) = row_of(law, line, 1.0), marginal(law, line)
+    row = row_of(law, line, 1.0)
+    mean, variance = marginal(law, line)
     law.numbers.witness_prediction = min(max(mean + math.sqrt(variance), row.lowest), row.highest)
     law.numbers.witness_y = row.y
     law.numbers.witness_loss = loss_at_witness(law)

@@ -38,9 +38,11 @@ def multiply(law: Law, variance: float, curvature: float, slope: float) -> float
 
     Returns how far the Gaussian has moved, in variances.
     """
-    direction, gain = law.direction, law.spare
+    direction = law.direction
+    gain = law.spare
     narrowing = 1.0 + curvature * variance
-    root_narrowing, step = math.sqrt(narrowing), -slope / narrowing
+    root_narrowing = math.sqrt(narrowing)
+    step = -slope / narrowing
     shrinkage = curvature / (root_narrowing * (root_narrowing + 1.0))  # (1 - the ratio of the spreads) / variance
     for j in range(law.dim):
         gain[j] = inner(law.root[j], direction)
@@ -71,7 +73,9 @@ def raise_to_power(law: Law, power: float) -> None:
 def clear_rounding(law: Law) -> None:
     """Put a simplex's Gaussian back on its plane, and make the covariance anew. No site corrects either."""
     if law.model.prior == SIMPLEX:
-        sums, mean, idle = law.spare, law.vectors[MEAN], law.prior[IDLE_DIRECTION]
+        sums = law.spare
+        mean = law.vectors[MEAN]
+        idle = law.prior[IDLE_DIRECTION]
         clear(sums)
         excess = -1.0
         for j in range(law.dim):

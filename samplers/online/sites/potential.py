@@ -66,7 +66,9 @@ class Flight(NamedTuple):
 
 @allocating
 def new_flight(law: Law, is_near_walls: bool, reads_rows: bool) -> Flight:
-    notes, width, count = law.notes, law.root.shape[1], 0
+    notes = law.notes
+    width = law.root.shape[1]
+    count = 0
     rows = law.entry.rows if law.numbers.rough_rows else 0
     for i in range(rows):
         count += notes[i, WIDTH] > 0.0
@@ -93,7 +95,9 @@ def new_flight(law: Law, is_near_walls: bool, reads_rows: bool) -> Flight:
 
 @inline
 def _describe_cliff(law: Law, flight: Flight, c: int, i: int) -> None:
-    line, site, cliffs = law.table[i], law.notes[i], flight.cliffs
+    line = law.table[i]
+    site = law.notes[i]
+    cliffs = flight.cliffs
     row = row_of(law, line, law.entry.scale)
     flight.cliff_rows[c] = i
     for j in range(law.dim):
@@ -108,7 +112,9 @@ def _describe_cliff(law: Law, flight: Flight, c: int, i: int) -> None:
 @inline
 def set_tilt(law: Law, flight: Flight) -> None:
     """The mean force, which the walls bear. It is what their sites would add at the Gaussian's mean."""
-    gradient, tilt, position = flight.vectors[GRADIENT], flight.vectors[TILT], flight.walls[POSITION]
+    gradient = flight.vectors[GRADIENT]
+    tilt = flight.vectors[TILT]
+    position = flight.walls[POSITION]
     clear(gradient)
     place(law, flight, tilt, math.inf)  # which is still 0
     if law.model.prior != GAUSSIAN:
@@ -152,10 +158,12 @@ def put_inside(law: Law, white: np.ndarray, slack: float, theta: np.ndarray) -> 
     """Write theta, free of rounding that leaves the prior. False if it lies outside by this share of a spread."""
     times_vector(law.root, len(white), white, theta)
     add(theta, 1.0, law.vectors[MEAN])
-    factor, is_inside = 1.0, True
+    factor = 1.0
+    is_inside = True
     if law.model.prior >= L1_BALL:
         norm = ball_norm(law, theta)
-        is_inside, factor = norm <= 1.0 + slack, min(INSIDE / norm, 1.0)
+        is_inside = norm <= 1.0 + slack
+        factor = min(INSIDE / norm, 1.0)
     elif law.model.prior != GAUSSIAN:
         mass = 0.0
         for j in range(law.dim):
@@ -181,8 +189,11 @@ def energy_and_force(law: Law, flight: Flight, needs_force: bool) -> float:
     """At the flight's position, up to a constant. The force is the energy's gradient in white coordinates, or unless it
     is needed the Gaussian's own.
     """
-    white, force, gradient = flight.vectors[WHITE], flight.vectors[FORCE], flight.vectors[GRADIENT]
-    theta, idle = flight.walls[POSITION], law.prior[IDLE_DIRECTION]
+    white = flight.vectors[WHITE]
+    force = flight.vectors[FORCE]
+    gradient = flight.vectors[GRADIENT]
+    theta = flight.walls[POSITION]
+    idle = law.prior[IDLE_DIRECTION]
     clear(gradient)
     if flight.reads_rows:
         energy = (
@@ -202,11 +213,16 @@ def energy_and_force(law: Law, flight: Flight, needs_force: bool) -> float:
 
 @subroutine
 def _rows_energy(law: Law, flight: Flight, needs_force: bool) -> float:
-    table, chunk, gradient, cliff = law.table, flight.chunk, flight.vectors[GRADIENT], 0
+    table = law.table
+    chunk = flight.chunk
+    gradient = flight.vectors[GRADIENT]
+    cliff = 0
     energy = full(chunk, 0.0)
     for first in range(0, law.entry.rows, _CHUNK):
         count = min(_CHUNK, law.entry.rows - first)
-        rows, values, slopes = table[first : first + count], chunk[_VALUES], chunk[_SLOPES]
+        rows = table[first : first + count]
+        values = chunk[_VALUES]
+        slopes = chunk[_SLOPES]
         times_vector(rows, law.dim, flight.walls[POSITION], chunk[_PREDICTIONS])
         for i in range(np.uint64(count)):
             chunk[_TARGETS, i] = rows[i, np.uint64(law.dim)]
@@ -239,7 +255,8 @@ def _prior_energy(law: Law, theta: np.ndarray, gradient: np.ndarray) -> float:
     """Within its walls. Its gradient is added."""
     energy = full(theta, 0.0)
     for k in range(len(gradient) // LANES):
-        x, power = view(theta, 0)[k], view(law.prior[POWER], 0)[k]
+        x = view(theta, 0)[k]
+        power = view(law.prior[POWER], 0)[k]
         offset = x - view(law.prior[FIRST_MEAN], 0)[k]
         slope = view(law.prior[PRECISION], 0)[k] * offset
         energy += 0.5 * slope * offset
@@ -253,10 +270,12 @@ def _prior_energy(law: Law, theta: np.ndarray, gradient: np.ndarray) -> float:
 @subroutine
 def _less_prior_sites(law: Law, theta: np.ndarray, gradient: np.ndarray) -> float:
     """Minus the energy of the prior's sites. Its gradient is added."""
-    vectors, energy = law.vectors, full(theta, 0.0)
+    vectors = law.vectors
+    energy = full(theta, 0.0)
     for k in range(len(gradient) // LANES):
         offset = view(theta, 0)[k] - view(vectors[PRIOR_CENTRE], 0)[k]
-        bend, slope = view(vectors[PRIOR_CURVATURE], 0)[k] * offset, view(vectors[PRIOR_SLOPE], 0)[k]
+        bend = view(vectors[PRIOR_CURVATURE], 0)[k] * offset
+        slope = view(vectors[PRIOR_SLOPE], 0)[k]
         energy -= (0.5 * bend + slope) * offset
         view(gradient, 0)[k] = view(gradient, 0)[k] - (bend + slope)
     across = inner(vectors[NORM_DIRECTION], theta) - law.numbers.norm_centre

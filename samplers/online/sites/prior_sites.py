@@ -54,14 +54,17 @@ _LEGENDRE, _LEGENDRE_WEIGHTS = np.polynomial.legendre.leggauss(LANES)
 @subroutine
 def extremes(law: Law, x: np.ndarray) -> tuple[float, float]:
     """The lowest and the highest x . theta within a bounded prior."""
-    kind, low, high = law.model.prior, law.prior[LOW], law.prior[HIGH]
+    kind = law.model.prior
+    low = law.prior[LOW]
+    high = law.prior[HIGH]
     lowest, highest = (x[0], x[0]) if kind == SIMPLEX else (0.0, 0.0)
     for j in range(law.dim):
         if kind == BOX:
             lowest += min(x[j] * low[j], x[j] * high[j])
             highest += max(x[j] * low[j], x[j] * high[j])
         elif kind == SIMPLEX:
-            lowest, highest = min(lowest, x[j]), max(highest, x[j])
+            lowest = min(lowest, x[j])
+            highest = max(highest, x[j])
         else:
             highest = max(highest, abs(x[j]) * high[j]) if kind == L1_BALL else math.hypot(highest, x[j] * high[j])
             lowest = -highest
@@ -71,8 +74,11 @@ def extremes(law: Law, x: np.ndarray) -> tuple[float, float]:
 @subroutine
 def start_at_prior(law: Law) -> None:
     """Make the Gaussian that of the prior's own moments, with no row's site in it."""
-    vectors, numbers, kind = law.vectors, law.numbers, law.model.prior
-    mean, spread = law.prior[FIRST_MEAN], law.prior[FIRST_SPREAD]
+    vectors = law.vectors
+    numbers = law.numbers
+    kind = law.model.prior
+    mean = law.prior[FIRST_MEAN]
+    spread = law.prior[FIRST_SPREAD]
     clear(law.root)
     clear(vectors[ANCHOR:])
     assign(vectors[MEAN], 1.0, mean)
@@ -137,7 +143,8 @@ def _on_interval(precision: float, slope: float, low: float, high: float, power:
     if power == 0.0:
         peak = min(max(-slope / (precision + 1e-300), low), high)
         rise = precision * peak + slope
-        left, right = _run_to_depth(max(-rise, 0.0), precision), _run_to_depth(max(rise, 0.0), precision)
+        left = _run_to_depth(max(-rise, 0.0), precision)
+        right = _run_to_depth(max(rise, 0.0), precision)
     else:
         at_low = precision * low + slope
         root = math.sqrt(at_low * at_low + 4.0 * precision * power)
@@ -147,7 +154,8 @@ def _on_interval(precision: float, slope: float, low: float, high: float, power:
         left = _run_to_depth(0.0, precision + power / (height * height))
         share = _DEPTH / power
         right = min(_run_to_depth(0.0, precision), height * (share + math.sqrt(share * share + 2.0 * share)))
-    left, right = min(left, peak - low), min(right, high - peak)
+    left = min(left, peak - low)
+    right = min(right, high - peak)
     t = 0.5 * (right - left) + 0.5 * (right + left) * view(_LEGENDRE, 0)[0]
     energy = (0.5 * precision * t + rise) * t
     if power != 0.0:
@@ -168,11 +176,14 @@ def _tilted_in_l1_ball(
     log_above, above, above_variance = _on_interval(precision, price + at_zero, 0.0, reach, 0.0)
     log_below, below, below_variance = _on_interval(precision, price - at_zero, 0.0, reach, 0.0)
     share = 1.0 / (1.0 + math.exp(min(log_below - log_above, 700.0)))  # of the mass, above 0
-    of_above, of_below, both = share * above_variance, (1.0 - share) * below_variance, share * (1.0 - share)
+    of_above = share * above_variance
+    of_below = (1.0 - share) * below_variance
+    both = share * (1.0 - share)
     variance = of_above + of_below + both * (above + below) ** 2
     size_variance = of_above + of_below + both * (above - below) ** 2
     gradient = (of_above - of_below + both * (above + below) * (above - below)) / variance
-    offset, size = share * above - (1.0 - share) * below - at, share * above + (1.0 - share) * below
+    offset = share * above - (1.0 - share) * below - at
+    size = share * above + (1.0 - share) * below
     return offset, variance, size, gradient, max(size_variance - gradient * gradient * variance, 0.0)
 
 
@@ -182,12 +193,16 @@ def _tilted(law: Law, j: int, precision: float, slope: float) -> tuple[float, fl
 
     In a ball, also its part of the norm: the mean, the slope of its regression on x, and the variance about that.
     """
-    at, weight = law.vectors[MEAN, j], law.prior[NORM_WEIGHTS, j]
-    price, low, high = law.numbers.norm_price * weight, law.prior[LOW, j], law.prior[HIGH, j]
+    at = law.vectors[MEAN, j]
+    weight = law.prior[NORM_WEIGHTS, j]
+    price = law.numbers.norm_price * weight
+    low = law.prior[LOW, j]
+    high = law.prior[HIGH, j]
     if law.model.prior == L1_BALL:
         offset, variance, size, gradient, noise = _tilted_in_l1_ball(precision, slope, at, high, price)
         return offset, variance, weight * size, weight * gradient, weight * weight * noise
-    precision, slope = precision + 2.0 * price, slope + 2.0 * price * at
+    precision = precision + 2.0 * price
+    slope = slope + 2.0 * price * at
     _, offset, variance = _on_interval(precision, slope, low - at, high - at, law.prior[POWER, j])
     mean = at + offset
     return offset, variance, weight * (mean * mean + variance), 2.0 * weight * mean, 2.0 * (weight * variance) ** 2
@@ -198,11 +213,13 @@ def _sweep(law: Law) -> tuple[float, float, float]:
     """Over the coordinates. Returns the Gaussian's move; and a ball's norm, as its mean and its variance about a
     linear function, whose gradient is left as the workspace's slopes.
     """
-    vectors, gradient = law.vectors, law.work[SLOPES]
+    vectors = law.vectors
+    gradient = law.work[SLOPES]
     moved = norm = noise = effect = 0.0
     clear(gradient)
     for j in range(law.dim):
-        mean, variance = vectors[MEAN, j], inner(law.root[j], law.root[j])
+        mean = vectors[MEAN, j]
+        variance = inner(law.root[j], law.root[j])
         curvature = vectors[PRIOR_CURVATURE, j]
         slope = vectors[PRIOR_SLOPE, j] + curvature * (mean - vectors[PRIOR_CENTRE, j])
         cavity_precision = max(1.0 / variance - curvature, 0.0)
@@ -214,7 +231,8 @@ def _sweep(law: Law) -> tuple[float, float, float]:
             more_curvature = max(precision - 1.0 / variance, -curvature)
             choose_coordinate(law, j)
             moved += multiply(law, variance, more_curvature, -precision * offset)
-            curvature, variance = curvature + more_curvature, 1.0 / precision
+            curvature = curvature + more_curvature
+            variance = 1.0 / precision
             slope += (curvature - precision) * offset
             vectors[PRIOR_CENTRE, j] = vectors[MEAN, j]
             vectors[PRIOR_CURVATURE, j] = curvature
@@ -242,7 +260,8 @@ def _cut_normal(wall: float) -> tuple[float, float]:
 @subroutine
 def _reprice(law: Law, constant: float, noise: float) -> float:
     """The norm is constant + gradient . x + noise. Returns the change of the price, in variances of the norm."""
-    numbers, direction = law.numbers, law.vectors[NORM_DIRECTION]
+    numbers = law.numbers
+    direction = law.vectors[NORM_DIRECTION]
     if numbers.norm_curvature > 0.0:
         mean, variance = marginal(law, direction)
         curvature = min(numbers.norm_curvature, (1.0 - 1.0 / _MOST_NARROWING**1.5) / variance)

@@ -39,7 +39,8 @@ def described(prior: Prior) -> tuple[int, np.ndarray]:
     elif isinstance(prior, Box):
         vectors[layout.LOW], vectors[layout.HIGH] = prior.bounds
     elif isinstance(prior, Simplex):
-        vectors[layout.LOW], vectors[layout.HIGH] = 0.0, _BEYOND_SIMPLEX
+        vectors[layout.LOW] = 0.0
+        vectors[layout.HIGH] = _BEYOND_SIMPLEX
         vectors[layout.POWER] = prior.concentration - 1
         vectors[layout.FIRST_SPREAD] = np.sqrt(prior.centre / (prior.concentration.sum() + 1))
         vectors[layout.IDLE_DIRECTION] = np.sqrt(prior.centre)

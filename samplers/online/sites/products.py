@@ -42,7 +42,9 @@ def clear(target: np.ndarray) -> None:
 @subroutine
 def times_vector(table: np.ndarray, dim: int, vector: np.ndarray, out: np.ndarray) -> None:
     """out = table[:, :dim] @ vector. Two rows at a time share each load of the vector."""
-    whole, width, given = dim // LANES, table.shape[1], view(vector, 0)
+    whole = dim // LANES
+    width = table.shape[1]
+    given = view(vector, 0)
     done = whole * LANES
     for i in range(0, len(table), 2):
         second = min(i + 1, len(table) - 1)
@@ -59,13 +61,22 @@ def times_vector(table: np.ndarray, dim: int, vector: np.ndarray, out: np.ndarra
 @subroutine
 def add_rows(table: np.ndarray, dim: int, factors: np.ndarray, out: np.ndarray) -> None:
     """out += factors @ table[:, :dim]. Four rows at a time share each load and store of the sums."""
-    whole, width, sums = dim // LANES, table.shape[1], view(out, 0)
-    done, grouped = whole * LANES, len(table) - len(table) % 4
+    whole = dim // LANES
+    width = table.shape[1]
+    sums = view(out, 0)
+    done = whole * LANES
+    grouped = len(table) - len(table) % 4
     for i in range(0, grouped, 4):
-        at, start = np.uint64(i), i * width
-        a, b, c, d = factors[at], factors[at + np.uint64(1)], factors[at + np.uint64(2)], factors[at + np.uint64(3)]
-        one, two = view(table, start), view(table, start + width)
-        three, four = view(table, start + 2 * width), view(table, start + 3 * width)
+        at = np.uint64(i)
+        start = i * width
+        a = factors[at]
+        b = factors[at + np.uint64(1)]
+        c = factors[at + np.uint64(2)]
+        d = factors[at + np.uint64(3)]
+        one = view(table, start)
+        two = view(table, start + width)
+        three = view(table, start + 2 * width)
+        four = view(table, start + 3 * width)
         for k in range(whole):
             sums[k] = sums[k] + (a * one[k] + b * two[k]) + (c * three[k] + d * four[k])
         if done < dim:

@@ -63,7 +63,8 @@ def learn(state: State, k: int, rows: np.ndarray, rate: float) -> int:
     entry = law.entry
     added, kept = open_round(entry, rows, rate)
     if law.model.is_own_loss and entry.rows:
-        now, then = loss_at_witness(law), law.numbers.witness_loss
+        now = loss_at_witness(law)
+        then = law.numbers.witness_loss
         if not (now == then or abs(now - then) <= SAME_LOSS * abs(then)):
             raise ValueError(CHANGED_LOSS)
     for line in law.table[entry.rows : entry.rows + added] if entry.is_squared else law.table[:0]:
@@ -83,7 +84,9 @@ def settle(state: State, k: int, added: int, kept: float, scale: float) -> int:
     Returns 0 if the sites cannot carry one of those. After a round of one row they are then as they were.
     """
     law = Law(state.ledger[k], state.numbers[k], state.model[0], *arrays_of(state, k))
-    numbers, table, end = law.numbers, law.table, law.entry.rows + added
+    numbers = law.numbers
+    table = law.table
+    end = law.entry.rows + added
     first = 0 if kept == FROM_PRIOR else law.entry.rows
     moved = 0.0
     if law.model.is_own_loss:
@@ -163,11 +166,13 @@ def _refit_strained(law: Law, rows: int, scale: float) -> float:
 
     Returns the largest move that one of them has made.
     """
-    largest, strain = 0.0, _STRAIN * math.sqrt(law.dim)
+    largest = 0.0
+    strain = _STRAIN * math.sqrt(law.dim)
     for _ in range(_MOST_SCANS):
         moved = 0.0
         for i in range(rows):
-            line, site = law.table[i], law.notes[i]
+            line = law.table[i]
+            site = law.notes[i]
             distance = abs(dot(line[: law.dim], law.vectors[MEAN]) - site[CENTRE])
             if scale * line[law.dim + 1] * (2.0 * site[CURVATURE] * distance + abs(site[SLOPE])) * distance > strain:
                 moved = max(moved, fit_site(law, i, scale, OUT_OF_TURN, 1.0))
@@ -183,11 +188,13 @@ def _refit_rows(law: Law, rows: int, scale: float, added: int, moved: float) -> 
 
     The round has `moved` the Gaussian so far. Returns how much further the refits do.
     """
-    numbers, far_off = law.numbers, _FAR_OFF * (law.dim + 10)
+    numbers = law.numbers
+    far_off = _FAR_OFF * (law.dim + 10)
     travelled = inner(law.vectors[PASS_START], law.vectors[PASS_START]) / (_TRAVEL * (law.dim + 1))
     behind = min(travelled, 1.0) * rows - max(numbers.cursor - law.entry.dropped, 0)
     numbers.debt = min(max(numbers.debt + numbers.pace * max(added, 1), behind), rows)
-    is_far_off, refitted = _has_shared_corner(law, numbers.missed) or moved > _SURPRISE + 0.25 * law.dim, 0.0
+    is_far_off = _has_shared_corner(law, numbers.missed) or moved > _SURPRISE + 0.25 * law.dim
+    refitted = 0.0
     if numbers.rough_rows and not is_far_off:
         refitted = _refit_strained(law, rows, scale)
         is_far_off = refitted > _JOLT
@@ -195,7 +202,9 @@ def _refit_rows(law: Law, rows: int, scale: float, added: int, moved: float) -> 
         _restart_pass(law)
         refit_prior_sites(law)
     passes = fits = 0
-    damping, last_change, largest_move = 1.0, math.inf, 0.0
+    damping = 1.0
+    last_change = math.inf
+    largest_move = 0.0
     while (numbers.debt >= 1.0 or is_far_off) and (passes < _MOST_PASSES or fits < _MOST_FITS):
         _hear_signals(law, fits)
         i = min(max(numbers.cursor - law.entry.dropped, 0), rows - 1)
@@ -229,7 +238,8 @@ def _has_shared_corner(law: Law, missed: float) -> bool:
 @inline
 def _missed_in_pass(law: Law) -> float:
     """On average a site is half a pass old, so half of the pass's change counts too."""
-    missed, moved = view(law.vectors[MISSED_AT_PROBES], 0)[0], view(law.vectors[MOVED_AT_PROBES], 0)[0]
+    missed = view(law.vectors[MISSED_AT_PROBES], 0)[0]
+    moved = view(law.vectors[MOVED_AT_PROBES], 0)[0]
     return variance_of(missed) + 0.5 * variance_of(moved)
 
 

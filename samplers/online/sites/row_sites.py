@@ -68,7 +68,8 @@ def add_squared_row(law: Law, line: np.ndarray, scale: float) -> float:
 @subroutine
 def fit_site(law: Law, i: int, scale: float, occasion: int, damping: float) -> float:
     """Move row i's site by this share of the way to its fit. Returns the Gaussian's move, or NaN if it cannot."""
-    line, site = law.table[i], law.notes[i]
+    line = law.table[i]
+    site = law.notes[i]
     row = row_of(law, line, scale)
     if site[BACKED_UP_IN] != law.model.call:
         site[BACKED_UP_IN] = law.model.call
@@ -112,7 +113,8 @@ def fit_site(law: Law, i: int, scale: float, occasion: int, damping: float) -> f
         law.numbers.missed += variance_of(missed)
     elif occasion == IN_PASS:
         t = shift + math.sqrt(new_variance) * white
-        all_missed, all_moved = view(law.vectors[MISSED_AT_PROBES], 0), view(law.vectors[MOVED_AT_PROBES], 0)
+        all_missed = view(law.vectors[MISSED_AT_PROBES], 0)
+        all_moved = view(law.vectors[MOVED_AT_PROBES], 0)
         all_missed[0] = all_missed[0] + missed
         all_moved[0] = all_moved[0] + _bounded((0.5 * more_curvature * t + more_slope) * t * (1.0 / damping))
     return multiply(law, variance, more_curvature, more_slope)
@@ -121,17 +123,20 @@ def fit_site(law: Law, i: int, scale: float, occasion: int, damping: float) -> f
 @inline
 def _is_straight(law: Law, row: Row, mean: float, variance: float, slope: float) -> bool:
     """Whether the loss has this slope all across the marginal. If it is convex, three points show that."""
-    reach, values = _STRAIGHT_REACH * math.sqrt(variance), law.work[VALUES]
+    reach = _STRAIGHT_REACH * math.sqrt(variance)
+    values = law.work[VALUES]
     view(law.work[POINTS], 0)[0] = mean + reach * view(_ENDS, 0)[0]
     score_points(law, row, LANES)
-    below, above = row.weight * (values[1] - values[0]), row.weight * (values[2] - values[1])
+    below = row.weight * (values[1] - values[0])
+    above = row.weight * (values[2] - values[1])
     return abs(below - slope * reach) + abs(above - slope * reach) < _STRAIGHT * (1.0 + abs(slope * reach))
 
 
 @inline
 def _measure(law: Law, row: Row, site: np.ndarray, white: Lanes, spread: float) -> Lanes:
     """Note whether the row is a cliff, and return what its site misses at the probes. Its marginal has this spread."""
-    points, values = view(law.work[POINTS], 0), law.work[VALUES]
+    points = view(law.work[POINTS], 0)
+    values = law.work[VALUES]
     t = spread * white
     points[0] = site[CENTRE] + spread * view(_SHAPE, 0)[0]
     points[1] = site[CENTRE] + t

@@ -138,8 +138,10 @@ class Law(NamedTuple):
 @inline
 def arrays_of(state: State, k: int) -> tuple[Any, ...]:
     state = borrowed(state)
-    model, memory = state.model[0], state.memory[k]
-    dim, width = model.dim, memory.shape[1]
+    model = state.model[0]
+    memory = state.memory[k]
+    dim = model.dim
+    width = memory.shape[1]
     table, notes = tables_of(state.ledger[k])
     return (
         dim,

@@ -39,20 +39,24 @@ class Row(NamedTuple):
 @subroutine
 def row_of(law: Law, line: np.ndarray, scale: float) -> Row:
     """From a line of the table."""
-    lowest, highest = -math.inf, math.inf
+    lowest = -math.inf
+    highest = math.inf
     if law.model.is_own_loss and law.model.prior != GAUSSIAN:
         lowest, highest = extremes(law, line)
         margin = _MARGIN * (highest - lowest) + 2.0 * DIFFERENCE_STEP * (1.0 + max(-lowest, highest))
         margin = min(margin, 0.01 * (highest - lowest))
-        lowest, highest = lowest + margin, highest - margin
+        lowest = lowest + margin
+        highest = highest - margin
     return Row(line[law.dim], scale * line[law.dim + 1], lowest, highest)
 
 
 @subroutine
 def score_points(law: Law, row: Row, count: int) -> None:
     """The loss at the workspace's first points, a whole number of lanes. Beyond the row's range it goes on straight."""
-    points, clipped = view(law.work[POINTS], 0), view(law.work[CLIPPED], 0)
-    values, slopes = view(law.work[VALUES], 0), view(law.work[SLOPES], 0)
+    points = view(law.work[POINTS], 0)
+    clipped = view(law.work[CLIPPED], 0)
+    values = view(law.work[VALUES], 0)
+    slopes = view(law.work[SLOPES], 0)
     furthest = full(law.work, 0.0)
     for k in range(count // LANES):
         view(law.work[TARGETS], 0)[k] = row.y
@@ -77,8 +81,10 @@ class Cavity(NamedTuple):
 @subroutine
 def _lay_grid(law: Law, row: Row, cavity: Cavity, nodes: np.ndarray, low: float, high: float) -> float:
     """Leave the tilted law's energies as the workspace's values, for t from low to high. Returns the least."""
-    points, values = view(law.work[POINTS], 0), view(law.work[VALUES], 0)
-    middle, half = 0.5 * (low + high), 0.5 * (high - low)
+    points = view(law.work[POINTS], 0)
+    values = view(law.work[VALUES], 0)
+    middle = 0.5 * (low + high)
+    half = 0.5 * (high - low)
     for k in range(NODES // LANES):
         points[k] = cavity.origin + (middle + half * view(nodes, 0)[k])
     score_points(law, row, NODES)
@@ -108,7 +114,8 @@ def _moments(law: Law, nodes: np.ndarray, weights: np.ndarray, least: float) -> 
 @inline
 def _nodes_within(energies: np.ndarray, level: float) -> tuple[int, int]:
     """The first and the last node that lie under this level."""
-    first, last = 0, NODES - 1
+    first = 0
+    last = NODES - 1
     while first < last and not energies[first] < level:
         first += 1
     while last > first and not energies[last] < level:
@@ -134,7 +141,9 @@ def tilted_moments(law: Law, row: Row, cavity: Cavity, spread: float) -> tuple[f
     Nearly always the law is close to the present marginal, which has this spread, and one even grid serves. Otherwise
     the grid is laid again until it has found the law's two ends, between which Gauss-Legendre resolves even a cliff.
     """
-    energies, low, high = law.work[VALUES], -_REACH * spread, _REACH * spread
+    energies = law.work[VALUES]
+    low = -_REACH * spread
+    high = _REACH * spread
     has_low = has_high = False  # whether that end is known to lie beyond the law
     for grids in range(_MOST_GRIDS):
         least = _lay_grid(law, row, cavity, _EVEN, low, high)
@@ -142,7 +151,8 @@ def tilted_moments(law: Law, row: Row, cavity: Cavity, spread: float) -> tuple[f
             mean, variance = _moments(law, _EVEN, _EVEN_WEIGHTS, least)
             return mean * high, variance * high * high / _EVEN_VARIANCE
         first, last = _nodes_within(energies, least + _DEPTH) if least < math.inf else (0, NODES - 1)
-        width, start = high - low, low
+        width = high - low
+        start = low
         cell = width / (NODES - 1)
         has_low |= first > 0
         has_high |= last < NODES - 1

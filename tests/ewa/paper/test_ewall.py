@@ -100,7 +100,7 @@ def test_the_learner_may_change_from_task_to_task():
     theta, expected = np.array([0.6, -0.4]), 0.0
     for k, (other, (X, y)) in enumerate(zip(others, stream, strict=True)):
         # its twin
-        runs = as_learner(other).runs(theta[None], learner._belief.seed + k, rough=isinstance(other, BallEWA))
+        runs = as_learner(other).runs(theta[None], learner._posterior.seed + k, rough=isinstance(other, BallEWA))
         predictions = runs.after(X, y)[1][:, 0]
         expected += 30 * np.mean((predictions - y) ** 2)
     assert learner.posterior.loss.evaluate_many(theta[None])[0] == pytest.approx(expected, rel=1e-4)

@@ -145,7 +145,7 @@ def test_fifty_features_against_a_long_batch_run(count):
     expected = moments(flat, np.full(len(flat), 1 / len(flat)), draws.energy.ravel())
     learners = [learned(50, count, seed)[1] for seed in range(16)]
     reference_error = np.array([0.03] * 50 + [0.003, 0.1])
-    for carriers in [one._belief.pi for one in learners], [one.cloud._population for one in learners]:
+    for carriers in [one._posterior.pi for one in learners], [one.cloud._population for one in learners]:
         found = [moments(one.points, np.exp(one.log_weights), one.energies) for one in carriers]
         naive.assert_mean(found, expected, reference_error, largest_error=5 * reference_error + 0.1)
 
@@ -218,7 +218,7 @@ class MeanOfFeatures:
 def test_a_task_is_predicted_by_the_sum_of_its_links(links, slow):
     ((X, y),) = tasks([25])
     learner = EWALL(L1Ball(4), links, eta=1.0, representation=Indices(2), predict="average", particles=32, rng=0)
-    expected = np.mean([slow(z, y) for z in indices_of(learner._belief.pi.points, X)], axis=0)
+    expected = np.mean([slow(z, y) for z in indices_of(learner._posterior.pi.points, X)], axis=0)
     np.testing.assert_allclose(learner.learn_task(X, y).predictions, expected, atol=1e-4)
 
 

@@ -12,7 +12,7 @@ import torch
 
 from samplers import SMC, Flat, Gaussian, GibbsPosterior, from_jax, from_torch
 from samplers.losses.energy import Energy
-from samplers.moves.target import Target
+from samplers.moves.target import Target, Walkers
 from tests.samplers.losses.models import MODELS, function_in, loss_in, rounds_of
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
@@ -163,8 +163,9 @@ def test_a_cholesky_that_fails_far_out_only_forbids_the_point(library):
     data = np.zeros((3, 3)), np.eye(3), np.arange(3.0)  # singular once the noise is lost in rounding
     loss = loss_in(library, "gaussian process")
     target, walkers = Target(Flat(2), Energy(GibbsPosterior(Flat(2), loss, data=data).term)), np.array([[0.0, 2.0]])
-    target.walkers = walkers, target.evaluate(walkers)
-    assert np.isinf(target.evaluate(np.array([[0.0, -193_730.0], [0.0, 1.0], [0.0, -1e15]]))).tolist() == [1, 0, 1]
+    proposals = np.array([[0.0, -193_730.0], [0.0, 1.0], [0.0, -1e15]])
+    energies = target.evaluate(proposals, walkers=Walkers(walkers, target.evaluate(walkers)))
+    assert np.isinf(energies).tolist() == [1, 0, 1]
 
 
 def square(x):

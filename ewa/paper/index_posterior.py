@@ -24,7 +24,7 @@ _EARLY = 256  # particles times the tasks so far, while that is more
 _TRAJECTORIES = 1  # in each stage of tempering
 
 
-class Belief(NamedTuple):
+class IndexPosterior(NamedTuple):
     """All that a task changes. One assignment commits it, so Ctrl-C leaves a task learned wholly or not at all."""
 
     tracker: Tracker
@@ -36,7 +36,7 @@ class Belief(NamedTuple):
     @classmethod
     def at_prior(
         cls, prior: Prior, representation: Representation, particles: int, rng: np.random.Generator
-    ) -> "Belief":
+    ) -> "IndexPosterior":
         tracker = Tracker(Population.from_prior(prior, particles, rng))
         return cls(tracker, representation, particles, int(rng.integers(2**61)))
 
@@ -62,20 +62,23 @@ class Belief(NamedTuple):
         self, learner: WithinTask, mix: bool, eta: float, X: np.ndarray, y: np.ndarray, discount: float, client: Any
     ) -> tuple[TaskLoss, float]:
         """eta L_t, in float32 while the budget for rounding lasts; and how much of that budget is then spent."""
-        weight, so_far = eta / len(y), discount * self.rounding
+        weight = eta / len(y)
+        so_far = discount * self.rounding
         shift, error = learner.over(self.representation).rounding(y, mix)
         rounding = math.hypot(so_far, weight * error) if error < math.inf else math.inf
         dtype: Any = np.float32
         if rounding >= _ROUNDING_BUDGET:
-            dtype, rounding = np.float64, so_far
+            dtype = np.float64
+            rounding = so_far
         shifted = (y - shift).astype(dtype)
         squares = float(np.square(shifted, dtype=np.float64).sum())
         tasks = Tasks(X.astype(dtype), shifted, np.array([(len(y), self.next_seed, weight, shift, squares)], TASK))
         return TaskLoss.of(learner, self.representation, mix, self.seed, tasks, client), rounding
 
-    def times_exp_of_minus(self, loss: TaskLoss, discount: float, threads: int) -> "Belief":
+    def times_exp_of_minus(self, loss: TaskLoss, discount: float, threads: int) -> "IndexPosterior":
         """pi_t to the power of the discount, times exp(-loss)."""
-        pi, effort = self.pi, Effort(threads)
+        pi = self.pi
+        effort = Effort(threads)
         term = Term(loss, 1.0, loss.symmetric and pi.prior.symmetric)
         if self._follows_gradient((*pi.energy.terms, term)):
             effort = Effort(threads, _TRAJECTORIES, method="hmc")
