@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ewa.paper.representations import FeatureMap, Indices
     from ewa.simulation import simulate
 
-__version__ = "0.3.0"  # samplers states it too, so that `ewa --version` need not load Numba
+__version__ = "0.4.0"  # samplers states it too, so that `ewa --version` need not load Numba
 
 __all__ = [
     "EWALL",

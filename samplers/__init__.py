@@ -22,7 +22,7 @@ from samplers.priors.sparse_sphere import SparseL1Sphere
 from samplers.priors.sphere import L1Sphere
 from samplers.priors.student import StudentT
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "SMC",

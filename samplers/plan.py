@@ -360,7 +360,9 @@ def _is_slowed_by_boundary(trial: Trial, survey: Survey) -> bool:
 
 def _for_irregular_law(facts: Facts, reason: str) -> Choice:
     """All three adapt to the local scale."""
-    return Choice("mixture" if _can_fit_mixture(facts) else "hmc" if facts.differentiable else "slice", reason)
+    if _can_fit_mixture(facts):
+        return Choice("mixture", reason)
+    return Choice("hmc" if facts.differentiable else "slice", reason)
 
 
 # How particles reach a new target, and which moves they take.

@@ -203,7 +203,8 @@ class Aggregator:
         table, hedges = self._checked(forecasts)
         y = as_array("y", y, (len(table),), missing=True)
         self._loss.check_labels(np.where(np.isnan(y), 1.0, y))  # every loss takes the label 1
-        hedges, scorer = hedges.copy(), scorer_of(self._loss) if hedges.loss == SCORED else NO_SCORER
+        hedges = hedges.copy()
+        scorer = scorer_of(self._loss) if hedges.loss == SCORED else NO_SCORER
         result = Aggregate(*combine_forecasts(hedges, table, y, scorer=scorer), table, y, self._loss)
         vars(self).update(_hedges=hedges, _count=table.shape[1])  # in one step, which Ctrl-C cannot split
         return result

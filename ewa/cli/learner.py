@@ -133,7 +133,9 @@ class Learner:
 
         def note(rows: np.ndarray, result: TaskResult) -> None:
             nonlocal done
-            forecasts[rows], status[rows], outcome.numbers[rows] = self._forecasts(result), result.status, result.rows
+            forecasts[rows] = self._forecasts(result)
+            status[rows] = result.status
+            outcome.numbers[rows] = result.rows
             outcome.earlier_y[rows] = self._in_schemas_order(result.earlier_y)
             outcome.is_set_aside[rows[[] if result.set_aside is None else result.set_aside]] = True
             done += len(rows)

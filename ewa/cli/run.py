@@ -76,7 +76,8 @@ def run_table(
         forecasts = np.empty((len(dataset), learner.width))
         numbers = np.empty(len(dataset), int)
         done = _learn(resumed or Checkpoint(learner, forecasts[:0], numbers[:0]), stream, keep, allow_gap)
-        forecasts[order], numbers[order] = done.forecasts, done.numbers
+        forecasts[order] = done.forecasts
+        numbers[order] = done.numbers
         keep(done)
         outliers = learner.model.describe().set_aside.index.to_numpy() if not schema.classes else numbers[:0]
         is_outlier = np.isin(numbers, outliers)

@@ -203,7 +203,9 @@ class SingleIndexClassifier(ClassifierMixin, SingleIndexModel):
         found = self._forecast_one(x, task)
         if found is None:
             return None
-        return plain(self.classes_[found.argmax() if found.ndim else -1 if found > 0.5 else 0])
+        if found.ndim:
+            return plain(self.classes_[found.argmax()])
+        return plain(self.classes_[-1 if found > 0.5 else 0])
 
     @property
     @whole

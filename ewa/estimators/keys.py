@@ -39,8 +39,11 @@ class RowKey(NamedTuple):
 
 def key_columns(key: Any) -> list[str]:
     """The names in an estimator's `key`. There are none in "auto" and in None."""
-    names = list(key) if isinstance(key, list | tuple) else [] if key is None or key == AUTO else [key]
-    if not all(isinstance(name, str) for name in names) or (isinstance(key, list | tuple) and not names):
+    is_list = isinstance(key, list | tuple)
+    if not is_list and (key is None or key == AUTO):
+        return []
+    names = list(key) if is_list else [key]
+    if not names or not all(isinstance(name, str) for name in names):
         raise TypeError(f"key must be 'auto', None, or the name of a column or a list of them, not {key!r}")
     return names
 

@@ -167,7 +167,8 @@ class _Matching:
         status = np.where(is_open, NEW, UNCHANGED)
         replaced = np.full(len(rows), NONE)
         weights = rows.details["weight"].copy()
-        status[changed.new], replaced[changed.new] = REPLACED, changed.old
+        status[changed.new] = REPLACED
+        replaced[changed.new] = changed.old
         if np.isnan(weights).any():
             weights[changed.new] = known.at(changed.old.to_numpy()).details["weight"]
         placement = Placement.all_new(rows)

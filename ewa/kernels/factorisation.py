@@ -50,7 +50,8 @@ def eliminate(size: Any, ridge: np.ndarray, gram: LaneArray, vector: LaneArray) 
 @inline
 def fill_inverse(size: Any, gram: LaneArray, vector: LaneArray, factor: float, out: LaneArray) -> None:
     """From what `eliminate` left, write (G + D)^-1 b, and behind it the lower triangle of factor * (G + D)^-1."""
-    S, lower = len(size), scratch(gram, size, size)  # L^-1
+    S = len(size)
+    lower = scratch(gram, size, size)  # L^-1
     for j in range(S + S * S):
         out[j] = 0.0
     for i in range(S):

@@ -74,7 +74,8 @@ class Batch:
         """With its features at these places among more, of which the others are 0."""
         X = np.zeros((len(self), features))
         missing = np.zeros((len(self), features), bool)
-        X[:, places], missing[:, places] = self.X, self.missing
+        X[:, places] = self.X
+        missing[:, places] = self.missing
         return Batch(X, self.y, self.labels, self.details, missing, self.ids)
 
     @property

@@ -342,7 +342,8 @@ class Model:
             seasons = self.clock.seasons(times)
             judged = ScoredRows(deviations, new.queries.tasks, seasons, dates.ends, errors, floors - predictions)
             self.intervals, spreads = self.intervals.learned(judged)
-        self.least_y, self.largest_y = float(least[-1]), float(largest[-1])
+        self.least_y = float(least[-1])
+        self.largest_y = float(largest[-1])
         self.rows_at = self.rows_at._replace(now=self.rows_at.now + len(y))
         return Forecasts(predictions, self._quantiles(predictions, spreads, ENDS, floors))
 
@@ -446,7 +447,8 @@ class Model:
         count = max(int(schedule.HALF_LIVES_KEPT * self.half_life), 2)
         if len(self.history) > count:
             recent = History.of(self.history.batch(slice(-count, None)))
-            self.history, codes = recent, self.history.codes_of(list(recent.codes))
+            codes = self.history.codes_of(list(recent.codes))
+            self.history = recent
             for structure in self.structures.values():
                 structure.sites = Growing(structure.sites.values[-count:].copy())
                 structure.tallies = Growing(structure.tallies.values[codes])

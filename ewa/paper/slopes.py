@@ -121,7 +121,8 @@ def prequential_slopes(
                 fill_basis(basis, y, block, first + i, phi)
                 spread(basis.size, state, phi, pulls)
                 for j in range(S):
-                    kept[j], kept[S + j] = state[j], pulls[j]
+                    kept[j] = state[j]
+                    kept[S + j] = pulls[j]
                     prediction += state[j] * phi[j]
                 kept[2 * S] = error = y - prediction
                 losses += convert(error * error, out)

@@ -85,7 +85,8 @@ def over_time(record: Record, target: str, task: int | None = None, of_class: in
         ax.fill_between(means.time, means.lower, means.upper, color=COLOURS[0], alpha=0.2, label="a row's 90% band")
     if dated:
         label_dates(ax)
-    ax.set_xlabel("time" if record.times is not None else "row within its task" if record.tasks is not None else "row")
+    rows_label = "row" if record.tasks is None else "row within its task"
+    ax.set_xlabel(rows_label if record.times is None else "time")
     ax.set_ylabel(short_label(target), parse_math=False)
     ax.legend(frameon=False, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
 

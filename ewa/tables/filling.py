@@ -30,7 +30,8 @@ class RunningMeans(NamedTuple):
         """
         first, total, count = self
         date_firsts = np.arange(len(X)) if date_firsts is None else date_firsts
-        carried, has_gaps = self.values, np.isnan(X).any()  # `carried` is for a date that began in an earlier block
+        carried = self.values  # `carried` is for a date that began in an earlier block
+        has_gaps = np.isnan(X).any()
         for start in range(0, len(X), _BLOCK):
             block = X[start : start + _BLOCK]
             gaps = np.isnan(block)

@@ -93,7 +93,8 @@ def set_offsets(points: Points) -> None:
         extents = full(blocks, 1e-300)
         for k in range(len(blocks)):
             extents = maximum(abs(view(blocks[k], 0)[j] - centre), extents)
-        frame[0, j], frame[1, j] = centre, largest_lane(extents)
+        frame[0, j] = centre
+        frame[1, j] = largest_lane(extents)
         inverse = 1.0 / frame[1, j]
         for k in range(len(blocks)):
             view(offsets[k], 0)[j] = convert((view(blocks[k], 0)[j] - centre) * inverse, offsets)

@@ -59,7 +59,8 @@ def make_term(
     prior: Prior, loss: Any, rate: float, data: Any = None, gradient: Any = None, symmetric: bool = False
 ) -> Term:
     rate = as_positive("rate", rate, zero=True)
-    if isinstance(loss, EmpiricalRisk) and loss.dim == prior.dim and data is gradient is None and not symmetric:
+    has_options = data is not None or gradient is not None or symmetric
+    if isinstance(loss, EmpiricalRisk) and loss.dim == prior.dim and not has_options:
         return _risk_term(prior, loss, rate)  # the usual round, for which the checks below would be a noticeable cost
     if gradient is not None and not callable(gradient):
         raise TypeError(f"gradient must be a function, not {gradient!r}")

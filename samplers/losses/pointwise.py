@@ -85,7 +85,8 @@ class Loss:
         self.function = loss if callable(loss) else None
         self.given_derivative = derivative
         self._traits = BUILT_IN.get(self.name, Traits())
-        self.labels, self.parameter = self._traits.labels, self._traits.parameter
+        self.labels = self._traits.labels
+        self.parameter = self._traits.parameter
         if parameter is not None:
             if self.parameter is None:
                 raise ValueError(f"the {self.name} loss takes no parameter")

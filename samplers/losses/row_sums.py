@@ -87,7 +87,9 @@ def _fill_run(rows: np.ndarray, scale: float, frame: np.ndarray, run: np.ndarray
         for j in range(dim):
             intercept += rows[i, j] * frame[0, j]
             run[i, j] = rows[i, j] * frame[1, j]
-        run[i, dim], run[i, dim + 1], run[i, dim + 2] = intercept, rows[i, dim], scale * rows[i, dim + 1]
+        run[i, dim] = intercept
+        run[i, dim + 1] = rows[i, dim]
+        run[i, dim + 2] = scale * rows[i, dim + 1]
 
 
 @inline

@@ -117,7 +117,8 @@ class RowLoss(TableLoss):
         count = len(points)
         size = -(-len(points) // LANES) * LANES
         padded = np.empty((size, self.dim), X.dtype)
-        padded[:count], padded[count:] = points, points[-1]
+        padded[:count] = points
+        padded[count:] = points[-1]
         losses = np.zeros(size)
         gradients = np.zeros((size, self.dim), X.dtype)
         at_once = 1 + _CACHED_PREDICTIONS // size

@@ -75,7 +75,8 @@ class Chains:
     def twin(self) -> "Chains":
         """Chains that go on as these would, and leave them as they are."""
         twin = copy.copy(self)
-        twin.move, twin.rng = copy.copy(self.move), copy.deepcopy(self.rng)
+        twin.move = copy.copy(self.move)
+        twin.rng = copy.deepcopy(self.rng)
         return twin
 
     def warm_up(self, draws: int | None, report: Report = silent) -> None:

@@ -84,6 +84,7 @@ def _run_one_chain(
     move: Move, thin: int, k: int, shape: tuple[int, int], rng: np.random.Generator
 ) -> tuple[Run, Any, Any]:
     """On a worker. Returns the run, and its walkers' last points and energies."""
-    move, own = copy.copy(move), slice(k * move.walkers_a_chain, (k + 1) * move.walkers_a_chain)
+    move = copy.copy(move)
+    own = slice(k * move.walkers_a_chain, (k + 1) * move.walkers_a_chain)
     move.start(move.points[own], move.energy[own], rng)
     return run_here(move, thin, np.empty((1, *shape)), rng, silent), move.points, move.energy

@@ -115,7 +115,8 @@ class Move:
         for column in range(trace.energy.shape[1]):
             for name, values in self.advance(thin, rng).items():
                 trace.statistics.setdefault(name, np.empty(trace.energy.shape, values.dtype))[:, column] = values
-            trace.values[:, column], trace.energy[:, column] = self.points, self.energy
+            trace.values[:, column] = self.points
+            trace.energy[:, column] = self.energy
             yield column + 1
 
     def correlation(self, before: np.ndarray, now: np.ndarray) -> float:
@@ -140,7 +141,8 @@ class ProposingMove(Move):
         energy = self.target.evaluate(proposals, is_possible, self.walkers)
         log_prior_ratio = prior.log_density(proposals) - prior.log_density(self.points)
         accepted = accepts((self.energy - energy) + log_prior_ratio + log_hastings, rng)
-        self.points, self.energy = chosen(accepted, proposals, self.points), chosen(accepted, energy, self.energy)
+        self.points = chosen(accepted, proposals, self.points)
+        self.energy = chosen(accepted, energy, self.energy)
         self.acceptance = np.count_nonzero(accepted) / len(accepted)
 
 

@@ -57,5 +57,6 @@ class CompiledMove(Move):
             end = min(first + draws_a_call, draws)
             for done in range(0, thin, steps_a_call):  # more than once only for a single draw, which is written again
                 run_jobs([partial(job, k, min(steps_a_call, thin - done), first, end) for k in range(threads)], threads)
-                self.points, self.energy = trace.values[:, end - 1].copy(), trace.energy[:, end - 1].copy()
+                self.points = trace.values[:, end - 1].copy()
+                self.energy = trace.energy[:, end - 1].copy()
             yield end

@@ -39,6 +39,7 @@ class CrossFitted(Move):
         first, second = self._halves
         first.step(rng)
         second.step(rng)
-        self.points, self.energy = np.vstack([first.points, second.points]), np.append(first.energy, second.energy)
+        self.points = np.vstack([first.points, second.points])
+        self.energy = np.append(first.energy, second.energy)
         self.acceptance = (first.acceptance + second.acceptance) / 2
         self.step_size = (first.step_size + second.step_size) / 2

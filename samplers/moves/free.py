@@ -41,6 +41,8 @@ class FreeMove(Move):
     def take(
         self, moved: np.ndarray, free: np.ndarray, points: np.ndarray, log_density: np.ndarray, energy: np.ndarray
     ) -> None:
-        self.free, self.log_density = chosen(moved, free, self.free), chosen(moved, log_density, self.log_density)
-        self.points, self.energy = chosen(moved, points, self.points), chosen(moved, energy, self.energy)
+        self.free = chosen(moved, free, self.free)
+        self.log_density = chosen(moved, log_density, self.log_density)
+        self.points = chosen(moved, points, self.points)
+        self.energy = chosen(moved, energy, self.energy)
         self.acceptance = np.count_nonzero(moved) / len(moved)

@@ -104,6 +104,8 @@ class Independence(FreeMove):
         held = np.maximum.accumulate(np.where(accepted, numbers[1:], numbers[0]))[thin - 1 :: thin].T
         points = np.concatenate([self.points, proposals.points]).take(held, axis=0)
         energy = np.concatenate([self.energy, proposals.energy])[held]
-        self.points, self.energy, self.log_weights = points[:, -1].copy(), energy[:, -1].copy(), present
+        self.points = points[:, -1].copy()
+        self.energy = energy[:, -1].copy()
+        self.log_weights = present
         self.acceptance = np.count_nonzero(accepted) / accepted.size
         return points, energy

@@ -94,7 +94,8 @@ class Leapfrog(NamedTuple):
         diverged = np.zeros(len(sizes), bool)
         failed_at = start.points[:0]
         angles = np.minimum(sizes, _WIDEST_ANGLE)[:, None]
-        drifts, pulls = np.sin(angles), np.square(2 * np.sin(angles / 2))  # a pull is a drift times a kick
+        drifts = np.sin(angles)
+        pulls = np.square(2 * np.sin(angles / 2))  # a pull is a drift times a kick
         shift = drifts * metric.coloured(momentum) - 0.5 * pulls * metric.times(start.gradient)
         with np.errstate(over="ignore", invalid="ignore"):
             for step in range(steps):

@@ -191,4 +191,7 @@ def run_updates(
             i = update - bounded
             _along_pair(law, i, (i + 1 + below(stream, bounded - 1)) % bounded, x, g, generator)
         update += stride
-        update = 0 if update == length else length - 1 if update < 0 else update
+        if update == length:
+            update = 0
+        elif update < 0:
+            update = length - 1

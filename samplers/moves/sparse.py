@@ -121,7 +121,8 @@ class SparseMetropolis(ProposingMove):
         super().__init__(target)
         dim = target.prior.dim
         self._radius = target.prior.arguments()["radius"]
-        self.thin, self.max_thin = 10 + dim, min(200 + 30 * dim, 5000)  # a proposal touches one coordinate
+        self.thin = 10 + dim
+        self.max_thin = min(200 + 30 * dim, 5000)  # a proposal touches one coordinate
         self._proposal = SparseProposal(target.prior.arguments().get("sparsity", 1.0), _WIDEST_SPREAD)
 
     def tune(self, sample: Sample, rng: np.random.Generator) -> None:

@@ -41,7 +41,8 @@ def _run(
         x = view(blocks[k], 0)
         set_gradient(law, blocks[k], gradient)
         for j in range(len(gradient)):
-            start[j], start_gradient[j] = x[j], view(gradient, 0)[j]
+            start[j] = x[j]
+            start_gradient[j] = view(gradient, 0)[j]
         count = 1 + int(longest * (_SHORTEST_SHARE + (1.0 - _SHORTEST_SHARE) * uniform(stream)))
         run_updates(law, blocks[k], gradient, below(stream, law.updates), count, 2 * below(stream, 2) - 1, stream)
         twice = full(gradient, 0.0)

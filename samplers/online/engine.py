@@ -85,7 +85,8 @@ class Engine:
         seeds = np.random.default_rng(population.particles.stream[0, 0]).integers(_LARGEST_SEED, size=1)
         engine = cls(settings, seeds, draw_streams)
         history = engine.past.ledger[HISTORY_FIELDS][0].copy()
-        history["rounds"], rows = population.rounds, engine.past.rows(0)
+        history["rounds"] = population.rounds
+        rows = engine.past.rows(0)
         for term in population.energy.terms:
             rows = term.loss.times(term.rate).table.values
         history["rows"] = len(rows)
@@ -162,7 +163,8 @@ class Engine:
 
     def predict(self, which: np.ndarray, X: np.ndarray) -> np.ndarray:
         """The laws' means (learners, rows) of x . theta, for rows X (learners, rows, dim)."""
-        X, out = np.ascontiguousarray(X), np.empty(X.shape[:2])  # the kernels read a row by its address
+        X = np.ascontiguousarray(X)  # the kernels read a row by its address
+        out = np.empty(X.shape[:2])
         for carrier, places in self._groups(which):
             predict_each(carrier.state, carrier.kernels.predict_address, which, places, X, out)
         return out

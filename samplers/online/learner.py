@@ -383,11 +383,11 @@ class OnlineEWA:
                     "A row's weight is given as weight=, and each call of draw gives one draw"
                 )
             return np.array([self._k]), ()
+        positions: Any = slice(None) if which is None else which
+        if not isinstance(positions, slice):
+            positions = np.asarray(positions) if np.size(positions) else []  # an empty array would be one of floats
         try:
-            is_given = which is not None and not isinstance(which, slice)
-            chosen = np.arange(self._size)[
-                (np.asarray(which) if np.size(which) else []) if is_given else which or slice(None)
-            ]
+            chosen = np.arange(self._size)[positions]
         except IndexError as error:
             raise IndexError(f"which must hold positions among the {self._size} learners: {error}") from None
         if chosen.ndim > 1:

@@ -147,12 +147,14 @@ def _to_free(
     for k in range(len(free)):
         z = view(free[k], 0)
         for j in range(dim):
-            z[j], wanted[j] = 0.0, log(maximum(view(points[k], 0)[j], _SMALLEST)) - tuning[1 + j]
+            z[j] = 0.0
+            wanted[j] = log(maximum(view(points[k], 0)[j], _SMALLEST)) - tuning[1 + j]
         for _ in range(MOST_NEWTON_STEPS):
             shift = flux = largest = full(free, 0.0)
             for j in range(dim):
                 value, slope = _log_gamma(parameters, j, z[j])
-                gaps[j], inverses[j] = wanted[j] - value, 1.0 / slope
+                gaps[j] = wanted[j] - value
+                inverses[j] = 1.0 / slope
                 shift = shift + z[j] + gaps[j] * inverses[j]
                 flux = flux + inverses[j]
             for j in range(dim):

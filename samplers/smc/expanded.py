@@ -27,7 +27,9 @@ class Expanded:
         self.rounds = few.rounds
         self._effort = Effort(usable_threads(few.energy, None, as_threads(None)), method="hmc")
         self._moved = self._spread_out(few)
-        self.points, self.log_weights, self.energies = self._moved.points, self._moved.log_weights, self._moved.energy
+        self.points = self._moved.points
+        self.log_weights = self._moved.log_weights
+        self.energies = self._moved.energy
 
     @cached_property
     def log_evidence(self) -> float:

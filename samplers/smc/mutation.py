@@ -56,7 +56,8 @@ class Mutation:
                 progress = progress._replace(has_settled=has_settled, components=move.size)
             if isinstance(move, HMC):
                 self.hmc = move.tuning()
-            self.last_move, survey = (move.name, choice.reason), SampleSurvey(self.sample, rng)
+            self.last_move = (move.name, choice.reason)
+            survey = SampleSurvey(self.sample, rng)
         self.mixed = plan.has_mixed(facts, progress, survey)
         self.is_irregular = "mixture" in progress.moves
 

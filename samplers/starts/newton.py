@@ -125,7 +125,8 @@ def _iterate(target: Target, frame: Frame, modes: Modes) -> tuple[Modes, np.ndar
     else:
         slopes, hessians = differences(lambda free: heights_at(target, frame, free), modes.free, steps, modes.heights)
     is_known = (np.abs(hessians) < 1e200).all(axis=(1, 2)) & (np.abs(slopes) < 1e200).all(axis=1)
-    slopes[~is_known], hessians[~is_known] = 0.0, np.eye(slopes.shape[1]) * (_DIFFERENCE / _RETREAT) ** 2
+    slopes[~is_known] = 0.0
+    hessians[~is_known] = np.eye(slopes.shape[1]) * (_DIFFERENCE / _RETREAT) ** 2
     curvatures, axes = np.linalg.eigh(hessians / _DIFFERENCE**2)
     curvatures = np.clip(np.abs(curvatures), _FLATTEST, None)
     turns = axes / np.sqrt(curvatures)[:, None]

@@ -63,7 +63,8 @@ class Cycles(NamedTuple):
 
     def slots_of(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The coarse and the fine slot of each time on the wall clock."""
-        times, none = np.nan_to_num(times), np.full(len(times), NO_SLOT)
+        times = np.nan_to_num(times)
+        none = np.full(len(times), NO_SLOT)
         coarse = 1 + self.coarse.places(times) if self.coarse.slots else none
         fine = 1 + self.coarse.slots + self.fine.places(times) if self.fine.slots else none
         return coarse, fine

@@ -89,7 +89,9 @@ class Smoother:
     def rebuild_states(self, past: Series, scaling: Scaling) -> None:
         """They get the bits that learning these rows one by one gives. The earlier arrays stay as they are."""
         state, tally = self._first_state()
-        self.states, self.tallies, self.levels = Growing(state[:0]), Growing(tally[:0]), _nothing()
+        self.states = Growing(state[:0])
+        self.tallies = Growing(tally[:0])
+        self.levels = _nothing()
         rows = self._rows(past, scaling)
         for first in range(0, len(rows), schedule.BLOCK):
             self._learn_rows(rows[first : first + schedule.BLOCK], _NO_FORECASTS)

@@ -75,7 +75,8 @@ def _log_mean_exp_of_minus(values: np.ndarray) -> float:
 @lean_kernel
 def calls_for_search(before: np.ndarray, after: np.ndarray, kept: float, log_evidence: float) -> bool:
     """Complete the record `after` a round, whose row of energies is filled. The round kept this share of the past."""
-    changes, alarms = view(after[_NUMBERS], 0), full(after, 0.0)  # the last row is workspace at first
+    changes = view(after[_NUMBERS], 0)  # the last row is workspace at first
+    alarms = full(after, 0.0)
     for k in range(after.shape[1] // LANES):
         deficit = view(after[ENERGY], 0)[k] + log_evidence
         earlier = view(before[_DEFICIT], 0)[k]

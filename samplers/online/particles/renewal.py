@@ -204,7 +204,8 @@ def _resample(draft: _Draft, spare: RoundCloud, count: int) -> None:
     copy_into(spare.new, cloud.new)
     for i in range(len(draft.weights)):
         parent = chosen[min(i, count - 1)]
-        cloud.past[i], cloud.new[i] = spare.past[parent], spare.new[parent]
+        cloud.past[i] = spare.past[parent]
+        cloud.new[i] = spare.new[parent]
         draft.log_weights[i] = -math.log(count) if i < count else -math.inf
         for j in range(cloud.free.shape[1]):
             cloud.free[i // LANES, j, i % LANES] = spare.free[parent // LANES, j, parent % LANES]
@@ -240,7 +241,8 @@ def _normalise(log_weights: np.ndarray, weights: np.ndarray) -> tuple[float, flo
     inverse = 1.0 / total(mass)
     log_mass = top + math.log(total(mass))
     for k in range(len(weights) // LANES):
-        view(weights, 0)[k], logs[k] = inverse * view(weights, 0)[k], logs[k] - log_mass
+        view(weights, 0)[k] = inverse * view(weights, 0)[k]
+        logs[k] = logs[k] - log_mass
     return log_mass, total(mass) ** 2 / total(squares)
 
 

@@ -53,7 +53,8 @@ class SiteCarrier(Carrier):
         matrices = 2 if kind in (layout.BOX, layout.SIMPLEX) else 1
         check_memory("the learners' covariances", size, matrices * dim, width)
         self.numbers = np.zeros(size, NUMBERS)
-        self.numbers["steps"], self.numbers["correlation"] = chain.FIRST_STEPS, chain.FIRST_CORRELATION
+        self.numbers["steps"] = chain.FIRST_STEPS
+        self.numbers["correlation"] = chain.FIRST_CORRELATION
         self.memory = aligned_empty((size, layout.VECTORS + matrices * dim, width))
         self.memory[:] = 0.0
         self.arrays = self.numbers, self.memory
@@ -80,7 +81,8 @@ class SiteCarrier(Carrier):
     def start_from_prior(self) -> None:
         """All learners."""
         self.start_again(0)
-        self.numbers[1:], self.memory[1:] = self.numbers[0], self.memory[0]
+        self.numbers[1:] = self.numbers[0]
+        self.memory[1:] = self.memory[0]
 
     def start_again(self, k: int) -> bool:
         """False if the sites cannot carry its rows."""

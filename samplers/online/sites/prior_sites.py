@@ -89,7 +89,11 @@ def start_at_prior(law: Law) -> None:
         if kind == SIMPLEX:  # Gamma variables given their sum, which cancels a slope that all share
             vectors[PRIOR_SLOPE, j] = -(law.prior[POWER, j] + 1.0) / mean[j]
     clear_rounding(law)
-    numbers.norm_price = law.dim + 1.0 if kind == L1_BALL else 0.5 * law.dim + 1.0 if kind == L2_BALL else 0.0
+    numbers.norm_price = 0.0
+    if kind == L1_BALL:
+        numbers.norm_price = law.dim + 1.0
+    elif kind == L2_BALL:
+        numbers.norm_price = 0.5 * law.dim + 1.0
     numbers.norm_centre = numbers.norm_curvature = 0.0
 
 

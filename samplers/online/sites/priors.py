@@ -33,7 +33,8 @@ def described(prior: Prior) -> tuple[int, np.ndarray]:
     padded = np.zeros((layout.PRIOR_VECTORS, -(-prior.dim // LANES) * LANES))
     padded[layout.LOW], padded[layout.HIGH] = -np.inf, np.inf
     vectors = padded[:, : prior.dim]
-    vectors[layout.FIRST_MEAN], vectors[layout.FIRST_SPREAD] = prior.centre, prior.spread
+    vectors[layout.FIRST_MEAN] = prior.centre
+    vectors[layout.FIRST_SPREAD] = prior.spread
     if isinstance(prior, Gaussian):
         vectors[layout.PRECISION] = prior.precision
     elif isinstance(prior, Box):

@@ -89,7 +89,8 @@ def fit_site(law: Law, i: int, scale: float, occasion: int, damping: float) -> f
         and not site[WIDTH]
         and _is_straight(law, row, mean, variance, old_slope)
     ):
-        site[CENTRE], site[SLOPE] = mean, old_slope / row.weight
+        site[CENTRE] = mean
+        site[SLOPE] = old_slope / row.weight
         return 0.0
     cavity = Cavity(mean, max(1.0 / variance - old_curvature, _LEAST_CAVITY / variance), -old_slope)
     offset, tilted_variance = tilted_moments(law, row, cavity, math.sqrt(variance))
