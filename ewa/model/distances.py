@@ -83,14 +83,27 @@ def _measured_widths(model: Model, resources: Resources) -> Widths:
         if chosen.sum() < _FEWEST_ERRORS:
             continue
         distance = np.exp(np.log(distances[chosen]).mean())
-        # A task's errors are about independent if their forecasts do not overlap in time.
-        independent = len(np.unique(np.column_stack([tasks[chosen], times[chosen] // distance]), axis=0))
-        # Few errors understate a quantile. Their noise is independent all the same, so at most half the tail is added.
+        independent = _independent_errors(errors[chosen], tasks[chosen], times[chosen] // distance)
+        # Few errors understate a quantile, so up to half the tail is added.
         measured = np.quantile(errors[chosen], np.minimum(_MASSES * (1 + 1 / independent), (1 + _MASSES) / 2))
         credit = independent / (independent + _PRIOR_ERRORS)
         factors.append(np.maximum(measured, credit * measured + (1 - credit) * _GAUSSIAN))
         log_distances.append(np.log(distance))
     return Widths(np.array(log_distances), np.array(factors))
+
+
+def _independent_errors(errors: np.ndarray, tasks: np.ndarray, stretches: np.ndarray) -> float:
+    """How many independent errors these are worth, by the method of batch means.
+
+    A batch is a stretch of one task, within which forecasts overlap. If they share their error, it is worth one.
+    If most of it is each row's own noise, it is worth many. One imagined batch of the first kind keeps this cautious.
+    """
+    batches = np.unique(np.column_stack([tasks, stretches]), axis=0, return_inverse=True)[1].ravel()
+    sizes = np.bincount(batches)
+    ranks = errors.argsort().argsort()  # which an outlier does not sway
+    means = np.bincount(batches, ranks) / sizes
+    between = np.average((means - ranks.mean()) ** 2, weights=sizes)
+    return len(sizes) / min(between / ranks.var() + 1 / len(sizes), 1.0)
 
 
 def _past_errors(model: Model, resources: Resources) -> np.ndarray:

@@ -41,6 +41,17 @@ def find_threshold(scores: np.ndarray, dates: np.ndarray | None = None) -> float
         threshold *= _RUNG
 
 
+def beyond_own_thresholds(
+    scores: np.ndarray, threshold: float, tasks: np.ndarray, dates: np.ndarray | None
+) -> np.ndarray:
+    """Which values are outliers. Those that are rare in the table, but keep coming in their own task, are not."""
+    outliers = np.abs(scores) > threshold
+    for task in np.flatnonzero(np.bincount(tasks[outliers]) > _MOST_MISTAKES):
+        own = np.flatnonzero(tasks == task)
+        outliers[own] &= np.abs(scores[own]) > find_threshold(scores[own], None if dates is None else dates[own])
+    return outliers
+
+
 def _are_balanced(values: np.ndarray) -> bool:
     sides = values[values > 0], -values[values < 0]
     return all(len(side) >= _FEWEST_A_SIDE and side.sum() >= _LEAST_SIDE * np.abs(values).sum() for side in sides)

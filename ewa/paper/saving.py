@@ -10,7 +10,7 @@ from ewa.paper.gaussian import GaussianEWA
 from ewa.paper.gradient import OnlineGradient
 from ewa.paper.index_posterior import IndexPosterior
 from ewa.paper.own import OwnLearner, as_learner
-from ewa.paper.representations import FeatureMap, Indices, Representation, as_representation
+from ewa.paper.representations import Indices, Representation, as_representation
 from ewa.paper.task_loss import TaskLoss
 from ewa.paper.within_task import TASK, Tasks
 from samplers import Loss
@@ -74,7 +74,7 @@ def learner_from(state: State, parts: OwnParts) -> Any:
 def posterior_state(posterior: IndexPosterior, parts: OwnParts) -> State:
     pi = posterior.pi
     representation = posterior.representation
-    is_own = isinstance(representation, FeatureMap)
+    is_own = not isinstance(representation, Indices)
     return {
         "prior": parts.prior_state(pi.prior),
         "representation": parts.refer("representation", representation)
@@ -113,7 +113,7 @@ def posterior_from(state: State, parts: OwnParts, client: Any) -> tuple[Represen
     if particles.energy is None:
         particles = particles._replace(energy=energy.evaluate_many(particles.points))
     pi = Population(prior, particles, energy, rounds=state["tasks_seen"])
-    if isinstance(given, FeatureMap) and terms:
+    if "own" in state["representation"] and terms:
         _check_feature_map(pi)
     tracker = Tracker(pi, **_TRACKER.read(state, {"dim": prior.dim}))
     if tracker.pilots is not None and (len(tracker.pilots.points) % LANES or not len(tracker.pilots.points)):

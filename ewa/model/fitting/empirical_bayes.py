@@ -11,7 +11,7 @@ from ewa.model.full_passes import Deviations, deviations
 from ewa.model.kalman import JUMP, RESPONSE, ROWS, SIZE, SQUARES, TALLY_COLUMNS, TRUST, WEIGHT
 from ewa.model.likelihoods import Units
 from ewa.model.likelihoods.relative import summed_sizes
-from ewa.model.outliers import COUNTS_AS, find_threshold, winsorised
+from ewa.model.outliers import COUNTS_AS, beyond_own_thresholds, find_threshold, winsorised
 from ewa.model.structure import MAX_TASK_SLOPES, Past, Structure
 from ewa.model.variances import NOISE_PULL, best_dof, log_step
 from samplers.toolkit import Growing
@@ -122,7 +122,7 @@ def _judge_rows(
     scores = errors / np.maximum(np.sqrt(noises * (1 / np.minimum(past.sample_weights, 1.0) + variances)), grains)
     scores[past.trusted_by(structure.name)] = 0.0
     threshold = find_threshold(scores, past.dates)
-    outliers = np.abs(scores) > threshold
+    outliers = beyond_own_thresholds(scores, threshold, tasks, past.dates)
     if outliers.any() or structure.sites.values[:, TRUST].min() < 1:
         sites = structure.sites.values.copy()
         sites[:, TRUST] = 1.0

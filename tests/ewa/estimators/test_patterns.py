@@ -90,6 +90,22 @@ def test_rare_large_values_are_a_part_of_the_mean(share, is_dated):
     assert fitted.describe().set_aside.index.tolist() == [1000]
 
 
+@pytest.mark.parametrize("is_dated", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_large_values_that_keep_coming_in_one_task_of_many_are_no_outliers(is_dated):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"shop": np.arange(6000) % 30, "x": rng.normal(size=6000)})
+    X = X.assign(date=pd.date_range("2024-01-01", periods=200).repeat(30)) if is_dated else X
+    y = 1 + 0.3 * rng.normal(size=6000)
+    y[30 * np.array([11, 35, 62, 80, 109, 131, 158, 177])] += 50  # all in shop 0
+    y[3001] = 1e4
+    coming = X[-30:].assign(date=pd.Timestamp("2024-07-19")) if is_dated else X[-30:]
+    fitted = model().fit(X, y)
+    forecasts = fitted.predict(coming)
+    assert fitted.describe().set_aside.index.tolist() == [3001]
+    assert forecasts[1:].max() + 0.2 < forecasts[0] < y[::30].mean()  # eight values leave it drawn towards the others
+    assert forecasts[1:] == pytest.approx(1, abs=0.15)
+
+
 def test_one_day_in_the_wrong_unit_is_one_mistake():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"date": pd.date_range("2024-01-01", periods=61).repeat(10), "shop": np.arange(610) % 10})

@@ -193,6 +193,7 @@ def test_a_narrow_dip_in_a_wide_box_is_found():
     assert [posterior.sample(64, rng=seed).mean()[0] for seed in range(5)] == pytest.approx(5 * [700.81], abs=0.01)
 
 
+@pytest.mark.slow
 def test_two_groups_under_a_flat_scale_are_refused():
     """The effects' density falls only as 1/tau, so the chains run off until the loss overflows."""
     from jax.scipy.stats import norm
