@@ -49,7 +49,7 @@ def as_array(name: str, value: Any, shape: tuple[int | None, ...], *, missing: b
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers: {error}") from None
     if not array.size or not _has_shape(array, shape):
-        wanted = ", ".join("any" if length is None else str(length) for length in shape)
+        wanted = ", ".join("any" if length is None else str(length) for length in shape) + "," * (len(shape) == 1)
         raise ValueError(f"{name} must have the shape ({wanted}) and not be empty; it has the shape {array.shape}")
     if math.isfinite(np.vdot(array, array)):  # the quickest test, which only a huge value fails without cause
         return array

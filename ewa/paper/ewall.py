@@ -178,7 +178,7 @@ class EWALL:
         Returns
         -------
         OpenTask
-            The task, with `predict(x)`, `update(x, y)` and `finish()`.
+            The task, with `predict(x)`, `update(x, y)`, `learn(X, y)` and `finish()`.
         """
         eta, learner = self._settings(eta, within_task)
         posterior = self._posterior

@@ -60,22 +60,25 @@ class OpenTask:
         self._calls: list[_Rows] = []
         self._finished_calls = 0
 
-    def predict(self, x: ArrayLike) -> float:
-        """Predict one row from the task's rows so far.
+    def predict(self, x: ArrayLike) -> Any:
+        """Predict one row, or several, from the task's rows so far. Nothing is learned.
 
         Parameters
         ----------
-        x : array_like
-            The row's features, with an entry for each column.
+        x : array_like of shape (columns,) or (n, columns)
+            The features.
 
         Returns
         -------
-        float
-            The prediction.
+        float or ndarray of shape (n,)
+            The prediction of each row.
         """
         with self._naming_the_task():
-            row = as_array("x", x, (self._columns,))
-            return float(self._average(self._ready_for(row[None])[1].predict(row)[None])[0])
+            is_one_row = np.ndim(x) != 2
+            X = np.atleast_2d(as_array("x", x, (self._columns,) if is_one_row else (None, self._columns)))
+            runs = self._ready_for(X)[1]
+            predictions = self._average(np.array([runs.predict(row) for row in X]))
+        return float(predictions[0]) if is_one_row else predictions
 
     def update(self, x: ArrayLike, y: float) -> None:
         """Learn one row within the task.

@@ -104,7 +104,8 @@ class Indices(Representation):
             i, j = np.unravel_index(sizes.argmax(), X.shape)
             raise FeatureError(
                 f"X[{i}, {j}] is {X[i, j]:g}, so the index theta . x can leave [-1, 1]: scale this feature into "
-                f"[-{1 / reach[j]:g}, {1 / reach[j]:g}], or use SingleIndexRegressor, which scales for you"
+                f"[-{1 / reach[j]:g}, {1 / reach[j]:g}] and clip new rows, or use a FeatureMap that ends in tanh, or "
+                "SingleIndexRegressor, which scales for you"
             )
         for one_index in np.eye(self.count):
             largest = np.abs(prior.extremes(np.kron(one_index, X))).max(axis=0)

@@ -70,8 +70,8 @@ class OnlineEWA:
 
         exp(-rate * sum_s discount**(t - s) * weight_s * loss(x_s . theta, y_s)) * prior
 
-    Under a log-concave prior and a convex loss, the law is carried by its curvature and drawn from by an exact chain.
-    Any other is carried by weighted particles. `cloud.plan` says which runs, and why.
+    Under a convex loss and most log-concave priors, the law is carried by its curvature and drawn from by an exact
+    chain. Any other is carried by weighted particles. `cloud.plan` says which runs, and why.
 
     A call that raises changes no learner, except that Ctrl-C leaves the rounds that `run` has finished.
 

@@ -133,8 +133,8 @@ class Draws:
             Whether to add the warm-up's draws.
         log_likelihood : callable or bool, default False
             A function of x (dim,), or of x and the posterior's `data`, that returns each row's log likelihood, for
-            `loo` and `compare`. `True` adds `-rate * loss / n` for each of an `EmpiricalRisk`'s n rows; that has no
-            normalising constant, so compare only models with the same loss and rate.
+            `loo` and `compare`. `True` takes it from an `EmpiricalRisk` of n rows: `-rate * loss / n`, less the
+            constant that makes it a density of y. Your own `Loss`, "hinge" and "zero_one" get no constant.
 
         Returns
         -------

@@ -1,6 +1,7 @@
 """Each row's log likelihood at each draw, which ArviZ needs for `loo` and `compare`."""
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from samplers.calls.data import copy_arrays
 from samplers.checks import check_memory
 from samplers.losses.energy import FUNCTIONS, Energy
+from samplers.losses.pointwise import Loss
 from samplers.losses.risk import EmpiricalRisk
 
 Groups = dict[str, dict[str, np.ndarray]]
@@ -22,7 +24,33 @@ def of_risk(values: np.ndarray, rate: float, risk: Any) -> Groups:
         )
     check_memory("the rows' log likelihoods", *values.shape[:2], len(risk.y))
     losses = np.array([risk.row_losses(chain @ risk.X.T) for chain in values])
-    return {"log_likelihood": {"y": -rate / len(risk.y) * losses}, "observed_data": {"y": risk.y}}
+    rate_a_row = rate / len(risk.y)
+    weights = 1.0 if risk.weights is None else risk.weights
+    log_likelihoods = -rate_a_row * losses - weights * _log_normaliser(risk.loss, rate_a_row, risk.y)
+    return {"log_likelihood": {"y": log_likelihoods}, "observed_data": {"y": risk.y}}
+
+
+def _log_normaliser(loss: Loss, rate: float, y: np.ndarray) -> float | np.ndarray:
+    """What makes exp(-rate * loss) a density of y, so that it compares with other models. It is 0 where none is known.
+
+    The logistic and the Poisson losses are densities at the rate 1 alone, and at any other are powers of those.
+    """
+    if loss.function is not None or rate == 0:
+        return 0.0
+    match loss.name:
+        case "squared":
+            return 0.5 * math.log(math.pi / rate)
+        case "absolute":
+            return math.log(2 / rate)
+        case "pinball":
+            return -math.log(rate * loss.parameter * (1 - loss.parameter))
+        case "huber":
+            corner = loss.parameter * math.sqrt(rate / 2)
+            middle = math.sqrt(2 * math.pi / rate) * math.erf(corner)
+            return math.log(middle + 2 * math.exp(-(corner**2)) / (rate * loss.parameter))
+        case "poisson":
+            return rate * np.array([math.lgamma(count + 1) for count in y])
+    return 0.0
 
 
 def of_function(values: np.ndarray, function: Callable[..., Any], energy: Energy | None) -> Groups:

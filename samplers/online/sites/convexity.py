@@ -11,7 +11,7 @@ import numpy as np
 from samplers._numba.jit import inline, subroutine
 from samplers._numba.lanes import LANES, view
 from samplers.online.sites.gaussian import marginal
-from samplers.online.sites.state import FIRST_MEAN, FIRST_SPREAD, GAUSSIAN, MOST_POINTS, POINTS, VALUES, Law
+from samplers.online.sites.state import FIRST_MEAN, FIRST_SPREAD, MOST_POINTS, POINTS, VALUES, Law
 from samplers.online.sites.tilting import Row, row_of, score_points
 
 _GRID = MOST_POINTS // 3
@@ -30,7 +30,7 @@ def looks_convex(law: Law, line: np.ndarray) -> bool:
     mean = marginal(law, line)[0]
     lowest = row.lowest
     highest = row.highest
-    if law.model.prior == GAUSSIAN:
+    if highest == math.inf:
         centre = prior_variance = 0.0
         for j in range(law.dim):
             centre += line[j] * law.prior[FIRST_MEAN, j]

@@ -1,7 +1,8 @@
 """The prior's sites, one for each coordinate.
 
 A Gaussian prior is its own site, and needs attention only when a discount or a new rate has scaled it with the rows.
-The walls of a box or a simplex are factors of one coordinate each. A ball is no product, but it acts on each coordinate
+The walls of a box or a simplex are factors of one coordinate each, and so is a Gaussian block beside a box.
+A ball is no product, but it acts on each coordinate
 nearly as a price on the norm does, exp(-price * norm). The price is set so that the norm, taken as Gaussian, has the
 mean that the wall leaves it, and one more site narrows the law across the wall.
 """
@@ -53,15 +54,16 @@ _LEGENDRE, _LEGENDRE_WEIGHTS = np.polynomial.legendre.leggauss(LANES)
 
 @subroutine
 def extremes(law: Law, x: np.ndarray) -> tuple[float, float]:
-    """The lowest and the highest x . theta within a bounded prior."""
+    """The lowest and the highest x . theta within any prior but a Gaussian. An open side makes them infinite."""
     kind = law.model.prior
     low = law.prior[LOW]
     high = law.prior[HIGH]
     lowest, highest = (x[0], x[0]) if kind == SIMPLEX else (0.0, 0.0)
     for j in range(law.dim):
         if kind == BOX:
-            lowest += min(x[j] * low[j], x[j] * high[j])
-            highest += max(x[j] * low[j], x[j] * high[j])
+            if x[j] != 0.0:  # which times an open side would be NaN
+                lowest += min(x[j] * low[j], x[j] * high[j])
+                highest += max(x[j] * low[j], x[j] * high[j])
         elif kind == SIMPLEX:
             lowest = min(lowest, x[j])
             highest = max(highest, x[j])
@@ -192,6 +194,12 @@ def _tilted_in_l1_ball(
 
 
 @inline
+def _gaussian_slope(law: Law, j: int) -> float:
+    """Of the energy of coordinate j's Gaussian factor, at the law's mean. It is 0 where there is none."""
+    return law.prior[PRECISION, j] * (law.vectors[MEAN, j] - law.prior[FIRST_MEAN, j])
+
+
+@inline
 def _tilted(law: Law, j: int, precision: float, slope: float) -> tuple[float, float, float, float, float]:
     """Coordinate j under its cavity and its factor: its mean's offset from the Gaussian's, and its variance.
 
@@ -205,8 +213,8 @@ def _tilted(law: Law, j: int, precision: float, slope: float) -> tuple[float, fl
     if law.model.prior == L1_BALL:
         offset, variance, size, gradient, noise = _tilted_in_l1_ball(precision, slope, at, high, price)
         return offset, variance, weight * size, weight * gradient, weight * weight * noise
-    precision = precision + 2.0 * price
-    slope = slope + 2.0 * price * at
+    precision = precision + 2.0 * price + law.prior[PRECISION, j]
+    slope = slope + 2.0 * price * at + _gaussian_slope(law, j)
     _, offset, variance = _on_interval(precision, slope, low - at, high - at, law.prior[POWER, j])
     mean = at + offset
     return offset, variance, weight * (mean * mean + variance), 2.0 * weight * mean, 2.0 * (weight * variance) ** 2
@@ -241,6 +249,8 @@ def _sweep(law: Law) -> tuple[float, float, float]:
             vectors[PRIOR_CENTRE, j] = vectors[MEAN, j]
             vectors[PRIOR_CURVATURE, j] = curvature
             vectors[PRIOR_SLOPE, j] = slope
+        slope -= _gaussian_slope(law, j)  # what is left of the site stands for a wall
+        curvature -= law.prior[PRECISION, j]
         effect += (slope * slope + 0.5 * curvature * curvature * variance) * variance
     law.numbers.wall_effect = effect
     return moved, norm, noise

@@ -24,7 +24,12 @@ _BEYOND_SIMPLEX = 4.0  # bounds a quadrature. The other coordinates' walls keep 
 
 
 def has_sites(prior: Prior) -> bool:
-    return prior.log_concave and isinstance(prior.merged, tuple(_KINDS))
+    return prior.log_concave and (isinstance(prior.merged, tuple(_KINDS)) or _is_by_coordinate(prior))
+
+
+def _is_by_coordinate(prior: Prior) -> bool:
+    """Whether each coordinate has a Gaussian law or an interval of its own."""
+    return all(isinstance(leaf, Gaussian | Box) for _, leaf in prior.leaves())
 
 
 def described(prior: Prior) -> tuple[int, np.ndarray]:
@@ -35,10 +40,12 @@ def described(prior: Prior) -> tuple[int, np.ndarray]:
     vectors = padded[:, : prior.dim]
     vectors[layout.FIRST_MEAN] = prior.centre
     vectors[layout.FIRST_SPREAD] = prior.spread
-    if isinstance(prior, Gaussian):
-        vectors[layout.PRECISION] = prior.precision
-    elif isinstance(prior, Box):
-        vectors[layout.LOW], vectors[layout.HIGH] = prior.bounds
+    if _is_by_coordinate(prior):
+        for span, leaf in prior.leaves():
+            if isinstance(leaf, Gaussian):
+                vectors[layout.PRECISION, span] = leaf.precision
+            else:
+                vectors[[layout.LOW, layout.HIGH], span] = leaf.bounds
     elif isinstance(prior, Simplex):
         vectors[layout.LOW] = 0.0
         vectors[layout.HIGH] = _BEYOND_SIMPLEX
@@ -49,12 +56,16 @@ def described(prior: Prior) -> tuple[int, np.ndarray]:
         assert prior.reach is not None
         vectors[layout.LOW], vectors[layout.HIGH] = -prior.reach, prior.reach
         vectors[layout.NORM_WEIGHTS] = prior.reach ** (-2.0 if isinstance(prior, L2Ball) else -1.0)
-    return next(kind for parent, kind in _KINDS.items() if isinstance(prior, parent)), padded
+    kinds = (kind for parent, kind in _KINDS.items() if isinstance(prior, parent))
+    return next(kinds, layout.BOX), padded  # Gaussian blocks beside boxes are a box with some sides open
 
 
 def log_normaliser(prior: Prior) -> float:
     """The log integral of exp(prior.log_density). A simplex's is over all its coordinates but the last."""
-    prior = prior.merged
+    return sum(_log_normaliser(leaf) for _, leaf in prior.leaves())
+
+
+def _log_normaliser(prior: Prior) -> float:
     if isinstance(prior, Gaussian):
         return float(np.log(prior.spread * math.sqrt(2 * math.pi)).sum())
     if isinstance(prior, Box):

@@ -43,6 +43,7 @@ def row_of(law: Law, line: np.ndarray, scale: float) -> Row:
     highest = math.inf
     if law.model.is_own_loss and law.model.prior != GAUSSIAN:
         lowest, highest = extremes(law, line)
+    if highest < math.inf:
         margin = _MARGIN * (highest - lowest) + 2.0 * DIFFERENCE_STEP * (1.0 + max(-lowest, highest))
         margin = min(margin, 0.01 * (highest - lowest))
         lowest = lowest + margin

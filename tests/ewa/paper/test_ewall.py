@@ -66,6 +66,14 @@ def test_rows_threads_and_later_targets_change_no_bit(predict):
         assert state(whole) == state(by_row)
 
 
+def test_an_open_task_predicts_several_rows_as_each_alone():
+    ((X, y),) = tasks([30], dim=4)
+    task = EWALL(L1Sphere(4), LINKS, eta=900.0, predict="average", rng=1).start_task()
+    task.learn(X[:20], y[:20])
+    np.testing.assert_allclose(task.predict(X[20:]), [task.predict(x) for x in X[20:]], rtol=1e-12)
+    assert len(task.finish().predictions) == 20
+
+
 def test_the_index_is_learned_nearly_as_well_as_if_it_were_known():
     theta, stream = ewa.simulate(150, 100, 10, rng=0)
     links = GaussianEWA(Chebyshev(8), scale=1 / np.arange(1, 9), zeta=1 / 0.18)

@@ -13,7 +13,19 @@ import pytest
 
 import samplers
 from benchmarks.online_laws import LIMITS, Case, cases, errors, measure
-from samplers import SMC, Box, EmpiricalRisk, Gaussian, L1Ball, L2Ball, Loss, OnlineEWA, Simplex, WeightedL1Ball
+from samplers import (
+    SMC,
+    Box,
+    EmpiricalRisk,
+    Gaussian,
+    L1Ball,
+    L2Ball,
+    Loss,
+    OnlineEWA,
+    Product,
+    Simplex,
+    WeightedL1Ball,
+)
 from samplers.online.sites import carrier
 from tests import naive
 from tests.samplers.online.test_learner import CAUCHY, X, Y, assert_follows, bits, play
@@ -23,9 +35,11 @@ PRIORS = [
     WeightedL1Ball([1.0, 2.0, 0.5], 0.6),
     Box([-0.2, 0.0, -1.0], [0.3, 2.0, 1.0]),
     L2Ball(3, 0.4),
+    Product(a=Gaussian([0.3, 0.0], [0.5, 2.0]), b=Box(0.0, 0.4)),
     Simplex(3),
     Simplex(3, [1.2, 4.0, 30.0]),
 ]
+SMOOTH_ABSOLUTE = Loss(numba.njit(lambda prediction, y: np.sqrt(1.0 + (prediction - y) ** 2)))
 ROWS = np.random.default_rng(1).normal(size=(3000, 3))
 TARGETS = ROWS @ [0.8, -0.3, 0.2] + np.random.default_rng(2).laplace(size=3000)
 
@@ -53,7 +67,7 @@ def test_draws_predictions_and_the_evidence_against_importance_sampling(prior, n
     assert_follows(learner.cloud, points, energy)
 
 
-@pytest.mark.parametrize("prior", [Gaussian(np.zeros(3), 30.0), *PRIORS[1:5]], ids=repr)
+@pytest.mark.parametrize("prior", [Gaussian(np.zeros(3), 30.0), *PRIORS[1:6]], ids=repr)
 @pytest.mark.parametrize("silent_rounds", [0, 11])
 def test_the_first_draw_after_an_update_has_the_law_too(prior, silent_rounds):
     learners, y = OnlineEWA(prior, "logistic", rate=3.0, size=2000, rng=0), np.sign(ROWS[:12, 0])
@@ -66,6 +80,20 @@ def test_the_first_draw_after_an_update_has_the_law_too(prior, silent_rounds):
     exact = points[np.random.default_rng(0).choice(len(points), 20_000, p=weights)]
     found = errors(draws, exact, EmpiricalRisk(ROWS[:12], y, "logistic"))
     assert all(found[name] < limit for name, limit in LIMITS.items()), found
+
+
+@pytest.mark.parametrize("discount", [1.0, 0.97])
+def test_gaussian_blocks_beside_a_box_have_sites_under_an_own_loss(discount):
+    prior = Product(a=Gaussian(np.full(18, 0.2), 0.7), b=Box([0.0, -1.0], [0.3, 0.1]))
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 20)) * (rng.random((200, 20)) < 0.5)
+    learner = OnlineEWA(prior, SMOOTH_ABSOLUTE, discount=discount, rng=0)
+    learner.run(X, X @ np.full(20, 0.4) + rng.normal(size=200))
+    draws = many_draws(learner, 4000)
+    exact = learner.posterior.sample(rng=0)
+    assert "expectation propagation" in learner.cloud.plan.start
+    assert np.abs((draws.mean(axis=0) - exact.mean()) / exact.std()).max() < 0.12
+    np.testing.assert_allclose(draws.std(axis=0), exact.std(), rtol=0.1)
 
 
 QUICK = [Case("logistic", "Gaussian", 30, 15), Case("own", "simplex", 5, 150)]

@@ -5,8 +5,9 @@ import pickle
 import numpy as np
 import pytest
 
-from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior, L1Ball, QuadraticLoss, SparseL1Sphere
+from samplers import SMC, EmpiricalRisk, Gaussian, GibbsPosterior, L1Ball, Loss, QuadraticLoss, SparseL1Sphere
 from samplers.results.arviz import import_arviz
+from samplers.results.likelihoods import of_risk
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 3))
@@ -100,6 +101,13 @@ def test_loo_against_refitting_and_compare():
     assert (found.elpd if hasattr(found, "elpd") else found.elpd_loo) == pytest.approx(exact, abs=0.3)
     poor = logistic(columns=1).sample(rng=0).to_arviz(log_likelihood=True)
     assert arviz.compare({"poor": poor, "full": data}).index[0] == "full"
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute", Loss("pinball", 0.8), Loss("huber", 0.7), "poisson"], ids=str)
+def test_a_risks_log_likelihood_is_a_density_of_y(loss):
+    y, step, rate = (np.arange(60.0), 1.0, 1.0) if loss == "poisson" else (np.arange(-60, 60, 0.01), 0.01, 2.5)
+    groups = of_risk(np.full((1, 1, 1), 1.3), rate * len(y), EmpiricalRisk(np.ones((len(y), 1)), y, loss))
+    assert np.exp(groups["log_likelihood"]["y"]).sum() * step == pytest.approx(1, abs=1e-3)
 
 
 def test_log_likelihood_needs_rows():
