@@ -7,7 +7,7 @@ from typing import Any
 from ewa.estimators.classifier import SingleIndexClassifier
 from ewa.estimators.regressor import SingleIndexRegressor
 from ewa.paper.ewall import EWALL
-from ewa.paper.representations import FeatureMap
+from ewa.paper.representations import Representation
 from ewa.storage.older import OLDER_KINDS, read_older
 from samplers.storage.archive import read_model
 from samplers.storage.own_parts import OwnParts
@@ -58,7 +58,7 @@ def load(
     ...     load(f"{folder}/model.ewa").eta
     10.0
     """
-    if not isinstance(representation, FeatureMap | None):
+    if not isinstance(representation, Representation | None):
         raise TypeError(f"representation must be the FeatureMap(f) that the model used, not {representation!r}")
     parts = OwnParts(
         loss=loss, dictionary=dictionary, within_task=within_task, representation=representation, prior=prior
