@@ -6,6 +6,7 @@ a gradient of the criterion, each trajectory's end is compared with an earlier p
 """
 
 import math
+import statistics
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ class Length(NamedTuple):
     jumps: np.ndarray | None = None  # of each statistic: 1 less its correlation over a trajectory
     reversals: int = 0  # of the direction of change
     was_growing: bool = True
+    swings: tuple[float, ...] = ()  # the values since the first reversal
 
     def refitted(self, free: np.ndarray, pulls: np.ndarray, rng: np.random.Generator) -> "Length":
         """To these points of the law, and the metric times their gradients.
@@ -49,7 +51,11 @@ class Length(NamedTuple):
             component = scores @ component @ excess
             component /= np.linalg.norm(component) + 1e-300
         component /= np.abs((free - centre) / deviations @ component).mean() + 1e-300
-        return self._replace(centre=centre, deviations=deviations, component=component, jumps=None, reversals=0)
+        return Length(self._settled(), centre, deviations, component, was_growing=self.was_growing)
+
+    def _settled(self) -> float:
+        """A length that has turned both ways swings around the best one, and its last value is a matter of luck."""
+        return statistics.geometric_mean(self.swings) if self.reversals >= 2 else self.value
 
     def after(self, start: np.ndarray, earlier: np.ndarray, end: np.ndarray, steps: int, longest: float) -> "Length":
         """From a trajectory's free coordinates. A walker that it has not moved is at its start in all three."""
@@ -67,11 +73,14 @@ class Length(NamedTuple):
         fewer = earlier_step(steps)
         gain = math.log(_efficiency(whole, steps) / _efficiency(early, fewer)) / math.log2(steps / fewer)
         change = min(max(_GAIN * (gain - math.log(_WORTHWHILE)), -_LARGEST_CHANGE), _LARGEST_CHANGE)
+        value = max(min(self.value * math.exp(change / math.sqrt(1 + self.reversals)), longest), SHORTEST)
+        reversals = self.reversals + ((change > 0) != self.was_growing)
         return self._replace(
-            value=max(min(self.value * math.exp(change / math.sqrt(1 + self.reversals)), longest), SHORTEST),
+            value=value,
             jumps=_MEMORY * usual + (1 - _MEMORY) * jumps,
-            reversals=self.reversals + ((change > 0) != self.was_growing),
+            reversals=reversals,
             was_growing=change > 0,
+            swings=(*self.swings, value) if reversals else (),
         )
 
     def _statistics(self, free: np.ndarray) -> np.ndarray:

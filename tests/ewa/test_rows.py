@@ -289,6 +289,7 @@ def test_the_order_of_the_columns_changes_nothing():
 STEPS = st.tuples(st.sampled_from(["update", "repeat", "double", "correct", "late", "remove"]), st.integers(0, 10**6))
 
 
+@pytest.mark.slow
 @settings(max_examples=12, deadline=None, derandomize=True, database=None)
 @given(st.lists(STEPS, min_size=3, max_size=7), st.booleans())
 def test_any_sequence_of_changes_gives_the_model_of_the_final_table(steps, by_id):

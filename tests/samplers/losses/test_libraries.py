@@ -158,7 +158,7 @@ def test_torch_promotes_the_float32_tensors_of_a_closure():
     np.testing.assert_allclose([values[0], *gradients[0]], [3 + 6e-9, 6 + 6e-9, 6 + 6e-9], rtol=1e-13)
 
 
-@pytest.mark.parametrize("library", ["numba", "torch"])
+@pytest.mark.parametrize("library", [pytest.param("numba", marks=pytest.mark.slow), "torch"])
 def test_a_cholesky_that_fails_far_out_only_forbids_the_point(library):
     data = np.zeros((3, 3)), np.eye(3), np.arange(3.0)  # singular once the noise is lost in rounding
     loss = loss_in(library, "gaussian process")

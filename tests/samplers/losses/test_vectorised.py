@@ -81,7 +81,7 @@ def test_a_global_keeps_the_value_that_numba_froze():
     np.testing.assert_allclose(FunctionLoss(function).evaluate_many(POINTS), np.maximum(POINTS[:, 0] - 1.0, 0))
 
 
-@pytest.mark.parametrize("use", ["sample", "sample_smc", "rounds", "risk"])
+@pytest.mark.parametrize("use", ["sample", "sample_smc", pytest.param("rounds", marks=pytest.mark.slow), "risk"])
 def test_lanes_that_differ_only_where_the_posterior_lies_are_withdrawn(use):
     """The array changes in place, so nothing but a comparison of values can tell. Few prior draws meet the change."""
     depth = np.array([30.0])

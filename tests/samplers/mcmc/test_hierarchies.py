@@ -36,12 +36,12 @@ class Means:
         of_others = np.column_stack([mu - precision * offsets.sum(axis=1), misfit + precision[:, None] * offsets])
         return values, np.column_stack([len(self.y) - 1 - spread + 1 / precision, of_others / self.unit])
 
-    def moments_of_log_tau(self):
-        grid, count = np.linspace(-20, 3, 5000), len(self.y)
+    def law_of_log_tau(self):
+        grid, count = np.linspace(-20, 3, 100_000), len(self.y)
         variance = 1 + np.exp(2 * grid)
         of_y = count * 1.81 / variance + (count - 1) * np.log(variance) + np.log(variance + count)
         weights = special.softmax(grid - (of_y + np.exp(2 * grid)) / 2)
-        return weights @ grid, weights @ grid**2
+        return grid, weights
 
 
 @pytest.mark.parametrize(("groups", "unit"), [(12, 1.0), (60, 1.0), pytest.param(60, 100.0, marks=pytest.mark.slow)])
@@ -50,7 +50,11 @@ def test_centred_means_against_quadrature(groups, unit):
     draws = GibbsPosterior(Flat(groups + 2), model).sample(rng=0)
     assert draws.method == "hmc" and draws.diagnose().converged
     log_tau = draws.values[..., :1] - np.log(unit)
-    naive.assert_mean(naive.batch_means(np.dstack([log_tau, log_tau**2])), model.moments_of_log_tau())
+    grid, weights = model.law_of_log_tau()
+    # Shares, since the square of log tau is so skewed that even exact draws can miss its mean by five standard errors.
+    shares = [0.02, 0.1, 0.5, 0.9, 0.98]
+    quantiles = np.interp(shares, weights.cumsum(), grid)
+    naive.assert_mean(naive.batch_means(np.dstack([log_tau, log_tau < quantiles])), [weights @ grid, *shares])
 
 
 @pytest.mark.slow

@@ -77,6 +77,7 @@ def test_an_exception_in_the_last_chain_reaches_the_caller(loss):
         posterior.sample(init=init, method="slice", threads=2, rng=0)
 
 
+@pytest.mark.slow
 def test_threads_may_all_look_up_the_compiled_loop_at_once():
     posterior, interval = GibbsPosterior(L1Ball(1), numba.njit(lambda x: 0.0)), sys.getswitchinterval()
     expected = posterior.sample(64, method="metropolis", rng=0, threads=1).values

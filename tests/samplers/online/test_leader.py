@@ -74,6 +74,7 @@ def test_a_loss_of_many_points_at_once_and_one_large_round():
     assert_follows(smc.cloud, line, 100 * bumps(line, -0.5) + 300 * bumps(line, 0.5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("discount", [1.0, 0.97])
 def test_a_learner_with_a_bounded_loss(discount):
     well = Loss(numba.njit(lambda prediction, y: 1 - math.exp(-((prediction - y) ** 2) / 0.02)))
