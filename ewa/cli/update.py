@@ -82,7 +82,7 @@ def _dataset(learner: Learner, table: Table, options: Options) -> Dataset:
     dataset = encoded(table, wider)
     warn_of_unknown_columns(table, schema)
     _warn_of_new_levels(schema, wider)
-    learner.warn_of_unknown_tasks(dataset, "it is learned as a new one")
+    learner.warn_of_unknown_tasks(dataset, "it counts as a new one")
     warn_of_gaps(dataset)
     return dataset
 
