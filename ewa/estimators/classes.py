@@ -60,6 +60,8 @@ class Classes(NamedTuple):
 
     def with_codes(self, positions: np.ndarray) -> "Classes":
         """With a code for every class: first for the rows at these positions, in their order."""
+        if len(self.seen) == len(self.sorted):
+            return self
         labels = labels_of(self.sorted)
         by_position = dict(zip(self.positions(labels).tolist(), labels, strict=True))
         coming = [by_position[position] for position in pd.unique(positions[~np.isnan(positions)])]

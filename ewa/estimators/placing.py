@@ -58,11 +58,11 @@ class Placement(NamedTuple):
 
     @property
     def is_learned(self) -> np.ndarray:
-        return np.isin(self.status, (NEW, REPLACED)) & (self.weights > 0)
+        return ((self.status == NEW) | (self.status == REPLACED)) & (self.weights > 0)
 
     @property
     def is_left_out(self) -> np.ndarray:
-        return np.isin(self.status, (NO_WEIGHT, REPLACED)) & (self.weights == 0)
+        return ((self.status == NO_WEIGHT) | (self.status == REPLACED)) & (self.weights == 0)
 
 
 def place(state: State, rows: Batch, rules: Rules, name_of: RowName) -> Placement:

@@ -240,6 +240,9 @@ class Reader:
         """An array of the features themselves, by scikit-learn's checks."""
         if self.model is None and self.estimator.time_column not in ("auto", None):
             raise ValueError(f"X must be a DataFrame with the column {self.estimator.time_column!r}, the time_column")
+        if self._is_as_before(X, target):
+            values = checked_numbers("X", X, None)
+            return InputRows(values, [], None, times=self._times_in(values))
         X = for_scikit_learn(X, self.names)
         probe = self._probe()
         y = None if target.get("y") is None else with_gaps(target["y"])
@@ -249,6 +252,15 @@ class Reader:
         names = getattr(probe, "feature_names_in_", None)
         values = checked_numbers("X", checked[0] if target else checked, names)
         return InputRows(values, [], names, times=self._times_in(values))
+
+    def _is_as_before(self, X: Any, target: dict[str, Any]) -> bool:
+        """Whether scikit-learn's checks, which take a third of a one-row update, could only pass and change nothing."""
+        if self.model is None or self.names is not None or type(X) is not np.ndarray or X.dtype != np.float64:
+            return False
+        if X.shape[1:] != self.model.history.X.shape[1:] or not len(X):
+            return False
+        y = target.get("y", X[:, 0])
+        return type(y) is np.ndarray and y.shape == (len(X),) and y.dtype.kind in "biuf" and not np.isinf(y).any()
 
     def _probe(self) -> Any:
         """An estimator whose input is the features. At first the checks write on it, though a later one may fail."""
