@@ -37,7 +37,9 @@ _FEWEST_STEPS, _FORCELESS_STEPS, _MOST_STEPS = 0.5, 0.8, 256.0  # the tuned numb
 _GAIN, _GAIN_IN_BURN_IN = 0.3, 1.0  # of the log of the steps. The first falls while the law stays as it is
 _FLIGHT_TIMES = 1.2, 2.2  # among walls: around a quarter turn, and random so that no period of bouncing is met
 _AVERAGING = 0.3  # times the gain: the weight of one trajectory in the mean correlation between their ends
-_AT_A_WALL = 0.58  # about the correlation of a coordinate that is pressed to a wall, however quick the others are
+# About the correlation of a coordinate that is pressed to a wall, however quick the others are. Two trajectories then
+# leave the third that a cloud allows between its draws.
+_AT_A_WALL = 0.57
 _ORDINARY_NEWS = 4.0  # variances that the Gaussian may move, for one trajectory to make up. Each doubling adds two
 _MOST_BURN_IN = 16  # trajectories
 _FURTHEST_RIDE = 25.0  # in variances, beyond one for each coordinate. From further, the chain starts at the mean
