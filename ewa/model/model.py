@@ -236,7 +236,8 @@ class Model:
             row_weights = fading * self._sample_weights(self.history.details)
             self.clock = self.clock.refitted(self.history)
             if self.likelihood.has_noise:
-                self.rare_values = self.rare_values.extended(self.history, self._surprising_rows())
+                still_rare = self.rare_values.still_rare(self.history.X)
+                self.rare_values = still_rare.extended(self.history, self._surprising_rows())
             self.scaling = fit_scaling(
                 self.history.X, self.history.y, row_weights / row_weights.sum(), self.feature_order
             )

@@ -12,6 +12,7 @@ from scipy.special import bdtrc
 from ewa.model.history import History
 
 _MOST_RARE = 0.15  # the share of the rows that a rare value may have. One weekday in seven is just within it
+_COMMON = 2 * _MOST_RARE  # the share from which it is rare no longer, far enough off that none comes and goes by chance
 _FEWEST_OUTLIERS = 2  # since one row may have a mistake in both a feature and its y
 _BY_CHANCE = 1e-3  # the probability of finding an effect among outliers that fall at random, over all features
 _AGREEING = 0.8  # the share of the rows with the value whose y must lie on one side of their task's ordinary rows
@@ -33,6 +34,11 @@ class RareValues(NamedTuple):
         if not len(self.features):
             return np.zeros(len(X), bool)
         return (self.signs * X[:, self.features] > self.thresholds).any(axis=1)
+
+    def still_rare(self, X: np.ndarray) -> "RareValues":
+        """Without the values that have become common, as a new level of a price does, or a stream's latest date."""
+        is_rare = (self.signs * X[:, self.features] > self.thresholds).mean(axis=0) < _COMMON
+        return RareValues(*(part[is_rare] for part in self))
 
     def extended(self, history: History, is_surprising: np.ndarray) -> "RareValues":
         """With the values that explain some of the rows that were taken for outliers or for steps."""

@@ -141,3 +141,15 @@ def test_an_interval_beyond_the_range_doubts_the_tasks_own_slope():
     model = SingleIndexRegressor(random_state=0).fit(X, y, tasks=tasks)
     lower, upper = model.predict_interval([[2.0]], tasks=[1])[0]
     assert lower < 5 and upper > 10  # where the line would end if it went flat, and if it went on
+
+
+def test_a_typo_is_set_aside_after_a_rare_value_has_become_common():
+    rng = np.random.default_rng(0)
+    rows = np.arange(3000)
+    flag = ((rows > 300) & (rows % 101 == 7)) | (rows >= 1500)
+    X = np.column_stack([rng.normal(size=len(rows)), flag])
+    y = X[:, 0] + 30 * flag + 0.3 * rng.normal(size=len(rows))
+    y[2900] += 1000
+    result = model().learn_rows(X, y, tasks=rows % 5)
+    assert 2900 in result.set_aside
+    assert np.sqrt(np.mean((result.predictions - y)[2901:] ** 2)) < 0.4
