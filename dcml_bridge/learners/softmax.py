@@ -76,3 +76,6 @@ def _gradient(x: np.ndarray, data: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
     slopes = np.dot(X, x.reshape(X.shape[1], -1))
     _softmax(slopes, labels)
     return np.dot(X.T, slopes).ravel() / len(X)
+
+
+_risk.may_be_funnel = False  # type: ignore[attr-defined]  # it is convex, so HMC need not search it for scales

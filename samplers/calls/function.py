@@ -107,6 +107,7 @@ class FunctionLoss:
         self.function = function
         self.data = data
         self.gradient = gradient
+        self.may_be_funnel = getattr(function, "may_be_funnel", True)  # which a function may deny, as an object may
         self.cost: float | None = None
         self._role = role
         self._writes_data = False if data is None else None  # None until the first call

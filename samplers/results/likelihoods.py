@@ -37,17 +37,18 @@ def _log_normaliser(loss: Loss, rate: float, y: np.ndarray) -> float | np.ndarra
     """
     if loss.function is not None or rate == 0:
         return 0.0
+    parameter = loss.parameter or 0.0
     match loss.name:
         case "squared":
             return 0.5 * math.log(math.pi / rate)
         case "absolute":
             return math.log(2 / rate)
         case "pinball":
-            return -math.log(rate * loss.parameter * (1 - loss.parameter))
+            return -math.log(rate * parameter * (1 - parameter))
         case "huber":
-            corner = loss.parameter * math.sqrt(rate / 2)
+            corner = parameter * math.sqrt(rate / 2)
             middle = math.sqrt(2 * math.pi / rate) * math.erf(corner)
-            return math.log(middle + 2 * math.exp(-(corner**2)) / (rate * loss.parameter))
+            return math.log(middle + 2 * math.exp(-(corner**2)) / (rate * parameter))
         case "poisson":
             return rate * np.array([math.lgamma(count + 1) for count in y])
     return 0.0
