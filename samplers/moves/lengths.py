@@ -54,8 +54,11 @@ class Length(NamedTuple):
         return Length(self._settled(), centre, deviations, component, was_growing=self.was_growing)
 
     def _settled(self) -> float:
-        """A length that has turned both ways swings around the best one, and its last value is a matter of luck."""
-        return statistics.geometric_mean(self.swings) if self.reversals >= 2 else self.value
+        """A length that has turned both ways swings around the best one, and must not stop at the bottom of a swing.
+
+        A last value above their mean is kept, since the length may still be growing.
+        """
+        return max(statistics.geometric_mean(self.swings), self.value) if self.reversals >= 2 else self.value
 
     def after(self, start: np.ndarray, earlier: np.ndarray, end: np.ndarray, steps: int, longest: float) -> "Length":
         """From a trajectory's free coordinates. A walker that it has not moved is at its start in all three."""
