@@ -199,7 +199,7 @@ def test_a_narrow_dip_in_a_wide_box_is_found():
 
 @pytest.mark.slow
 def test_two_groups_under_a_flat_scale_never_pass():
-    """The effects' density falls only as 1/tau, so the chains run off. They are refused if the loss overflows in time."""
+    """The effects' density falls only as 1/tau, so the chains run off, and are refused if the loss overflows."""
     from jax.scipy.stats import norm
 
     prior = Product(mu=Flat(1), tau=Box(0.0, np.inf), effect=Flat(2))
