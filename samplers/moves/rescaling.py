@@ -87,18 +87,23 @@ def _fitted(k: int, point: np.ndarray, spreads: np.ndarray, gradients: Gradients
     """By differences around this point, in the units of the spreads."""
     others = np.arange(len(point)) != k
     nudge = _NUDGE * spreads * ~others
-    probes = np.vstack([point, point + np.diag(spreads)[others]])
-    found = gradients(np.vstack([probes, probes + nudge, point + 2 * nudge]))[:, others] * spreads[others]
-    before, after = np.split(found[:-1], 2)
-    change = after[0] - before[0]
-    next_change = found[-1] - after[0]
+
+    def slopes_at(points: np.ndarray) -> np.ndarray:
+        return gradients(points)[:, others] * spreads[others]
+
+    change, next_change = np.diff(slopes_at(point + np.arange(3)[:, None] * nudge), axis=0)
     power = -0.5 * np.log(np.linalg.norm(next_change) / np.linalg.norm(change)) / nudge[k]
-    A = (after - before)[1:] - change
-    if not (np.isfinite(power) and np.isfinite(A).all() and A.any()):
+    stretch = abs(power) * spreads[k]  # of one effect
+    if not _LEAST_STRETCH <= stretch * np.sqrt(others.sum()) < np.inf:  # even if all the others are effects
+        return None
+    probes = point + np.diag(spreads)[others]
+    before, after = np.split(slopes_at(np.vstack([probes, probes + nudge])), 2)
+    A = after - before - change
+    if not (np.isfinite(A).all() and A.any()):
         return None
     values, vectors = np.linalg.eigh((A + A.T) / 2)
     kept = np.abs(values) > _IN_RANGE * np.abs(values).max()
-    if abs(power) * spreads[k] * np.sqrt(kept.sum()) < _LEAST_STRETCH:
+    if stretch * np.sqrt(kept.sum()) < _LEAST_STRETCH:
         return None
     basis = np.zeros((len(point), kept.sum()))
     basis[others] = vectors[:, kept]
