@@ -16,7 +16,7 @@ from samplers.moves.registry import new_move
 from samplers.moves.target import Target
 from samplers.plan import Choice
 from samplers.priors.sparse_sphere import RARELY_USED
-from samplers.starts.integrability import check_rays, check_run_off
+from samplers.starts.integrability import check_cones, check_rays
 
 _MAX_WINDOWS = 16  # with one move
 _SHORTEST_WINDOW = 3  # steps, from fewer of which nothing can be learned
@@ -66,11 +66,7 @@ class Chains:
         """Fill values (chains, draws, dim)."""
         if client is not None:
             return run_on_workers(self.move, self.thin, values, self.rng, report, client)
-        try:
-            return run_here(self.move, self.thin, values, self.rng, report)
-        except ValueError:
-            check_run_off(self.target, self.move.points)
-            raise
+        return run_here(self.move, self.thin, values, self.rng, report)
 
     def twin(self) -> "Chains":
         """Chains that go on as these would, and leave them as they are."""
@@ -93,6 +89,8 @@ class Chains:
             if draws is not None:  # equal windows that use up the steps
                 steps = math.ceil(steps_left / min(_MAX_WINDOWS - self._windows, math.ceil(steps_left / steps)))
             run = self.run(np.empty((self.count, steps * self.move.walkers_a_chain, self.target.prior.dim)), report)
+            if not self.target.prior.proper:
+                check_cones(self.target, self.move.points)
             self._warm_up_runs.append(run)
             self._windows += 1
             steps_left -= steps

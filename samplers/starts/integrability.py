@@ -1,7 +1,8 @@
 """Refusing a posterior under an improper prior that does not integrate.
 
 Rays from its centre show a density that falls too slowly, or that levels off. A ray misses a ridge that it follows only
-roughly, so Newton's method also descends from far out, and shows whether it comes back.
+roughly, so Newton's method also descends from far out, and shows whether it comes back. Neither sees a cone that widens
+as fast as its density falls, so the warm-up's furthest point is also moved outwards, several coordinates at a time.
 """
 
 import math
@@ -15,6 +16,8 @@ from samplers.starts.newton import Modes, descend, heights_at
 _FAR = 1e6  # standard deviations. The density must fall by that factor on the way there, and again on as long a way
 _BEYOND_FLOATS = 600.0  # nats. A higher plateau is a guard such as log(p + 1e-300), which no chain reaches
 _RUN_OFF = 1e100  # a coordinate, or a width, that no proper posterior has
+_WIDEST_CONE = 40  # coordinates. In more, the density at the edge of integrating falls beyond floats on the way out
+_LEAST_TAIL_INDEX = 0.01  # of a law that counts as proper. A Cauchy's is 1, and rounding must decide nothing at 0
 _SINGULAR = 1e10  # a ridge's length over its width, at which only float64's rounding has ended it
 _OUTWARDS = 8.0  # the factor of each step out along a ridge, and the first one's length in standard deviations
 _STEPS_OUT = 5  # which reach some 30,000 standard deviations, where float64 still resolves the ridge
@@ -23,17 +26,31 @@ _MOST_RIDGES = 2  # that are followed
 _ITERATIONS = 4  # of Newton's method at each step
 
 
-def check_run_off(target: Target, points: np.ndarray) -> None:
-    """For walkers whose loss has failed. Under an improper prior they may have gone so far that it overflowed."""
-    furthest = points[np.abs(points).max(axis=1).argmax()]
-    if not target.prior.proper and np.abs(furthest).max() >= _RUN_OFF:
-        _refuse(target, furthest)
+def check_cones(target: Target, points: np.ndarray) -> None:
+    """From points of the chains. Stretching k coordinates by a factor multiplies the volume by its k-th power.
+
+    The density must fall by more than that. It is tried for the k in which the furthest point lies furthest out.
+    """
+    centre = np.median(points, axis=0)
+    offsets = points - centre
+    with np.errstate(all="ignore"):
+        scores = np.nan_to_num(np.abs(offsets) / np.median(np.abs(offsets), axis=0), posinf=0.0)
+        furthest = scores.max(axis=1).argmax()
+        ranks = np.argsort(np.argsort(-scores[furthest]))
+        counts = np.arange(1, min(np.count_nonzero(offsets[furthest]), _WIDEST_CONE) + 1)
+        directions = offsets[furthest] * (ranks < counts[:, None])
+        point = points[furthest]
+        far = _heights(target, point + _FAR * directions)
+        further = _heights(target, point + _FAR**2 * directions)
+        rise = far - _heights(target, point[None])
+        is_open = (further - far < (counts + _LEAST_TAIL_INDEX) * math.log(_FAR)) & (rise < _BEYOND_FLOATS)
+    if is_open.any():
+        _refuse(target, directions[is_open.argmax()])
 
 
 def check_rays(target: Target, centre: np.ndarray, axes: np.ndarray) -> None:
     """Along these axes, each a standard deviation long, along the coordinates, and outwards."""
     prior = target.prior
-    lenient = target.made_lenient()
     longest = max(np.abs(axes).max(), np.abs(centre).max(), 1.0)
     if not longest < _RUN_OFF:
         _refuse(target, centre if np.abs(centre).max() >= _RUN_OFF else axes[np.abs(axes).max(axis=1).argmax()])
@@ -43,13 +60,10 @@ def check_rays(target: Target, centre: np.ndarray, axes: np.ndarray) -> None:
     sizes = np.abs(directions).max(axis=1, keepdims=True)
     directions = (directions / np.maximum(sizes, 1e-300))[sizes[:, 0] > 0]
     directions = np.vstack([directions, -directions])
-
-    def heights(points: np.ndarray) -> np.ndarray:
-        return lenient.evaluate(points, prior.holds(points)) - prior.log_density(points)
-
     with np.errstate(all="ignore"):
-        far, further = (heights(centre + times * longest * directions) for times in (_FAR, _FAR**2))
-        rise = far - heights(centre[None])
+        far = _heights(target, centre + _FAR * longest * directions)
+        further = _heights(target, centre + _FAR**2 * longest * directions)
+        rise = far - _heights(target, centre[None])
         levels_off = (further - far < math.log(_FAR)) & (rise < _BEYOND_FLOATS)
     if (is_open := (rise < math.log(_FAR)) | levels_off).any():
         _refuse(target, directions[is_open.argmax()])
@@ -91,12 +105,17 @@ def _follow_ridge(target: Target, frame: Frame, mode: Modes, offset: np.ndarray)
     _refuse(target, kept)
 
 
+def _heights(target: Target, points: np.ndarray) -> np.ndarray:
+    """The energy less the prior's log density. It is +inf where the loss fails."""
+    return target.made_lenient().evaluate(points, target.prior.holds(points)) - target.prior.log_density(points)
+
+
 def _refuse(target: Target, direction: np.ndarray) -> NoReturn:
     shown = np.array2string(direction / np.abs(direction).max(), precision=3, suppress_small=True, threshold=12)
     chief = np.abs(direction).argmax()
     spans = target.prior.spans.items()
     block = "".join(f", chiefly in {name}" for name, span in spans if span.start <= chief < span.stop)
     raise ValueError(
-        f"the posterior does not integrate: {target.prior!r} is improper, and the loss does not grow along the "
+        f"the posterior does not integrate: {target.prior!r} is improper, and the loss does not grow enough along the "
         f"direction {shown}{block}. Use a proper prior, such as Gaussian, or add a penalty to the loss"
     )

@@ -11,10 +11,11 @@ from benchmarks import laws
 from benchmarks.verdicts import WRONG, error_of_chains
 from samplers import Box, EmpiricalRisk, Flat, Gaussian, GibbsPosterior, Product, from_jax, progress
 from samplers.losses.energy import Energy
-from samplers.moves import hmc
+from samplers.moves import hmc, rescaling
 from samplers.moves.leapfrog import Leapfrog
 from samplers.moves.metric import Metric
 from samplers.moves.target import Frame, Target
+from samplers.starts.integrability import check_cones
 from tests import naive
 
 
@@ -116,6 +117,17 @@ def test_the_curvature_is_near_the_hessians_largest_eigenvalue():
     assert np.median(leapfrog.curvatures(leapfrog.state_at(points, points))) == pytest.approx(400, rel=0.02)
 
 
+def test_a_coordinate_that_scales_nothing_is_dropped_after_three_gradients():
+    asked = []
+
+    def gradients(points):
+        asked.append(len(points))
+        return points + 0.1 * points.sum(axis=1, keepdims=True)
+
+    assert rescaling._fitted(0, np.ones(300), np.ones(300), gradients) is None
+    assert asked == [3]
+
+
 def test_the_length_grows_to_a_wide_direction_that_the_metric_does_not_know():
     class Wide:
         """In 600 dimensions the metric is diagonal, and the law is 10 times as wide along the diagonal."""
@@ -174,13 +186,27 @@ def improper_laws():
     yield 4, EmpiricalRisk(np.c_[one, x, group, ~group], y, "logistic"), 60
     yield 2, lambda x: min(x @ x, 40.0), 1
     yield 2, lambda x: (x[0] + 3 * x[1]) ** 2, 1
+    yield 3, lambda x: 1.5 * np.log1p(x @ x), 1
+    yield 4, lambda x: np.log1p(x[0] ** 2 + x[2] ** 2) + x[1] ** 2 + x[3] ** 2, 1
 
 
 @pytest.mark.parametrize(("dim", "loss", "rate"), list(improper_laws()))
 @pytest.mark.parametrize("seed", range(3))
-def test_a_ridge_or_a_plateau_without_end_is_refused(dim, loss, rate, seed):
+def test_a_ridge_a_plateau_or_a_cone_without_end_is_refused(dim, loss, rate, seed):
     with pytest.raises(ValueError, match="does not integrate"):
         GibbsPosterior(Flat(dim), loss, rate).sample(rng=seed)
+
+
+@pytest.mark.parametrize("dim", [1, 3, 30])
+def test_a_student_law_is_refused_only_with_no_degrees_of_freedom(dim):
+    def check(freedom):
+        posterior = GibbsPosterior(Flat(dim), lambda x: (dim + freedom) / 2 * np.log1p(x @ x))
+        check_cones(Target(posterior.prior, Energy(posterior.term)), points)
+
+    points = np.random.default_rng(0).standard_cauchy((64, dim))
+    check(0.05)
+    with pytest.raises(ValueError, match="does not integrate"):
+        check(0.0)
 
 
 @numba.njit
@@ -198,18 +224,12 @@ def test_a_narrow_dip_in_a_wide_box_is_found():
 
 
 @pytest.mark.slow
-def test_two_groups_under_a_flat_scale_never_pass():
-    """The effects' density falls only as 1/tau, so the chains run off, and are refused if the loss overflows."""
+def test_two_groups_under_a_flat_scale_are_refused():
+    """The mean spreads as widely as the scale, so the scale's own density falls only as 1/tau."""
     from jax.scipy.stats import norm
 
     prior = Product(mu=Flat(1), tau=Box(0.0, np.inf), effect=Flat(2))
-
-    def loss(x):
-        return -norm.logpdf(np.array([0.1, -0.1]), x[2:]).sum() - norm.logpdf(x[2:], x[0], x[1]).sum()
-
-    try:
-        draws = GibbsPosterior(prior, from_jax(loss)).sample(rng=0)
-    except ValueError as error:
-        assert "does not integrate" in str(error)
-    else:
-        assert not draws.diagnose().converged
+    loss = from_jax(lambda x: -norm.logpdf(np.array([0.1, -0.1]), x[2:]).sum() - norm.logpdf(x[2:], x[0], x[1]).sum())
+    for seed in range(6):
+        with pytest.raises(ValueError, match="does not integrate"):
+            GibbsPosterior(prior, loss).sample(rng=seed)
