@@ -259,7 +259,9 @@ class Reader:
             return False
         if X.shape[1:] != self.model.history.X.shape[1:] or not len(X):
             return False
-        y = target.get("y", X[:, 0])
+        if "y" not in target:
+            return True
+        y = target["y"]
         return type(y) is np.ndarray and y.shape == (len(X),) and y.dtype.kind in "biuf" and not np.isinf(y).any()
 
     def _probe(self) -> Any:

@@ -17,6 +17,7 @@ _OVERHEAD = 3.0  # gradients that a trajectory costs beside its steps
 _DECORRELATED = 0.15  # a correlation under which a longer trajectory gains nothing
 _WORTHWHILE = 1.1  # the gain for which a trajectory is doubled. Where the walkers diffuse, every length is as good
 _GAIN, _LARGEST_CHANGE = 0.6, 0.35  # of the log length. The first falls with each reversal (Kesten 1958)
+_BOTH_WAYS = 2  # reversals, after which the length has been both above and below the best one
 _MEMORY = 0.7  # of the mean jumps, by which the slowest statistics are picked. One trajectory's would pick noise
 _WATCHED = 8  # of the slowest statistics. One alone is noisy, and a thousand quick ones would outweigh a slow one
 _SHARPNESS = 4  # a statistic that jumps half as far as another counts 2^4 times as much
@@ -58,7 +59,9 @@ class Length(NamedTuple):
 
         A last value above their mean is kept, since the length may still be growing.
         """
-        return max(statistics.geometric_mean(self.swings), self.value) if self.reversals >= 2 else self.value
+        if self.reversals < _BOTH_WAYS:
+            return self.value
+        return max(statistics.geometric_mean(self.swings), self.value)
 
     def after(self, start: np.ndarray, earlier: np.ndarray, end: np.ndarray, steps: int, longest: float) -> "Length":
         """From a trajectory's free coordinates. A walker that it has not moved is at its start in all three."""
