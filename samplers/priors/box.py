@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from samplers._numba.jit import implements, inline, lean_kernel
 from samplers._numba.lanes import LANES, full, store_first, view, where
-from samplers._numba.maths import exp, log, maximum, sigmoid
+from samplers._numba.maths import exp, log, maximum, minimum, sigmoid
 from samplers.kernels.random import uniforms
 from samplers.missing import as_floats
 from samplers.priors.base import Prior, fill_draws
@@ -18,6 +18,7 @@ from samplers.priors.free import FreeMap
 
 _LOGIT = 1.7  # times a normal score is nearly the logit of its probability
 _NEAREST = 1e-300  # to a bound of 0
+_FURTHEST_LOG = -math.log(_NEAREST)  # of the distance from a single bound. Heavy-tailed proposals go beyond float64
 
 
 class BoxGeometry(NamedTuple):
@@ -57,8 +58,9 @@ def _to_points(
                 x[j] = where(z < 0.0, low + distance, high - distance)
                 log_density += math.log(_LOGIT) - _LOGIT * abs(z) - 2.0 * log(1.0 + small)
             elif low > -math.inf or high < math.inf:
-                x[j] = low + exp(z) if low > -math.inf else high - exp(z)
-                log_density += z
+                distance = exp(minimum(z, _FURTHEST_LOG))
+                x[j] = low + distance if low > -math.inf else high - distance
+                log_density = where(z < _FURTHEST_LOG, log_density + z, -math.inf)
             else:
                 x[j] = z
             # A point that rounds onto a bound is left out, since a density that integrates may be infinite there.
@@ -98,7 +100,8 @@ def _pull_back(
                 below = sigmoid(-_LOGIT * z)
                 gradient[j] = _LOGIT * ((high - low) * above * below * gradient[j] + above - below)
             elif low > -math.inf or high < math.inf:
-                gradient[j] = (1.0 if low > -math.inf else -1.0) * exp(z) * gradient[j] - 1.0
+                distance = exp(minimum(z, _FURTHEST_LOG))
+                gradient[j] = (distance if low > -math.inf else -distance) * gradient[j] - 1.0
 
 
 class Box(Prior):

@@ -60,6 +60,25 @@ def test_the_gradient_against_differences(prior, width):
     np.testing.assert_allclose(found, np.transpose(differences), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("prior", PRIORS, ids=repr)
+def test_far_free_coordinates_have_no_mass(prior):
+    """Cauchy proposals go there, and an overflow in the map could have them accepted."""
+    rng = np.random.default_rng(0)
+    free = rng.normal(size=(4096, prior.dim))
+    free[:, 0] = np.geomspace(1e2, 1e12, len(free)) * rng.choice([-1, 1], len(free))
+    points, log_density = prior.to_points(free, first_tuning(prior.dim))
+    assert (log_density < -40).all() and prior.contains(points[log_density > -np.inf]).all()
+
+
+@pytest.mark.parametrize("prior", [Box(0.0, np.inf), Box(-np.inf, 0.0)], ids=repr)
+def test_a_half_line_s_density_is_its_jacobian_however_far_out(prior):
+    free = np.linspace(-5000, 5000, 4001)[:, None]
+    points, log_density = prior.to_points(free, first_tuning(1))
+    is_point = log_density > -np.inf
+    assert is_point[np.abs(free[:, 0]) < 600].all()
+    np.testing.assert_allclose(log_density[is_point], np.log(np.abs(points[is_point, 0])), atol=1e-12)
+
+
 def test_the_gaussians_kernels_against_its_numpy():
     prior, tuning, rng = PRIORS[0], first_tuning(2), np.random.default_rng(0)
     free = rng.normal(size=(20, 2))
