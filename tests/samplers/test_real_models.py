@@ -39,6 +39,20 @@ def test_posteriordb(name, public_data):
     assert in_mean < 0.1 and in_spread < 0.1 and draws.diagnose().converged
 
 
+@pytest.mark.parametrize("log_sd", [0.3, 1.0, 3.0, 20.0])
+def test_a_lognormal_scale_has_no_stray_draw(log_sd):
+    posterior = GibbsPosterior(Box(0.0, np.inf), lambda x: math.log(x[0]) + 0.5 * (math.log(x[0]) / log_sd) ** 2)
+    for seed in range(6):
+        scores = np.log(posterior.sample(rng=seed).values) / log_sd
+        assert np.abs(scores).max() < 5.5 and scores.std() == pytest.approx(1, abs=0.06)
+
+
+def test_separated_labels_under_a_vague_penalty_are_not_refused():
+    posterior = GibbsPosterior(Flat(1), lambda x: np.logaddexp(0, -x[0]) + 0.5 * (x[0] / 1e6) ** 2)
+    half_normal = stats.halfnorm(scale=1e6)
+    assert_moments(posterior.sample(rng=0), half_normal.mean(), half_normal.std())
+
+
 def half_squares(x, data):
     X, y = data
     return 0.5 * ((X @ x - y) ** 2).sum()
