@@ -41,21 +41,37 @@ def clear(target: np.ndarray) -> None:
 
 @subroutine
 def times_vector(table: np.ndarray, dim: int, vector: np.ndarray, out: np.ndarray) -> None:
-    """out = table[:, :dim] @ vector. Two rows at a time share each load of the vector."""
+    """out = table[:, :dim] @ vector. Four rows at a time share each load of the vector, and the loop's own cost."""
     whole = dim // LANES
     width = table.shape[1]
     given = view(vector, 0)
     done = whole * LANES
-    for i in range(0, len(table), 2):
-        second = min(i + 1, len(table) - 1)
-        one = two = full(vector, 0.0)
+    grouped = len(table) - len(table) % 4
+    for i in range(0, grouped, 4):
+        at = np.uint64(i)
+        start = i * width
+        one = two = three = four = full(vector, 0.0)
         for k in range(whole):
-            one += view(table, i * width)[k] * given[k]
-            two += view(table, second * width)[k] * given[k]
+            one += view(table, start)[k] * given[k]
+            two += view(table, start + width)[k] * given[k]
+            three += view(table, start + 2 * width)[k] * given[k]
+            four += view(table, start + 3 * width)[k] * given[k]
         if done < dim:
-            one += load_first(view(table, i * width + done), dim - done) * given[whole]
-            two += load_first(view(table, second * width + done), dim - done) * given[whole]
-        out[np.uint64(i)], out[np.uint64(second)] = total(one), total(two)
+            one += load_first(view(table, start + done), dim - done) * given[whole]
+            two += load_first(view(table, start + width + done), dim - done) * given[whole]
+            three += load_first(view(table, start + 2 * width + done), dim - done) * given[whole]
+            four += load_first(view(table, start + 3 * width + done), dim - done) * given[whole]
+        out[at] = total(one)
+        out[at + np.uint64(1)] = total(two)
+        out[at + np.uint64(2)] = total(three)
+        out[at + np.uint64(3)] = total(four)
+    for i in range(grouped, len(table)):
+        sums = full(vector, 0.0)
+        for k in range(whole):
+            sums += view(table, i * width)[k] * given[k]
+        if done < dim:
+            sums += load_first(view(table, i * width + done), dim - done) * given[whole]
+        out[np.uint64(i)] = total(sums)
 
 
 @subroutine

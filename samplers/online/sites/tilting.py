@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samplers._numba.jit import inline, subroutine
-from samplers._numba.lanes import LANES, full, largest_lane, total, view, where
+from samplers._numba.lanes import LANES, any_lane, full, largest_lane, total, view, where
 from samplers._numba.maths import exp, maximum
 from samplers.losses.formulas import DIFFERENCE_STEP
 from samplers.losses.scorer import score
@@ -128,9 +128,10 @@ def _nodes_within(energies: np.ndarray, level: float) -> tuple[int, int]:
 def _is_resolved(energies: np.ndarray, least: float) -> bool:
     if not (energies[0] > least + _DEPTH and energies[NODES - 1] > least + _DEPTH):
         return False
-    for i in range(1, NODES - 1):
-        bend = energies[i - 1] - 2.0 * energies[i] + energies[i + 1]
-        if energies[i] < least + _BULK and not bend < _SHARPEST_BEND:
+    for start in (1, NODES - 1 - LANES):  # the inner nodes, in two vectors that overlap
+        middle = view(energies, start)[0]
+        bend = view(energies, start - 1)[0] - 2.0 * middle + view(energies, start + 1)[0]
+        if any_lane((middle < least + _BULK) & ((bend < _SHARPEST_BEND) ^ True)):  # a NaN counts as sharp
             return False
     return True
 
