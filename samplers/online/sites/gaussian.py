@@ -17,7 +17,7 @@ MOST_NARROWING = 1e26  # of a variance, by one site. The root then keeps three d
 _MOST_ROUNDING = 1e3
 
 
-@subroutine
+@inline
 def marginal(law: Law, x: np.ndarray) -> tuple[float, float]:
     """The mean and the variance of x . theta. Its white direction is left in the workspace, for `multiply`."""
     direction = law.direction
@@ -32,7 +32,7 @@ def choose_coordinate(law: Law, j: int) -> None:
     assign(law.direction, 1.0, law.root[j])
 
 
-@subroutine
+@inline
 def multiply(law: Law, variance: float, curvature: float, slope: float) -> float:
     """Multiply by exp(-curvature * t^2 / 2 - slope * t), where t is the last `marginal`'s distance from its mean.
 

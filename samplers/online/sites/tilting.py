@@ -36,7 +36,7 @@ class Row(NamedTuple):
     highest: float
 
 
-@subroutine
+@inline
 def row_of(law: Law, line: np.ndarray, scale: float) -> Row:
     """From a line of the table."""
     lowest = -math.inf
@@ -51,7 +51,7 @@ def row_of(law: Law, line: np.ndarray, scale: float) -> Row:
     return Row(line[law.dim], scale * line[law.dim + 1], lowest, highest)
 
 
-@subroutine
+@inline
 def score_points(law: Law, row: Row, count: int) -> None:
     """The loss at the workspace's first points, a whole number of lanes. Beyond the row's range it goes on straight."""
     points = view(law.work[POINTS], 0)
@@ -136,7 +136,7 @@ def _is_resolved(energies: np.ndarray, least: float) -> bool:
     return True
 
 
-@subroutine
+@inline
 def tilted_moments(law: Law, row: Row, cavity: Cavity, spread: float) -> tuple[float, float]:
     """The mean of t and its variance, which is NaN if float64 cannot resolve the law.
 
