@@ -37,7 +37,7 @@ def check_cones(target: Target, points: np.ndarray) -> None:
         scores = np.nan_to_num(np.abs(offsets) / np.median(np.abs(offsets), axis=0), posinf=0.0)
         furthest = scores.max(axis=1).argmax()
         ranks = np.argsort(np.argsort(-scores[furthest]))
-        counts = np.arange(1, min(np.count_nonzero(offsets[furthest]), _WIDEST_CONE) + 1)
+        counts = np.arange(1, min(int(np.count_nonzero(offsets[furthest])), _WIDEST_CONE) + 1)
         directions = offsets[furthest] * (ranks < counts[:, None])
         point = points[furthest]
         far = _heights(target, point + _FAR * directions)
