@@ -27,24 +27,22 @@ _ITERATIONS = 4  # of Newton's method at each step
 
 
 def check_cones(target: Target, points: np.ndarray) -> None:
-    """From points of the chains. Stretching k coordinates by a factor multiplies the volume by its k-th power.
+    """Stretching k coordinates by a factor multiplies the volume by its k-th power, and the density must fall by more.
 
-    The density must fall by more than that. It is tried for the k in which the furthest point lies furthest out.
+    The chains' most outlying point is stretched in its most outlying coordinate, then in the two most, and so on.
     """
-    centre = np.median(points, axis=0)
-    offsets = points - centre
+    offsets = points - np.median(points, axis=0)
+    sizes = np.abs(offsets)
     with np.errstate(all="ignore"):
-        scores = np.nan_to_num(np.abs(offsets) / np.median(np.abs(offsets), axis=0), posinf=0.0)
-        furthest = scores.max(axis=1).argmax()
-        ranks = np.argsort(np.argsort(-scores[furthest]))
-        counts = np.arange(1, min(int(np.count_nonzero(offsets[furthest])), _WIDEST_CONE) + 1)
-        directions = offsets[furthest] * (ranks < counts[:, None])
-        point = points[furthest]
-        far = _heights(target, point + _FAR * directions)
-        further = _heights(target, point + _FAR**2 * directions)
-        rise = far - _heights(target, point[None])
-        is_open = (further - far < (counts + _LEAST_TAIL_INDEX) * math.log(_FAR)) & (rise < _BEYOND_FLOATS)
-    if is_open.any():
+        scores = np.nan_to_num(sizes / np.median(sizes, axis=0), posinf=0.0)
+    outlier = scores.max(axis=1).argmax()
+    ranks = np.argsort(np.argsort(-scores[outlier]))
+    widest = min(int(np.count_nonzero(offsets[outlier])), _WIDEST_CONE)
+    counts = np.arange(1, widest + 1)
+    directions = offsets[outlier] * (ranks < counts[:, None])
+    rise, next_rise = _rises(target, points[outlier], directions)
+    falls_slowly = next_rise < (counts + _LEAST_TAIL_INDEX) * math.log(_FAR)
+    if (is_open := falls_slowly & (rise < _BEYOND_FLOATS)).any():
         _refuse(target, directions[is_open.argmax()])
 
 
@@ -60,11 +58,8 @@ def check_rays(target: Target, centre: np.ndarray, axes: np.ndarray) -> None:
     sizes = np.abs(directions).max(axis=1, keepdims=True)
     directions = (directions / np.maximum(sizes, 1e-300))[sizes[:, 0] > 0]
     directions = np.vstack([directions, -directions])
-    with np.errstate(all="ignore"):
-        far = _heights(target, centre + _FAR * longest * directions)
-        further = _heights(target, centre + _FAR**2 * longest * directions)
-        rise = far - _heights(target, centre[None])
-        levels_off = (further - far < math.log(_FAR)) & (rise < _BEYOND_FLOATS)
+    rise, next_rise = _rises(target, centre, longest * directions)
+    levels_off = (next_rise < math.log(_FAR)) & (rise < _BEYOND_FLOATS)
     if (is_open := (rise < math.log(_FAR)) | levels_off).any():
         _refuse(target, directions[is_open.argmax()])
 
@@ -105,9 +100,17 @@ def _follow_ridge(target: Target, frame: Frame, mode: Modes, offset: np.ndarray)
     _refuse(target, kept)
 
 
-def _heights(target: Target, points: np.ndarray) -> np.ndarray:
-    """The energy less the prior's log density. It is +inf where the loss fails."""
-    return target.made_lenient().evaluate(points, target.prior.holds(points)) - target.prior.log_density(points)
+def _rises(target: Target, start: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By how many nats the density falls from the start to _FAR times each direction, and from there to _FAR**2."""
+    lenient = target.made_lenient()
+
+    def heights(points: np.ndarray) -> np.ndarray:
+        return lenient.evaluate(points, target.prior.holds(points)) - target.prior.log_density(points)
+
+    with np.errstate(all="ignore"):
+        far = heights(start + _FAR * directions)
+        further = heights(start + _FAR**2 * directions)
+        return far - heights(start[None]), further - far
 
 
 def _refuse(target: Target, direction: np.ndarray) -> NoReturn:
