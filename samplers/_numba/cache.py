@@ -57,6 +57,8 @@ def _is_ours(module: Any) -> bool:
 
 def _named_tuples(kind: Any) -> list[type]:
     """The classes of the named tuples in a type. Numba leaves their fields out of the type's name."""
+    if isinstance(kind, types.CPointer):
+        return _named_tuples(kind.dtype)
     if not isinstance(kind, types.BaseTuple):
         return []
     own = [kind.instance_class] if isinstance(kind, types.BaseNamedTuple) else []

@@ -10,10 +10,10 @@ import numba
 from numba._dispatcher import compute_fingerprint
 from numba.core import cgutils, errors, event, types
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
 from numba.experimental.function_type import FunctionModel
 from numba.extending import NativeValue, intrinsic, register_model, unbox
-from numba.extending import is_jitted as is_jitted
 
 from samplers._numba.interrupts import uninterrupted
 from samplers._numba.pointers import call_address
@@ -82,6 +82,11 @@ class Compiled(NamedTuple):
     @property
     def returns_array(self) -> bool:
         return isinstance(self.kind.signature.return_type, types.Array)
+
+
+def is_jitted(function: Any) -> bool:
+    """As Numba's function of this name, which runs an import statement in every call."""
+    return isinstance(function, Dispatcher)
 
 
 def version(function: Any) -> Any:

@@ -1,11 +1,12 @@
 """What carries the learners' laws, and the compiled loops that serve any carrier.
 
-A carrier's *state* is a named tuple with the `ledger` of `past.py`, the learners' `draw_streams`, a `row` of workspace
-and whatever else it needs. It has three kernels, which are called by their addresses, so that each is compiled once:
+A carrier's *state* is a named tuple with the `ledger` of `past.py`, the learners' `draw_streams` and whatever else it
+needs. It has three kernels, which take a pointer to the state. The loops here call them by their addresses, and know
+the state by its address alone, so that each kernel and each loop is compiled once:
 
-    learn(state, k, rows, rate) -> status     one round of learner k, whose table has room for the rows
-    draw(state, k, out)                       fill out (draws, dim)
-    predict(state, k, X, out)                 the law's mean of each X[i] . theta
+    learn(pointer, k, rows, rate) -> status     one round of learner k, whose table has room for the rows
+    draw(pointer, k, out)                       fill out (draws, dim)
+    predict(pointer, k, X, out)                 the law's mean of each X[i] . theta
 """
 
 import math
@@ -17,14 +18,23 @@ import numpy as np
 
 from samplers._numba.jit import inline, lean_kernel
 from samplers._numba.native import INTEGER, POINT, POINTS, REAL, STRIDED_POINT, address_for, entry_point, type_of
+from samplers._numba.pinned import pinned, pointer_to
 from samplers._numba.pointers import address_of_array, call_and_unlock, call_at, table_at
 from samplers.losses.table import COUNTS, SIGNS
-from samplers.online.past import LEAVING_SITES, Past, compact_if_due, lock
+from samplers.online.past import ENTRY, LEAVING_SITES, Past, compact_if_due, lock
 from samplers.online.settings import Settings
 
 LEARNED, BAD_ROW, TABLE_FULL, NEEDS_PARTICLES = range(4)  # what a round returns. Only the first has changed the law
 
 Arrays = dict[str, np.ndarray]
+
+
+class Access(NamedTuple):
+    """What the loops take in place of a carrier's state. Python converts each array in every call, so they are few."""
+
+    ledger: np.ndarray
+    row: np.ndarray  # workspace for one row in the table's form
+    state: np.ndarray  # its pinned bytes
 
 
 class Carrier:
@@ -49,8 +59,20 @@ class Carrier:
             _KERNELS[type(self)] = Kernels(type_of(self.state), *self._kernels)
         return _KERNELS[type(self)]
 
-    def new_state(self) -> Any:
+    @cached_property
+    def access(self) -> Access:
+        return self._access_to(self.state)
+
+    def new_access(self) -> Access:
         """With a workspace of its own, for another thread."""
+        return self._access_to(self.new_state())
+
+    def _access_to(self, state: Any) -> Access:
+        row = np.empty((1, self.settings.loss.width))
+        return Access(self.past.ledger, row, pinned(state, self.kernels.state_type))
+
+    def new_state(self) -> Any:
+        """With a workspace of its own."""
         raise NotImplementedError
 
     def undo_for(self, which: np.ndarray) -> Callable[[], None]:
@@ -83,46 +105,47 @@ class Kernels:
 
     @cached_property
     def learn_address(self) -> int:
-        return address_for(self._learn, self.state_type, INTEGER, POINTS, REAL)
+        return address_for(self._learn, pointer_to(self.state_type), INTEGER, POINTS, REAL)
 
     @cached_property
     def draw_address(self) -> int:
-        return address_for(self._draw, self.state_type, INTEGER, POINTS)
+        return address_for(self._draw, pointer_to(self.state_type), INTEGER, POINTS)
 
     @cached_property
     def predict_address(self) -> int:
-        return address_for(self._predict, self.state_type, INTEGER, POINTS, POINT)
+        return address_for(self._predict, pointer_to(self.state_type), INTEGER, POINTS, POINT)
 
     @cached_property
     def learn_rows_address(self) -> int:
-        return address_for(learn_rows, self.state_type, INTEGER, INTEGER, POINTS, REAL)
+        return address_for(learn_rows, _ACCESS, INTEGER, INTEGER, POINTS, REAL)
 
     @cached_property
     def learn_rows(self) -> Any:
-        return entry_point(learn_rows, self.state_type, INTEGER, INTEGER, POINTS, REAL)
+        return entry_point(learn_rows, _ACCESS, INTEGER, INTEGER, POINTS, REAL)
 
     @cached_property
     def learn_row(self) -> Any:
-        return entry_point(learn_row, self.state_type, INTEGER, INTEGER, STRIDED_POINT, REAL, REAL, REAL)
+        return entry_point(learn_row, _ACCESS, INTEGER, INTEGER, STRIDED_POINT, REAL, REAL, REAL)
 
     @cached_property
     def draw_one(self) -> Any:
-        return entry_point(draw_one, self.state_type, INTEGER, INTEGER, POINT)
+        return entry_point(draw_one, _ACCESS, INTEGER, INTEGER, POINT)
 
 
 _KERNELS: dict[type, Kernels] = {}
+_ACCESS = type_of(Access(np.zeros(1, ENTRY), np.empty((1, 1)), np.empty(1, np.uint8)))
 
 
 @lean_kernel
-def learn_rows(state: Any, learn: int, k: int, rows: np.ndarray, rate: float) -> int:
+def learn_rows(access: Access, learn: int, k: int, rows: np.ndarray, rate: float) -> int:
     """One round on checked rows in the table's form."""
-    entry = state.ledger[k]
-    held = lock(state.ledger, k)
+    entry = access.ledger[k]
+    held = lock(access.ledger, k)
     compact_if_due(entry)
     if entry.rows + len(rows) > entry.capacity:
         entry.lock = 0
         return TABLE_FULL
-    return call_and_unlock(held, learn, (state, k, rows, rate))
+    return call_and_unlock(held, learn, (address_of_array(access.state), k, rows, rate))
 
 
 @inline
@@ -144,37 +167,37 @@ def is_good_row(entry: Any, row: np.ndarray) -> bool:
 
 
 @lean_kernel
-def learn_row(state: Any, learn: int, k: int, x: np.ndarray, y: float, weight: float, rate: float) -> int:
-    if len(x) != state.row.shape[1] - 2:
+def learn_row(access: Access, learn: int, k: int, x: np.ndarray, y: float, weight: float, rate: float) -> int:
+    if len(x) != access.row.shape[1] - 2:
         return BAD_ROW
-    fill_row(state.row[0], x, y, weight)
-    return learn_rows(state, learn, k, state.row, rate) if is_good_row(state.ledger[k], state.row[0]) else BAD_ROW
+    fill_row(access.row[0], x, y, weight)
+    return learn_rows(access, learn, k, access.row, rate) if is_good_row(access.ledger[k], access.row[0]) else BAD_ROW
 
 
 @inline
-def draw_into(state: Any, draw: int, k: int, out: np.ndarray) -> None:
-    call_and_unlock(lock(state.ledger, k), draw, (state, k, out))
+def draw_into(access: Access, draw: int, k: int, out: np.ndarray) -> None:
+    call_and_unlock(lock(access.ledger, k), draw, (address_of_array(access.state), k, out))
 
 
 @lean_kernel
-def draw_one(state: Any, draw: int, k: int, out: np.ndarray) -> None:
-    draw_into(state, draw, k, table_at(address_of_array(out), 1, len(out)))
+def draw_one(access: Access, draw: int, k: int, out: np.ndarray) -> None:
+    draw_into(access, draw, k, table_at(address_of_array(out), 1, len(out)))
 
 
 @lean_kernel
-def draw_each(state: Any, draw: int, which: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+def draw_each(access: Access, draw: int, which: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
     """For the learners at these places of `which`. `out` is (learners, draws, dim)."""
     for i in places:
-        draw_into(state, draw, which[i], out[i])
+        draw_into(access, draw, which[i], out[i])
 
 
 @lean_kernel
 def predict_each(
-    state: Any, predict: int, which: np.ndarray, places: np.ndarray, X: np.ndarray, out: np.ndarray
+    access: Access, predict: int, which: np.ndarray, places: np.ndarray, X: np.ndarray, out: np.ndarray
 ) -> None:
     """X is (learners, rows, dim)."""
     for i in places:
-        call_at(predict, (state, which[i], X[i], out[i]))
+        call_at(predict, (address_of_array(access.state), which[i], X[i], out[i]))
 
 
 class Stream(NamedTuple):
@@ -200,24 +223,25 @@ class Stream(NamedTuple):
 
 @lean_kernel
 def run_stream(
-    state: Any, code: int, kernels: tuple[int, int, int], stream: Stream, places: np.ndarray, end: int
+    access: Access, code: int, kernels: tuple[int, int, int], stream: Stream, places: np.ndarray, end: int
 ) -> None:
     """Play the learners at these places of the stream up to the round `end`, or until they leave this carrier."""
     learn, draw, predict = kernels
+    pointer = address_of_array(access.state)
     for i in places:
         k = stream.which[i]
-        while stream.learned[i] < end and state.ledger[k].carrier == code:
+        while stream.learned[i] < end and access.ledger[k].carrier == code:
             t = stream.learned[i]
             if stream.said[i] == t and stream.predictions.shape[1]:
-                call_at(predict, (state, k, stream.X[i, t : t + 1], stream.predictions[i, t : t + 1]))
+                call_at(predict, (pointer, k, stream.X[i, t : t + 1], stream.predictions[i, t : t + 1]))
             if stream.said[i] == t and stream.draws.shape[1]:
-                draw_into(state, draw, k, stream.draws[i, t : t + 1])
+                draw_into(access, draw, k, stream.draws[i, t : t + 1])
             stream.said[i] = t + 1
             status = learn_row(
-                state, learn, k, stream.X[i, t], stream.y[i, t], stream.weights[i, t], stream.rates[i, t]
+                access, learn, k, stream.X[i, t], stream.y[i, t], stream.weights[i, t], stream.rates[i, t]
             )
             if status == NEEDS_PARTICLES:
-                state.ledger[k].carrier = LEAVING_SITES
+                access.ledger[k].carrier = LEAVING_SITES
             elif status == LEARNED:
                 stream.learned[i] = t + 1
             else:

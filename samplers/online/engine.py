@@ -152,13 +152,13 @@ class Engine:
     def draw(self, which: np.ndarray) -> np.ndarray:
         out = np.empty((len(which), 1, self.settings.prior.dim))
         for carrier, places in self._groups(which):
-            draw_each(carrier.state, carrier.kernels.draw_address, which, places, out)
+            draw_each(carrier.access, carrier.kernels.draw_address, which, places, out)
         return out[:, 0]
 
     def draw_one(self, k: int) -> np.ndarray:
         carrier = self.carrier(k)
         out = np.empty(self.settings.prior.dim)
-        carrier.kernels.draw_one(carrier.state, carrier.kernels.draw_address, k, out)
+        carrier.kernels.draw_one(carrier.access, carrier.kernels.draw_address, k, out)
         return out
 
     def predict(self, which: np.ndarray, X: np.ndarray) -> np.ndarray:
@@ -166,7 +166,7 @@ class Engine:
         X = np.ascontiguousarray(X)  # the kernels read a row by its address
         out = np.empty(X.shape[:2])
         for carrier, places in self._groups(which):
-            predict_each(carrier.state, carrier.kernels.predict_address, which, places, X, out)
+            predict_each(carrier.access, carrier.kernels.predict_address, which, places, X, out)
         return out
 
     # Learning.
@@ -177,7 +177,7 @@ class Engine:
         kernels = carrier.kernels
         return (
             carrier.needs_no_undo
-            and kernels.learn_row(carrier.state, kernels.learn_address, k, x, y, weight, rate) == LEARNED
+            and kernels.learn_row(carrier.access, kernels.learn_address, k, x, y, weight, rate) == LEARNED
         )
 
     def learn(self, k: int, rows: np.ndarray, rate: float) -> None:
@@ -193,7 +193,7 @@ class Engine:
 
     def _learn_rows(self, k: int, rows: np.ndarray, rate: float) -> int:
         carrier = self.carrier(k)
-        return carrier.kernels.learn_rows(carrier.state, carrier.kernels.learn_address, k, rows, rate)
+        return carrier.kernels.learn_rows(carrier.access, carrier.kernels.learn_address, k, rows, rate)
 
     def play(self, stream: Stream, end: int) -> None:
         """Up to this round of the stream. A learner may be named more than once."""
@@ -215,10 +215,10 @@ class Engine:
         draw = kernels.draw_address if stream.draws.size else 0  # so that it is compiled only if it is needed
         addresses = kernels.learn_address, draw, kernels.predict_address
         if threads == 1 or not carrier.thread_safe:
-            return run_stream(carrier.state, carrier.code, addresses, stream, places, end)
+            return run_stream(carrier.access, carrier.code, addresses, stream, places, end)
         parts = np.array_split(places, threads)
         run_jobs(
-            [partial(run_stream, carrier.new_state(), carrier.code, addresses, stream, part, end) for part in parts],
+            [partial(run_stream, carrier.new_access(), carrier.code, addresses, stream, part, end) for part in parts],
             threads,
         )
 
@@ -226,6 +226,8 @@ class Engine:
         """The whole stream, a piece at a time. Ctrl-C leaves all learners after the same round."""
         which = stream.which
         length = stream.y.shape[1]
+        if not self.past.compacts:  # every row will be kept, so the tables grow once and not in each piece
+            self.past.reserve(which, length)
         first = 0
         rounds = 1
         while first < length:

@@ -7,7 +7,7 @@ import numpy as np
 from samplers._numba.interrupts import SIGNAL_CHECK
 from samplers._numba.jit import implements, inline, lean_kernel
 from samplers._numba.pointers import Callback, address_of_array, call_at, call_python, floats_at
-from samplers.online.carrier import LEARNED, NEEDS_PARTICLES, TABLE_FULL, draw_into, fill_row, is_good_row
+from samplers.online.carrier import LEARNED, NEEDS_PARTICLES, TABLE_FULL, Access, draw_into, fill_row, is_good_row
 from samplers.online.engine import Engine
 from samplers.priors.base import draw_rows
 
@@ -22,7 +22,7 @@ class LearnerSource(NamedTuple):
     learner: int
     first_round: int
     rates: np.ndarray  # of each round that there is room for
-    state: Any  # of the carrier that had the learner when the source was made
+    access: Access  # to the carrier that had the learner when the source was made
     carrier: int
     learn_rows: int  # these three are addresses, so that the user's function does not compile the whole round again
     learn: int
@@ -54,7 +54,7 @@ def source_of(engine: Engine, k: int, rates: np.ndarray) -> LearnerSource:
         learner=k,
         first_round=int(engine.rounds(k)),
         rates=rates,
-        state=carrier.new_state(),
+        access=carrier.new_access(),
         carrier=carrier.code if carrier.needs_no_undo else _IN_PYTHON,
         learn_rows=carrier.kernels.learn_rows_address,
         learn=carrier.kernels.learn_address,
@@ -76,7 +76,7 @@ def _hear_signals(source: LearnerSource) -> None:
 
 @inline
 def _is_on_its_carrier(source: LearnerSource) -> bool:
-    return source.state.ledger[source.learner].carrier == source.carrier
+    return source.access.ledger[source.learner].carrier == source.carrier
 
 
 @implements(draw_rows, LearnerSource)
@@ -86,7 +86,7 @@ def _draw_rows(source: LearnerSource, rows: np.ndarray) -> None:
         return
     for i in range(len(rows)):
         _hear_signals(source)
-        draw_into(source.state, source.draw, source.learner, rows[i : i + 1])
+        draw_into(source.access, source.draw, source.learner, rows[i : i + 1])
 
 
 @lean_kernel
@@ -128,21 +128,21 @@ def update(source: LearnerSource, x: np.ndarray, y: float, weight: float = 1.0) 
     (True, 500)
     """
     _hear_signals(source)
-    state = source.state
-    entry = source.state.ledger[source.learner]
+    access = source.access
+    entry = source.access.ledger[source.learner]
     done = entry.rounds - source.first_round
     if x.ndim != 1 or len(x) != source.dim:
         raise ValueError("x must be one row, with a number for each of the prior's coordinates")
-    fill_row(state.row[0], x.flat, np.float64(y), np.float64(weight))
-    if not is_good_row(entry, state.row[0]):
+    fill_row(access.row[0], x.flat, np.float64(y), np.float64(weight))
+    if not is_good_row(entry, access.row[0]):
         raise ValueError(
             "x and y must be finite, y must be a label that the loss takes (-1 or 1, or a count for the poisson loss), "
             "and the weight must be finite and at least 0"
         )
     status = NEEDS_PARTICLES if 0 <= done < len(source.rates) else TABLE_FULL
     if status != TABLE_FULL and _is_on_its_carrier(source):
-        status = call_at(source.learn_rows, (state, source.learn, source.learner, state.row, source.rates[done]))
+        status = call_at(source.learn_rows, (access, source.learn, source.learner, access.row, source.rates[done]))
     if status == TABLE_FULL:
         raise ValueError("the source has run out of room: ask the learner for another, with source(rounds)")
     if status != LEARNED:
-        call_python(int(source.learn_in_python[0]), (address_of_array(state.row), source.rates[done]))
+        call_python(int(source.learn_in_python[0]), (address_of_array(access.row), source.rates[done]))

@@ -95,8 +95,7 @@ class ParticleCarrier(Carrier):
         count = self.learners.energy.shape[1]
         record = self.learners.record.shape[1:]
         workspace = Workspace(np.empty(count), np.empty(count, np.float32), np.empty(record))
-        row = np.empty((1, self.settings.loss.width))
-        return State(self.past.ledger, self.draw_streams, row, self.learners, self._model, workspace)
+        return State(self.past.ledger, self.draw_streams, self.learners, self._model, workspace)
 
     def start_from_prior(self, rng: np.random.Generator) -> None:
         """All learners. Under a symmetric prior the particles start in mirrored pairs, which makes its mean exact."""

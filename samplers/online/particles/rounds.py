@@ -12,6 +12,7 @@ import numpy as np
 from samplers._numba.jit import inline, lean_kernel, subroutine
 from samplers._numba.lanes import LANES, any_lane, convert, full, total, view, where
 from samplers._numba.maths import exp, minimum
+from samplers._numba.pinned import value_at
 from samplers._numba.pointers import call_at, call_python
 from samplers.kernels.blocks import Points, fill_block, set_offsets
 from samplers.kernels.linalg import copy_into
@@ -27,7 +28,6 @@ from samplers.online.particles.state import (
     MOVES,
     Learners,
     Model,
-    State,
     Workspace,
     compiled_staleness_after,
     needs_search,
@@ -114,7 +114,8 @@ def _reweight(learners: Learners, model: Model, workspace: Workspace, k: int, ke
 
 
 @lean_kernel
-def learn(state: State, k: int, rows: np.ndarray, rate: float) -> int:
+def learn(pointer: int, k: int, rows: np.ndarray, rate: float) -> int:
+    state = value_at(pointer)
     entry = state.ledger[k]
     learners = state.learners
     model = state.model
@@ -145,13 +146,15 @@ def learn(state: State, k: int, rows: np.ndarray, rate: float) -> int:
 
 
 @lean_kernel
-def draw(state: State, k: int, out: np.ndarray) -> None:
+def draw(pointer: int, k: int, out: np.ndarray) -> None:
+    state = value_at(pointer)
     for i in range(len(out)):
         _draw_one(state.learners.points, state.learners.weights, state.draw_streams, k, out[i])
 
 
 @lean_kernel
-def predict(state: State, k: int, X: np.ndarray, out: np.ndarray) -> None:
+def predict(pointer: int, k: int, X: np.ndarray, out: np.ndarray) -> None:
+    state = value_at(pointer)
     for i in range(len(X)):
         out[i] = _predict(state.learners, k, X[i])
 

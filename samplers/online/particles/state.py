@@ -77,7 +77,6 @@ class State(NamedTuple):
 
     ledger: np.ndarray
     draw_streams: np.ndarray
-    row: np.ndarray
     learners: Learners
     model: Model
     workspace: Workspace

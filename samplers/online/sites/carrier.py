@@ -75,7 +75,7 @@ class SiteCarrier(Carrier):
     def new_state(self) -> State:
         work = aligned_empty((layout.WORK_ROWS, max(self.memory.shape[2], layout.MOST_POINTS)))
         work[:] = 0.0
-        own = self.past.ledger, self.draw_streams, np.empty((1, self.settings.loss.width)), self.numbers, self.memory
+        own = self.past.ledger, self.draw_streams, self.numbers, self.memory
         return State(*own, self.model, self._prior, self._probes, self._scorer.parameters, work)
 
     def start_from_prior(self) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from samplers._numba.jit import allocating, inline, kernel, subroutine
 from samplers._numba.lanes import LANES, view
+from samplers._numba.pinned import value_at
 from samplers.kernels.random import fill_normal, uniform
 from samplers.online.sites.billiard import fly, slice_cliffs
 from samplers.online.sites.potential import (
@@ -28,7 +29,7 @@ from samplers.online.sites.potential import (
     set_tilt,
 )
 from samplers.online.sites.products import add, assign, clear, inner
-from samplers.online.sites.state import ANCHOR, CHAIN, NEGLIGIBLE_ALONG_ONE, Law, State, arrays_of
+from samplers.online.sites.state import ANCHOR, CHAIN, NEGLIGIBLE_ALONG_ONE, Law, arrays_of
 
 FIRST_STEPS = 4.0
 FIRST_CORRELATION = 0.3
@@ -55,7 +56,8 @@ def is_gaussian(numbers: Any, model: Any) -> bool:
 
 
 @kernel
-def draw(state: State, k: int, out: np.ndarray) -> None:
+def draw(pointer: int, k: int, out: np.ndarray) -> None:
+    state = value_at(pointer)
     law = Law(state.ledger[k], state.numbers[k], state.model[0], *arrays_of(state, k))
     stream = state.draw_streams[k]
     done = 0

@@ -98,7 +98,7 @@ class SitePopulation:
             affordable = _WORK_A_PARTICLE // (work_a_step * math.ceil(sites.numbers["steps"][0]))
             sites.model["most_trajectories"] = min(max(affordable, 1), MOST_TRAJECTORIES)
             draw_each(
-                sites.state, sites.kernels.draw_address, first, first, points[None, start : start + _DRAWS_A_CALL]
+                sites.access, sites.kernels.draw_address, first, first, points[None, start : start + _DRAWS_A_CALL]
             )
         sites.model["negligible"] = negligible
         return points

@@ -10,6 +10,7 @@ import numpy as np
 
 from samplers._numba.jit import inline, lean_kernel, subroutine
 from samplers._numba.lanes import view
+from samplers._numba.pinned import value_at
 from samplers._numba.pointers import call_at, call_python
 from samplers.kernels.linalg import dot
 from samplers.online.carrier import LEARNED, NEEDS_PARTICLES
@@ -58,7 +59,8 @@ _WORK_A_QUADRATURE = 2000
 
 
 @lean_kernel
-def learn(state: State, k: int, rows: np.ndarray, rate: float) -> int:
+def learn(pointer: int, k: int, rows: np.ndarray, rate: float) -> int:
+    state = value_at(pointer)
     law = Law(state.ledger[k], state.numbers[k], state.model[0], *arrays_of(state, k))
     entry = law.entry
     added, kept = open_round(entry, rows, rate)
@@ -118,7 +120,8 @@ def settle(state: State, k: int, added: int, kept: float, scale: float) -> int:
 
 
 @lean_kernel
-def predict(state: State, k: int, X: np.ndarray, out: np.ndarray) -> None:
+def predict(pointer: int, k: int, X: np.ndarray, out: np.ndarray) -> None:
+    state = value_at(pointer)
     for i in range(len(X)):
         out[i] = dot(X[i], state.memory[k, MEAN])
 

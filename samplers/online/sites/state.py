@@ -98,11 +98,10 @@ MOST_POINTS = 96  # that the loss is asked about at once
 
 
 class State(NamedTuple):
-    """As `online/carrier.py` describes it. Python hands over each array anew in every call, so they are few."""
+    """As `online/carrier.py` describes it."""
 
     ledger: np.ndarray
     draw_streams: np.ndarray
-    row: np.ndarray
     numbers: np.ndarray
     memory: np.ndarray  # for each learner: its vectors, its root, and under a box or a simplex its covariance
     model: np.ndarray  # one record
