@@ -66,17 +66,18 @@ class QuadraticLoss:
 
     def __init__(self, A: ArrayLike, b: ArrayLike, constant: float = 0.0) -> None:
         b = as_array("b", b, (None,))
-        self._set(as_array("A", A, (len(b), len(b))), b, float(as_array("constant", constant, ())))
+        A = as_array("A", A, (len(b), len(b)))
+        self._set(0.5 * (A + A.T), b, float(as_array("constant", constant, ())))
 
     @staticmethod
     def unchecked(A: np.ndarray, b: np.ndarray, constant: float) -> "QuadraticLoss":
-        """From our own float64 arrays."""
+        """From our own float64 arrays, of which A must be symmetric."""
         loss = object.__new__(QuadraticLoss)
         loss._set(A, b, constant)
         return loss
 
     def _set(self, A: np.ndarray, b: np.ndarray, constant: float) -> None:
-        self.A = 0.5 * (A + A.T)
+        self.A = A
         self.b = b
         self.constant = constant
         self.dim = len(b)
@@ -108,8 +109,10 @@ class QuadraticLoss:
         )
 
     def is_convex(self) -> bool:
+        lifted = self.A.copy()
+        lifted.flat[:: self.dim + 1] = (1 + _CONVEX_SLACK) * self.A.diagonal() + 1e-300
         try:
-            np.linalg.cholesky(self.A + np.diag(_CONVEX_SLACK * np.abs(np.diag(self.A)) + 1e-300))
+            np.linalg.cholesky(lifted)
         except np.linalg.LinAlgError:
             return False
         return True

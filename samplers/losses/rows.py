@@ -157,7 +157,8 @@ class RowLoss(TableLoss):
         """A squared loss by its Gram matrix."""
         X, y, weights = self.columns
         weighted = X.T * weights
-        return QuadraticLoss.unchecked(2 * weighted @ X, 2 * weighted @ y, float(weights @ y**2))
+        gram = weighted @ X  # which rounding leaves a little short of symmetric
+        return QuadraticLoss.unchecked(gram + gram.T, 2 * weighted @ y, float(weights @ y**2))
 
     def expansion(self, means: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient and the Hessian, averaged over a law under which row i predicts means[i] + offsets[i, k].
