@@ -1,6 +1,7 @@
 """A loss that is a function of one point, in Python or in Numba."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -168,10 +169,11 @@ class FunctionLoss:
             loop(native.address, self.data, handle, lenient, points, np.empty((points.shape[1], LANES)), out)
             if lenient and math.isnan(out[first := out.argmin()]):  # argmin finds a NaN first
                 with suppress(*ARITHMETIC):  # any other exception is the user's own, and must reach them
-                    self._call(self.function, points[first])
+                    self._of_point(self.function)(points[first].copy())
         else:
-            for i, x in enumerate(points):
-                out[i] = as_number(self._call(self.function, x), self._role)
+            function = self._of_point(self.function)
+            for i, x in enumerate(points.copy()):  # the function may write to its point
+                out[i] = as_number(function(x), self._role)
         return out
 
     def gradient_many(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -183,8 +185,9 @@ class FunctionLoss:
             loop = entry_point(_differentiate, native.kind, self.data_type, POINTS, POINT, POINTS)
             loop(native.address, self.data, points, values, gradients)
             return values, gradients
+        gradient = self._of_point(self.gradient)
         for i in np.flatnonzero(np.isfinite(values)):
-            found = np.asarray(self._call(self.gradient, points[i]), np.float64)
+            found = np.asarray(gradient(points[i].copy()), np.float64)
             if found.shape != points[i].shape:
                 raise TypeError(f"the gradient must return the shape {points[i].shape}, not {found.shape}")
             gradients[i] = found
@@ -212,8 +215,11 @@ class FunctionLoss:
             )
         return self._handles[native.address]
 
-    def _call(self, function: Any, point: np.ndarray) -> Any:
-        return call(function, copy_arrays(self.data) if self._writes_data else self.data, point.copy())
+    def _of_point(self, function: Any) -> Callable[[np.ndarray], Any]:
+        """The function with its data given. One that writes to its data gets a copy in each call."""
+        if self.data is None:
+            return function
+        return lambda point: function(point, copy_arrays(self.data) if self._writes_data else self.data)
 
     def _changes_data(self, point: np.ndarray) -> bool:
         if self._writes_data is None:

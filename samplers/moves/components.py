@@ -34,13 +34,17 @@ class Components:
         dim = means.shape[1]
         constants = [math.lgamma((v + dim) / 2) - math.lgamma(v / 2) + v / 2 * math.log(v) for v in dof]
         self._log_weights = np.log(self.masses) + constants - np.log(factors.diagonal(axis1=1, axis2=2)).sum(axis=1)
-        self._inverses = np.linalg.inv(factors)
+        inverses = np.linalg.inv(factors)
+        # One product with [point, 1] then gives the point's white coordinates under every component.
+        self._whitening = np.concatenate([inverses, -inverses @ means[:, :, None]], axis=2).reshape(-1, dim + 1)
 
     def membership(self, points: np.ndarray) -> Membership:
-        scores = self._inverses @ np.ascontiguousarray(points.T)
-        scores -= self._inverses @ self.means[:, :, None]
+        count, dim = points.shape
+        columns = np.ones((dim + 1, count))
+        columns[:dim] = points.T
+        scores = (self._whitening @ columns).reshape(-1, dim, count)
         distances = self.dof[:, None] + np.einsum("kji,kji->ki", scores, scores)
-        log_terms = self._log_weights[:, None] - (self.dof[:, None] + points.shape[1]) / 2 * np.log(distances)
+        log_terms = self._log_weights[:, None] - (self.dof[:, None] + dim) / 2 * np.log(distances)
         largest = log_terms.max(axis=0)
         terms = np.exp(log_terms - largest)
         sums = terms.sum(axis=0)
