@@ -6,6 +6,7 @@ It serves the packages of this distribution, and changes with them. Programs sho
 # ruff: noqa: F401
 
 from samplers._numba.jit import (
+    allocating,
     array_function,
     dispatched,
     implements,

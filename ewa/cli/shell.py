@@ -16,6 +16,7 @@ import typer
 from ewa import __version__
 
 _CONNECTING_SECONDS = 10  # a scheduler that is up answers well within them
+_OBJECTS_A_COLLECTION = 100_000  # at Python's 700, searching for cycles takes a tenth of a first run
 
 
 def new_app(help_text: str) -> typer.Typer:
@@ -40,6 +41,7 @@ def launch(app: typer.Typer) -> None:
         if isinstance(stream, io.TextIOWrapper):
             # A file or a pipe gets UTF-8 whatever the locale; a terminal gets what it can show.
             stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     atexit.register(gc.freeze)  # a last search for cycles among the compiler's objects would take seconds
     app()
 

@@ -19,7 +19,7 @@ from ewa.model.kalman import (
     reset,
     task_size,
 )
-from samplers.toolkit import add_scaled, copy_into, dot, inline, kernel, lean_kernel
+from samplers.toolkit import add_scaled, allocating, copy_into, dot, inline, lean_kernel
 
 _BATCH = 256  # rows handed to BLAS at a time
 _FEW_TASKS = 200  # among more, what one task's deviation inherits from the doubt about m is not worth its cost
@@ -47,15 +47,14 @@ def common_system(
     gram = np.zeros((size + 1, size + 1))
     coefficients = np.empty((0, 0)) if coefficients is None else coefficients
     batch = np.empty((max(_BATCH, size), size + 1))
-    return gram, _add_rows(design, model, lists, coefficients, new_workspace(design, size), batch, gram)
+    workspace = new_workspace(design, size)
+    return gram, _add_rows(design, model, lists, coefficients, workspace, batch, np.empty_like(gram), gram)
 
 
-@kernel
-def _add_products(batch: np.ndarray, gram: np.ndarray) -> None:
-    """A kernel of its own, since it allocates, and the loop over the rows would then pay for reference counts."""
-    product = np.dot(batch.T, batch)
-    for j in range(len(gram)):
-        add_scaled(gram[j], 1.0, product[j])
+@allocating
+def _multiply(first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
+    """Numba's `dot` needs reference counts. Kept apart here, it does not make the loops over the rows pay for them."""
+    np.dot(first, second, out)
 
 
 @lean_kernel
@@ -66,6 +65,7 @@ def _add_rows(
     coefficients: np.ndarray,
     workspace: Workspace,
     batch: np.ndarray,
+    product: np.ndarray,
     gram: np.ndarray,
 ) -> float:
     height = len(workspace.state)
@@ -90,7 +90,9 @@ def _add_rows(
             filled += 1
             i = lists.rows[i].next
             if filled == len(batch) or (i == NONE and task == len(lists.tasks) - 1):
-                _add_products(batch[:filled], gram)
+                _multiply(batch[:filled].T, batch[:filled], product)
+                for j in range(width):
+                    add_scaled(gram[j], 1.0, product[j])
                 filled = 0
         if not len(coefficients) and lists.tasks[task].slot != NONE:
             copy_into(model.states[lists.tasks[task].slot], workspace.state)
@@ -108,18 +110,25 @@ def deviations(design: Design, model: Filter, lists: Lists) -> Deviations:
         determined=np.zeros(size),
         penalties=np.zeros(tasks),
     )
-    _fill_deviations(design, model, lists, new_workspace(design, len(model.mean)), np.empty(size), found)
+    workspace = new_workspace(design, len(model.mean))
+    coupling, spread = np.empty((2, size, len(model.mean)))
+    _fill_deviations(design, model, lists, workspace, coupling, spread, np.empty(size), found)
     return found
 
 
-@kernel
+@lean_kernel
 def _fill_deviations(
-    design: Design, model: Filter, lists: Lists, workspace: Workspace, deviation: np.ndarray, found: Deviations
+    design: Design,
+    model: Filter,
+    lists: Lists,
+    workspace: Workspace,
+    coupling: np.ndarray,
+    spread: np.ndarray,
+    deviation: np.ndarray,
+    found: Deviations,
 ) -> None:
     start, end = len(workspace.state), len(workspace.state) + len(model.mean)  # of B within a state
     few_tasks = len(lists.tasks) <= _FEW_TASKS
-    coupling = np.empty((len(deviation), len(model.mean)))
-    spread = np.empty((len(deviation), len(model.mean)))
     for task in range(len(lists.tasks)):
         count = lists.tasks[task]["count"]
         scale = noise_scale(model, task)
@@ -130,7 +139,7 @@ def _fill_deviations(
         if few_tasks:
             for j in range(len(deviation)):
                 copy_into(coupling[j], state[j, start:end])
-            np.dot(coupling, model.covariance, spread)
+            _multiply(coupling, model.covariance, spread)
         for j in range(len(deviation)):
             prior_variance = design.deviation_variances[j]
             variance = state[j, j]

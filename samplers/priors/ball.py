@@ -94,9 +94,8 @@ def _to_free(
         sums = sums + norm
         squares = squares + norm * norm
     mean = total(sums) / (LANES * len(points))
-    is_clear = (
-        mean + _CLEAR_OF_BOUNDARY * math.sqrt(max(total(squares) / (LANES * len(points)) - mean * mean, 0.0)) < 1.0
-    )
+    variance = abs(total(squares) / (LANES * len(points)) - mean * mean)  # which rounding can leave just under 0
+    is_clear = mean + _CLEAR_OF_BOUNDARY * math.sqrt(variance) < 1.0
     if retune:
         tuning[0] = _PLAIN if is_clear else 1.0
     is_plain = tuning[0] == _PLAIN
