@@ -1,6 +1,5 @@
 """The whole model, as a function of the rows so far and of nothing else."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from ewa.aggregation.combining import VARIANTS, Hedges, combine_forecasts, new_hedges
 from ewa.blas import one_blas_thread
-from ewa.model import schedule
+from ewa.model import blending, schedule
 from ewa.model.clock import Clock, Dates
 from ewa.model.fitting.evidence import reweighed
 from ewa.model.fitting.index_search import Resources
@@ -19,19 +18,17 @@ from ewa.model.history import NONE, Batch, History
 from ewa.model.intervals import ENDS, Intervals, ScoredRows, Spreads
 from ewa.model.kalman import JUMP, TRUST
 from ewa.model.likelihoods import LIKELIHOODS, Likelihood, Units
-from ewa.model.outliers import COUNTS_AS
 from ewa.model.rare_effects import RareValues
 from ewa.model.scaling import Scaling, fit_scaling
 from ewa.model.smoothing.cycles import Cycles
 from ewa.model.smoothing.smoother import Series, Smoother
 from ewa.model.structure import Past, Structure
-from samplers.toolkit import Growing, lean_kernel
+from samplers.toolkit import Growing
 
 _VAGUE = 2.0  # times the typical spread, which structures that are all about right stay within
 _WEIGHT_RANGE = 1e9  # of a row's weight, to either side of the mean, within which the filter keeps its precision
 _NEGLIGIBLE_WEIGHT = 0.01  # of the mean, under which a row's error does not count towards the intervals
 _JUDGES = ("single", "linear", "seasonal")  # the smoothers trust a row if one of these does
-_MOST_FAVOUR = 10.0  # the factor on the smoothers' odds far ahead. One that has lost to the features stays under 10%
 _SET_ASIDE = 0.5  # a row's trust, averaged over the structures by their weights, under which it is named
 
 
@@ -102,7 +99,7 @@ class Model:
     @property
     def floor(self) -> float:
         """Under which no forecast lies."""
-        return float(_floors(np.array(self.least_y)))
+        return float(blending.floors(np.array(self.least_y)))
 
     @property
     def refreshed_rows(self) -> int:
@@ -171,12 +168,13 @@ class Model:
         predictions = self._combined(means, deviations, floors, queries.elapsed)
         spreads = None
         if self.likelihood.has_noise and len(levels):
-            spreads = self.intervals.spreads(_around(predictions, means, deviations), codes, self.clock.seasons(times))
+            deviations = blending.around(predictions, means, deviations)
+            spreads = self.intervals.spreads(deviations, codes, self.clock.seasons(times))
         return Forecasts(predictions, self._quantiles(predictions, spreads, levels, floors))
 
     def is_closed(self, rows: Batch) -> np.ndarray:
         """Whether each row lies in a slot that is closed. Its error would narrow the intervals of open hours."""
-        return _is_closed(self._smoothed(rows, self.history.codes_of(rows.labels)), len(rows))
+        return blending.is_closed(self._smoothed(rows, self.history.codes_of(rows.labels)), len(rows))
 
     def _smoothed(self, rows: Batch, codes: np.ndarray) -> dict[str, np.ndarray]:
         """Each smoother's means and standard deviations."""
@@ -321,7 +319,7 @@ class Model:
         new = self._arrivals(rows, dates)
         least = np.minimum.accumulate(np.append(self.least_y, y))
         largest = np.maximum.accumulate(np.append(self.largest_y, y))
-        floors = _floors(least[dates.firsts])
+        floors = blending.floors(least[dates.firsts])
         ceilings = largest[dates.firsts]
         learners = self._rare_learners()
         as_ordinary = new._replace(is_rare=np.zeros(len(y), bool))
@@ -338,8 +336,8 @@ class Model:
         spreads = None
         if self.likelihood.has_noise:
             errors = np.where(bool(self.units.scale) & (new.weights > _NEGLIGIBLE_WEIGHT), y - predictions, np.nan)
-            errors[_is_closed(moments, len(y))] = np.nan
-            deviations = _around(predictions, means, deviations)
+            errors[blending.is_closed(moments, len(y))] = np.nan
+            deviations = blending.around(predictions, means, deviations)
             seasons = self.clock.seasons(times)
             judged = ScoredRows(deviations, new.queries.tasks, seasons, dates.ends, errors, floors - predictions)
             self.intervals, spreads = self.intervals.learned(judged)
@@ -372,39 +370,16 @@ class Model:
         if new is None:
             predictions, weights = combine_forecasts(self.hedges, means)
         else:
-            units = self._error_units(means, deviations, new.y) / np.sqrt(new.weights)
+            units = np.ones(len(new.y))
+            if self.likelihood.has_noise:
+                units = blending.error_units(means, deviations, new.y, self._surprising_rows(slice(-len(new.y), None)))
+            units = units / np.sqrt(new.weights)
             predictions, weights = combine_forecasts(self.hedges, means, new.y, units, new.date_ends)
         if self.smoothers:
-            self._favour_smoothers(weights, elapsed)
+            blending.favour_smoothers(weights, self.names, elapsed, self.clock.next_row)
         if self.likelihood.has_noise:
-            _discount_vague(means, deviations, weights, self.vague_beyond, predictions)
+            blending.discount_vague(means, deviations, weights, self.vague_beyond, predictions)
         return np.maximum(predictions, floors)
-
-    def _error_units(self, means: np.ndarray, deviations: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """In which the hedges count the errors of the rows that were just learned.
-
-        It is the least spread that was forecast, so that a small task counts too. An outlier or the start of a step
-        counts as a few such units at most: a dozen of them in full would leave the weights even for a thousand rows.
-        """
-        if not self.likelihood.has_noise:
-            return np.ones(len(y))
-        spreads = np.fmin.reduce(deviations, axis=1)
-        is_surprise = self._surprising_rows(slice(-len(y), None))
-        if is_surprise.any():
-            misses = np.fmin.reduce(np.abs(y[:, None] - means), axis=1)
-            spreads[is_surprise] = np.fmax(spreads, misses / COUNTS_AS)[is_surprise]
-        return spreads
-
-    def _favour_smoothers(self, weights: np.ndarray, elapsed: np.ndarray) -> None:
-        """Raise their odds in proportion to a row's distance.
-
-        The hedges judge forecasts of the next row. Further ahead the other structures fall back to a line through the
-        whole past, while a smoother goes on from the present level and trend.
-        """
-        far = np.flatnonzero(elapsed > self.clock.next_row)
-        odds = np.minimum(elapsed[far] / self.clock.next_row, _MOST_FAVOUR)
-        raised = weights[far] * np.where(np.isin(self.names, list(SMOOTHERS)), odds[:, None], 1.0)
-        weights[far] = raised / raised.sum(axis=1, keepdims=True)
 
     def _as_table(self, moments: dict[str, np.ndarray], is_rare: np.ndarray) -> np.ndarray:
         """The means and the standard deviations, (2, rows, structures), with NaN where a structure has no forecast."""
@@ -455,41 +430,3 @@ class Model:
                 structure.tallies = Growing(structure.tallies.values[codes])
             if self.likelihood.has_noise:
                 self.intervals = replace(self.intervals, records=Growing(self.intervals.records.values[codes]))
-
-
-@lean_kernel
-def _discount_vague(
-    means: np.ndarray, deviations: np.ndarray, weights: np.ndarray, beyond: float, predictions: np.ndarray
-) -> None:
-    """Weigh a structure by its precision too, where its spread is far wider than the others'.
-
-    In a small task, one that only knows the noise of the large ones is off by so much that even 1% of it would show.
-    """
-    for i in range(len(means)):
-        log_typical = 0.0
-        for k in range(means.shape[1]):
-            if weights[i, k] > 0.0:
-                log_typical += weights[i, k] * math.log(max(deviations[i, k], 1e-300))
-        widest = beyond * math.exp(log_typical)
-        mass = shift = 0.0
-        for k in range(means.shape[1]):
-            if weights[i, k] > 0.0:
-                weight = weights[i, k] * (1.0 if deviations[i, k] <= widest else (widest / deviations[i, k]) ** 2)
-                mass += weight
-                shift += weight * (means[i, k] - predictions[i])
-        predictions[i] += shift / mass
-
-
-def _around(predictions: np.ndarray, means: np.ndarray, deviations: np.ndarray) -> np.ndarray:
-    """How far each structure expects y to lie from the prediction, which need not be its own."""
-    return np.hypot(deviations, means - predictions[:, None])
-
-
-def _is_closed(moments: dict[str, np.ndarray], rows: int) -> np.ndarray:
-    """From the structures' forecasts. A smoother's is exactly 0 in a closed slot."""
-    return moments["smoothed"][:, 0] == 0 if "smoothed" in moments else np.zeros(rows, bool)
-
-
-def _floors(least_y: np.ndarray) -> np.ndarray:
-    """No forecast is negative while no y has been."""
-    return np.where((least_y >= 0) & (least_y < np.inf), 0.0, -np.inf)
