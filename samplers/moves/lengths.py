@@ -20,7 +20,9 @@ _GAIN, _LARGEST_CHANGE = 0.6, 0.35  # of the log length. The first falls with ea
 _BOTH_WAYS = 2  # reversals, after which the length has been both above and below the best one
 _MEMORY = 0.7  # of the mean jumps, by which the slowest statistics are picked. One trajectory's would pick noise
 _WATCHED = 8  # of the slowest statistics. One alone is noisy, and a thousand quick ones would outweigh a slow one
-_SHARPNESS = 4  # a statistic that jumps half as far as another counts 2^4 times as much
+# A statistic that jumps half as far as another counts 2^10 times as much. Quick ones swing widely with a trajectory's
+# length, and under a lower power they drown one slow direction.
+_SHARPNESS = 10
 _TAIL = 2.0  # mean deviations, beyond which a value is drawn in, as its rank would be
 _POWER_STEPS = 8  # towards the principal component
 _MOST_WALKERS = 128  # that are watched
