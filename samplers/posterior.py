@@ -205,7 +205,7 @@ class GibbsPosterior:
             backend.warm_up(warmup, report)
         with progress_bar(progress, "Sampling", chains * draws) as report:
             run = backend.run(np.empty(shape) if out is None else out, report, client)
-        self._warn(backend.correlation, stacklevel=4)  # past the decorator
+        self._warn(backend.correlation, stacklevel=5)  # past the two frames of the decorator
         self._check_symmetry(run.values[:, -1])
         return Draws._of(backend, run, self._labels, (self.rate, self.loss))  # noqa: SLF001
 

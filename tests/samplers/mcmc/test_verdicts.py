@@ -53,8 +53,9 @@ def test_the_warm_up_does_not_lose_a_mode(rate):
 
 def test_a_chain_that_cannot_move():
     posterior = GibbsPosterior(L1Ball(2), numba.njit(lambda x: 0.0 if x[0] == 0.25 and x[1] == 0.25 else np.inf))
-    with pytest.warns(MixingWarning):
+    with pytest.warns(MixingWarning) as caught:
         draws = posterior.sample(100, method="metropolis", init=[0.25, 0.25], rng=0)
+    assert caught.pop(MixingWarning).filename == __file__  # it points at the user's call
     assert "never moved" in draws.diagnose().problems[0]
 
 
