@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samplers._numba.interrupts import SIGNAL_CHECK
-from samplers._numba.jit import implements, inline, lean_kernel
+from samplers._numba.jit import implements, inline, lean_kernel, specialise
 from samplers._numba.pointers import Callback, address_of_array, call_at, call_python, floats_at
 from samplers.online.carrier import LEARNED, NEEDS_PARTICLES, TABLE_FULL, Access, draw_into, fill_row, is_good_row
 from samplers.online.engine import Engine
@@ -64,6 +64,17 @@ def source_of(engine: Engine, k: int, rates: np.ndarray) -> LearnerSource:
         calls=np.array([0, _WORK_BETWEEN_SIGNALS // carrier.work_a_round]),
         signal_check=SIGNAL_CHECK,
     )
+
+
+def _check_source(source: Any) -> None:
+    """When `update` is compiled: a prior has a source too, which is easily given by mistake."""
+
+
+@specialise(_check_source)
+def _compiled_check(source: Any) -> Any:
+    if getattr(source, "instance_class", None) is not LearnerSource:
+        raise TypeError("samplers.update takes the source of a learner, which OnlineEWA.source(rounds) gives")
+    return lambda source: None
 
 
 @inline
@@ -127,6 +138,7 @@ def update(source: LearnerSource, x: np.ndarray, y: float, weight: float = 1.0) 
     >>> play(learner.source(500), X, X @ [0.5, -0.2]) < 0.02, learner.rounds
     (True, 500)
     """
+    _check_source(source)
     _hear_signals(source)
     access = source.access
     entry = source.access.ledger[source.learner]

@@ -114,7 +114,8 @@ class State(NamedTuple):
 class Law(NamedTuple):
     """One learner's part of the state.
 
-    A kernel adds the three records to `arrays_of`, since Numba cannot return any.
+    A kernel adds the three records to `arrays_of`, since Numba cannot return any. A call copies the whole tuple, so a
+    helper that takes it for every row is `@inline`, even where it is long.
     """
 
     entry: Any

@@ -237,6 +237,12 @@ def test_a_loss_that_fails_in_a_later_learner_or_row_changes_nothing():
     np.testing.assert_array_equal(learners.draw(), twins.draw())
 
 
+def test_update_refuses_the_source_of_a_prior():
+    teach = numba.njit(lambda source: samplers.update(source, np.ones(2), 1.0))
+    with pytest.raises(TypeError, match="source of a learner"):
+        teach(L1Ball(2).source(rng=0))
+
+
 def test_a_source_runs_out_of_room_and_outlives_its_learner():
     learner = OnlineEWA(BALL, rng=0)
     with pytest.raises(ValueError, match="out of room"):
