@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from benchmarks.agreement import of_chains
-from benchmarks.measure import Run, Settings, Side, timed
+from benchmarks.measure import Run, Settings, Side, compilation, timed
 
 UNIT = "us/ESS"
 _PILOT_DRAWS = 1000  # a chain; the default of `sample`
@@ -27,7 +27,8 @@ def our_side(posterior, settings: Settings, *, threads=1, view=None, name="ours"
         seconds, result = timed(posterior.sample, draws, rng=seed, threads=threads)
         return seconds, *of_chains(result.values if view is None else view(result.values))
 
-    first_call, warm_up = (timed(posterior.sample, _FEW_DRAWS, rng=0, threads=threads)[0] for _ in range(2))
+    compiling = compilation(lambda: posterior.sample(_FEW_DRAWS, rng=0, threads=threads))
+    warm_up = timed(posterior.sample, _FEW_DRAWS, rng=0, threads=threads)[0]
     draws = _PILOT_DRAWS
     if not settings.quick:
         pilot_seconds, _, pilot_ess = sample(_PILOT_DRAWS, 0)
@@ -40,7 +41,7 @@ def our_side(posterior, settings: Settings, *, threads=1, view=None, name="ours"
         seconds, estimate, ess = sample(draws, seed)
         return Run(1e6 * seconds / ess, estimate)
 
-    return Side(name, run, max(first_call - warm_up, 0.0))
+    return Side(name, run, compiling)
 
 
 def starting_points(posterior):

@@ -5,6 +5,7 @@ runs with each of its settings, and the row reports the fastest that agrees with
 the first repeat is not run again. Compilation happens beforehand.
 """
 
+import gc
 import time
 from collections.abc import Callable, Iterator
 from statistics import median
@@ -57,7 +58,9 @@ def timed(function, *arguments, **options):
 
 def compilation(call) -> float:
     """Make a small call twice. What the first takes longer went on compiling, or on loading from the disk cache."""
-    return max(timed(call)[0] - timed(call)[0], 0.0)
+    seconds = max(timed(call)[0] - timed(call)[0], 0.0)
+    gc.collect()  # the compiler's objects would otherwise be searched during whichever timed run came next
+    return seconds
 
 
 def compare(label: str, unit: str, ours: Side, peers: list[Peer], settings: Settings) -> Iterator[Row]:
