@@ -53,6 +53,12 @@ class StudentFit:
     def coloured(self, white: np.ndarray) -> np.ndarray:
         return _times(self.factor, white) + self.mean
 
+    def coloured_columns(self, white: np.ndarray) -> np.ndarray:
+        """The same for points (dim, n)."""
+        free = self.factor @ white if len(self.factor) > 1 else self.factor.T * white
+        free += self.mean[:, None]
+        return free
+
     def conditional_scores(self, white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each free coordinate's distance from its centre given the others, in its conditional scale; and those."""
         widths = 1 / np.sqrt((self._inverse**2).sum(axis=0))

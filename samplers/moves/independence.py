@@ -48,22 +48,40 @@ def _log_proposal(target: Target, fit: StudentFit, free: np.ndarray, white: np.n
     return wide + np.log((1 - _WIDE_SHARE - _CAUCHY_SHARE) * np.exp(usual - wide) + _WIDE_SHARE + one_far)
 
 
-def propose_from(
-    target: Target, fit: StudentFit, count: int, rng: np.random.Generator, walkers: Walkers | None = None
-) -> Proposals:
-    """The log weights are known up to a constant."""
-    kinds = np.ones(count) if fit.frame.keeps_light_tails(target) else rng.random(count)
+def _usual_draws(fit: StudentFit, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """In free and in white coordinates."""
+    return _student_draws(fit, rng.chisquare(fit.dof, count) / fit.dof, rng)
+
+
+def _defensive_draws(fit: StudentFit, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The same, with the two defensive kinds among them."""
+    kinds = rng.random(count)
     chi_squares = rng.chisquare(fit.dof, count) / fit.dof
     is_wide = kinds < _WIDE_SHARE
     chi_squares[is_wide] = rng.chisquare(_WIDE_DOF, is_wide.sum()) / _WIDE_DOF
-    white = normals(new_stream(rng), (count, len(fit.mean)))
-    white *= (1 / np.sqrt(chi_squares))[:, None]
-    free = fit.coloured(white)
+    free, white = _student_draws(fit, chi_squares, rng)
     if len(rows := np.flatnonzero(~is_wide & (kinds < _WIDE_SHARE + _CAUCHY_SHARE))):
         j = rng.integers(len(fit.mean), size=len(rows))
         free[rows, j] = fit.mean[j] + _CAUCHY_SCALE * fit.spreads[j] * rng.standard_cauchy(len(rows))
         white[rows] = fit.whitened(free[rows])
+    return free, white
+
+
+def _student_draws(fit: StudentFit, chi_squares: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Each chi-square is over its degrees of freedom. The draws are made as columns: NumPy is slow along short rows."""
+    white = normals(new_stream(rng), (len(fit.mean), len(chi_squares)))
+    white *= 1 / np.sqrt(chi_squares)
+    return fit.coloured_columns(white).T, white.T
+
+
+def propose_from(
+    target: Target, fit: StudentFit, count: int, rng: np.random.Generator, walkers: Walkers | None = None
+) -> Proposals:
+    """The log weights are known up to a constant."""
+    draw = _usual_draws if fit.frame.keeps_light_tails(target) else _defensive_draws
+    free, white = draw(fit, count, rng)
     points, log_density = fit.frame.to_points(free)
+    points = np.ascontiguousarray(points)  # some priors keep the draws' order by columns
     energy = target.evaluate(points, log_density > -np.inf, walkers)
     return Proposals(points, energy, log_density - _log_proposal(target, fit, free, white) - energy)
 

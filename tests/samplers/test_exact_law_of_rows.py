@@ -170,15 +170,15 @@ def test_rounds(name, update):
     naive.assert_mean([np.exp(cloud.log_evidence - log_evidence) for cloud in clouds], 1, error, largest_error=0.08)
 
 
-@pytest.mark.parametrize("use", ["sample", "sample_smc"])
+@pytest.mark.parametrize("use", ["auto", "surrogate", "sample_smc"])
 def test_a_numba_loss_in_many_dimensions(use):
     """The loss is not quadratic, and the law is a product of one-dimensional laws that quadrature gives."""
     dim = 80
     loss = numba.njit(lambda x: (np.sqrt(1 + 4 * (x - 0.5) ** 2)).sum())
     posterior = GibbsPosterior(Gaussian(np.zeros(dim), 0.5), loss)
-    if use == "sample":
-        draws = posterior.sample(rng=0)
-        assert draws.method == "surrogate"
+    if use != "sample_smc":
+        draws = posterior.sample(method=use, rng=0)
+        assert draws.plan.move in ("surrogate", "independence")  # which are about as quick here. A random walk is not
         x = draws.values.reshape(-1, dim)
         weights = np.full(len(x), 1 / len(x))
     else:
