@@ -178,7 +178,8 @@ def test_a_numba_loss_in_many_dimensions(use):
     posterior = GibbsPosterior(Gaussian(np.zeros(dim), 0.5), loss)
     if use != "sample_smc":
         draws = posterior.sample(method=use, rng=0)
-        assert draws.plan.move in ("surrogate", "independence")  # which are about as quick here. A random walk is not
+        # By itself the plan may take independence proposals, which are about as quick here. A random walk is not.
+        assert draws.plan.move == "surrogate" or (use == "auto" and draws.plan.move == "independence")
         x = draws.values.reshape(-1, dim)
         weights = np.full(len(x), 1 / len(x))
     else:
