@@ -16,7 +16,7 @@ import typer
 from ewa import __version__
 
 _CONNECTING_SECONDS = 10  # a scheduler that is up answers well within them
-_OBJECTS_A_COLLECTION = 100_000  # at Python's 700, searching for cycles takes a tenth of a first run
+_OBJECTS_A_COLLECTION = 100_000  # at Python's 700, searching for cycles takes 8% of a first run
 
 
 def new_app(help_text: str) -> typer.Typer:

@@ -94,7 +94,10 @@ def subroutine(function: Function) -> Any:
 
 
 def allocating(function: Function) -> Any:
-    """As `subroutine`, for a helper that makes arrays. Only a `kernel` or another of these may be given one."""
+    """As `subroutine`, for a helper that counts references, and so may make arrays.
+
+    If it returns one, only a `kernel` or another of these may call it.
+    """
     source_stamp(function.__module__)
     return numba.njit(**_INLINE | {"forceinline": False, "_nrt": True})(function)
 

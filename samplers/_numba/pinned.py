@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from samplers._numba.jit import lean_kernel
 from samplers._numba.native import entry_point
-from samplers._numba.pointers import without_owners
+from samplers._numba.pointers import borrowed
 
 _BYTES = types.uint8[::1]
 
@@ -57,13 +57,13 @@ def _size_of(kind: Any) -> int:
 @intrinsic
 def _store(_: Any, value: Any, memory: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        plain = without_owners(context, builder, value, values[0])
         start = context.make_array(memory)(context, builder, values[1]).data
-        context.pack_value(builder, value, plain, builder.bitcast(start, context.get_data_type(value).as_pointer()))
+        pointer = builder.bitcast(start, context.get_data_type(value).as_pointer())
+        context.pack_value(builder, value, values[0], pointer)
 
     return types.void(value, memory), generate
 
 
 @lean_kernel
 def _pin(value: Any, memory: np.ndarray) -> None:
-    _store(value, memory)
+    _store(borrowed(value), memory)

@@ -95,7 +95,10 @@ class Carrier:
 
 
 class Kernels:
-    """A carrier's kernels, bound to the type of its state. Each is compiled on first use."""
+    """A carrier's three kernels, bound to the type of its state, and the loops that all carriers share.
+
+    Each is compiled on first use.
+    """
 
     def __init__(self, state_type: Any, learn: Any, draw: Any, predict: Any) -> None:
         self.state_type = state_type

@@ -141,7 +141,7 @@ def update(source: LearnerSource, x: np.ndarray, y: float, weight: float = 1.0) 
     _check_source(source)
     _hear_signals(source)
     access = source.access
-    entry = source.access.ledger[source.learner]
+    entry = access.ledger[source.learner]
     done = entry.rounds - source.first_round
     if x.ndim != 1 or len(x) != source.dim:
         raise ValueError("x must be one row, with a number for each of the prior's coordinates")
